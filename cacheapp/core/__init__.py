@@ -1,0 +1,1 @@
+"""Entries, replies, keys and the rules about them. Nothing here does I/O."""

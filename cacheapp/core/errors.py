@@ -1,0 +1,58 @@
+"""The errors that cacheapp raises. Each carries the `code` that REST reports for it."""
+
+
+class CacheappError(Exception):
+    """A failure whose message names the thing, the cause and the way out."""
+
+    code = "error"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        if code:
+            self.code = code
+
+
+class BadInput(CacheappError, ValueError):
+    """An argument, a path or a body cannot be used."""
+
+    code = "invalid"
+
+
+class NotStorable(BadInput):
+    """The reply is one that is never stored: `failed`, `empty`, `truncated` or `broken-json`."""
+
+
+class NotFound(CacheappError, LookupError):
+    """There is no such cache, entry, token or batch."""
+
+    code = "not-found"
+
+
+class CacheMiss(NotFound):
+    """The cache does not hold the reply."""
+
+    code = "miss"
+
+
+class AccessDenied(CacheappError):
+    """The token is wrong, its role is too low, or the cache is not trusted."""
+
+    code = "forbidden"
+
+
+class Frozen(CacheappError):
+    """The cache is frozen, so nothing in it may change."""
+
+    code = "frozen"
+
+
+class Unavailable(CacheappError):
+    """The disk or the server failed. The call itself was sound and may work later."""
+
+    code = "unavailable"
+
+
+class Unusable(CacheappError):
+    """A file holds no entry that we can read. `code` is the audit's finding for it."""
+
+    code = "unreadable"

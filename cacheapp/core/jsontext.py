@@ -1,0 +1,68 @@
+"""Strict JSON, read within the limits on size and nesting."""
+
+import json
+import re
+from itertools import accumulate
+from typing import Any, NoReturn
+
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_JSON_DEPTH, MAX_VALUES, VALUES_LIMIT
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_A_BRACKET = re.compile(r"[^\[\]{}]+")
+
+
+def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES) -> Any:
+    """Parse JSON, or raise `BadInput` with a phrase such as "not valid JSON: ..."."""
+    if len(text) > max_bytes:
+        limit = BYTES_LIMIT if max_bytes == MAX_BYTES else f"the limit of {max_bytes:,} bytes"
+        raise BadInput(f"larger than {limit}", "too-large")
+    try:
+        if isinstance(text, bytes):
+            text = text.decode(json.detect_encoding(text))
+        _check_shape(text)
+        return _decode(text)
+    except BadInput:
+        raise
+    except ValueError as error:
+        raise BadInput(f"not valid JSON: {error}") from None
+
+
+def parses(text: str) -> bool:
+    try:
+        parse(text)
+    except BadInput:
+        return False
+    return True
+
+
+def dump(value: object, *, indent: int | None = None) -> str:
+    """JSON that can always be encoded as UTF-8: a lone surrogate is written as its escape."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def _check_shape(text: str) -> None:
+    """Refuse too many values or levels before the parser builds any of them."""
+    if len(text) < MAX_VALUES and text.count("[") + text.count("{") <= MAX_JSON_DEPTH:
+        return
+    skeleton = _STRING.sub("", text)
+    if skeleton.count(",") + skeleton.count("[") + skeleton.count("{") > MAX_VALUES:
+        raise BadInput(f"past {VALUES_LIMIT}", "too-large")
+    steps = (1 if bracket in "[{" else -1 for bracket in _NOT_A_BRACKET.sub("", skeleton)[: 2 * MAX_VALUES])
+    if any(depth > MAX_JSON_DEPTH for depth in accumulate(steps)):
+        raise BadInput(f"nested past the limit of {MAX_JSON_DEPTH} levels", "too-large")
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def _finite(digits: str) -> float:
+    number = float(digits)
+    if abs(number) == float("inf"):
+        raise ValueError(f"{digits:.20} is too large a number")
+    return number
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode

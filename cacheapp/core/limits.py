@@ -1,0 +1,19 @@
+"""How much of a stranger's data we are willing to read."""
+
+MIB = 1024 * 1024
+
+MAX_BYTES = 32 * MIB
+"""One entry, unpacked, or one request body."""
+
+MAX_VALUES = 2_000_000
+MAX_RDS_DEPTH = 16
+MAX_JSON_DEPTH = 64
+
+MAX_ARCHIVE_BYTES = 4096 * MIB
+MAX_ARCHIVE_FILES = 2_000_000
+
+MAX_BATCH = 1_000
+"""Keys in one batch look-up, and entries in one page of a REST listing."""
+
+BYTES_LIMIT = f"the limit of {MAX_BYTES // MIB} MiB"
+VALUES_LIMIT = f"the limit of {MAX_VALUES:,} values"

@@ -1,0 +1,67 @@
+"""Which replies may be stored, and which stored replies may answer."""
+
+from cacheapp.core import jsontext
+from cacheapp.core.errors import NotStorable
+from cacheapp.core.reply import Reply
+
+_CUT_OFF = frozenset(
+    {
+        "length",
+        "max_tokens",
+        "max_output_tokens",
+        "incomplete",
+        "context_window",
+        "model_context_window_exceeded",
+    }
+)
+_REFUSED = frozenset(
+    {"content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii"}
+)
+_FAILED = frozenset({"error", "failed", "cancelled"})
+
+
+def finish_reason(reported: str | None) -> str | None:
+    """Every spelling of a cut-off reads as `length`."""
+    return "length" if reported and reported.lower() in _CUT_OFF else reported
+
+
+def why_failed(reply: Reply) -> str | None:
+    finish = (reply.finish_reason or "").lower()
+    if finish in _REFUSED:
+        return f"The reply was refused or filtered ({reply.finish_reason})."
+    if reply.ok is not True or finish in _FAILED:
+        return "The call failed."
+    return None
+
+
+def is_cut_off(reply: Reply) -> bool:
+    return finish_reason(reply.finish_reason) == "length"
+
+
+def is_blank(reply: Reply) -> bool:
+    return not (reply.text.strip() or reply.parts.tool_calls or reply.parts.embedding_sizes)
+
+
+def is_json(reply: Reply) -> bool:
+    """Whether the reply can answer a schema request. One that only calls tools has nothing to parse."""
+    if reply.parts.tool_calls and not reply.text.strip():
+        return True
+    return all(map(jsontext.parses, (reply.text, *reply.parts.further_choices)))
+
+
+def may_answer(reply: Reply, *, expect_json: bool = False) -> bool:
+    """Whether a stored reply is a hit. As in R, a cut-off or blank one that is already stored is."""
+    return reply.ok and (not expect_json or is_json(reply))
+
+
+def check_storable(reply: Reply, *, expect_json: bool = False) -> None:
+    if failure := why_failed(reply):
+        raise NotStorable(f"{failure} Such a reply is never stored.", "failed")
+    if reply.status is not None and reply.status >= 400:
+        raise NotStorable(f"The call failed with status {reply.status}, so it is not stored.", "failed")
+    if is_cut_off(reply):
+        raise NotStorable("The reply was cut off at the token cap, so it is not stored.", "truncated")
+    if is_blank(reply):
+        raise NotStorable("The reply is blank, so it is not stored.", "empty")
+    if expect_json and not is_json(reply):
+        raise NotStorable("The reply to a schema request is not JSON, so it is not stored.", "broken-json")

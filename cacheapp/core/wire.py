@@ -1,0 +1,122 @@
+"""An entry as the flat JSON object that REST and JSON Lines carry."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from cacheapp.core.errors import BadInput
+from cacheapp.core.reply import Entry, Raw, Reply, Usage
+
+T = TypeVar("T")
+
+MAX_INTEGER = 2**31 - 1
+"""R's largest integer, which bounds token counts."""
+
+LAST_MOMENT = 253_402_214_400.0
+"""The last day of the year 9999, in Unix seconds. Dates run from 1970 to here."""
+
+_TEXT_FIELDS = ("model", "finish_reason", "served_model", "response_id", "fingerprint")
+_COUNT_FIELDS = ("input", "output", "reasoning", "cached_input")
+_KIND_NAMES = {str: "a string", bool: "true or false", dict: "an object"}
+
+
+def iso_time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+def parse_time(text: str) -> float:
+    """Unix seconds for an ISO 8601 time, which is in UTC unless it says otherwise."""
+    try:
+        moment = datetime.fromisoformat(text)
+        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        raise BadInput(f"{text!r:.60} is not an ISO 8601 time such as 2026-01-31T09:00:00Z.") from None
+    if not 0 <= seconds <= LAST_MOMENT:
+        raise BadInput(f"{text!r:.60} is not between the years 1970 and 9999.")
+    return seconds
+
+
+def to_json(entry: Entry) -> dict[str, Any]:
+    reply, usage, raw = entry.reply, entry.reply.usage, entry.reply.raw
+    return {
+        "key": entry.key,
+        "legacy": entry.legacy,
+        "created": iso_time(entry.created),
+        "ok": reply.ok,
+        "text": reply.text,
+        "model": reply.model,
+        "finish_reason": reply.finish_reason,
+        "usage": {
+            "input": usage.input,
+            "output": usage.output,
+            "reasoning": usage.reasoning,
+            "cached_input": usage.cached_input,
+            "provenance": usage.provenance,
+        },
+        "status": reply.status,
+        "served_model": reply.served_model,
+        "response_id": reply.response_id,
+        "fingerprint": reply.fingerprint,
+        "raw": raw and {"api": raw.api, "content_type": raw.content_type, "body": raw.body},
+        "prompt": entry.prompt,
+        "stored_by": entry.stored_by,
+    }
+
+
+def from_json(key: str, body: object, *, cached: bool = False) -> Entry:
+    """The entry that `body` describes. Unknown fields are ignored; a wrong type is `BadInput`."""
+    if not isinstance(body, dict):
+        raise BadInput("An entry must be a JSON object.")
+    raw = _raw(_field(body, "raw", dict))
+    text = _field(body, "text", str)
+    ok = _field(body, "ok", bool) is not False
+    if text is None and raw is None and ok:
+        raise BadInput("An entry needs `text`, a string.")
+    usage = _field(body, "usage", dict) or {}
+    created = _field(body, "created", str)
+    labels: dict[str, Any] = {name: _field(body, name, str) for name in _TEXT_FIELDS}
+    counts: dict[str, Any] = {name: whole_number(usage, name) for name in _COUNT_FIELDS}
+    reply = Reply(
+        text=text or "",
+        usage=Usage(**counts, provenance=_field(usage, "provenance", str)),
+        ok=ok,
+        status=whole_number(body, "status"),
+        raw=raw,
+        cached=cached,
+        **labels,
+    )
+    return Entry(
+        key,
+        reply,
+        created=None if created is None else parse_time(created),
+        prompt=body.get("prompt"),
+        stored_by=_field(body, "stored_by", str),
+    )
+
+
+def whole_number(body: Mapping[str, Any], name: str, most: int = MAX_INTEGER) -> int | None:
+    """A count. R writes whole numbers as doubles, so 12.0 is as good as 12."""
+    value = body.get(name)
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= most or value % 1:
+        raise BadInput(f"`{name}` must be a whole number from 0 to {most:,}, not {value!r:.40}.")
+    return int(value)
+
+
+def _field(body: Mapping[str, Any], name: str, kind: type[T]) -> T | None:
+    value = body.get(name)
+    if value is None or isinstance(value, kind):
+        return value
+    raise BadInput(f"`{name}` must be {_KIND_NAMES[kind]}, not {value!r:.40}.")
+
+
+def _raw(body: Mapping[str, Any] | None) -> Raw | None:
+    if body is None:
+        return None
+    api, text = _field(body, "api", str), _field(body, "body", str)
+    if api is None or text is None:
+        raise BadInput("`raw` needs `api` and `body`, both strings.")
+    return Raw(api, _field(body, "content_type", str) or "application/json", text)

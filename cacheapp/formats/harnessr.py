@@ -1,0 +1,191 @@
+"""A harnessr entry file: the R list that holds one reply."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cacheapp import providers
+from cacheapp.core import jsontext, storing
+from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.reply import Entry, Raw, Reply, Usage
+from cacheapp.core.wire import LAST_MOMENT, MAX_INTEGER
+from cacheapp.formats.rds import reader, writer
+from cacheapp.formats.rds.values import (
+    CHARACTER,
+    DOUBLE,
+    INTEGER,
+    LIST,
+    LOGICAL,
+    RAW,
+    Value,
+    named_list,
+    scalar,
+    strings,
+)
+
+_Fields = Mapping[str | None, Value]
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """An entry, with what its file claims beside it. R believes `stated_text`; we read `raw`."""
+
+    entry: Entry
+    stated_key: str | None
+    stated_text: str
+    raw_error: str | None
+    value: Value
+
+
+def decode(key: str, data: bytes) -> Decoded:
+    """Read the file named for `key`. Raises `Unusable`. A failed call decodes, with `ok` false."""
+    value = reader.read(data)
+    top = value.fields() if value else {}
+    result = _result(top)
+    text = _text(result.get("text"))
+    usage = _fields(result.get("usage"))
+    ok = result.get("ok")
+    reply = Reply(
+        text=text,
+        model=_string(result.get("model")),
+        finish_reason=storing.finish_reason(_string(result.get("finish_reason"))),
+        usage=Usage(
+            _count(usage.get("input")),
+            _count(usage.get("output")),
+            _count(usage.get("reasoning")),
+            _count(usage.get("cached_input")),
+            _string(usage.get("provenance")),
+        ),
+        ok=ok is not None and ok.kind == LOGICAL and ok.items == (True,),
+        status=_count(result.get("status")),
+        served_model=_string(result.get("served_model")),
+        response_id=_string(result.get("response_id")),
+        fingerprint=_string(result.get("fingerprint")),
+        cached=True,
+    )
+    raw_error = None
+    if top.get("raw") is not None:
+        try:
+            reply = providers.with_raw(replace(reply, raw=_raw(_fields(top["raw"]))))
+        except BadInput as error:
+            raw_error = str(error)
+    entry = Entry(
+        key, reply, _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by"))
+    )
+    return Decoded(entry, _string(top.get("key")), text, raw_error, value)
+
+
+def encode(entry: Entry) -> bytes:
+    """The file for an entry. Raises `BadInput` for what R could not read back."""
+    reply, usage = entry.reply, entry.reply.usage
+    optional = {"reasoning": usage.reasoning, "cached_input": usage.cached_input}
+    result = {
+        "ok": scalar(LOGICAL, reply.ok),
+        "text": scalar(CHARACTER, reply.text),
+        "error": None,
+        "status": scalar(INTEGER, reply.status),
+        "usage": named_list(
+            {
+                "input": scalar(INTEGER, usage.input),
+                "output": scalar(INTEGER, usage.output),
+                **{name: scalar(INTEGER, count) for name, count in optional.items() if count is not None},
+                "provenance": scalar(CHARACTER, usage.provenance),
+            }
+        ),
+        "model": scalar(CHARACTER, reply.model),
+        "finish_reason": scalar(CHARACTER, reply.finish_reason),
+        "retryable": scalar(LOGICAL, False),
+        "cached": scalar(LOGICAL, False),
+        "served_model": scalar(CHARACTER, reply.served_model),
+        "response_id": scalar(CHARACTER, reply.response_id),
+        "fingerprint": scalar(CHARACTER, reply.fingerprint),
+        "attempts": scalar(INTEGER, 1),
+    }
+    created = math.nan if entry.created is None else entry.created
+    top: dict[str, Value] = {
+        "format": scalar(INTEGER, 1),
+        "key": strings(entry.key),
+        "created": scalar(DOUBLE, created, **{"class": strings("POSIXct", "POSIXt")}),
+        "result": named_list(result, **{"class": strings("gr_result")}),
+    }
+    if raw := reply.raw:
+        top["raw"] = named_list(
+            {"api": strings(raw.api), "content_type": strings(raw.content_type), "body": strings(raw.body)}
+        )
+    if entry.prompt is not None:
+        top["prompt"] = strings(jsontext.dump(entry.prompt))
+    if entry.stored_by is not None:
+        top["stored_by"] = strings(entry.stored_by)
+    return writer.write(named_list(top))
+
+
+def _result(top: _Fields) -> _Fields:
+    version, result = top.get("format"), top.get("result")
+    if version is None or result is None:
+        raise Unusable("It is R data, but not a list with `format` and `result`.", "wrong-shape")
+    if version.kind != INTEGER or len(version.items) != 1 or version.items[0] != 1:
+        raise Unusable("Its `format` is not the integer 1.", "wrong-shape")
+    if result.kind != LIST or "gr_result" not in result.attribute_strings("class"):
+        raise Unusable("Its `result` is not a list of class gr_result.", "wrong-shape")
+    return result.fields()
+
+
+def _fields(value: Value) -> _Fields:
+    return value.fields() if value else {}
+
+
+def _text(value: Value) -> str:
+    """The reply's text. NULL, NA and `character(0)` are blank."""
+    if value is None or not value.items:
+        return ""
+    if len(value.items) > 1 or (value.kind != CHARACTER and value.items[0] is not None):
+        raise Unusable("Its `text` is not one string.", "wrong-shape")
+    return value.items[0] or ""
+
+
+def _string(value: Value) -> str | None:
+    return value.items[0] if value and value.kind == CHARACTER and len(value.items) == 1 else None
+
+
+def _number(value: Value) -> float | None:
+    return value.items[0] if value and value.kind in (INTEGER, DOUBLE) and len(value.items) == 1 else None
+
+
+def _count(value: Value) -> int | None:
+    number = _number(value)
+    return int(number) if number is not None and 0 <= number <= MAX_INTEGER else None
+
+
+def _moment(value: Value) -> float | None:
+    """A date past the year 9999 reads as that year, so that it still shows as in the future."""
+    seconds = _number(value)
+    return float(min(seconds, LAST_MOMENT)) if seconds is not None and seconds >= 0 else None
+
+
+def _raw(fields: _Fields) -> Raw:
+    api, body = _string(fields.get("api")), _string(fields.get("body"))
+    if api is None or body is None:
+        raise BadInput("`raw` needs `api` and `body`, both strings.")
+    return Raw(api, _string(fields.get("content_type")) or "application/json", body)
+
+
+def _prompt(value: Value) -> Any:
+    """We write a prompt as JSON text. From R it may also be a bare string or a list of messages."""
+    text = _string(value)
+    if text is None:
+        return _plain(value)
+    try:
+        return jsontext.parse(text)
+    except BadInput:
+        return text
+
+
+def _plain(value: Value) -> Any:
+    if value is None or value.kind == RAW:
+        return None
+    if value.kind != LIST:
+        return _string(value)
+    if "names" in value.attributes:
+        return {name or "": _plain(item) for name, item in value.fields().items()}
+    return [_plain(item) for item in value.items]

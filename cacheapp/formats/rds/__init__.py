@@ -1,0 +1,1 @@
+"""R's serialisation format, as far as plain data goes."""

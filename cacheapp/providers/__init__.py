@@ -1,0 +1,60 @@
+"""What a provider's HTTP body says, and whether it is whole. One module per model API."""
+
+from dataclasses import replace
+
+from cacheapp.core import jsontext
+from cacheapp.core.errors import BadInput
+from cacheapp.core.reply import Raw, Reply
+from cacheapp.providers import anthropic, chat, embeddings, gemini, ollama, responses, streams
+from cacheapp.providers.reading import Api, Node
+
+APIS: dict[str, Api] = {
+    "chat": Api(chat.read, chat.fold),
+    "completions": Api(chat.read, chat.fold),
+    "responses": Api(responses.read, responses.fold),
+    "embeddings": Api(embeddings.read),
+    "anthropic": Api(anthropic.read, anthropic.fold),
+    "gemini": Api(gemini.read, gemini.fold),
+    "ollama": Api(ollama.read, ollama.fold),
+}
+
+
+def read(raw: Raw) -> Reply:
+    """The reply in a plain or streamed body. One that is not known to be whole has `ok` false."""
+    api = APIS.get(raw.api)
+    if api is None:
+        raise BadInput(f"`raw` names the API {raw.api!r:.40}; the known ones are {', '.join(APIS)}.")
+    try:
+        stream = streams.split(raw.content_type, raw.body)
+        if stream is None:
+            body = jsontext.parse(raw.body)
+            if not isinstance(body, list):
+                return api.read(Node(body))
+            stream = streams.Stream([Node(event) for event in body])
+    except BadInput as error:
+        raise BadInput(f"The body in `raw` is {error}.", error.code) from None
+    if api.fold is None:
+        raise BadInput(f"The body in `raw` is a stream, which the {raw.api} API never sends.")
+    folded, ended = api.fold(stream)
+    reply = api.read(Node(folded))
+    whole = ended and not stream.cut_off and not any(event["error"] for event in stream.events)
+    return reply if whole else replace(reply, ok=False)
+
+
+def with_raw(reply: Reply) -> Reply:
+    """`reply` as its `raw` tells it, because what is replayed must be what is shown."""
+    if reply.raw is None:
+        return reply
+    told = read(reply.raw)
+    return replace(
+        reply,
+        text=told.text,
+        parts=told.parts,
+        ok=reply.ok and told.ok,
+        finish_reason=told.finish_reason or reply.finish_reason,
+        usage=told.usage if reply.usage.total is None else reply.usage,
+        model=reply.model or told.model,
+        served_model=reply.served_model or told.model,
+        response_id=reply.response_id or told.response_id,
+        fingerprint=reply.fingerprint or told.fingerprint,
+    )

@@ -1,0 +1,68 @@
+"""OpenAI Chat Completions and the older Completions, as Azure and compatible servers send them too."""
+
+from collections import defaultdict
+from typing import Any
+
+from cacheapp.core.reply import Reply
+from cacheapp.providers import reading
+from cacheapp.providers.reading import FILTERED, TOOL_CALLS, Choice, Node, Stream
+
+_FINISH = {"function_call": TOOL_CALLS}
+_TEXT_FIELDS = ("content", "refusal", "reasoning_content")
+
+
+def read(body: Node) -> Reply:
+    usage = body["usage"]
+    counts = reading.reported(
+        usage["prompt_tokens"].count,
+        usage["completion_tokens"].count,
+        usage["completion_tokens_details"]["reasoning_tokens"].count,
+        usage["prompt_tokens_details"]["cached_tokens"].count,
+    )
+    return reading.reply(body, [_choice(choice) for choice in body["choices"]], counts)
+
+
+def _choice(choice: Node) -> Choice:
+    message = choice["message"]
+    functions = [call["function"] or call["custom"] for call in message["tool_calls"]]
+    if message["function_call"]:
+        functions.append(message["function_call"])
+    content = message["content"]
+    return Choice(
+        text=content.text or "".join(part["text"].text for part in content) or choice["text"].text,
+        finish=FILTERED if message["refusal"] else reading.finish(choice["finish_reason"], _FINISH),
+        tool_calls=[
+            reading.tool_call(call["name"], call["arguments"] or call["input"]) for call in functions
+        ],
+        reasoning=message["reasoning_content"].text,
+    )
+
+
+def fold(stream: Stream) -> tuple[Any, bool]:
+    body: dict[str, Any] = {}
+    pieces: dict[int, list[Node]] = defaultdict(list)
+    for event in stream.events:
+        body.update({name: value for name, value in event.mapping.items() if value})
+        for piece in event["choices"]:
+            pieces[piece["index"].count or 0].append(piece)
+    body["choices"] = [_fold_choice(pieces[index]) for index in sorted(pieces)]
+    return body, stream.done
+
+
+def _fold_choice(pieces: list[Node]) -> dict[str, Any]:
+    deltas = [piece["delta"] for piece in pieces]
+    calls: dict[int, list[Node]] = defaultdict(list)
+    for delta in deltas:
+        for call in delta["tool_calls"]:
+            calls[call["index"].count or 0].append(call["function"] or call["custom"])
+        if delta["function_call"]:
+            calls[0].append(delta["function_call"])
+    functions = [reading.joined(calls[index], ("name", "arguments", "input")) for index in sorted(calls)]
+    message = {
+        **reading.joined(deltas, _TEXT_FIELDS),
+        "tool_calls": [{"function": call} for call in functions],
+    }
+    reason = next(
+        (piece["finish_reason"].value for piece in reversed(pieces) if piece["finish_reason"]), None
+    )
+    return {"message": message, "finish_reason": reason, **reading.joined(pieces, ("text",))}

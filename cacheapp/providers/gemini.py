@@ -1,0 +1,65 @@
+"""Google Gemini's generateContent."""
+
+from collections import defaultdict
+from typing import Any
+
+from cacheapp.core.reply import Reply
+from cacheapp.providers import reading
+from cacheapp.providers.reading import ERROR, FILTERED, LENGTH, STOP, Choice, Node, Stream
+
+_FILTERS = (
+    "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT "
+    "IMAGE_RECITATION ESCALATION MODEL_ARMOR PUP_LIMITED_DISABLED"
+)
+_FAILURES = (
+    "MALFORMED_FUNCTION_CALL MALFORMED_RESPONSE UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS "
+    "MISSING_THOUGHT_SIGNATURE NO_IMAGE IMAGE_OTHER OTHER FINISH_REASON_UNSPECIFIED"
+)
+_FINISH = {
+    "STOP": STOP,
+    "MAX_TOKENS": LENGTH,
+    **dict.fromkeys(_FILTERS.split(), FILTERED),
+    **dict.fromkeys(_FAILURES.split(), ERROR),
+}
+
+
+def read(body: Node) -> Reply:
+    choices = [_choice(candidate) for candidate in body["candidates"]]
+    if body["promptFeedback"]["blockReason"]:
+        choices.append(Choice("", FILTERED))
+    usage = body["usageMetadata"]
+    counts = reading.reported(
+        reading.total(usage["promptTokenCount"], usage["toolUsePromptTokenCount"]),
+        reading.total(usage["candidatesTokenCount"], usage["thoughtsTokenCount"]),
+        usage["thoughtsTokenCount"].count,
+        usage["cachedContentTokenCount"].count,
+    )
+    return reading.reply(body, choices, counts, model="modelVersion", id="responseId")
+
+
+def _choice(candidate: Node) -> Choice:
+    parts = list(candidate["content"]["parts"])
+    calls = [part["functionCall"] for part in parts if part["functionCall"]]
+    return Choice(
+        text="".join(part["text"].text for part in parts if not part["thought"]),
+        finish=reading.finish(candidate["finishReason"], _FINISH),
+        tool_calls=[reading.tool_call(call["name"], call["args"]) for call in calls],
+        reasoning="".join(part["text"].text for part in parts if part["thought"]),
+    )
+
+
+def fold(stream: Stream) -> tuple[Any, bool]:
+    """There is no end marker: a stream is whole when every candidate has its finish reason."""
+    body: dict[str, Any] = {}
+    parts: dict[int, list[Any]] = defaultdict(list)
+    reasons: dict[int, Any] = {}
+    for event in stream.events:
+        body.update(event.mapping)
+        for candidate in event["candidates"]:
+            index = candidate["index"].count or 0
+            parts[index] += [part.value for part in candidate["content"]["parts"]]
+            reasons[index] = candidate["finishReason"].value or reasons.get(index)
+    body["candidates"] = [
+        {"content": {"parts": parts[index]}, "finishReason": reasons[index]} for index in sorted(parts)
+    ]
+    return body, True

@@ -1,0 +1,53 @@
+"""Splits a streamed body into its events: server-sent events, or one JSON value a line."""
+
+import re
+
+from cacheapp.core import jsontext
+from cacheapp.core.errors import BadInput
+from cacheapp.providers.reading import Node, Stream
+
+# Not `str.splitlines`, which also splits at U+2028 and the like inside a reply's text.
+_LINE_END = re.compile(r"\r\n|\n|\r")
+_SSE_FIELDS = ("", "event", "id", "retry")
+_MAX_LINES = 1_000_000
+
+
+def split(content_type: str, body: str) -> Stream | None:
+    """None if the content type is not that of a stream."""
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type not in ("text/event-stream", "application/x-ndjson"):
+        return None
+    lines = _LINE_END.split(body.removeprefix("\ufeff"), _MAX_LINES)
+    if len(lines) > _MAX_LINES:
+        raise BadInput(f"past the limit of {_MAX_LINES:,} lines", "too-large")
+    if media_type == "text/event-stream":
+        return _server_sent(lines)
+    return _parsed([line for line in lines if line.strip()], done=False, cut_off=False)
+
+
+def _server_sent(lines: list[str]) -> Stream:
+    payloads: list[str] = []
+    data: list[str] = []
+    # Text outside any field is how Gemini reports an error in mid-stream.
+    stray = False
+    for line in lines[:-1]:
+        name, _, value = line.partition(":")
+        if name == "data":
+            data.append(value.removeprefix(" "))
+        elif not line and data:
+            payloads.append("\n".join(data))
+            data = []
+        elif name not in _SSE_FIELDS:
+            stray = True
+    done = payloads[-1:] == ["[DONE]"]
+    return _parsed(payloads[:-1] if done else payloads, done=done, cut_off=stray or bool(data or lines[-1]))
+
+
+def _parsed(payloads: list[str], *, done: bool, cut_off: bool) -> Stream:
+    events = []
+    for payload in payloads:
+        try:
+            events.append(Node(jsontext.parse(payload)))
+        except BadInput:
+            return Stream(events, cut_off=True)
+    return Stream(events, done, cut_off)
