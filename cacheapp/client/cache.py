@@ -1,0 +1,214 @@
+"""`Cache`: the same calls on memory, a directory or a server."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, overload
+
+from cacheapp.client import fetching
+from cacheapp.client.calls import Call, Mode, as_reply
+from cacheapp.client.location import Location, open_store, temporary_directory
+from cacheapp.client.session import Session
+from cacheapp.client.wrapping import Wrapped
+from cacheapp.core import keys
+from cacheapp.core.counts import hit_rate
+from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Unavailable
+from cacheapp.core.reply import Reply
+from cacheapp.core.request import Request
+from cacheapp.stores.base import Size, Store
+from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.memory import MemoryStore
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """`entries` and `bytes` are the whole cache's, or None if it cannot be reached. The rest is this process's."""
+
+    entries: int | None
+    bytes: int | None
+    hits: int
+    misses: int
+    writes: int
+    legacy_hits: int
+
+    @property
+    def hit_rate(self) -> float | None:
+        return hit_rate(self.hits, self.misses)
+
+
+class Cache:
+    """A cache of model replies.
+
+    `location` is a directory, or a server's address and a cache's name (`https://host/team`).
+    Without one it is `CACHEAPP_LOCATION`, or else a temporary directory that goes with the process.
+
+    `read=False` refreshes: every call reaches the model and replaces its entry. `write=False`
+    stores nothing. `offline=True` is strict replay: a miss raises `CacheMiss` and calls nothing.
+    """
+
+    def __init__(
+        self,
+        location: Location | None = None,
+        *,
+        token: str | None = None,
+        read: bool = True,
+        write: bool = True,
+        fallback: Location | None = None,
+        keep_prompts: bool = False,
+        offline: bool = False,
+    ) -> None:
+        mode = _mode(read, write, offline, keep_prompts)
+        if location is None:
+            location = os.environ.get("CACHEAPP_LOCATION")
+        store, shown = open_store(temporary_directory() if location is None else location, token, fallback)
+        if not isinstance(store, DirectoryStore):
+            # For a server's cache, the server says whether prompts are kept.
+            self._open(store, shown, _mode(read, write, offline, keep_prompts=True))
+        else:
+            self._open(store, shown, mode, report_to=shown if mode.write and location is not None else None)
+
+    @classmethod
+    def in_memory(
+        cls, *, read: bool = True, write: bool = True, keep_prompts: bool = False, offline: bool = False
+    ) -> Self:
+        """A cache in this process's memory. A worker process gets a copy of its entries."""
+        cache = cls.__new__(cls)
+        cache._open(MemoryStore(), "memory", _mode(read, write, offline, keep_prompts))
+        return cache
+
+    @classmethod
+    def from_env(cls) -> Self:
+        """Off unless `CACHEAPP_ENABLED` is 1, true, yes or on. Then `CACHEAPP_LOCATION`, or memory."""
+        if os.environ.get("CACHEAPP_ENABLED", "").strip().lower() in ("1", "true", "yes", "on"):
+            return cls() if "CACHEAPP_LOCATION" in os.environ else cls.in_memory()
+        cache = cls.__new__(cls)
+        cache._open(None, "off", _mode(read=False, write=False, offline=False, keep_prompts=False))
+        return cache
+
+    def _open(self, store: Store | None, location: str, mode: Mode, report_to: str | None = None) -> None:
+        self._session, self._location, self._mode = Session(store, report_to), location, mode
+
+    @property
+    def location(self) -> str:
+        """The directory, the address, `memory`, or `off`."""
+        return self._location
+
+    def fetch(
+        self, request: Request | str, compute: Callable[[], object], *, expect_json: bool = False
+    ) -> Reply:
+        """The stored reply, or else what `compute()` returns: a `Reply`, a str or any JSON value.
+
+        A failed, blank or cut-off reply is returned and not stored. With `expect_json`, which a
+        request's `schema` implies, so is one that does not parse.
+        """
+        return fetching.fetch(self._call(request, keys.current_key, expect_json), compute)
+
+    async def afetch(
+        self, request: Request | str, compute: Callable[[], object], *, expect_json: bool = False
+    ) -> Reply:
+        """`fetch` for asyncio. `compute` may be async; if it is not, it runs on a thread."""
+        return await fetching.afetch(self._call(request, keys.current_key, expect_json), compute)
+
+    def get(self, request: Request | str, *, expect_json: bool = False) -> Reply | None:
+        """The stored reply, or None. This is a look-up, and is counted."""
+        return self._call(request, keys.any_key, expect_json).look_up()
+
+    def put(
+        self, request: Request | str, reply: object, *, replace: bool = False, expect_json: bool = False
+    ) -> Reply:
+        """Store a reply by the rules of `fetch`. If an earlier one stands, that is returned in its place."""
+        return (
+            self._call(request, keys.current_key, expect_json).store(as_reply(reply), overwrite=replace).reply
+        )
+
+    def delete(self, request: Request | str) -> bool:
+        """Move one entry to the trash, and say whether there was one. A legacy entry has its own key."""
+        key = self._call(request, keys.any_key, False).key
+        store = self._changeable_store()
+        return store is not None and store.delete(key)
+
+    def clear(self) -> int:
+        """Move every entry to the trash and reset the counters. Returns how many entries went."""
+        store = self._changeable_store()
+        self._session.report()
+        removed = 0 if store is None else store.clear()
+        self._session.reset_counts()
+        return removed
+
+    def stats(self) -> Stats:
+        self._session.report()
+        try:
+            return self._stats(self._size())
+        except Unavailable:
+            return self._stats(None)
+
+    @overload
+    def wrap(self, function: Callable[..., Any], id: str | None = None) -> Callable[..., Any]: ...
+
+    @overload
+    def wrap(self, *, id: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+
+    def wrap(self, function: Callable[..., Any] | None = None, id: str | None = None) -> Callable[..., Any]:
+        """Cache a function's calls, keyed by `id` and every argument. The wrapper returns a `Reply`.
+
+        The id says what the function does, so change it when that changes. With no id, only this
+        wrapper can find its entries.
+        """
+        if function is None:
+            return partial(self.wrap, id=id)
+        return Wrapped(self._session, self._mode, function, id)
+
+    def close(self) -> None:
+        """Write the usage report now, and close connections. Neither is needed, and the cache still works."""
+        self._session.report()
+        if close := getattr(self._session.store, "close", None):
+            close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        try:
+            stats = self._stats(self._size())
+            held = f"entries={stats.entries} bytes={stats.bytes}"
+        except CacheappError as error:
+            stats, held = self._stats(None), f"({error.code})"
+        counters = (
+            f"hits={stats.hits} misses={stats.misses} writes={stats.writes} legacy_hits={stats.legacy_hits}"
+        )
+        return f"<Cache {self._location} {held} {counters}>"
+
+    def _size(self) -> Size:
+        return Size(0, 0) if self._session.store is None else self._session.store.size()
+
+    def _stats(self, size: Size | None) -> Stats:
+        counts = self._session.counts()
+        entries, total = (None, None) if size is None else (size.entries, size.bytes)
+        return Stats(entries, total, counts.hits, counts.misses, counts.writes, counts.legacy_hits)
+
+    def _call(self, request: Request | str, check: Callable[[str], str], expect_json: bool) -> Call:
+        if isinstance(request, Request):
+            wants_json = expect_json or request.schema is not None
+            known = (request.key, request.legacy_key, wants_json, request.model, request.messages)
+            return Call(self._session, self._mode, *known)
+        try:
+            return Call(self._session, self._mode, check(request), None, expect_json)
+        except BadInput as error:
+            raise BadInput(f"{error} Pass a Request, or a key from canonical_key().", error.code) from None
+
+    def _changeable_store(self) -> Store | None:
+        if self._session.store is not None and not self._mode.write:
+            raise AccessDenied(
+                "This Cache has write=False or offline=True, so it removes nothing.", "read-only"
+            )
+        return self._session.store
+
+
+def _mode(read: bool, write: bool, offline: bool, keep_prompts: bool) -> Mode:
+    if offline and not read:
+        raise BadInput("offline=True only reads, and read=False never does. Choose one.")
+    return Mode(read, write and not offline, offline, keep_prompts)

@@ -1,0 +1,109 @@
+"""A function whose calls are cached under a key made of all its arguments."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from cacheapp.client import fetching
+from cacheapp.client.calls import Call, Mode
+from cacheapp.client.session import Session
+from cacheapp.core import jsontext
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_JSON_DEPTH
+from cacheapp.core.wire import whole_number
+
+
+class Wrapped:
+    """Call it as you would the function, adding `draw_index=` for another sample. It gives a `Reply`."""
+
+    def __init__(self, session: Session, mode: Mode, function: Callable[..., Any], id: str | None) -> None:
+        if id is not None and not (isinstance(id, str) and id.strip()):
+            raise BadInput("A wrapper's id must be a string that is not blank.")
+        functools.update_wrapper(self, function, updated=())
+        self._session, self._mode, self._function = session, mode, function
+        self._id = os.urandom(16).hex() if id is None else id
+
+    def __call__(self, *args: Any, draw_index: int = 0, **kwargs: Any) -> Any:
+        signature = inspect.signature(self._function)
+        if (
+            "draw_index" in signature.parameters
+            and "draw_index" not in signature.bind_partial(*args).arguments
+        ):
+            kwargs["draw_index"] = draw_index
+        draw = whole_number({"draw_index": draw_index}, "draw_index") or 0
+        call = Call(self._session, self._mode, key="")
+        if self._session.store is not None:
+            self._describe(call, signature.bind(*args, **kwargs), draw)
+        compute = functools.partial(self._function, *args, **kwargs)
+        is_async = any(map(inspect.iscoroutinefunction, (self._function, type(self._function).__call__)))
+        return (fetching.afetch if is_async else fetching.fetch)(call, compute)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Used as a decorator, this object has taken the function's name, and pickles by that name.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return super().__reduce_ex__(protocol)
+
+    def _describe(self, call: Call, bound: inspect.BoundArguments, draw: int) -> None:
+        given = set(bound.arguments)
+        bound.apply_defaults()
+        arguments = {}
+        for name, value in bound.arguments.items():
+            try:
+                arguments[name] = _plain(value, 0)
+            except BadInput as error:
+                # A default such as `client=client` is part of the function, which the id stands for.
+                if name in given:
+                    raise BadInput(f"The argument `{name}` cannot be part of a key: {error}") from None
+        text = json.dumps(
+            ["cacheapp-wrap-v1", self._id, draw, arguments], separators=(",", ":"), sort_keys=True
+        )
+        call.key = hashlib.sha256(text.encode()).hexdigest()
+        named = {**bound.kwargs, **bound.arguments}
+        call.model = named["model"] if isinstance(named.get("model"), str) else None
+        if self._mode.keep_prompts:
+            with suppress(TypeError, ValueError):
+                call.prompt = jsontext.parse(
+                    jsontext.dump(named.get("messages", next(iter(bound.args), None)))
+                )
+
+
+def _plain(value: object, depth: int, *, ordered: bool = False) -> object:
+    """JSON that differs whenever the value does. Objects are tagged lists, so none can pose as another."""
+    if depth > MAX_JSON_DEPTH:
+        raise BadInput(f"it is nested past the limit of {MAX_JSON_DEPTH} levels.")
+    if isinstance(value, enum.Enum):
+        return _plain(value.value, depth + 1)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return ["list", *(_plain(item, depth + 1) for item in value)]
+    if isinstance(value, Mapping):
+        # The order of a schema's properties changes the reply. No other order does.
+        pairs = [
+            [_plain(name, depth + 1), _plain(item, depth + 1, ordered=name == "properties")]
+            for name, item in value.items()
+        ]
+        return ["dict", *(pairs if ordered else sorted(pairs, key=lambda pair: json.dumps(pair[0])))]
+    if isinstance(value, set | frozenset):
+        return ["set", *sorted((_plain(item, depth + 1) for item in value), key=json.dumps)]
+    if isinstance(value, bytes):
+        return ["bytes", hashlib.sha256(value).hexdigest()]
+    if isinstance(value, type):
+        if hasattr(value, "model_json_schema"):
+            return ["schema", _plain(value.model_json_schema(), depth + 1)]
+    elif hasattr(value, "model_dump"):
+        return ["object", type(value).__name__, _plain(value.model_dump(mode="json"), depth + 1)]
+    elif dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return ["object", type(value).__name__, _plain(fields, depth + 1)]
+    raise BadInput(f"it holds a {type(value).__name__}. Pass plain data, or bind it with functools.partial.")

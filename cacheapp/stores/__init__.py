@@ -1,0 +1,1 @@
+"""Where entries live: in memory, in a directory or on a server."""

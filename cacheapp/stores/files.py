@@ -1,0 +1,185 @@
+"""File operations that follow no link, survive a crash and fail with a clear message."""
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from cacheapp.core.errors import Unavailable, Unusable
+from cacheapp.core.limits import MAX_BYTES, MIB
+
+_BINARY = getattr(os, "O_BINARY", 0)
+_NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+# Without O_NONBLOCK, opening a named pipe waits for ever.
+_READ = os.O_RDONLY | _BINARY | _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
+_JUNCTION = 0xA0000003
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
+
+
+def status(path: str) -> os.stat_result | None:
+    """What is at `path` itself, or None if nothing is."""
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_link(found: os.stat_result) -> bool:
+    return stat.S_ISLNK(found.st_mode) or getattr(found, "st_reparse_tag", 0) == _JUNCTION
+
+
+def is_folder(path: str) -> bool:
+    found = status(path)
+    return found is not None and stat.S_ISDIR(found.st_mode) and not is_link(found)
+
+
+def stamp(found: os.stat_result) -> int:
+    """Changes whenever the file does. The change time is there because no program can set it."""
+    return hash((found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+
+
+def stamp_of(path: str) -> int | None:
+    found = status(path)
+    return found and stamp(found)
+
+
+def children(folder: str) -> list[os.DirEntry[str]]:
+    """What a real folder holds. A link to a folder holds nothing."""
+    if not is_folder(folder):
+        return []
+    try:
+        with os.scandir(folder) as listing:
+            return list(listing)
+    except FileNotFoundError:
+        return []
+
+
+def open_file(path: str) -> tuple[int, os.stat_result] | None:
+    """A descriptor for a regular file, None if nothing is there, or `Unusable`."""
+    try:
+        if not _NO_FOLLOW and is_link(os.lstat(path)):
+            raise OSError(errno.ELOOP, "link")
+        descriptor = os.open(path, _READ)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except PermissionError:
+        raise Unusable("There is no permission to read the file.", "uninspectable") from None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.EMLINK):
+            raise Unusable("It is a link, which cacheapp never follows.", "symlink") from None
+        if error.errno in (errno.ENXIO, errno.EOPNOTSUPP):
+            raise _not_a_file() from None
+        raise
+    found = os.fstat(descriptor)
+    if not stat.S_ISREG(found.st_mode):
+        os.close(descriptor)
+        raise _not_a_file()
+    return descriptor, found
+
+
+def read(path: str, limit: int = MAX_BYTES) -> bytes | None:
+    """A regular file's bytes, None if nothing is there, or `Unusable`."""
+    opened = open_file(path)
+    if opened is None:
+        return None
+    descriptor, found = opened
+    try:
+        if found.st_size > limit:
+            raise Unusable(f"The file is larger than the limit of {limit / MIB:g} MiB.", "too-large")
+        data = os.read(descriptor, found.st_size)
+        while len(data) < found.st_size and (more := os.read(descriptor, found.st_size - len(data))):
+            data += more
+        return data
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(root: str, *names: str) -> str:
+    """Make `root/names...` level by level, refusing to pass through a link."""
+    path = root
+    for name in names:
+        parent, path = path, os.path.join(path, name)
+        if is_folder(path):
+            continue
+        with suppress(FileExistsError):
+            os.mkdir(path)
+        if not is_folder(path):
+            raise Unavailable(f"{path} is a link or a file, not a folder. Move it away.", "read-only")
+        sync_folder(parent)
+    return path
+
+
+@contextmanager
+def staged(target: str, chunks: Iterable[bytes], *, sync: bool = True, mode: int = 0o666) -> Iterator[str]:
+    """A complete file beside `target`, to be linked or renamed into place. It is gone afterwards."""
+    path = f"{target}.tmp-{os.getpid()}-{os.urandom(4).hex()}"
+    try:
+        with open(os.open(path, _CREATE, mode), "wb") as file:
+            file.writelines(chunks)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        yield path
+    finally:
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def place(source: str, target: str) -> bool:
+    """Give a file the name `target` unless that is taken. `source` may keep its name too.
+
+    A hard link cannot overwrite, even against R, which takes no lock. Where there are
+    no hard links, the check and the rename are one step only under the cache's lock.
+    """
+    try:
+        if not is_link(os.lstat(source)):
+            os.link(source, target)
+            return True
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno in _FULL:
+            raise
+    if status(target):
+        return False
+    os.rename(source, target)
+    return True
+
+
+def sync_folder(path: str) -> None:
+    if sys.platform == "win32":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def failure(error: OSError, action: str) -> Unavailable:
+    """`action` completes the sentence "Cannot ..."."""
+    if error.errno in _FULL:
+        return Unavailable(f"Cannot {action}: the disk is full ({error.strerror}).", "disk-full")
+    if error.errno in _DENIED:
+        return Unavailable(f"Cannot {action}: no permission ({error.strerror}).", "read-only")
+    return Unavailable(f"Cannot {action}: {error.strerror or error}.")
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise failure(error, action) from error
+
+
+def _not_a_file() -> Unusable:
+    return Unusable("It is not a regular file.", "uninspectable")

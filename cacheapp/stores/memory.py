@@ -1,0 +1,45 @@
+"""A cache that lives in this process alone."""
+
+from cacheapp.core import keys
+from cacheapp.core.reply import Entry
+from cacheapp.formats import harnessr
+from cacheapp.stores.base import Size, Written, admit, look_up
+
+
+class MemoryStore:
+    """Holds each entry as the file that it would be, so that it accepts and counts what a directory does."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[Entry, int]] = {}
+
+    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
+        return look_up([self._read], key, legacy_key, expect_json=expect_json)
+
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
+        key = keys.current_key(entry.key)
+        entry = admit(entry, expect_json=expect_json)
+        data = harnessr.encode(entry)
+        held = (harnessr.decode(key, data).entry, len(data))
+        # `setdefault` is atomic, so the first writer wins without a lock that a fork could leave held.
+        while (earlier := self._entries.setdefault(key, held)) is not held:
+            if not replace and (winner := self.lookup(key, expect_json=expect_json)):
+                return Written(winner, stored=False)
+            if self._entries.get(key) is earlier:
+                self._entries[key] = held
+                return Written(entry, stored=True, replaced=True)
+        return Written(entry, stored=True)
+
+    def delete(self, key: str) -> bool:
+        return self._entries.pop(keys.any_key(key), None) is not None
+
+    def clear(self) -> int:
+        removed, self._entries = self._entries, {}
+        return len(removed)
+
+    def size(self) -> Size:
+        held = list(self._entries.values())
+        return Size(len(held), sum(size for _, size in held))
+
+    def _read(self, key: str) -> Entry | None:
+        held = self._entries.get(key)
+        return held and held[0]

@@ -1,0 +1,183 @@
+"""A cache on a cacheapp server, reached over REST."""
+
+import os
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from cacheapp.core import jsontext, keys, wire
+from cacheapp.core.errors import (
+    AccessDenied,
+    BadInput,
+    CacheappError,
+    CacheMiss,
+    Frozen,
+    NotFound,
+    NotStorable,
+    Unavailable,
+)
+from cacheapp.core.reply import Entry
+from cacheapp.providers import with_raw
+from cacheapp.stores.base import Size, Written, admit
+
+_TIMEOUT = httpx.Timeout(10, connect=3)
+_CLEAR_TIMEOUT = httpx.Timeout(600, connect=3)
+_SHORTEST_PAUSE = 5
+_PROMPT_SETTING_SECONDS = 60
+
+_ERRORS: dict[str, type[CacheappError]] = {
+    "miss": CacheMiss,
+    "not-found": NotFound,
+    "frozen": Frozen,
+    **dict.fromkeys(("unauthorized", "forbidden", "untrusted"), AccessDenied),
+    **dict.fromkeys(("failed", "empty", "truncated", "broken-json"), NotStorable),
+    **dict.fromkeys(("invalid", "bad-key", "bad-host", "too-large"), BadInput),
+}
+
+
+class RemoteStore:
+    def __init__(self, url: str, token: str | None) -> None:
+        """`url` is the server's address and then the cache's name, as in `https://host/team`."""
+        try:
+            parts = urlsplit(url)
+            prefix, _, name = parts.path.rstrip("/").rpartition("/")
+            server = httpx.URL(f"{parts.scheme}://{parts.netloc}")
+        except (ValueError, httpx.InvalidURL) as error:
+            raise BadInput(f"The cache's address is not a URL: {error}") from None
+        if server.userinfo:
+            raise BadInput("The cache's address holds a user name or password. Pass a token in its place.")
+        if not server.host or not name:
+            raise BadInput(
+                f"{url} names no cache. The address is the server and then the name: https://host/team"
+            )
+        token = (token or "").strip()
+        if not token:
+            raise AccessDenied(f"{url} needs a token. Pass token= or set CACHEAPP_TOKEN.", "unauthorized")
+        if not (token.isascii() and token.isprintable()):
+            raise AccessDenied("The token holds characters that no token has.", "unauthorized")
+        # The address of the cache's page, or of its REST resource, names the same cache.
+        prefix = prefix.removesuffix("/caches").removesuffix("/api/v1")
+        self.url = f"{server}{prefix}/{name}"
+        self._resource = f"{server}{prefix}/api/v1/caches/{name}"
+        self._token = token
+        self._clients: dict[int, httpx.Client] = {}
+        self._paused_until = 0.0
+        self._pause = 0.0
+        self._keeps_prompts = (False, 0.0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteStore, (self.url, self._token)
+
+    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
+        params = {"legacy_key": legacy_key and keys.legacy_key(legacy_key), "expect": expect_json and "json"}
+        try:
+            return self._entry(self._call("GET", f"/entries/{keys.any_key(key)}", params), cached=True)
+        except CacheMiss:
+            return None
+
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
+        path = f"/entries/{keys.current_key(entry.key)}"
+        body = wire.to_json(admit(entry, expect_json=expect_json))
+        # A prompt does not even leave this machine unless the server would keep it.
+        if body["prompt"] is not None and not self._server_keeps_prompts():
+            body["prompt"] = None
+        params = {"replace": replace and "true", "expect": expect_json and "json"}
+        response = self._call("PUT", path, params, content=jsontext.dump(body).encode())
+        stored = replace or response.status_code == 201
+        return Written(self._entry(response, cached=not stored), stored)
+
+    def delete(self, key: str) -> bool:
+        try:
+            self._call("DELETE", f"/entries/{keys.any_key(key)}")
+        except CacheMiss:
+            return False
+        return True
+
+    def clear(self) -> int:
+        return int(
+            self._json(self._call("DELETE", "/entries", {"all": "true"}, timeout=_CLEAR_TIMEOUT))["removed"]
+        )
+
+    def size(self) -> Size:
+        described = self._json(self._call("GET", ""))
+        return Size(described["entries"], described["bytes"])
+
+    def close(self) -> None:
+        if client := self._clients.pop(os.getpid(), None):
+            client.close()
+
+    def _server_keeps_prompts(self) -> bool:
+        keeps, until = self._keeps_prompts
+        if time.monotonic() >= until:
+            keeps = self._json(self._call("GET", "")).get("keep_prompts") is True
+            self._keeps_prompts = keeps, time.monotonic() + _PROMPT_SETTING_SECONDS
+        return keeps
+
+    def _client(self) -> httpx.Client:
+        """One for each process: after a fork, the parent's connections are not ours to use."""
+        if os.getpid() not in self._clients:
+            headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+            client = httpx.Client(
+                headers=headers, timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None)
+            )
+            self._clients.setdefault(os.getpid(), client)
+        return self._clients[os.getpid()]
+
+    def _call(
+        self, method: str, path: str, params: dict[str, Any] | None = None, **more: Any
+    ) -> httpx.Response:
+        started = time.monotonic()
+        if started < self._paused_until:
+            raise Unavailable(f"The server of {self.url} is not answering.")
+        if self._pause:
+            # One caller finds out whether the server is back. The others go on without it.
+            self._paused_until = started + self._pause
+        given = {name: value for name, value in (params or {}).items() if value}
+        try:
+            response = self._client().request(method, self._resource + path, params=given, **more)
+        except httpx.RequestError as error:
+            raise self._down(started, f"{type(error).__name__}: {error}") from error
+        is_problem = response.headers.get("content-type", "").startswith("application/problem+json")
+        if not is_problem and (response.is_server_error or response.status_code in (408, 429)):
+            raise self._down(started, f"HTTP {response.status_code}")
+        self._pause = self._paused_until = 0.0
+        if response.is_success:
+            return response
+        if not is_problem:
+            raise self._not_ours(response)
+        problem = self._json(response)
+        code = str(problem.get("code"))
+        raise _ERRORS.get(code, Unavailable)(f"{self.url}: {problem.get('detail')}", code)
+
+    def _down(self, started: float, cause: str) -> Unavailable:
+        """Leave the server alone for ten times as long as it made us wait."""
+        now = time.monotonic()
+        self._pause = max(_SHORTEST_PAUSE, 10 * (now - started))
+        self._paused_until = now + self._pause
+        return Unavailable(f"The server of {self.url} is not answering ({cause}).")
+
+    def _json(self, response: httpx.Response) -> dict[str, Any]:
+        try:
+            body = response.json()
+        except ValueError:
+            body = None
+        if not isinstance(body, dict):
+            raise self._not_ours(response)
+        return body
+
+    def _entry(self, response: httpx.Response, *, cached: bool) -> Entry:
+        body = self._json(response)
+        if not keys.is_key(body.get("key")):
+            raise self._not_ours(response)
+        entry = wire.from_json(body["key"], body, cached=cached)
+        return Entry(entry.key, with_raw(entry.reply), entry.created, entry.prompt, entry.stored_by)
+
+    def _not_ours(self, response: httpx.Response) -> CacheappError:
+        if response.status_code == 413:
+            return BadInput(f"A proxy in front of {self.url} refused the entry as too large.", "too-large")
+        moved = f" and points to {response.headers.get('location')}" if response.is_redirect else ""
+        return NotFound(
+            f"{self.url} is not a cacheapp server: it answered HTTP {response.status_code}{moved}."
+        )
