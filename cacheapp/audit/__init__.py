@@ -1,0 +1,1 @@
+"""Checking, comparing and copying caches without trusting them."""

@@ -1,0 +1,93 @@
+"""How a frozen cache differs from its `SHA256SUMS`. A path in that list is compared, never opened."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from cacheapp.audit.findings import Finding
+from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.limits import MAX_ARCHIVE_FILES
+from cacheapp.stores import layout, sums
+
+ADDED = "It was added after the cache was frozen."
+CHANGED = "It was changed after the cache was frozen."
+REMOVED = "It was removed after the cache was frozen."
+
+_LINE = re.compile(
+    rb"(?:\xef\xbb\xbf)?([0-9a-fA-F]{64}) [ *](?:\./)?([0-9a-f]{2})/([0-9a-f]+\.rds)\r?\n?"
+).fullmatch
+_LONGEST_LINE = 4096
+_MOST_BAD_LINES = 20
+_RECORD = 65
+
+
+class FrozenList:
+    """The list, packed by shard so that a million lines take 65 MB."""
+
+    def __init__(self, root: str) -> None:
+        self.problems: list[Finding] = []
+        self._shards: dict[str, bytearray] = {}
+        try:
+            file = sums.open_frozen(root)
+        except Unusable as error:
+            file = None
+            if error.code != "symlink":
+                self.problems.append(Finding(error.code, sums.RELATIVE_PATH, None, str(error)))
+        self.usable = file is not None
+        if file is not None:
+            with file:
+                for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+                    if number > MAX_ARCHIVE_FILES or len(self.problems) >= _MOST_BAD_LINES:
+                        self._bad(f"From line {number:,} on, it was not read.")
+                        self.usable = False
+                        break
+                    self._add(number, line)
+
+    def take(self, shard: str) -> dict[str, str]:
+        """The checksums listed for one shard, by key. Each shard can be taken once."""
+        packed, listed = self._shards.pop(shard, b""), dict[str, str]()
+        for start in range(0, len(packed), _RECORD):
+            key, sha256 = (
+                packed[start + 1 : start + 1 + packed[start]].hex(),
+                packed[start + 33 : start + 65].hex(),
+            )
+            # Listed twice with two checksums, a file cannot match both.
+            listed[key] = sha256 if listed.get(key, sha256) == sha256 else ""
+        return listed
+
+    def compare(self, shard: str, checksums: Mapping[str, str | None]) -> Iterator[Finding]:
+        """`checksums` has every entry file in the shard, by key."""
+        if not self.usable:
+            return
+        listed = self.take(shard)
+        for key in sorted(listed.keys() | checksums.keys()):
+            if key not in listed or listed[key] != checksums.get(key):
+                message = ADDED if key not in listed else CHANGED if key in checksums else REMOVED
+                yield Finding("drift", layout.relative_path(key), key, message)
+
+    def remaining(self) -> Iterator[Finding]:
+        """Listed files whose whole shard has gone."""
+        for shard in sorted(self._shards):
+            yield from self.compare(shard, {})
+
+    def _add(self, number: int, line: bytes) -> None:
+        match = _LINE(line)
+        key = match and layout.key_of(match[2].decode(), match[3].decode())
+        if match and key:
+            record = (
+                bytes([len(key) // 2])
+                + bytes.fromhex(key).ljust(32, b"\0")
+                + bytes.fromhex(match[1].decode())
+            )
+            self._shards.setdefault(key[:2], bytearray()).extend(record)
+        elif line.strip():
+            self._bad(f"Line {number:,} is not the checksum of an entry file.")
+
+    def _bad(self, message: str) -> None:
+        self.problems.append(Finding("drift", sums.RELATIVE_PATH, None, message))
+
+
+def parse_digest(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise BadInput(f"{text!r:.80} is not a digest, which is 64 hex digits.")
+    return digest

@@ -1,0 +1,129 @@
+"""A cache's entries as JSON Lines, CSV or a zip, produced piece by piece."""
+
+import csv
+import hashlib
+import io
+import json
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cacheapp.core import jsontext, wire
+from cacheapp.core.errors import Unusable
+from cacheapp.core.reply import Entry
+from cacheapp.formats import harnessr
+from cacheapp.stores import layout, sums
+from cacheapp.stores.directory import read_file
+
+Skipped = Callable[[str, Unusable], None]
+"""Told of each file that is left out because it cannot be decoded."""
+
+_Files = Iterable[tuple[Entry, bytes]]
+
+_COLUMNS = (
+    "key legacy created ok model finish_reason input_tokens output_tokens stored_by text tool_calls prompt"
+)
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    content_type: str
+    write: Callable[[_Files], Iterator[bytes]]
+
+
+def export(root: str, keys: Iterable[str] | None, format: str, skipped: Skipped) -> Iterator[bytes]:
+    """`keys` must be sorted. None means every entry."""
+    return FORMATS[format].write(_decoded(root, layout.all_keys(root) if keys is None else keys, skipped))
+
+
+def _decoded(root: str, keys: Iterable[str], skipped: Skipped) -> _Files:
+    for key in keys:
+        try:
+            if (data := read_file(root, key)) is not None:
+                yield harnessr.decode(key, data).entry, data
+        except Unusable as error:
+            skipped(key, error)
+
+
+def _json_lines(entries: _Files) -> Iterator[bytes]:
+    """In ASCII, so that no reader splits a line at U+2028 and no terminal meets a control character."""
+    for entry, _ in entries:
+        yield json.dumps(wire.to_json(entry)).encode() + b"\n"
+
+
+def _csv(entries: _Files) -> Iterator[bytes]:
+    # Without the byte order mark, Excel reads UTF-8 as the local code page.
+    yield b"\xef\xbb\xbf" + _csv_row(_COLUMNS.split())
+    for entry, _ in entries:
+        reply = entry.reply
+        calls = "\n".join(f"{call.name}({call.arguments})" for call in reply.parts.tool_calls)
+        prompt = entry.prompt if isinstance(entry.prompt, str | None) else jsontext.dump(entry.prompt)
+        key, model, finish, writer, *texts = map(
+            _as_text,
+            (entry.key, reply.model, reply.finish_reason, entry.stored_by, reply.text, calls, prompt),
+        )
+        facts = [key, entry.legacy, wire.iso_time(entry.created), reply.ok, model, finish]
+        yield _csv_row([*facts, reply.usage.input, reply.usage.output, writer, *texts])
+
+
+def _as_text(text: str | None) -> str | None:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    if text and (text.lstrip().startswith(_FORMULA_STARTS) or text[0] in "\t\r"):
+        return f"'{text}"
+    return text
+
+
+def _csv_row(cells: Iterable[object]) -> bytes:
+    # Every cell is quoted, so that a spreadsheet which splits at semicolons cannot start one in mid-text.
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
+    return line.getvalue().encode("utf-8", "backslashreplace")
+
+
+def _zip(entries: _Files) -> Iterator[bytes]:
+    """The files as they are, and their SHA256SUMS: unpacked, that is a frozen cache."""
+    out = _Pipe()
+    with tempfile.SpooledTemporaryFile(32 << 20) as listing, zipfile.ZipFile(out, "w") as archive:
+        for entry, data in entries:
+            listing.write(sums.line(entry.key, hashlib.sha256(data).hexdigest()))
+            archive.writestr(_zip_info(layout.relative_path(entry.key), zipfile.ZIP_STORED), data)
+            yield out.drain()
+        listing.seek(0)
+        with archive.open(_zip_info(sums.RELATIVE_PATH, zipfile.ZIP_DEFLATED), "w") as member:
+            while chunk := listing.read(1 << 20):
+                member.write(chunk)
+                yield out.drain()
+    yield out.drain()
+
+
+def _zip_info(name: str, method: int) -> zipfile.ZipInfo:
+    """With no date of its own, so that the same entries always make the same zip."""
+    info = zipfile.ZipInfo(name)
+    info.external_attr = 0o100644 << 16
+    info.compress_type = method
+    return info
+
+
+class _Pipe(io.RawIOBase):
+    """Takes what `zipfile` writes, so that it can be passed on as it is made."""
+
+    def __init__(self) -> None:
+        self._written = bytearray()
+
+    def write(self, data: Any) -> int:
+        self._written += data
+        return len(data)
+
+    def drain(self) -> bytes:
+        data, self._written = bytes(self._written), bytearray()
+        return data
+
+
+FORMATS = {
+    "jsonl": Format("application/jsonl", _json_lines),
+    "csv": Format("text/csv; charset=utf-8", _csv),
+    "zip": Format("application/zip", _zip),
+}

@@ -1,0 +1,146 @@
+"""The kinds of finding: how serious each is, what it means and what to do about it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+DANGER, WARNING, NOTE = "danger", "warning", "note"
+SEVERITIES = (DANGER, WARNING, NOTE)
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    severity: str
+    meaning: str
+    advice: str
+
+
+KINDS = {
+    "code": Kind(
+        DANGER,
+        "The file holds something other than plain data. Loading it can run code.",
+        "Do not load this cache in R. Remove these files, and ask the sender how they got there.",
+    ),
+    "uninspectable": Kind(
+        DANGER,
+        "The cache's own tool might load the file, but the audit cannot look inside it.",
+        "Remove these files, or ask for them in the format that the tool itself writes.",
+    ),
+    "too-large": Kind(
+        DANGER,
+        "The file is past a limit on size or nesting, so it was not read. Loading it can exhaust memory.",
+        "Remove these files. No ordinary reply comes near the limits.",
+    ),
+    "symlink": Kind(
+        DANGER,
+        "A link can point anywhere on your machine, and other tools follow it.",
+        "Remove the links, or ask for a copy with real files.",
+    ),
+    "startup-file": Kind(
+        DANGER,
+        "R loads this file by itself when it starts in that folder.",
+        "Delete or read it before you start R there.",
+    ),
+    "key-mismatch": Kind(
+        DANGER,
+        "The entry was written for another request and then renamed. R serves it all the same.",
+        "Remove these entries, so that the model is asked again.",
+    ),
+    "raw-mismatch": Kind(
+        DANGER,
+        "The entry's text is not what its stored HTTP body says, so R and an SDK get different replies.",
+        "Remove these entries, so that the model is asked again.",
+    ),
+    "drift": Kind(
+        DANGER,
+        "The cache is not what was frozen or published.",
+        "Get a fresh copy. If you made the change yourself, unfreeze and freeze again.",
+    ),
+    "unreadable": Kind(
+        WARNING,
+        "The file is damaged or is not in the cache's format. A look-up treats it as a miss.",
+        "Fetch the file again, or remove it.",
+    ),
+    "wrong-shape": Kind(
+        WARNING,
+        "The file is plain data, but not an entry. A look-up treats it as a miss.",
+        "Remove it.",
+    ),
+    "failed": Kind(
+        WARNING,
+        "The entry records a call that failed or was refused.",
+        "Remove it, so that the model is asked again.",
+    ),
+    "truncated": Kind(
+        WARNING,
+        "The reply was cut off at the token cap, and is served as if it were whole.",
+        "Remove it, and ask again with a higher cap.",
+    ),
+    "empty": Kind(
+        WARNING,
+        "The reply is blank, and is served as if it were an answer.",
+        "Remove it, so that the model is asked again.",
+    ),
+    "broken-json": Kind(
+        WARNING,
+        "The reply opens as JSON and does not parse.",
+        "Remove it if the request asked for JSON.",
+    ),
+    "secret": Kind(
+        WARNING,
+        "The entry holds what looks like a credential.",
+        "Revoke the credential, then purge the entry before you share the cache.",
+    ),
+    "hidden-text": Kind(
+        WARNING,
+        "The entry holds characters that a person cannot see but a model reads, or that reverse text.",
+        "Read the entry on the dashboard, which shows them, and remove it unless you expect them.",
+    ),
+    "future-date": Kind(
+        WARNING,
+        "The entry is dated more than a day ahead, so its date was set by hand or by a wrong clock.",
+        "Ask the sender, or remove it.",
+    ),
+    "differs-from-recording": Kind(
+        WARNING,
+        "The cache holds a different reply than the recorded run received.",
+        "A rerun will not reproduce the recording. Ask the author which is right.",
+    ),
+    "legacy-key": Kind(
+        NOTE,
+        "The entry is under a 16-digit key from before harnessr's current scheme. It still answers.",
+        "Nothing. To move to current keys, rerun with reading off.",
+    ),
+    "trash": Kind(
+        NOTE,
+        "Removed entries are still in the cache's trash, and travel with the folder.",
+        "Empty the trash before you share the folder, or share an exported zip.",
+    ),
+    "stray-file": Kind(
+        NOTE,
+        "A leftover or misplaced entry file, which no look-up reads.",
+        "Delete it.",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """`path` is relative to the cache, or to the archive if that holds several."""
+
+    code: str
+    path: str | None
+    key: str | None
+    message: str
+
+    @property
+    def severity(self) -> str:
+        return KINDS[self.code].severity
+
+
+def worst(codes: Iterable[str]) -> str | None:
+    present = {KINDS[code].severity for code in codes}
+    return next((severity for severity in SEVERITIES if severity in present), None)
+
+
+def verdict(codes: Iterable[str]) -> str:
+    return {DANGER: "unsafe", WARNING: "review"}.get(worst(codes) or NOTE, "clean")

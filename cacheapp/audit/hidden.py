@@ -1,0 +1,53 @@
+"""Characters that hide text from a reader, and how to show them."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+# A regional flag, such as Scotland's, is a black flag, an ISO 3166-2 code in tag characters, and an end mark.
+_FLAG = "\U0001f3f4[\U000e0061-\U000e007a]{2}[\U000e0030-\U000e0039\U000e0061-\U000e007a]{1,3}\U000e007f"
+_TAGS = "[\U000e0000-\U000e007f]"
+_HIDING = re.compile(f"{_FLAG}|({_TAGS}+|[\u202d\u202e])")
+# Joiners and direction marks are left alone: emoji and Persian need them.
+_INVISIBLE = re.compile(
+    f"{_FLAG}|({_TAGS}+|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u00ad\u200b\u202a-\u202e\u2060-\u2069\ufeff])"
+)
+
+
+def find(text: str) -> str | None:
+    """The first run of tag characters or override of text direction."""
+    if text.isascii():
+        return None
+    return next((match[1] for match in _HIDING.finditer(text) if match[1]), None)
+
+
+def describe(run: str) -> str:
+    if run[0] >= "\U000e0000":
+        spelled = "".join(chr(ord(tag) - 0xE0000) for tag in run)
+        return "hidden: " + "".join(filter(str.isprintable, spelled))
+    return f"U+{ord(run[0]):04X}"
+
+
+def split(text: str) -> Iterator[tuple[str, bool]]:
+    """`text` in pieces: (visible text, False) and (a description of what is not visible, True)."""
+    done = 0
+    for match in _INVISIBLE.finditer(text):
+        if match[1]:
+            yield text[done : match.start()], False
+            yield describe(match[1]), True
+            done = match.end()
+    yield text[done:], False
+
+
+def reveal(text: str) -> str:
+    return "".join(f"⟦{piece}⟧" if hidden else piece for piece, hidden in split(text))
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows as it is: every control or format character is an escape."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") or character >= "\U000e0000"
+        else character
+        for character in text
+    )

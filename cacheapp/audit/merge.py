@@ -1,0 +1,144 @@
+"""Copies the sound entries of another cache, or of a JSON Lines export, into a cache."""
+
+import io
+import json
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from cacheapp import providers
+from cacheapp.audit import compare, inspection, rules, secrets
+from cacheapp.audit.drift import FrozenList
+from cacheapp.audit.findings import KINDS, NOTE
+from cacheapp.audit.inspection import Inspection, Progress, no_progress
+from cacheapp.core import jsontext, keys, wire
+from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MIB
+from cacheapp.formats import harnessr
+from cacheapp.stores import layout
+from cacheapp.stores.directory import DirectoryStore
+
+# Each write waits for the disk, and the waits overlap.
+_WRITERS = 8
+_BATCH_ENTRIES, _BATCH_BYTES = 256, 16 * MIB
+
+
+@dataclass(frozen=True, slots=True)
+class Skip:
+    """`where` is a path in the source cache, or a line of the file. `reason` is a finding's code or `conflict`."""
+
+    where: str
+    reason: str
+    message: str
+
+
+@dataclass(slots=True)
+class Merged:
+    copied: int = 0
+    already_there: int = 0
+    skipped: list[Skip] = field(default_factory=list)
+
+
+Candidate = tuple[str, Inspection]
+
+
+def from_cache(root: str) -> Iterator[Candidate | Skip]:
+    """A frozen cache's entry that differs from its list is in danger too."""
+    frozen = FrozenList(root)
+    for shard in layout.shards(root):
+        listed = frozen.take(shard)
+        for found in inspection.inspect_all(root, layout.shard_keys(root, shard)):
+            if frozen.usable and listed.get(found.key) != found.sha256:
+                found.problems.append(("drift", "It was added or changed after the cache was frozen."))
+            yield layout.relative_path(found.key), found
+
+
+def from_json_lines(path: str, name: str) -> Iterator[Candidate | Skip]:
+    with open(path, "rb") as binary:
+        encoding = json.detect_encoding(binary.peek(4)[:4])
+        file = io.TextIOWrapper(binary, encoding, errors="surrogateescape" if "8" in encoding else "replace")
+        seen = False
+        for number, line in enumerate(iter(lambda: file.readline(6 * MAX_BYTES), ""), 1):
+            if len(line) >= 6 * MAX_BYTES:
+                raise BadInput(f"Line {number} of {name} is an entry larger than {BYTES_LIMIT}.", "too-large")
+            line = line.lstrip("\ufeff").strip()
+            if not line:
+                continue
+            if not seen and not line.startswith("{"):
+                raise BadInput(
+                    f"{name} is not JSON Lines, a zip or a tar: line {number} is not a JSON object."
+                )
+            seen = True
+            try:
+                yield f"line {number}", _read_line(line)
+            except (BadInput, Unusable) as error:
+                yield Skip(f"line {number}", "invalid", secrets.mask(str(error)))
+
+
+def merge(
+    candidates: Iterable[Candidate | Skip], store: DirectoryStore, progress: Progress = no_progress
+) -> Merged:
+    """Safe to run again: an entry that is already there is left as it is."""
+    store.refuse_if_frozen()
+    result, done = Merged(), 0
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        for batch in _batches(iter(candidates)):
+            for outcome in writers.map(lambda candidate: _copy(candidate, store), batch):
+                if isinstance(outcome, Skip):
+                    result.skipped.append(outcome)
+                else:
+                    result.copied += outcome
+                    result.already_there += not outcome
+            done += len(batch)
+            progress(done, 0)
+    return result
+
+
+def _batches(candidates: Iterator[Candidate | Skip]) -> Iterator[list[Candidate | Skip]]:
+    """A repeated key starts a new batch, so that the earlier line wins whatever the threads do."""
+    batch: list[Candidate | Skip] = []
+    seen: set[str] = set()
+    size = 0
+    for candidate in candidates:
+        found = None if isinstance(candidate, Skip) else candidate[1]
+        if len(batch) >= _BATCH_ENTRIES or size > _BATCH_BYTES or (found and found.key in seen):
+            yield batch
+            batch, seen, size = [], set(), 0
+        batch.append(candidate)
+        if found and found.entry:
+            seen.add(found.key)
+            size += len(found.data or b"") + len(found.entry.reply.text)
+    yield batch
+
+
+def _copy(candidate: Candidate | Skip, store: DirectoryStore) -> bool | Skip:
+    if isinstance(candidate, Skip):
+        return candidate
+    where, found = candidate
+    for code, message in sorted(found.problems, key=lambda problem: list(KINDS).index(problem[0])):
+        if KINDS[code].severity != NOTE:
+            return Skip(where, code, secrets.mask(message))
+    assert found.entry is not None, "an unusable file always has a finding"
+    assert found.data is not None
+    written = store.put_file(found.entry, found.data)
+    if not written.stored and compare.spelled_out(written.entry) != compare.spelled_out(found.entry):
+        return Skip(where, "conflict", "The cache has a different reply under this key, and keeps it.")
+    return written.stored
+
+
+def _read_line(line: str) -> Inspection:
+    try:
+        line.encode()
+        body = jsontext.parse(line, max_bytes=6 * MAX_BYTES)
+    except UnicodeEncodeError:
+        raise BadInput("The line is not UTF-8. Save the file as UTF-8.") from None
+    except BadInput as error:
+        raise BadInput(f"The line is {error}.") from None
+    if not isinstance(body, dict) or "key" not in body:
+        raise BadInput("The line is not an object with a `key`.")
+    entry = wire.from_json(keys.any_key(body["key"]), body)
+    if body.get("text") is None:
+        entry = replace(entry, reply=providers.with_raw(entry.reply))
+    data = harnessr.encode(entry)
+    decoded = harnessr.decode(entry.key, data)
+    return Inspection(entry.key, decoded.entry, data, rules.check_file(decoded))

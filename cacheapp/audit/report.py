@@ -1,0 +1,139 @@
+"""The result of an audit, and its JSON form."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from typing import Any
+
+from cacheapp.audit import findings
+from cacheapp.audit.findings import KINDS, SEVERITIES, Finding, Kind
+from cacheapp.audit.recording import Coverage
+from cacheapp.audit.secrets import mask
+from cacheapp.core.counts import MAX_LABEL, MAX_MODELS
+from cacheapp.core.reply import Entry
+from cacheapp.core.wire import iso_time, parse_time
+
+
+@dataclass(slots=True)
+class Contents:
+    """What a cache holds. `models` has "" for entries that name none."""
+
+    entries: int = 0
+    bytes: int = 0
+    legacy: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    first: float | None = None
+    last: float | None = None
+    models: Counter[str] = field(default_factory=Counter)
+
+    def count(self, entry: Entry) -> None:
+        self.input_tokens += entry.reply.usage.input or 0
+        self.output_tokens += entry.reply.usage.output or 0
+        self._count_model(entry.reply.model or "", 1)
+        self._extend(entry.created)
+
+    def add(self, other: "Contents") -> None:
+        for name in ("entries", "bytes", "legacy", "input_tokens", "output_tokens"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for model, count in other.models.items():
+            self._count_model(model, count)
+        self._extend(other.first)
+        self._extend(other.last)
+
+    def _count_model(self, model: str, count: int) -> None:
+        if model not in self.models:
+            model = (
+                mask(model[: MAX_LABEL + 2000])[:MAX_LABEL] if len(self.models) < MAX_MODELS else "(other)"
+            )
+        self.models[model] += count
+
+    def _extend(self, moment: float | None) -> None:
+        if moment is not None:
+            self.first = moment if self.first is None else min(self.first, moment)
+            self.last = moment if self.last is None else max(self.last, moment)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    code: str
+    kind: Kind
+    findings: list[Finding]
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """`digest` is None for several caches. `caches` are their paths in the archive or folder."""
+
+    digest: str | None
+    contents: Contents
+    findings: list[Finding]
+    frozen: bool = False
+    caches: list[str] = field(default_factory=list)
+    recording: Coverage | None = None
+    format: str = "harnessr"
+
+    @property
+    def verdict(self) -> str:
+        return findings.verdict(finding.code for finding in self.findings)
+
+    def fails(self, threshold: str) -> bool:
+        worst = findings.worst(finding.code for finding in self.findings)
+        return worst is not None and SEVERITIES.index(worst) <= SEVERITIES.index(threshold)
+
+    def groups(self) -> list[Group]:
+        """The findings by kind, the most serious first."""
+        return [
+            Group(code, KINDS[code], list(each))
+            for code, each in groupby(self.findings, lambda one: one.code)
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        contents = self.contents
+        return {
+            "verdict": self.verdict,
+            "digest": self.digest,
+            "format": self.format,
+            "entries": contents.entries,
+            "frozen": self.frozen,
+            "caches": self.caches,
+            "contents": {
+                "bytes": contents.bytes,
+                "legacy": contents.legacy,
+                "input_tokens": contents.input_tokens,
+                "output_tokens": contents.output_tokens,
+                "first": iso_time(contents.first),
+                "last": iso_time(contents.last),
+                "models": dict(contents.models.most_common()),
+            },
+            "recording": self.recording and asdict(self.recording),
+            "findings": [
+                {
+                    "code": one.code,
+                    "severity": one.severity,
+                    "path": one.path,
+                    "key": one.key,
+                    "message": one.message,
+                }
+                for one in self.findings
+            ],
+        }
+
+    @classmethod
+    def from_json(cls, body: dict[str, Any]) -> "Report":
+        """Read back what `to_json` gave."""
+        held = body["contents"]
+        dates = {name: held[name] and parse_time(held[name]) for name in ("first", "last")}
+        return cls(
+            digest=body["digest"],
+            contents=Contents(
+                **{**held, **dates, "entries": body["entries"], "models": Counter(held["models"])}
+            ),
+            findings=[
+                Finding(one["code"], one["path"], one["key"], one["message"]) for one in body["findings"]
+            ],
+            frozen=body["frozen"],
+            caches=body["caches"],
+            recording=body["recording"] and Coverage(**body["recording"]),
+            format=body["format"],
+        )

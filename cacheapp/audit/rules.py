@@ -1,0 +1,103 @@
+"""What can be wrong with an entry that reads."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+
+from cacheapp.audit import hidden, secrets
+from cacheapp.core import jsontext, storing
+from cacheapp.core.errors import BadInput
+from cacheapp.core.reply import Entry
+from cacheapp.core.wire import iso_time
+from cacheapp.formats.harnessr import Decoded
+from cacheapp.formats.rds.values import walk_text
+
+Problem = tuple[str, str]
+"""A finding's code and its message."""
+
+_DAY = 24 * 60 * 60
+_OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+(?:"|\Z)|\s*+\[\s*+(?:"|\{\s*+\})').match
+_MARKDOWN_LINK = re.compile(r'\s*+\["[^\]\n]{0,500}\]\(').match
+
+
+def check_file(decoded: Decoded) -> list[Problem]:
+    """The rules for any entry, and those that compare a harnessr file's fields with one another."""
+    entry, problems = decoded.entry, []
+    if decoded.stated_key != entry.key:
+        inside = "names no key" if decoded.stated_key is None else f"has the key {quoted(decoded.stated_key)}"
+        problems.append(("key-mismatch", f"Inside, the entry {inside}."))
+    if decoded.raw_error:
+        problems.append(("raw-mismatch", secrets.mask(decoded.raw_error)))
+    elif decoded.stated_text != entry.reply.text:
+        texts = f"`text` is {quoted(decoded.stated_text)}, but `raw` says {quoted(entry.reply.text)}."
+        problems.append(("raw-mismatch", texts))
+    if entry.legacy:
+        problems.append(("legacy-key", "It is stored under a legacy key."))
+    return problems + check_entry(entry, walk_text(decoded.value))
+
+
+def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
+    """`other_text` is whatever else travels with the entry, such as fields that we do not know."""
+    reply, problems = entry.reply, []
+    if failure := storing.why_failed(reply):
+        problems.append(("failed", failure))
+    elif storing.is_blank(reply):
+        problems.append(("empty", "The reply has no text, tool call or embedding."))
+    if storing.is_cut_off(reply):
+        problems.append(("truncated", "The reply was cut off at the token cap."))
+    if entry.created is not None and entry.created > time.time() + _DAY:
+        problems.append(("future-date", f"It is dated {iso_time(entry.created)}."))
+    texts = [reply.text, *other_text, *_escaped_text(entry)]
+    if _OPENS_AS_JSON(reply.text) and not _MARKDOWN_LINK(reply.text):
+        try:
+            parsed = jsontext.parse(reply.text)
+            if "\\" in reply.text:
+                texts += _strings(parsed)
+        except BadInput as error:
+            problems.append(("broken-json", f"The reply is {error}."))
+    return problems + check_text("\n".join(dict.fromkeys(texts)))
+
+
+def check_text(text: str) -> list[Problem]:
+    problems = []
+    if found := list(dict.fromkeys(f"{secret.name} ({secret.masked})" for secret in secrets.find(text))):
+        problems.append(("secret", f"It holds {' and '.join(found[:3])}."))
+    if run := hidden.find(text):
+        described = hidden.describe(run[:500])
+        if described.startswith("U+"):
+            problems.append(("hidden-text", f"It overrides the direction of text ({described})."))
+        else:
+            spelled = quoted(described.removeprefix("hidden: "))
+            problems.append(("hidden-text", f"Invisible tag characters spell {spelled}."))
+    return problems
+
+
+def quoted(text: str, length: int = 70) -> str:
+    """A stranger's text, fit for a message. It is masked before it is cut, so no part of a secret shows."""
+    masked = secrets.mask(text[: length + 2000])
+    return json.dumps(masked[:length] + ("…" if len(masked) > length else ""), ensure_ascii=False)
+
+
+def _escaped_text(entry: Entry) -> Iterator[str]:
+    """What a reader gets once JSON's escapes are undone, which is not what the file spells."""
+    parts = entry.reply.parts
+    yield from _strings(entry.prompt)
+    if entry.reply.raw:
+        yield _unescape(entry.reply.raw.body)
+    yield from parts.further_choices
+    yield parts.reasoning
+    for call in parts.tool_calls:
+        yield _unescape(call.arguments)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++', lambda match: json.loads(f'"{match[0]}"'), text)

@@ -1,0 +1,97 @@
+"""Finds credentials by their real prefix and length, and masks them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_URL_SAFE = "[A-Za-z0-9_-]"
+_ALNUM = "[A-Za-z0-9]"
+
+# What it is, the literal prefixes that it starts with, and what follows them.
+_CREDENTIALS = (
+    ("an Anthropic API key", ("sk-ant-",), rf"[a-z]+\d\d-{_URL_SAFE}{{40,}}"),
+    ("an OpenRouter API key", ("sk-or-v1-",), "[0-9a-f]{64}"),
+    ("an OpenAI API key", ("sk-proj-", "sk-svcacct-", "sk-admin-", "sk-None-"), f"{_URL_SAFE}{{40,}}"),
+    ("an OpenAI or DeepSeek API key", ("sk-",), f"(?:{_ALNUM}{{48}}|[0-9a-f]{{32}})"),
+    ("a Google API key", ("AIza",), f"{_URL_SAFE}{{35}}"),
+    ("a Google OAuth token", ("ya29.",), r"[A-Za-z0-9_.-]{50,}"),
+    ("a Google OAuth client secret", ("GOCSPX-",), f"{_URL_SAFE}{{28}}"),
+    ("a Hugging Face token", ("hf_",), f"{_ALNUM}{{34,40}}"),
+    ("a Groq API key", ("gsk_",), f"{_ALNUM}{{48,56}}"),
+    ("an xAI API key", ("xai-",), f"{_ALNUM}{{80}}"),
+    ("a Perplexity API key", ("pplx-",), f"{_ALNUM}{{48}}"),
+    ("a Replicate token", ("r8_",), f"{_ALNUM}{{37}}"),
+    ("a Together API key", ("tgp_v1_",), f"{_URL_SAFE}{{43}}"),
+    ("a Cerebras API key", ("csk-",), "[a-z0-9]{48}"),
+    ("an NVIDIA API key", ("nvapi-",), f"{_URL_SAFE}{{60,}}"),
+    ("an AWS access key", ("AKIA", "ASIA"), "[A-Z0-9]{16}"),
+    ("an Amazon Bedrock API key", ("ABSK",), "[A-Za-z0-9+/]{100,}={0,2}"),
+    ("an Azure storage key", ("AccountKey=",), "[A-Za-z0-9+/]{86}=="),
+    ("a GitHub token", ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), f"{_ALNUM}{{36,}}"),
+    ("a GitHub token", ("github_pat_",), "[A-Za-z0-9_]{70,}"),
+    ("a GitLab token", ("glpat-",), f"{_URL_SAFE}{{20,}}"),
+    ("a Slack token", ("xoxb-", "xoxp-"), r"\d{8,}-[A-Za-z0-9-]{24,}"),
+    ("a Stripe key", ("sk_live_", "rk_live_"), f"{_ALNUM}{{24,}}"),
+    ("a cacheapp token", ("cacheapp_",), "[0-9a-f]{48}"),
+)
+# Each pattern opens with its literal prefix, and looks behind only after that, so that `re` can skip ahead.
+_PATTERNS = [
+    (name, prefix, re.compile(rf"{re.escape(prefix)}(?<!{_ALNUM}{re.escape(prefix)})({rest})(?!{_ALNUM})"))
+    for name, prefixes, rest in _CREDENTIALS
+    for prefix in prefixes
+] + [
+    # Azure's AI services mark a key in its middle, not at its start.
+    (
+        "an Azure AI key",
+        "JQQJ99",
+        re.compile(rf"(?<!{_ALNUM})({_ALNUM}{{52}}JQQJ99{_ALNUM}{{26}})(?!{_ALNUM})"),
+    ),
+    (
+        "a private key",
+        "PRIVATE KEY",
+        re.compile(
+            r"-----BEGIN (?:[A-Z0-9]+ )?PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])*+"
+            r"(?:[A-Za-z-]{1,20}: [^\n\\]{1,200}(?:\s|\\[rn])++){0,4}"
+            r"([A-Za-z0-9+/]{32}(?:[A-Za-z0-9+/=\s]|\\[rn])*+)"
+        ),
+    ),
+]
+# Every credential but a private key has 20 such characters in a row, and most text does not.
+_LONG_RUN = bytes(
+    1 if chr(byte).isascii() and (chr(byte).isalnum() or chr(byte) in "_-+/.") else 0 for byte in range(256)
+)
+_PLACEHOLDER = re.compile(r"(?i:example|placeholder|redacted|x{8}|your[_-]|[_-]here\b|your(?:api|key|token))")
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    name: str
+    start: int
+    end: int
+    masked: str
+
+
+def find(text: str) -> Iterator[Secret]:
+    if b"\1" * 20 not in text.encode("ascii", "replace").translate(_LONG_RUN):
+        return
+    for name, prefix, pattern in _PATTERNS:
+        if prefix in text:
+            for match in pattern.finditer(text):
+                if not _is_placeholder(match[1]):
+                    shown = text[match.start() : match.start(1)].strip()[:40]
+                    yield Secret(name, match.start(), match.end(), f"{shown.partition(chr(10))[0]}****")
+
+
+def mask(text: str) -> str:
+    """`text` with nothing left of any credential but its prefix."""
+    pieces, done = [], 0
+    for secret in sorted(find(text), key=lambda secret: secret.start):
+        if secret.start >= done:
+            pieces += [text[done : secret.start], secret.masked]
+        done = max(done, secret.end)
+    return "".join([*pieces, text[done:]])
+
+
+def _is_placeholder(body: str) -> bool:
+    """Such as a run of x's, `YOUR_KEY_HERE`, or the `...EXAMPLE` keys in AWS's manuals."""
+    return bool(_PLACEHOLDER.search(body[:200])) or len(set(body[-32:])) <= 2

@@ -1,0 +1,96 @@
+"""What can be wrong beside a cache's entries: links, start-up files, leftovers and the trash."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from cacheapp.audit import inspection
+from cacheapp.audit.findings import Finding
+from cacheapp.core.keys import KEY_PATTERN
+from cacheapp.stores import files, layout
+
+# In any case, because macOS and Windows find these files under any spelling.
+_STARTUP_FILES = re.compile(r"(?i)\.rprofile|\.rdata|\.renviron(\.(x64|i386|x86_64|arm64))?").fullmatch
+_LOOKS_LIKE_ENTRY = re.compile(
+    rf"(?i)({KEY_PATTERN})( ?\(\d+\)| \d+| copy)?\.rds(?!\w).*", re.DOTALL
+).fullmatch
+_TRASH_PATH = f"{layout.OWN}/trash"
+
+
+def check(top: str, caches: list[str]) -> Iterator[Finding]:
+    """Findings in and under `top`, with paths relative to it. Entries of `caches` are left to the rules."""
+    roots = set(caches)
+    pending = [top]
+    while pending:
+        folder = pending.pop()
+        parent, name = os.path.split(folder)
+        shard = name if parent in roots and layout.is_shard(name) else None
+        try:
+            children = files.children(folder)
+        except OSError as error:
+            yield Finding(
+                "uninspectable", _relative(folder, top), None, f"It cannot be listed: {error.strerror}."
+            )
+            continue
+        for child in children:
+            if shard and layout.key_of(shard, child.name) and not child.is_dir(follow_symlinks=False):
+                continue
+            path = _relative(child.path, top)
+            if problem := _problem(child, in_cache=parent in roots):
+                yield Finding(problem[0], path, None, problem[1])
+            elif path.endswith(_TRASH_PATH) and os.path.dirname(folder) in roots | {top}:
+                yield from _check_trash(child.path, top)
+            elif child.name != ".git" and files.is_folder(child.path):
+                pending.append(child.path)
+
+
+def _problem(child: os.DirEntry[str], *, in_cache: bool) -> tuple[str, str] | None:
+    found = files.status(child.path)
+    if found and files.is_link(found):
+        return "symlink", "It is a link."
+    if child.is_dir():
+        return None
+    if _STARTUP_FILES(child.name):
+        return "startup-file", "R loads it when it starts in this folder."
+    match = _LOOKS_LIKE_ENTRY(child.name)
+    if match is None:
+        return None
+    folder, name = os.path.basename(os.path.dirname(child.path)).lower(), child.name.lower()
+    if in_cache and layout.key_of(folder, name):
+        return (
+            "uninspectable",
+            "Its name differs from an entry's only in case. R loads it on macOS and Windows.",
+        )
+    if ".tmp" in name:
+        return "stray-file", "It was left by a write that was interrupted."
+    return "stray-file", f"An entry with this key belongs at {layout.relative_path(match[1].lower())}."
+
+
+def _check_trash(trash: str, top: str) -> Iterator[Finding]:
+    """One note for the trash. No look-up reads it, but a secret in it would still travel with the folder."""
+    count = 0
+    for folder, subfolders, names in os.walk(trash):
+        for name in [*names, *subfolders]:
+            full = os.path.join(folder, name)
+            path = _relative(full, top)
+            key = layout.key_of(os.path.basename(folder), name)
+            count += key is not None
+            if os.path.islink(full):
+                yield Finding("symlink", path, None, "It is a link.")
+            elif _STARTUP_FILES(name):
+                yield Finding("startup-file", path, None, "R loads it when it starts in this folder.")
+            elif key and (found := inspection.inspect(os.path.dirname(folder), key)):
+                for code, message in found.problems:
+                    if code == "secret":
+                        yield Finding(code, path, None, f"{message} It is in the trash.")
+    if count:
+        yield Finding(
+            "trash",
+            _relative(trash, top),
+            None,
+            f"The trash holds {count:,} removed {'entry' if count == 1 else 'entries'}.",
+        )
+
+
+def _relative(path: str, top: str) -> str:
+    return path[len(top) :].lstrip(os.sep).replace(os.sep, "/") or "."

@@ -1,0 +1,1 @@
+"""The Django app: the index, the REST API and the dashboard."""
