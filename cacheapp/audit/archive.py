@@ -20,20 +20,8 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MIB
 from cacheapp.stores import files
 
-_TAR_OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-_DAMAGE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    ValueError,
-    RecursionError,
-)
+_TAR_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError, RecursionError)
 _LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini", re.DOTALL).fullmatch
 _DRIVE = re.compile(r"[A-Za-z]:").match
 _MAX_LEVELS = 64
@@ -63,7 +51,7 @@ def is_archive(path: str) -> bool:
     return False
 
 
-def unpack(path: str, folder: str, shown_as: str) -> list[Finding]:
+def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False) -> list[Finding]:
     """Unpack into the empty `folder`. What must not be unpacked is left out, and returned as findings.
 
     Raises `BadInput` if the archive is damaged or past a limit. The caller removes `folder`.
@@ -76,6 +64,8 @@ def unpack(path: str, folder: str, shown_as: str) -> list[Finding]:
                 _check_limits(count, total)
                 if finding := _extract(member, folder):
                     findings.append(finding)
+                    if stop_at_first:
+                        break
     except BadInput as error:
         raise BadInput(f"{shown_as} {error}", error.code) from None
     except (*_DAMAGE, NotImplementedError, RuntimeError, OSError) as error:
@@ -102,7 +92,7 @@ def _members(path: str, stack: ExitStack) -> Iterator[_Member]:
     opener = next((opener for magic, opener in _TAR_OPENERS.items() if head.startswith(magic)), None)
     stream: Any = _Guarded(stack.enter_context(opener(file)) if opener else file)
     # `ignore_zeros` reads past an end marker, behind which a second archive could hide.
-    return _tar_members(stack.enter_context(tarfile.open(fileobj=stream, mode="r:", ignore_zeros=True)))  # noqa: SIM115
+    return _tar_members(stack.enter_context(tarfile.open(fileobj=stream, mode="r:", ignore_zeros=True)))
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
@@ -155,9 +145,7 @@ def _extract(member: _Member, folder: str) -> Finding | None:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     path = "/".join(parts)
     if name.startswith("/") or ".." in parts or _DRIVE(name) or (os.name == "nt" and ":" in name):
-        return Finding(
-            "uninspectable", member.name, None, "Its path leaves the folder that it is unpacked in."
-        )
+        return Finding("uninspectable", member.name, None, "Its path leaves the folder that it is unpacked in.")
     if member.kind == "link":
         return Finding("symlink", path, None, "It is a link.")
     if member.kind == "other":

@@ -5,6 +5,7 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from cacheapp.audit import inspection, recording, secrets, surroundings
@@ -40,17 +41,13 @@ class _Shard:
 
 
 def audit(
-    source: Source,
-    *,
-    expect: str | None = None,
-    steps: list[Step] | None = None,
-    progress: Progress = no_progress,
+    source: Source, *, expect: str | None = None, steps: list[Step] | None = None, progress: Progress = no_progress
 ) -> Report:
     """Raises `BadInput` where there is nothing to audit: a place with no entries is never clean."""
     if expect and len(source.caches) > 1:
         raise BadInput(f"{source.name} holds {len(source.caches)} caches, and a digest belongs to one.")
     run = _Run(steps, sum(map(_count_entries, source.caches)), progress)
-    found = [*source.refused, *surroundings.check(source.top, source.caches)]
+    found = [*source.refused, *surroundings.check(source.top, [*source.caches, *source.passed_over])]
     places = [os.path.relpath(root, source.top).replace(os.sep, "/") for root in source.caches]
     digest = None
     if len(places) == 1:
@@ -60,9 +57,7 @@ def audit(
         prefix = f"{place}/" if len(places) > 1 and place != "." else ""
         found += [replace(one, path=f"{prefix}{one.path}") for one in inside] if prefix else inside
     # Links in place of entries, or a frozen list whose files have all gone, are worth a verdict.
-    if not run.contents.entries and not any(
-        one.code in ("symlink", "uninspectable", "drift") for one in found
-    ):
+    if not run.contents.entries and not any(one.code in ("symlink", "uninspectable", "drift") for one in found):
         raise BadInput(f"{source.name} holds no entries, so there is nothing to audit.", "no-entries")
     if expect and expect != digest:
         found.append(Finding("drift", None, None, f"The digest is {digest}, not the expected {expect}."))
@@ -87,14 +82,13 @@ class _Run:
         frozen, digest = FrozenList(root), hashlib.sha256()
         found = list(frozen.problems)
         witness = Witness(self._steps or [], lambda key: os.path.lexists(layout.entry_path(root, key)))
-        for shard in inspection.spread(_check_shard, _jobs(root, witness), entries=self._total):
-            self.contents.add(shard.contents)
-            found += [*shard.findings, *frozen.compare(shard.name, shard.checksums)]
-            digest.update(
-                b"".join(sums.line(key, sha256) for key, sha256 in shard.checksums.items() if sha256)
-            )
-            self._vouched.update(key=shard.vouched, text=sum(map(witness.claims, shard.text_matches)))
-            self._progress(self.contents.entries, self._total)
+        with closing(inspection.spread(_check_shard, _jobs(root, witness), entries=self._total)) as shards:
+            for shard in shards:
+                self.contents.add(shard.contents)
+                found += [*shard.findings, *frozen.compare(shard.name, shard.checksums)]
+                digest.update(b"".join(sums.line(key, sha256) for key, sha256 in shard.checksums.items() if sha256))
+                self._vouched.update(key=shard.vouched, text=sum(map(witness.claims, shard.text_matches)))
+                self._progress(self.contents.entries, self._total)
         return digest.hexdigest(), [*found, *frozen.remaining()]
 
     def coverage(self) -> Coverage | None:
@@ -131,9 +125,7 @@ def _check_shard(job: _Job) -> _Shard:
                 shard.vouched += difference is None and entry.reply.ok
             elif job.match_text and entry.reply.ok:
                 shard.text_matches.append(recording.text_match(entry.reply.model, entry.reply.text))
-        shard.findings += [
-            Finding(code, layout.relative_path(key), key, message) for code, message in problems
-        ]
+        shard.findings += [Finding(code, layout.relative_path(key), key, message) for code, message in problems]
     return shard
 
 

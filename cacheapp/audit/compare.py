@@ -82,9 +82,7 @@ def _agree(a: str, b: str, key: str) -> bool:
         first, second = read_file(a, key), read_file(b, key)
         if first is None or second is None or first == second:
             return first == second
-        return spelled_out(harnessr.decode(key, first).entry) == spelled_out(
-            harnessr.decode(key, second).entry
-        )
+        return spelled_out(harnessr.decode(key, first).entry) == spelled_out(harnessr.decode(key, second).entry)
     except Unusable:
         return False
 

@@ -3,18 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from cacheapp.audit.findings import Finding
+from cacheapp.audit.findings import ADDED, CHANGED, REMOVED, Finding
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_ARCHIVE_FILES
 from cacheapp.stores import layout, sums
 
-ADDED = "It was added after the cache was frozen."
-CHANGED = "It was changed after the cache was frozen."
-REMOVED = "It was removed after the cache was frozen."
-
-_LINE = re.compile(
-    rb"(?:\xef\xbb\xbf)?([0-9a-fA-F]{64}) [ *](?:\./)?([0-9a-f]{2})/([0-9a-f]+\.rds)\r?\n?"
-).fullmatch
+_LINE = re.compile(rb"(?:\xef\xbb\xbf)?([0-9a-fA-F]{64}) [ *](?:\./)?([0-9a-f]{2})/([0-9a-f]+\.rds)\r?\n?").fullmatch
 _LONGEST_LINE = 4096
 _MOST_BAD_LINES = 20
 _RECORD = 65
@@ -46,10 +40,7 @@ class FrozenList:
         """The checksums listed for one shard, by key. Each shard can be taken once."""
         packed, listed = self._shards.pop(shard, b""), dict[str, str]()
         for start in range(0, len(packed), _RECORD):
-            key, sha256 = (
-                packed[start + 1 : start + 1 + packed[start]].hex(),
-                packed[start + 33 : start + 65].hex(),
-            )
+            key, sha256 = (packed[start + 1 : start + 1 + packed[start]].hex(), packed[start + 33 : start + 65].hex())
             # Listed twice with two checksums, a file cannot match both.
             listed[key] = sha256 if listed.get(key, sha256) == sha256 else ""
         return listed
@@ -73,11 +64,7 @@ class FrozenList:
         match = _LINE(line)
         key = match and layout.key_of(match[2].decode(), match[3].decode())
         if match and key:
-            record = (
-                bytes([len(key) // 2])
-                + bytes.fromhex(key).ljust(32, b"\0")
-                + bytes.fromhex(match[1].decode())
-            )
+            record = bytes([len(key) // 2]) + bytes.fromhex(key).ljust(32, b"\0") + bytes.fromhex(match[1].decode())
             self._shards.setdefault(key[:2], bytearray()).extend(record)
         elif line.strip():
             self._bad(f"Line {number:,} is not the checksum of an entry file.")

@@ -22,9 +22,7 @@ Skipped = Callable[[str, Unusable], None]
 
 _Files = Iterable[tuple[Entry, bytes]]
 
-_COLUMNS = (
-    "key legacy created ok model finish_reason input_tokens output_tokens stored_by text tool_calls prompt"
-)
+_COLUMNS = "key legacy created ok model finish_reason input_tokens output_tokens stored_by text tool_calls prompt"
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -62,8 +60,7 @@ def _csv(entries: _Files) -> Iterator[bytes]:
         calls = "\n".join(f"{call.name}({call.arguments})" for call in reply.parts.tool_calls)
         prompt = entry.prompt if isinstance(entry.prompt, str | None) else jsontext.dump(entry.prompt)
         key, model, finish, writer, *texts = map(
-            _as_text,
-            (entry.key, reply.model, reply.finish_reason, entry.stored_by, reply.text, calls, prompt),
+            _as_text, (entry.key, reply.model, reply.finish_reason, entry.stored_by, reply.text, calls, prompt)
         )
         facts = [key, entry.legacy, wire.iso_time(entry.created), reply.ok, model, finish]
         yield _csv_row([*facts, reply.usage.input, reply.usage.output, writer, *texts])

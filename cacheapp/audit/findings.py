@@ -6,6 +6,11 @@ from dataclasses import dataclass
 DANGER, WARNING, NOTE = "danger", "warning", "note"
 SEVERITIES = (DANGER, WARNING, NOTE)
 
+# The three ways in which a file can drift.
+ADDED = "It was added after the cache was frozen."
+CHANGED = "It was changed after the cache was frozen."
+REMOVED = "It was removed after the cache was frozen."
+
 
 @dataclass(frozen=True, slots=True)
 class Kind:
@@ -61,14 +66,10 @@ KINDS = {
         "Fetch the file again, or remove it.",
     ),
     "wrong-shape": Kind(
-        WARNING,
-        "The file is plain data, but not an entry. A look-up treats it as a miss.",
-        "Remove it.",
+        WARNING, "The file is plain data, but not an entry. A look-up treats it as a miss.", "Remove it."
     ),
     "failed": Kind(
-        WARNING,
-        "The entry records a call that failed or was refused.",
-        "Remove it, so that the model is asked again.",
+        WARNING, "The entry records a call that failed or was refused.", "Remove it, so that the model is asked again."
     ),
     "truncated": Kind(
         WARNING,
@@ -81,9 +82,7 @@ KINDS = {
         "Remove it, so that the model is asked again.",
     ),
     "broken-json": Kind(
-        WARNING,
-        "The reply opens as JSON and does not parse.",
-        "Remove it if the request asked for JSON.",
+        WARNING, "The reply opens as JSON and does not parse.", "Remove it if the request asked for JSON."
     ),
     "secret": Kind(
         WARNING,
@@ -115,11 +114,7 @@ KINDS = {
         "Removed entries are still in the cache's trash, and travel with the folder.",
         "Empty the trash before you share the folder, or share an exported zip.",
     ),
-    "stray-file": Kind(
-        NOTE,
-        "A leftover or misplaced entry file, which no look-up reads.",
-        "Delete it.",
-    ),
+    "stray-file": Kind(NOTE, "A leftover or misplaced entry file, which no look-up reads.", "Delete it."),
 }
 
 
@@ -135,6 +130,10 @@ class Finding:
     @property
     def severity(self) -> str:
         return KINDS[self.code].severity
+
+    @property
+    def has_entry(self) -> bool:
+        return self.key is not None and self.message != REMOVED
 
 
 def worst(codes: Iterable[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 # A regional flag, such as Scotland's, is a black flag, an ISO 3166-2 code in tag characters, and an end mark.
 _FLAG = "\U0001f3f4[\U000e0061-\U000e007a]{2}[\U000e0030-\U000e0039\U000e0061-\U000e007a]{1,3}\U000e007f"
@@ -39,8 +39,9 @@ def split(text: str) -> Iterator[tuple[str, bool]]:
     yield text[done:], False
 
 
-def reveal(text: str) -> str:
-    return "".join(f"⟦{piece}⟧" if hidden else piece for piece, hidden in split(text))
+def reveal(text: str, quote: Callable[[str], str] = str) -> str:
+    """`quote` is applied to each description, which spells out text that nothing has escaped yet."""
+    return "".join(f"⟦{quote(piece)}⟧" if hidden else piece for piece, hidden in split(text))
 
 
 def printable(text: str) -> str:

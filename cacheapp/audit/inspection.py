@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -25,6 +25,9 @@ Progress = Callable[[int, int], None]
 
 WORTH_PROCESSES = 4_000
 """Below this many entries, starting processes costs more than it saves."""
+
+# A server may have many large caches to read. Each takes every core, so they take turns.
+_all_cores = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,25 +69,26 @@ def no_progress(done: int, total: int) -> None:
     """For callers that show none."""
 
 
-def spread(work: Callable[[Job], Result], jobs: Iterable[Job], *, entries: int) -> Iterator[Result]:
+def spread(work: Callable[[Job], Result], jobs: Iterable[Job], *, entries: int) -> Generator[Result, None, None]:
     """`map`, in other processes if there are enough entries. Only a few results wait in memory."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if entries < WORTH_PROCESSES or cores == 1:
         yield from map(work, jobs)
         return
     workers = min(cores, 60, entries // 1000)
-    # Not fork: the caller may be a server with threads and open database connections.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
     waiting: deque[Future[Result]] = deque()
-    try:
-        for job in jobs:
-            waiting.append(pool.submit(work, job))
-            if len(waiting) > 2 * workers:
+    with _all_cores:
+        # Not fork: the caller may be a server with threads and open database connections.
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
+        try:
+            for job in jobs:
+                waiting.append(pool.submit(work, job))
+                if len(waiting) > 2 * workers:
+                    yield waiting.popleft().result()
+            while waiting:
                 yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _follow_parent() -> None:

@@ -65,9 +65,7 @@ def from_json_lines(path: str, name: str) -> Iterator[Candidate | Skip]:
             if not line:
                 continue
             if not seen and not line.startswith("{"):
-                raise BadInput(
-                    f"{name} is not JSON Lines, a zip or a tar: line {number} is not a JSON object."
-                )
+                raise BadInput(f"{name} is not JSON Lines, a zip or a tar: line {number} is not a JSON object.")
             seen = True
             try:
                 yield f"line {number}", _read_line(line)
@@ -75,9 +73,7 @@ def from_json_lines(path: str, name: str) -> Iterator[Candidate | Skip]:
                 yield Skip(f"line {number}", "invalid", secrets.mask(str(error)))
 
 
-def merge(
-    candidates: Iterable[Candidate | Skip], store: DirectoryStore, progress: Progress = no_progress
-) -> Merged:
+def merge(candidates: Iterable[Candidate | Skip], store: DirectoryStore, progress: Progress = no_progress) -> Merged:
     """Safe to run again: an entry that is already there is left as it is."""
     store.refuse_if_frozen()
     result, done = Merged(), 0

@@ -120,13 +120,7 @@ def comparable(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def _step(number: int, step: Node, run: str) -> Step:
-    for name, kind in (
-        ("ok", bool),
-        ("cached", bool),
-        ("response", str),
-        ("model", str),
-        ("prompt", list | str),
-    ):
+    for name, kind in (("ok", bool), ("cached", bool), ("response", str), ("model", str), ("prompt", list | str)):
         if step[name].value is not None and not isinstance(step[name].value, kind):
             raise BadInput(f"`{name}` cannot be {step[name].value!r:.40}.")
     reply = Reply(

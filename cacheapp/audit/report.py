@@ -1,7 +1,7 @@
 """The result of an audit, and its JSON form."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -9,9 +9,16 @@ from cacheapp.audit import findings
 from cacheapp.audit.findings import KINDS, SEVERITIES, Finding, Kind
 from cacheapp.audit.recording import Coverage
 from cacheapp.audit.secrets import mask
+from cacheapp.core import wording
 from cacheapp.core.counts import MAX_LABEL, MAX_MODELS
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import iso_time, parse_time
+
+_MEANINGS = {
+    "clean": "The files are inert and well formed. That does not show that the answers are true.",
+    "review": "Nothing here can run code, but some entries need a look before you rely on them.",
+    "unsafe": "Do not load this cache with its own tool until the dangers below are dealt with.",
+}
 
 
 @dataclass(slots=True)
@@ -43,9 +50,7 @@ class Contents:
 
     def _count_model(self, model: str, count: int) -> None:
         if model not in self.models:
-            model = (
-                mask(model[: MAX_LABEL + 2000])[:MAX_LABEL] if len(self.models) < MAX_MODELS else "(other)"
-            )
+            model = mask(model[: MAX_LABEL + 2000])[:MAX_LABEL] if len(self.models) < MAX_MODELS else "(other)"
         self.models[model] += count
 
     def _extend(self, moment: float | None) -> None:
@@ -59,6 +64,16 @@ class Group:
     code: str
     kind: Kind
     findings: list[Finding]
+    omitted: int
+
+    @property
+    def total(self) -> int:
+        return len(self.findings) + self.omitted
+
+    @property
+    def is_facet(self) -> bool:
+        """Whether Entries can filter by this kind. Drift is about the list of checksums, not an entry."""
+        return self.code != "drift" and any(finding.key for finding in self.findings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +87,40 @@ class Report:
     caches: list[str] = field(default_factory=list)
     recording: Coverage | None = None
     format: str = "harnessr"
+    omitted: dict[str, int] = field(default_factory=dict)
+    """How many findings of each kind `shortened` left out."""
 
     @property
     def verdict(self) -> str:
         return findings.verdict(finding.code for finding in self.findings)
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self.verdict]
+
+    def facts(self) -> list[tuple[str, str]]:
+        """What the cache holds, as the terminal and the pages both word it."""
+        held = self.contents
+        digest = self.digest or (f"none for {len(self.caches)} caches" if self.caches else "none")
+        facts = [("Digest", digest)]
+        if len(self.caches) > 1:
+            facts.append(("Caches", ", ".join(self.caches[:20]) + (" and more" if self.caches[20:] else "")))
+        frozen = ", frozen" if self.frozen else ""
+        facts.append(("Entries", f"{held.entries:,} in the {self.format} format, {wording.size(held.bytes)}{frozen}"))
+        if held.models:
+            named = [f"{model or '(none)'} ({count:,})" for model, count in held.models.most_common(6)]
+            more = f" and {len(held.models) - len(named):,} more" if len(held.models) > len(named) else ""
+            facts.append(("Models", ", ".join(named) + more))
+        if held.first is not None and held.last is not None:
+            facts.append(("Dates", " to ".join(dict.fromkeys(map(wording.day, (held.first, held.last))))))
+        if held.entries:
+            facts.append(("Tokens", f"{held.input_tokens:,} input, {held.output_tokens:,} output"))
+            facts.append(("Legacy keys", f"{held.legacy:,} ({wording.rate(held.legacy / held.entries)})"))
+        if seen := self.recording:
+            by_text = f" ({seen.by_text:,} by model and text alone)" if seen.by_text else ""
+            vouched = f"vouches for {wording.counted(seen.vouched)}{by_text}, and not for {seen.not_vouched:,}"
+            facts.append(("Recording", f"{wording.counted(seen.steps, 'step')}; {vouched}"))
+        return facts
 
     def fails(self, threshold: str) -> bool:
         worst = findings.worst(finding.code for finding in self.findings)
@@ -83,10 +128,14 @@ class Report:
 
     def groups(self) -> list[Group]:
         """The findings by kind, the most serious first."""
-        return [
-            Group(code, KINDS[code], list(each))
-            for code, each in groupby(self.findings, lambda one: one.code)
-        ]
+        by_code = groupby(self.findings, lambda one: one.code)
+        return [Group(code, KINDS[code], list(each), self.omitted.get(code, 0)) for code, each in by_code]
+
+    def shortened(self, most: int) -> "Report":
+        """With at most this many findings of each kind."""
+        groups = self.groups()
+        omitted = {group.code: group.total - most for group in groups if group.total > most}
+        return replace(self, findings=[one for group in groups for one in group.findings[:most]], omitted=omitted)
 
     def to_json(self) -> dict[str, Any]:
         contents = self.contents
@@ -108,15 +157,10 @@ class Report:
             },
             "recording": self.recording and asdict(self.recording),
             "findings": [
-                {
-                    "code": one.code,
-                    "severity": one.severity,
-                    "path": one.path,
-                    "key": one.key,
-                    "message": one.message,
-                }
+                {"code": one.code, "severity": one.severity, "path": one.path, "key": one.key, "message": one.message}
                 for one in self.findings
             ],
+            **({"omitted": self.omitted} if self.omitted else {}),
         }
 
     @classmethod
@@ -126,14 +170,11 @@ class Report:
         dates = {name: held[name] and parse_time(held[name]) for name in ("first", "last")}
         return cls(
             digest=body["digest"],
-            contents=Contents(
-                **{**held, **dates, "entries": body["entries"], "models": Counter(held["models"])}
-            ),
-            findings=[
-                Finding(one["code"], one["path"], one["key"], one["message"]) for one in body["findings"]
-            ],
+            contents=Contents(**{**held, **dates, "entries": body["entries"], "models": Counter(held["models"])}),
+            findings=[Finding(one["code"], one["path"], one["key"], one["message"]) for one in body["findings"]],
             frozen=body["frozen"],
             caches=body["caches"],
             recording=body["recording"] and Coverage(**body["recording"]),
             format=body["format"],
+            omitted=body.get("omitted", {}),
         )

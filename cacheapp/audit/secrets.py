@@ -41,11 +41,7 @@ _PATTERNS = [
     for prefix in prefixes
 ] + [
     # Azure's AI services mark a key in its middle, not at its start.
-    (
-        "an Azure AI key",
-        "JQQJ99",
-        re.compile(rf"(?<!{_ALNUM})({_ALNUM}{{52}}JQQJ99{_ALNUM}{{26}})(?!{_ALNUM})"),
-    ),
+    ("an Azure AI key", "JQQJ99", re.compile(rf"(?<!{_ALNUM})({_ALNUM}{{52}}JQQJ99{_ALNUM}{{26}})(?!{_ALNUM})")),
     (
         "a private key",
         "PRIVATE KEY",

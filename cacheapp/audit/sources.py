@@ -20,6 +20,8 @@ class Source:
     top: str
     caches: list[str]
     refused: list[Finding] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
+    """Caches under `top` that are audited on their own."""
 
     def only_cache(self) -> str:
         if len(self.caches) > 1:
@@ -65,9 +67,7 @@ def find_caches(top: str) -> list[str]:
         if is_cache or (layout.OWN in subfolders and _lists_entries(folder)):
             found.append(folder)
         subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if name not in (layout.OWN, ".git") and not (is_cache and layout.is_shard(name))
+            name for name in subfolders if name not in (layout.OWN, ".git") and not (is_cache and layout.is_shard(name))
         )
     return found
 

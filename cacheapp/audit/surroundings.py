@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from cacheapp.audit import inspection
 from cacheapp.audit.findings import Finding
 from cacheapp.core.keys import KEY_PATTERN
+from cacheapp.core.wording import counted
 from cacheapp.stores import files, layout
 
 # In any case, because macOS and Windows find these files under any spelling.
 _STARTUP_FILES = re.compile(r"(?i)\.rprofile|\.rdata|\.renviron(\.(x64|i386|x86_64|arm64))?").fullmatch
-_LOOKS_LIKE_ENTRY = re.compile(
-    rf"(?i)({KEY_PATTERN})( ?\(\d+\)| \d+| copy)?\.rds(?!\w).*", re.DOTALL
-).fullmatch
+_LOOKS_LIKE_ENTRY = re.compile(rf"(?i)({KEY_PATTERN})( ?\(\d+\)| \d+| copy)?\.rds(?!\w).*", re.DOTALL).fullmatch
 _TRASH_PATH = f"{layout.OWN}/trash"
 
 
@@ -28,9 +27,7 @@ def check(top: str, caches: list[str]) -> Iterator[Finding]:
         try:
             children = files.children(folder)
         except OSError as error:
-            yield Finding(
-                "uninspectable", _relative(folder, top), None, f"It cannot be listed: {error.strerror}."
-            )
+            yield Finding("uninspectable", _relative(folder, top), None, f"It cannot be listed: {error.strerror}.")
             continue
         for child in children:
             if shard and layout.key_of(shard, child.name) and not child.is_dir(follow_symlinks=False):
@@ -57,10 +54,7 @@ def _problem(child: os.DirEntry[str], *, in_cache: bool) -> tuple[str, str] | No
         return None
     folder, name = os.path.basename(os.path.dirname(child.path)).lower(), child.name.lower()
     if in_cache and layout.key_of(folder, name):
-        return (
-            "uninspectable",
-            "Its name differs from an entry's only in case. R loads it on macOS and Windows.",
-        )
+        return ("uninspectable", "Its name differs from an entry's only in case. R loads it on macOS and Windows.")
     if ".tmp" in name:
         return "stray-file", "It was left by a write that was interrupted."
     return "stray-file", f"An entry with this key belongs at {layout.relative_path(match[1].lower())}."
@@ -84,12 +78,7 @@ def _check_trash(trash: str, top: str) -> Iterator[Finding]:
                     if code == "secret":
                         yield Finding(code, path, None, f"{message} It is in the trash.")
     if count:
-        yield Finding(
-            "trash",
-            _relative(trash, top),
-            None,
-            f"The trash holds {count:,} removed {'entry' if count == 1 else 'entries'}.",
-        )
+        yield Finding("trash", _relative(trash, top), None, f"The trash holds {counted(count)}.")
 
 
 def _relative(path: str, top: str) -> str:

@@ -94,9 +94,7 @@ class Cache:
         """The directory, the address, `memory`, or `off`."""
         return self._location
 
-    def fetch(
-        self, request: Request | str, compute: Callable[[], object], *, expect_json: bool = False
-    ) -> Reply:
+    def fetch(self, request: Request | str, compute: Callable[[], object], *, expect_json: bool = False) -> Reply:
         """The stored reply, or else what `compute()` returns: a `Reply`, a str or any JSON value.
 
         A failed, blank or cut-off reply is returned and not stored. With `expect_json`, which a
@@ -114,13 +112,9 @@ class Cache:
         """The stored reply, or None. This is a look-up, and is counted."""
         return self._call(request, keys.any_key, expect_json).look_up()
 
-    def put(
-        self, request: Request | str, reply: object, *, replace: bool = False, expect_json: bool = False
-    ) -> Reply:
+    def put(self, request: Request | str, reply: object, *, replace: bool = False, expect_json: bool = False) -> Reply:
         """Store a reply by the rules of `fetch`. If an earlier one stands, that is returned in its place."""
-        return (
-            self._call(request, keys.current_key, expect_json).store(as_reply(reply), overwrite=replace).reply
-        )
+        return self._call(request, keys.current_key, expect_json).store(as_reply(reply), overwrite=replace).reply
 
     def delete(self, request: Request | str) -> bool:
         """Move one entry to the trash, and say whether there was one. A legacy entry has its own key."""
@@ -177,9 +171,7 @@ class Cache:
             held = f"entries={stats.entries} bytes={stats.bytes}"
         except CacheappError as error:
             stats, held = self._stats(None), f"({error.code})"
-        counters = (
-            f"hits={stats.hits} misses={stats.misses} writes={stats.writes} legacy_hits={stats.legacy_hits}"
-        )
+        counters = f"hits={stats.hits} misses={stats.misses} writes={stats.writes} legacy_hits={stats.legacy_hits}"
         return f"<Cache {self._location} {held} {counters}>"
 
     def _size(self) -> Size:
@@ -202,9 +194,7 @@ class Cache:
 
     def _changeable_store(self) -> Store | None:
         if self._session.store is not None and not self._mode.write:
-            raise AccessDenied(
-                "This Cache has write=False or offline=True, so it removes nothing.", "read-only"
-            )
+            raise AccessDenied("This Cache has write=False or offline=True, so it removes nothing.", "read-only")
         return self._session.store
 
 

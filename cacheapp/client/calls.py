@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cacheapp.client.cautions import LegacyKeyWarning
+from cacheapp.client.flights import Outcome
 from cacheapp.client.session import Session
 from cacheapp.core.errors import (
     AccessDenied,
@@ -28,14 +29,6 @@ class Mode:
     write: bool
     offline: bool
     keep_prompts: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """`held` says that the cache now has the reply, so that another look-up would be a hit."""
-
-    reply: Reply
-    held: bool
 
 
 @dataclass(slots=True)
@@ -68,7 +61,7 @@ class Call:
                 raise CacheMiss(f"The cache is offline and holds no reply for {self.key}.")
             return None
         if found.legacy:
-            message = "A reply came from under a legacy key. Run once with read=False to store it under its current key."
+            message = "A reply came from under a legacy key. Run once with read=False to move it to its current key."
             session.warn_once("legacy", message, LegacyKeyWarning)
         return found.reply
 
@@ -81,15 +74,11 @@ class Call:
             return Outcome(reply, held=False)
         entry = Entry(self.key, reply, prompt=self.prompt if self.mode.keep_prompts else None)
         try:
-            written = session.store.put(
-                entry, replace=overwrite or not self.mode.read, expect_json=self.expect_json
-            )
+            written = session.store.put(entry, replace=overwrite or not self.mode.read, expect_json=self.expect_json)
         except NotStorable:
             pass
         except Frozen:
-            session.warn_once(
-                "frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so."
-            )
+            session.warn_once("frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so.")
         except BadInput as error:
             session.warn_once("invalid", f"A reply was not stored. {error}")
         except CacheappError as error:
@@ -121,9 +110,7 @@ class Call:
         return outcome.reply
 
     def _warn_unavailable(self, error: CacheappError) -> None:
-        self.session.warn_once(
-            "unavailable", f"{error} Model calls go on, but their replies may not be cached."
-        )
+        self.session.warn_once("unavailable", f"{error} Model calls go on, but their replies may not be cached.")
 
 
 def as_reply(value: object) -> Reply:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 
-from cacheapp.client.calls import Call, Outcome
+from cacheapp.client.calls import Call
+from cacheapp.client.flights import Outcome
 from cacheapp.core.reply import Reply
 
 
@@ -29,11 +30,7 @@ async def afetch(call: Call, compute: Callable[[], object]) -> Reply:
         if found := await asyncio.to_thread(call.look_up):
             outcome = Outcome(found, held=True)
         else:
-            computed = (
-                compute()
-                if inspect.iscoroutinefunction(compute)
-                else await asyncio.wrap_future(_aside(compute))
-            )
+            computed = compute() if inspect.iscoroutinefunction(compute) else await asyncio.wrap_future(_aside(compute))
             if inspect.isawaitable(computed):
                 computed = await computed
             # The reply is paid for, so it is stored even if this task is cancelled now.

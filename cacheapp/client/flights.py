@@ -5,23 +5,30 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
-T = TypeVar("T")
+from cacheapp.core.reply import Reply
 
 _leading: ContextVar[tuple[object, ...]] = ContextVar("cacheapp_flights", default=())
 
 
-class Flight(Generic[T]):
+class Outcome(NamedTuple):
+    """`held` says that the cache now has the reply, so that another look-up would be a hit."""
+
+    reply: Reply
+    held: bool
+
+
+class Flight:
     """One call. The leader makes it inside `with flight:` and sets `result`; followers wait on `landing`."""
 
     __slots__ = ("_flights", "_key", "_token", "landing", "result", "thread")
 
-    def __init__(self, flights: "Flights[T]", key: Hashable) -> None:
+    def __init__(self, flights: "Flights", key: Hashable) -> None:
         self._flights, self._key = flights, key
         self.thread = threading.get_ident()
-        self.result: T | None = None
-        self.landing: Future[T | None] | None = None
+        self.result: Outcome | None = None
+        self.landing: Future[Outcome | None] | None = None
 
     def __enter__(self) -> None:
         self._token = _leading.set((*_leading.get(), self))
@@ -37,12 +44,12 @@ class Flight(Generic[T]):
         _leading.reset(self._token)
 
 
-class Flights(Generic[T]):
+class Flights:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._flights: dict[Hashable, Flight[T]] = {}
+        self._flights: dict[Hashable, Flight] = {}
 
-    def join(self, key: Hashable, *, blocking: bool) -> "Flight[T] | Future[T | None]":
+    def join(self, key: Hashable, *, blocking: bool) -> Flight | Future[Outcome | None]:
         """A flight to lead, or the landing of another caller's flight to wait for."""
         with self._lock:
             flight = self._flights.get(key)
@@ -58,7 +65,7 @@ class Flights(Generic[T]):
                 flight.landing.set_running_or_notify_cancel()
             return flight.landing
 
-    def land(self, key: Hashable, flight: Flight[T]) -> None:
+    def land(self, key: Hashable, flight: Flight) -> None:
         with self._lock:
             if self._flights.get(key) is flight:
                 del self._flights[key]

@@ -36,7 +36,7 @@ class Session:
         _sessions[self._name] = self
 
     def _start(self) -> None:
-        self.flights: Flights[Any] = Flights()
+        self.flights = Flights()
         self._lock = threading.Lock()
         self._report_lock = threading.Lock()
         self._warned: set[str] = set()
@@ -47,9 +47,7 @@ class Session:
         self._unreported = False
         # A pool ends its workers with no chance to report, so a worker reports as it goes.
         multiprocessing = sys.modules.get("multiprocessing")
-        self._in_worker = _forked or bool(
-            multiprocessing and multiprocessing.current_process().name != "MainProcess"
-        )
+        self._in_worker = _forked or bool(multiprocessing and multiprocessing.current_process().name != "MainProcess")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _adopt, (self._name, self.store, self._report_to)

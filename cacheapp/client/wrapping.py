@@ -33,10 +33,7 @@ class Wrapped:
 
     def __call__(self, *args: Any, draw_index: int = 0, **kwargs: Any) -> Any:
         signature = inspect.signature(self._function)
-        if (
-            "draw_index" in signature.parameters
-            and "draw_index" not in signature.bind_partial(*args).arguments
-        ):
+        if "draw_index" in signature.parameters and "draw_index" not in signature.bind_partial(*args).arguments:
             kwargs["draw_index"] = draw_index
         draw = whole_number({"draw_index": draw_index}, "draw_index") or 0
         call = Call(self._session, self._mode, key="")
@@ -64,17 +61,13 @@ class Wrapped:
                 # A default such as `client=client` is part of the function, which the id stands for.
                 if name in given:
                     raise BadInput(f"The argument `{name}` cannot be part of a key: {error}") from None
-        text = json.dumps(
-            ["cacheapp-wrap-v1", self._id, draw, arguments], separators=(",", ":"), sort_keys=True
-        )
+        text = json.dumps(["cacheapp-wrap-v1", self._id, draw, arguments], separators=(",", ":"), sort_keys=True)
         call.key = hashlib.sha256(text.encode()).hexdigest()
         named = {**bound.kwargs, **bound.arguments}
         call.model = named["model"] if isinstance(named.get("model"), str) else None
         if self._mode.keep_prompts:
             with suppress(TypeError, ValueError):
-                call.prompt = jsontext.parse(
-                    jsontext.dump(named.get("messages", next(iter(bound.args), None)))
-                )
+                call.prompt = jsontext.parse(jsontext.dump(named.get("messages", next(iter(bound.args), None))))
 
 
 def _plain(value: object, depth: int, *, ordered: bool = False) -> object:

@@ -41,11 +41,7 @@ def _ruby_json(value: object, depth: int) -> str:
         raise BadInput(f"The request is nested past the limit of {MAX_JSON_DEPTH} levels.")
     if isinstance(value, Mapping):
         named = sorted(((str(name), item) for name, item in value.items()), key=lambda pair: pair[0])
-        return (
-            "{"
-            + ",".join(f"{_ruby_json(name, 0)}:{_ruby_json(item, depth + 1)}" for name, item in named)
-            + "}"
-        )
+        return "{" + ",".join(f"{_ruby_json(name, 0)}:{_ruby_json(item, depth + 1)}" for name, item in named) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(_ruby_json(item, depth + 1) for item in value) + "]"
     if isinstance(value, float) and math.isfinite(value):

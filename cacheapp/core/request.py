@@ -79,9 +79,7 @@ class Request:
         if self.api not in _APIS:
             raise BadInput(f"`api` must be responses, chat or backend, not {self.api!r:.40}.")
         for name in ("base_url", "model", "client_id", "schema_name", "effort"):
-            if not isinstance(given[name], str) and (
-                given[name] is not None or name in ("base_url", "model")
-            ):
+            if not isinstance(given[name], str) and (given[name] is not None or name in ("base_url", "model")):
                 raise BadInput(f"`{name}` must be a string, not {given[name]!r:.40}.")
         if whole_number(given, "max_output") is None:
             raise BadInput("`max_output` is needed: the cap, or the model's own limit if there was none.")
@@ -99,9 +97,7 @@ class Request:
 def _check_message(position: int, message: object) -> None:
     if not isinstance(message, Mapping) or not {"role", "content"} <= message.keys():
         raise BadInput(f"Message {position} must be an object with `role` and `content`.")
-    uncovered = [
-        name for name in message if name not in ("role", "content") or not isinstance(message[name], str)
-    ]
+    uncovered = [name for name in message if name not in ("role", "content") or not isinstance(message[name], str)]
     if uncovered:
         raise BadInput(
             f"harnessr's key covers only a message's role and text, so it would miss `{uncovered[0]!s:.40}` "

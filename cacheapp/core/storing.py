@@ -5,18 +5,9 @@ from cacheapp.core.errors import NotStorable
 from cacheapp.core.reply import Reply
 
 _CUT_OFF = frozenset(
-    {
-        "length",
-        "max_tokens",
-        "max_output_tokens",
-        "incomplete",
-        "context_window",
-        "model_context_window_exceeded",
-    }
+    {"length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "model_context_window_exceeded"}
 )
-_REFUSED = frozenset(
-    {"content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii"}
-)
+_REFUSED = frozenset({"content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii"})
 _FAILED = frozenset({"error", "failed", "cancelled"})
 
 

@@ -70,9 +70,7 @@ def decode(key: str, data: bytes) -> Decoded:
             reply = providers.with_raw(replace(reply, raw=_raw(_fields(top["raw"]))))
         except BadInput as error:
             raw_error = str(error)
-    entry = Entry(
-        key, reply, _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by"))
-    )
+    entry = Entry(key, reply, _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by")))
     return Decoded(entry, _string(top.get("key")), text, raw_error, value)
 
 

@@ -6,7 +6,7 @@ from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Raw, Reply
 from cacheapp.providers import anthropic, chat, embeddings, gemini, ollama, responses, streams
-from cacheapp.providers.reading import Api, Node
+from cacheapp.providers.reading import Api, Node, Stream
 
 APIS: dict[str, Api] = {
     "chat": Api(chat.read, chat.fold),
@@ -30,7 +30,7 @@ def read(raw: Raw) -> Reply:
             body = jsontext.parse(raw.body)
             if not isinstance(body, list):
                 return api.read(Node(body))
-            stream = streams.Stream([Node(event) for event in body])
+            stream = Stream([Node(event) for event in body])
     except BadInput as error:
         raise BadInput(f"The body in `raw` is {error}.", error.code) from None
     if api.fold is None:

@@ -32,9 +32,7 @@ def read(body: Node) -> Reply:
     )
     usage = body["usage"]
     counts = reading.reported(
-        reading.total(
-            usage["input_tokens"], usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"]
-        ),
+        reading.total(usage["input_tokens"], usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"]),
         usage["output_tokens"].count,
         usage["output_tokens_details"]["thinking_tokens"].count,
         usage["cache_read_input_tokens"].count,

@@ -31,9 +31,7 @@ def _choice(choice: Node) -> Choice:
     return Choice(
         text=content.text or "".join(part["text"].text for part in content) or choice["text"].text,
         finish=FILTERED if message["refusal"] else reading.finish(choice["finish_reason"], _FINISH),
-        tool_calls=[
-            reading.tool_call(call["name"], call["arguments"] or call["input"]) for call in functions
-        ],
+        tool_calls=[reading.tool_call(call["name"], call["arguments"] or call["input"]) for call in functions],
         reasoning=message["reasoning_content"].text,
     )
 
@@ -58,11 +56,6 @@ def _fold_choice(pieces: list[Node]) -> dict[str, Any]:
         if delta["function_call"]:
             calls[0].append(delta["function_call"])
     functions = [reading.joined(calls[index], ("name", "arguments", "input")) for index in sorted(calls)]
-    message = {
-        **reading.joined(deltas, _TEXT_FIELDS),
-        "tool_calls": [{"function": call} for call in functions],
-    }
-    reason = next(
-        (piece["finish_reason"].value for piece in reversed(pieces) if piece["finish_reason"]), None
-    )
+    message = {**reading.joined(deltas, _TEXT_FIELDS), "tool_calls": [{"function": call} for call in functions]}
+    reason = next((piece["finish_reason"].value for piece in reversed(pieces) if piece["finish_reason"]), None)
     return {"message": message, "finish_reason": reason, **reading.joined(pieces, ("text",))}

@@ -16,9 +16,7 @@ def read(body: Node) -> Reply:
         tool_calls=[reading.tool_call(function["name"], function["arguments"]) for function in functions],
         reasoning=message["thinking"].text,
     )
-    return reading.reply(
-        body, [choice], reading.reported(body["prompt_eval_count"].count, body["eval_count"].count)
-    )
+    return reading.reply(body, [choice], reading.reported(body["prompt_eval_count"].count, body["eval_count"].count))
 
 
 def fold(stream: Stream) -> tuple[Any, bool]:

@@ -86,8 +86,7 @@ def finish(reported: Node, vocabulary: Mapping[str, str]) -> str | None:
 def joined(pieces: Sequence[Node], names: Sequence[str]) -> dict[str, str]:
     """For each name, the strings that a stream sent piece by piece."""
     return {
-        name: "".join(piece[name].value for piece in pieces if isinstance(piece[name].value, str))
-        for name in names
+        name: "".join(piece[name].value for piece in pieces if isinstance(piece[name].value, str)) for name in names
     }
 
 
@@ -103,14 +102,10 @@ def reported(
     return Usage(input, output, reasoning, cached_input, "reported" if known else None)
 
 
-def reply(
-    body: Node, choices: Sequence[Choice], usage: Usage, *, model: str = "model", id: str = "id"
-) -> Reply:
+def reply(body: Node, choices: Sequence[Choice], usage: Usage, *, model: str = "model", id: str = "id") -> Reply:
     """The first choice's text, with the worst finish of any: one bad choice spoils the reply."""
     first = choices[0] if choices else Choice("", None)
-    reason = next(
-        (choice.finish for choice in choices if choice.finish not in (STOP, TOOL_CALLS)), first.finish
-    )
+    reason = next((choice.finish for choice in choices if choice.finish not in (STOP, TOOL_CALLS)), first.finish)
     if body["error"]:
         reason = ERROR
     elif reason == STOP and first.tool_calls:

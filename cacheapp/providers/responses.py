@@ -20,9 +20,7 @@ def read(body: Node) -> Reply:
         text="".join(part["text"].text for item in answers for part in item["content"]),
         finish=_finish(body, messages),
         tool_calls=[
-            reading.tool_call(
-                call["name"] or call["type"], call["arguments"] or call["input"] or call["action"]
-            )
+            reading.tool_call(call["name"] or call["type"], call["arguments"] or call["input"] or call["action"])
             for call in calls
         ],
         reasoning="\n\n".join(part["text"].text for item in items for part in item["summary"]),
@@ -51,9 +49,7 @@ def _finish(body: Node, messages: list[Node]) -> str | None:
 
 def fold(stream: Stream) -> tuple[Any, bool]:
     """The last event repeats the whole response, but a streaming client shows the pieces. Both must agree."""
-    last = next(
-        (event for event in reversed(stream.events) if event["type"].text in _LAST_EVENTS), Node(None)
-    )
+    last = next((event for event in reversed(stream.events) if event["type"].text in _LAST_EVENTS), Node(None))
     deltas = [event for event in stream.events if event["type"].text == "response.output_text.delta"]
     streamed = Node(reading.joined(deltas, ("delta",))["delta"]).text
     messages = [item for item in last["response"]["output"] if item["type"].text == "message"]

@@ -30,9 +30,7 @@ class Size:
 
 
 class Store(Protocol):
-    def lookup(
-        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False
-    ) -> Entry | None: ...
+    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None: ...
 
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written: ...
 

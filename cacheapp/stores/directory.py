@@ -42,16 +42,10 @@ class _RecentEntries:
         # A prompt is left out because a caller could change it, and it has no simple weight.
         if entry.prompt is None:
             reply = entry.reply
-            labels = (
-                reply.model,
-                reply.finish_reason,
-                reply.served_model,
-                reply.response_id,
-                reply.fingerprint,
-            )
+            labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
             texts = (
                 reply.text,
-                reply.raw and reply.raw.body,
+                reply.raw.body if reply.raw else None,
                 reply.usage.provenance,
                 entry.stored_by,
                 *labels,
@@ -96,6 +90,11 @@ class DirectoryStore:
         with files.explained(f"read {self.root}"):
             return sums.is_frozen(self.root)
 
+    def holds(self, key: str) -> bool:
+        """Whether an entry file is there, usable or not."""
+        found = files.status(layout.entry_path(self.root, key))
+        return bool(found and not stat.S_ISDIR(found.st_mode) and files.is_folder(f"{self.root}/{key[:2]}"))
+
     def read(self, key: str) -> Entry | None:
         data = read_file(self.root, key)
         return None if data is None else _recent.decode(key, data)
@@ -109,9 +108,7 @@ class DirectoryStore:
         entry = admit(entry, expect_json=expect_json)
         return self.put_file(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json)
 
-    def put_file(
-        self, entry: Entry, data: bytes, *, replace: bool = False, expect_json: bool = False
-    ) -> Written:
+    def put_file(self, entry: Entry, data: bytes, *, replace: bool = False, expect_json: bool = False) -> Written:
         """Write `data`, the file for `entry`, unless a usable entry is there and is not to be replaced."""
         key, target = entry.key, layout.entry_path(self.root, entry.key)
 
@@ -150,9 +147,7 @@ class DirectoryStore:
             usage.mark_cleared(self.root)
         return removed
 
-    def remove(
-        self, chosen: Iterable[str] | None, *, purge: bool = False, reason: str = "removed"
-    ) -> Removed:
+    def remove(self, chosen: Iterable[str] | None, *, purge: bool = False, reason: str = "removed") -> Removed:
         """Move the chosen entries, or all of them, to the trash. `purge` deletes them and their old copies."""
         wanted = None if chosen is None else [keys.any_key(key) for key in dict.fromkeys(chosen)]
         self.refuse_if_frozen()
@@ -160,7 +155,7 @@ class DirectoryStore:
             return Removed([])
         with files.explained(f"remove entries from {self.root}"), self._changing():
             self.trash.expire()
-            present = layout.all_keys(self.root) if wanted is None else filter(self._holds, wanted)
+            present = layout.all_keys(self.root) if wanted is None else filter(self.holds, wanted)
             if not purge:
                 moved, batch = self.trash.take(present, reason)
                 return Removed(moved, batch.name if moved else None)
@@ -196,9 +191,7 @@ class DirectoryStore:
                 files.sync_folder(os.path.dirname(target))
             digest = sums.frozen_digest(self.root)
         if digest is None:
-            raise BadInput(
-                f"{sums.path(self.root)} cannot be read. Unfreeze the cache, then freeze it again."
-            )
+            raise BadInput(f"{sums.path(self.root)} cannot be read. Unfreeze the cache, then freeze it again.")
         return digest
 
     def unfreeze(self) -> None:
@@ -206,6 +199,10 @@ class DirectoryStore:
             with files.explained(f"unfreeze {self.root}"), locked(self.root), suppress(FileNotFoundError):
                 os.unlink(sums.path(self.root))
                 files.sync_folder(os.path.dirname(sums.path(self.root)))
+
+    def count(self) -> int:
+        with files.explained(f"read {self.root}"):
+            return layout.count(self.root)
 
     def size(self) -> Size:
         entries = total = 0
@@ -228,10 +225,6 @@ class DirectoryStore:
         with locked(self.root):
             self.refuse_if_frozen()
             yield
-
-    def _holds(self, key: str) -> bool:
-        found = files.status(layout.entry_path(self.root, key))
-        return bool(found and not stat.S_ISDIR(found.st_mode) and files.is_folder(f"{self.root}/{key[:2]}"))
 
     def _read_fallback(self, key: str) -> Entry | None:
         data = read_file(self.fallback, key) if self.fallback else None

@@ -37,9 +37,7 @@ def is_shard(name: str) -> bool:
 
 
 def shards(root: str) -> list[str]:
-    return sorted(
-        child.name for child in files.children(root) if is_shard(child.name) and files.is_folder(child.path)
-    )
+    return sorted(child.name for child in files.children(root) if is_shard(child.name) and files.is_folder(child.path))
 
 
 def entry_files(root: str, shard: str) -> dict[str, os.DirEntry[str]]:
@@ -59,6 +57,10 @@ def shard_keys(root: str, shard: str) -> list[str]:
 def all_keys(root: str) -> Iterator[str]:
     for shard in shards(root):
         yield from shard_keys(root, shard)
+
+
+def count(root: str) -> int:
+    return sum(len(entry_files(root, shard)) for shard in shards(root))
 
 
 def resolve(path: str | os.PathLike[str]) -> str:

@@ -49,9 +49,7 @@ class RemoteStore:
         if server.userinfo:
             raise BadInput("The cache's address holds a user name or password. Pass a token in its place.")
         if not server.host or not name:
-            raise BadInput(
-                f"{url} names no cache. The address is the server and then the name: https://host/team"
-            )
+            raise BadInput(f"{url} names no cache. The address is the server and then the name: https://host/team")
         token = (token or "").strip()
         if not token:
             raise AccessDenied(f"{url} needs a token. Pass token= or set CACHEAPP_TOKEN.", "unauthorized")
@@ -96,9 +94,7 @@ class RemoteStore:
         return True
 
     def clear(self) -> int:
-        return int(
-            self._json(self._call("DELETE", "/entries", {"all": "true"}, timeout=_CLEAR_TIMEOUT))["removed"]
-        )
+        return int(self._json(self._call("DELETE", "/entries", {"all": "true"}, timeout=_CLEAR_TIMEOUT))["removed"])
 
     def size(self) -> Size:
         described = self._json(self._call("GET", ""))
@@ -119,15 +115,11 @@ class RemoteStore:
         """One for each process: after a fork, the parent's connections are not ours to use."""
         if os.getpid() not in self._clients:
             headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-            client = httpx.Client(
-                headers=headers, timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None)
-            )
+            client = httpx.Client(headers=headers, timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None))
             self._clients.setdefault(os.getpid(), client)
         return self._clients[os.getpid()]
 
-    def _call(
-        self, method: str, path: str, params: dict[str, Any] | None = None, **more: Any
-    ) -> httpx.Response:
+    def _call(self, method: str, path: str, params: dict[str, Any] | None = None, **more: Any) -> httpx.Response:
         started = time.monotonic()
         if started < self._paused_until:
             raise Unavailable(f"The server of {self.url} is not answering.")
@@ -178,6 +170,4 @@ class RemoteStore:
         if response.status_code == 413:
             return BadInput(f"A proxy in front of {self.url} refused the entry as too large.", "too-large")
         moved = f" and points to {response.headers.get('location')}" if response.is_redirect else ""
-        return NotFound(
-            f"{self.url} is not a cacheapp server: it answered HTTP {response.status_code}{moved}."
-        )
+        return NotFound(f"{self.url} is not a cacheapp server: it answered HTTP {response.status_code}{moved}.")

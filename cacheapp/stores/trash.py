@@ -30,7 +30,7 @@ class Batch:
 
     @property
     def entries(self) -> int:
-        return sum(len(layout.entry_files(self.path, shard)) for shard in layout.shards(self.path))
+        return layout.count(self.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,11 +119,14 @@ class Trash:
             forgotten.update(held)
         return forgotten
 
+    def count(self) -> int:
+        return sum(batch.entries for batch in self.batches())
+
     def empty(self) -> int:
-        batches = self.batches()
-        entries = sum(batch.entries for batch in batches)
-        for batch in batches:
-            shutil.rmtree(batch.path)
+        """Whatever else a stranger has put in the trash goes too."""
+        entries = self.count()
+        if files.is_folder(os.path.dirname(self.path)) and files.is_folder(self.path):
+            shutil.rmtree(self.path)
         return entries
 
     def expired(self) -> list[Batch]:

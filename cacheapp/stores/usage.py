@@ -50,9 +50,7 @@ def read_reports(root: str, seen: dict[str, int] | None = None) -> list[Report]:
 def mark_cleared(root: str) -> None:
     """Note what the reports say now, so that whoever reads them later counts from this clear."""
     if reports := read_reports(root):
-        _write(
-            os.path.join(root, layout.OWN, _CLEARED), {each.run: each.totals.to_json() for each in reports}
-        )
+        _write(os.path.join(root, layout.OWN, _CLEARED), {each.run: each.totals.to_json() for each in reports})
 
 
 def at_last_clear(root: str) -> dict[str, Counts]:

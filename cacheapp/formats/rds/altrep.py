@@ -9,9 +9,7 @@ from cacheapp.core.rnumber import format_double
 from cacheapp.formats.rds.values import CHARACTER, DOUBLE, INTEGER, Value
 
 SEQUENCES = {"compact_intseq": INTEGER, "compact_realseq": DOUBLE}
-WRAPPERS = frozenset(
-    f"wrap_{kind}" for kind in ("integer", "logical", "real", "complex", "raw", "string", "list")
-)
+WRAPPERS = frozenset(f"wrap_{kind}" for kind in ("integer", "logical", "real", "complex", "raw", "string", "list"))
 DEFERRED_STRING = "deferred_string"
 
 

@@ -282,9 +282,7 @@ class _Reader:
             items = altrep.sequence(kind, self.value(depth), self.charge)
         else:
             inner = self.wrapped(depth)
-            kind, items = (
-                (inner.kind, inner.items) if name in altrep.WRAPPERS else altrep.deferred_strings(inner)
-            )
+            kind, items = (inner.kind, inner.items) if name in altrep.WRAPPERS else altrep.deferred_strings(inner)
         attributes = self.attributes(depth)
         self.wrappers -= 1
         return Vector(kind, items, attributes)

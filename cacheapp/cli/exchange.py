@@ -1,0 +1,143 @@
+"""The commands that move entries between caches, or compare them: export, import and diff."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import chain
+
+import click
+
+from cacheapp.audit import archive, compare, merge, secrets
+from cacheapp.audit import export as exporting
+from cacheapp.cli import context, terminal
+from cacheapp.cli.output import write_file
+from cacheapp.cli.registry import json_option
+from cacheapp.cli.terminal import result, styled
+from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.wording import counted
+from cacheapp.stores import files, layout
+
+_SHOWN = 20
+
+
+@click.command()
+@click.argument("reference", metavar="CACHE")
+@click.option("--format", type=click.Choice(list(exporting.FORMATS)), help="By default that of FILE, or else jsonl.")
+@click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
+def export(reference: str, format: str | None, output: str | None) -> None:
+    """Write every entry that can be decoded: as JSON Lines, as CSV, or as a zip that R can use."""
+    extension = os.path.splitext(output or "")[1].removeprefix(".").lower()
+    format = format or (extension if extension in exporting.FORMATS else "jsonl")
+    to_terminal = output in (None, "-") and sys.stdout.isatty()
+    if to_terminal and format == "zip":
+        raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
+    skipped: Counter[str] = Counter()
+
+    def skip(key: str, error: Unusable) -> None:
+        skipped[error.code] += 1
+
+    with context.source(reference) as source:
+        chunks = exporting.export(source.only_cache(), None, format, skip)
+        if to_terminal:
+            for chunk in chunks:
+                terminal.say(chunk.decode("utf-8-sig").rstrip("\r\n"))
+        elif output is None or output == "-":
+            sys.stdout.buffer.writelines(chunks)
+        else:
+            write_file(output, chunks)
+    if skipped:
+        reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
+        terminal.note(f"Left out {counted(skipped.total(), 'file')} that cannot be decoded: {reasons}.")
+
+
+@click.command("import")
+@click.argument("source_reference", metavar="SOURCE")
+@click.argument("reference", metavar="CACHE")
+@json_option
+def import_entries(source_reference: str, reference: str, as_json: bool) -> None:
+    """Copy into CACHE the entries of SOURCE that have no danger or warning.
+
+    SOURCE is a cache, an archive, or JSON Lines from `export`. On a conflict the existing entry stays.
+    """
+    layout.resolve(reference)
+    with _candidates(source_reference) as candidates:
+        first = next(candidates, None)
+        if first is None:
+            raise BadInput(f"{source_reference} holds no entries.")
+        actor = context.start()
+        from cacheapp.server.services import caches, changes
+
+        cache = caches.named_or_at(actor, reference, may_be_new=True)
+        with terminal.progress("Importing") as progress:
+            merged = changes.import_entries(actor, cache, chain([first], candidates), source_reference, progress)
+    if as_json:
+        terminal.as_json(asdict(merged))
+    else:
+        counts = f"{merged.already_there:,} already there, {len(merged.skipped):,} skipped"
+        terminal.say(f"Imported {counted(merged.copied)} into {cache.name}; {counts}.")
+        for skip in merged.skipped:
+            result(styled(f"  {skip.where}: "), styled(skip.reason, "yellow"), styled(f": {skip.message}"))
+    if malformed := [skip for skip in merged.skipped if skip.reason == "invalid"]:
+        count, first_bad = counted(len(malformed), "line"), malformed[0]
+        raise BadInput(
+            f"{source_reference} has {count} that cannot be read. See {first_bad.where}: {first_bad.message}"
+        )
+
+
+@contextmanager
+def _candidates(reference: str) -> Iterator[Iterator[merge.Candidate | merge.Skip]]:
+    path = layout.resolve(reference)
+    with files.explained(f"read {reference}"):
+        is_lines = os.path.isfile(path) and not archive.is_archive(path)
+    if is_lines:
+        yield merge.from_json_lines(path, reference)
+        return
+    with context.source(reference) as source:
+        refused = (merge.Skip(secrets.mask(one.path or ""), one.code, one.message) for one in source.refused)
+        yield chain(refused, merge.from_cache(source.only_cache()))
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@json_option
+def diff(a: str, b: str, as_json: bool) -> None:
+    """Compare two caches reply by reply. Exit 1 if they differ."""
+    with context.source(a) as first, context.source(b) as second:
+        roots = first.only_cache(), second.only_cache()
+        with terminal.progress("Comparing") as progress:
+            comparison = compare.compare(*roots, progress)
+        if as_json:
+            terminal.as_json(asdict(comparison))
+        else:
+            _print(comparison, (a, b), roots)
+    if not comparison.identical:
+        raise click.exceptions.Exit(1)
+
+
+def _print(comparison: compare.Comparison, names: tuple[str, str], roots: tuple[str, str]) -> None:
+    only = [(f"Only in {names[0]}", comparison.only_a), (f"Only in {names[1]}", comparison.only_b)]
+    parts = [*only, ("The same in both", comparison.same), ("Different replies", comparison.different)]
+    terminal.facts([(label, f"{len(keys):,}") for label, keys in parts])
+    for key in comparison.different[:_SHOWN]:
+        result()
+        result(styled(key, bold=True))
+        sides = compare.marked(*(compare.reply_text(root, key) for root in roots))
+        for label, pieces, colour, mark in zip("AB", sides, ("red", "green"), ("[-{}-]", "{{+{}+}}"), strict=True):
+            marked = (styled(mark.format(text), colour) if changed else styled(text) for text, changed in pieces)
+            result(styled(f"  {label}: ", dim=True), *marked)
+    for label, keys in only:
+        if keys:
+            result()
+            result(styled(f"{label}:", bold=True))
+            for key in keys[:_SHOWN]:
+                terminal.say(f"  {key}")
+    if any(len(keys) > _SHOWN for keys in (comparison.different, comparison.only_a, comparison.only_b)):
+        result()
+        terminal.say(f"The first {_SHOWN} of each are shown. --json lists every key.")
+
+
+COMMANDS = [export, import_entries, diff]

@@ -1,0 +1,96 @@
+"""`cacheapp serve`."""
+
+import os
+import webbrowser
+from collections.abc import Sequence
+
+import click
+
+from cacheapp.audit.inspection import Progress
+from cacheapp.cli import context, terminal
+from cacheapp.cli.registry import suggest_subfolder
+from cacheapp.core.wording import counted
+from cacheapp.server import home, listening
+from cacheapp.stores import layout
+
+_WORTH_A_LINE = 500
+
+
+@click.command()
+@click.argument("directories", nargs=-1, metavar="[DIR]...")
+@click.option("--demo", is_flag=True, help="Add a few caches of sample data.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one.")
+@click.option("--workers", default=1, show_default=True, type=click.IntRange(1, 256), help="Server processes.")
+@click.option("--no-browser", is_flag=True, help="Print the sign-in link, and do not open it.")
+def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers: int, no_browser: bool) -> None:
+    """Serve the dashboard and REST, and keep the index current. Each DIR is registered first."""
+    for directory in directories:
+        layout.resolve(directory)
+    socket_address = listening.claim(host, port)
+    os.environ["_CACHEAPP_HOSTS"] = " ".join(socket_address.host_names)
+    actor = context.start()
+    from django.db import transaction
+
+    from cacheapp.server import demo as samples
+    from cacheapp.server.services import caches, presence, tokens
+    from cacheapp.server.services.index import syncing
+    from cacheapp.server.services.watcher import Watcher
+
+    with transaction.atomic():
+        given = [caches.add(actor, directory) for directory in directories]
+    if demo:
+        with terminal.progress("Making the sample caches") as progress:
+            samples.make(actor, progress)
+    for cache in given:
+        syncing.sync_if_small(cache)
+        suggest_subfolder(cache.path)
+    for cache in caches.visible(actor):
+        missing = presence.why_missing(cache)
+        terminal.note(f"{cache.name}: {cache.path}" + (f". {missing}" if missing else ""))
+    for place in [] if directories else caches.offered():
+        terminal.note(f"Found a cache at R's usual place. Add it on the dashboard, or run: cacheapp add {place}")
+    address = home.public_url() or socket_address.url
+    home.remember_address(address)
+    link = tokens.new_link(address)
+    opens_browser = socket_address.is_loopback and not no_browser and not home.public_url()
+    browser_link = tokens.new_link(address, single_use=True) if opens_browser else None
+    if not socket_address.is_loopback and not address.startswith("https:"):
+        terminal.note(
+            "Tokens will cross the network unencrypted. Serve a team behind a TLS proxy, with CACHEAPP_URL set."
+        )
+    watcher = Watcher(_IndexProgress())
+
+    def when_ready() -> None:
+        watcher.start()
+        terminal.say(f"Sign in (for 15 minutes; `cacheapp link` prints another): {link}")
+        terminal.note("Press Ctrl-C to stop.")
+        if browser_link and listening.has_display():
+            webbrowser.open(browser_link)
+
+    try:
+        listening.serve(socket_address, workers, when_ready)
+    finally:
+        watcher.stop()
+
+
+class _IndexProgress:
+    """Lines, not a bar: several caches may be indexing while the server logs."""
+
+    def __init__(self) -> None:
+        self._running: dict[str, Progress] = {}
+
+    def __call__(self, name: str, done: int, total: int) -> None:
+        if total < _WORTH_A_LINE:
+            return
+        if name not in self._running:
+            terminal.note(f"Indexing {name}: {counted(total)} to read")
+            self._running[name] = terminal.plain_progress(f"Indexing {name}", every=2)
+        if done < total:
+            self._running[name](done, total)
+        else:
+            del self._running[name]
+            terminal.note(f"Indexed {name}: {counted(total)}")
+
+
+COMMANDS = [serve]

@@ -1,0 +1,107 @@
+"""Everything that the command prints. No text from a cache gets out as a control character."""
+
+import io
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from cacheapp.audit.hidden import printable
+from cacheapp.audit.inspection import Progress
+from cacheapp.core.errors import BadInput
+
+_PLAIN_PROGRESS_SECONDS = 5
+
+
+def prepare_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+    """For `result`. The styles are dropped when the output is not a terminal."""
+    return click.style(printable(text), fg=colour, bold=bold or None, dim=dim or None)
+
+
+def result(*pieces: str) -> None:
+    """A line of standard output, from `styled` pieces."""
+    click.echo("".join(pieces))
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def as_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def facts(pairs: Sequence[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in pairs) + 2
+    for label, text in pairs:
+        result(styled(label.ljust(width), dim=True), styled(text))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Never cut or wrapped to fit, so that a name or a path can be copied whole."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=10_000)
+    with console.capture() as captured:
+        console.print(grid)
+    for line in captured.get().splitlines():
+        click.echo(line.rstrip())
+
+
+def confirm(question: str) -> None:
+    """Goes on only after a yes."""
+    click.echo(f"{printable(question)} [y/N] ", nl=False, err=True)
+    answer = sys.stdin.readline()
+    if not sys.stdin.isatty():
+        click.echo(err=True)
+    if not answer:
+        raise BadInput("Nothing was removed, because nobody answered. Pass --yes to go on without asking.")
+    if answer.strip().lower() not in ("y", "yes"):
+        note("Nothing was removed.")
+        raise click.exceptions.Exit(1)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Progress]:
+    """A bar on a terminal. In a log, a line every few seconds. A total of 0 means that it is not known."""
+    if not sys.stderr.isatty():
+        yield plain_progress(label)
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
+    title = bars.TextColumn("{task.description}", markup=False)
+    with bars.Progress(title, *columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        task = display.add_task(printable(label), total=None)
+        yield lambda done, total: display.update(task, completed=done, total=total or None)
+
+
+def plain_progress(label: str, every: float = _PLAIN_PROGRESS_SECONDS) -> Progress:
+    next_line = time.monotonic() + every
+
+    def report(done: int, total: int) -> None:
+        nonlocal next_line
+        if time.monotonic() >= next_line:
+            next_line = time.monotonic() + every
+            note(f"{label}: {done:,}" + (f" of {total:,}" if total else ""))
+
+    return report

@@ -1,0 +1,56 @@
+"""Figures as people read them, the same on pages and in the terminal."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+
+def counted(count: int, one: str = "entry", many: str | None = None) -> str:
+    plural = many or (f"{one[:-1]}ies" if one.endswith("ry") else f"{one}s")
+    return f"{count:,} {one if count == 1 else plural}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.{0 if unit == 'B' or count >= 99.95 else 1}f} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def compact(count: float) -> str:
+    if count < 100_000:
+        return f"{count:,.0f}"
+    for unit in ("k", "M", "B"):
+        count /= 1000
+        if count < 999.5:
+            return f"{count:.3g}{unit}"
+    return f"{count:,.0f}B"
+
+
+def rate(share: float | None) -> str:
+    """Never rounded to 0% or 100% unless it is exactly that."""
+    if share is None:
+        return "not recorded"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def dollars(amount: Decimal | None) -> str:
+    if amount is None:
+        return "unknown"
+    if 0 < amount < Decimal("0.0001"):
+        return "<$0.0001"
+    return f"${amount:,.4f}" if 0 < amount < Decimal("0.1") else f"${amount:,.2f}"
+
+
+def moment(when: datetime | float) -> datetime:
+    return when if isinstance(when, datetime) else datetime.fromtimestamp(when, UTC)
+
+
+def day(when: datetime | float) -> str:
+    return moment(when).date().isoformat()
+
+
+def minute(when: datetime | float) -> str:
+    return f"{day(when)} {moment(when):%H:%M} UTC"

@@ -1,0 +1,75 @@
+"""Reading a REST request and writing its answer."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from ninja.security import HttpBearer
+
+from cacheapp.core import jsontext
+from cacheapp.core.errors import AccessDenied, BadInput
+from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
+from cacheapp.server.services import tokens
+from cacheapp.server.services.access import Actor
+from cacheapp.server.services.ledger import ledger
+
+
+class ApiRequest(HttpRequest):
+    auth: Actor
+
+
+class BearerToken(HttpBearer):
+    def __call__(self, request: HttpRequest) -> Actor:
+        # Straight from META: `request.headers` copies the whole environment, which doubles the cost of a hit.
+        scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise AccessDenied("Send a token as `Authorization: Bearer TOKEN`.", "unauthorized")
+        return self.authenticate(request, token)
+
+    def authenticate(self, request: HttpRequest, token: str) -> Actor:
+        actor = tokens.authenticate(token)
+        ledger.token_used(actor)
+        return actor
+
+
+def read_json(request: HttpRequest, *, if_empty: Any = None) -> Any:
+    """The body, whatever its Content-Type says: `curl -d` calls everything a form."""
+    declared = request.META.get("CONTENT_LENGTH") or ""
+    if declared.isdigit() and int(declared) > MAX_BYTES:
+        raise BadInput(f"The body is larger than {BYTES_LIMIT}.", "too-large")
+    # Django reads no body that lacks a Content-Length, which a chunked one does.
+    chunked = not declared and request.META.get("wsgi.input_terminated")
+    data = (request.META["wsgi.input"] if chunked else request).read(MAX_BYTES + 1)
+    if not data and if_empty is not None:
+        return if_empty
+    try:
+        return jsontext.parse(data)
+    except BadInput as error:
+        raise BadInput(f"The body is {error}.", error.code) from None
+
+
+def read_fields(request: HttpRequest, known: Collection[str]) -> dict[str, Any]:
+    """A body of options. One that is not known is refused, since a misspelt `dry_run` would remove entries."""
+    body = read_json(request, if_empty={})
+    if not isinstance(body, dict):
+        raise BadInput("The body must be a JSON object.")
+    refuse_unknown(body, known)
+    return body
+
+
+def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise BadInput(f"{unknown[0]!r:.40} is not known here. Use: {', '.join(known) or 'no parameters'}.")
+
+
+def flag(fields: dict[str, Any], name: str) -> bool | None:
+    value = fields.get(name)
+    if value is None or isinstance(value, bool):
+        return value
+    raise BadInput(f"`{name}` must be true or false, not {value!r:.40}.")
+
+
+def answer(value: object, status: int = 200) -> HttpResponse:
+    body = json.dumps(value, separators=(",", ":")).encode()
+    return HttpResponse(body, content_type="application/json", status=status, headers={"Content-Length": len(body)})

@@ -1,0 +1,68 @@
+"""`/healthz`, which is open, and `/metrics` for Prometheus, which takes a token."""
+
+from collections.abc import Iterator
+
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.http import require_safe
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+from cacheapp.core.counts import COUNTERS
+from cacheapp.core.errors import CacheappError
+from cacheapp.server.api import problems
+from cacheapp.server.api.exchange import BearerToken
+from cacheapp.server.models import Cache
+from cacheapp.server.services import caches
+from cacheapp.server.services.access import Actor
+from cacheapp.server.services.ledger import ledger
+from cacheapp.server.services.summary import summarise
+
+_GAUGES = {
+    "entries": "Entry files, usable or not.",
+    "bytes": "Size of the entry files.",
+    "frozen": "1 if the cache is frozen.",
+    "trusted": "1 if the cache answers look-ups.",
+    "missing": "1 if the directory is missing or unmounted.",
+}
+
+
+class _Figures(Collector):
+    """Read from the database, so every worker reports the same totals."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+
+    def collect(self) -> Iterator[Metric]:
+        described = [summarise(cache).to_json() for cache in caches.visible(self._actor)]
+        for name in (*COUNTERS, *_GAUGES):
+            kind = GaugeMetricFamily if name in _GAUGES else CounterMetricFamily
+            meaning = _GAUGES.get(name, f"{name.replace('_', ' ').capitalize()} since the last clear.")
+            family = kind(f"cacheapp_{name}", meaning, labels=["cache"])
+            for cache in described:
+                family.add_metric([cache["name"]], float(cache[name]))
+            yield family
+
+
+@require_safe
+def health(request: HttpRequest) -> HttpResponse:
+    try:
+        Cache.objects.exists()
+    except DatabaseError:
+        return problems.problem("unavailable", "The database does not answer.")
+    return JsonResponse({"status": "ok"})
+
+
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    try:
+        actor = BearerToken()(request)
+    except CacheappError as error:
+        return problems.from_error(error)
+    ledger.flush()
+    registry = CollectorRegistry()
+    registry.register(_Figures(actor))
+    encode, content_type = choose_encoder(request.META.get("HTTP_ACCEPT", ""))
+    return HttpResponse(encode(registry), content_type=content_type)

@@ -1,0 +1,80 @@
+"""The data directory and the server's address, as the environment sets them. Needs no Django."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from cacheapp.core.errors import BadInput
+from cacheapp.stores import files, layout
+
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+
+
+def directory() -> Path:
+    given = os.environ.get("CACHEAPP_HOME")
+    if given is not None and not given.strip():
+        raise BadInput("CACHEAPP_HOME is blank. Set it to a folder, or unset it.")
+    return Path(layout.resolve(given or platformdirs.user_data_dir("cacheapp", appauthor=False)))
+
+
+def database_file() -> Path:
+    return directory() / "cacheapp.sqlite3"
+
+
+def has_database() -> bool:
+    return bool(os.environ.get("CACHEAPP_DATABASE_URL")) or os.path.exists(database_file())
+
+
+def prepare() -> Path:
+    """Make the data directory. It holds the text of every reply, so only its owner may enter."""
+    home = directory()
+    if home.is_file():
+        raise BadInput(f"The data directory {home} is a file. Set CACHEAPP_HOME to a folder.")
+    with files.explained(f"use the data directory {home}"):
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home
+
+
+def secret_key() -> str:
+    if given := os.environ.get("CACHEAPP_SECRET_KEY"):
+        return given
+    path = prepare() / "secret-key"
+    with files.explained(f"use the data directory {path.parent}"):
+        if not path.exists():
+            with files.staged(str(path), [secrets.token_urlsafe(48).encode()], mode=0o600) as staged:
+                files.place(staged, str(path))
+        return path.read_text().strip()
+
+
+def public_url() -> str | None:
+    """`CACHEAPP_URL` as an origin."""
+    given = os.environ.get("CACHEAPP_URL", "").strip()
+    if not given:
+        return None
+    with suppress(ValueError):
+        parts = urlsplit(given.lower())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.path in ("", "/") and parts.port != 0:
+            usual_port = ":443" if parts.scheme == "https" else ":80"
+            return f"{parts.scheme}://{parts.netloc.removesuffix(usual_port)}"
+    raise BadInput(f"CACHEAPP_URL must be like https://cache.example.org, with no path, not {given!r}.")
+
+
+def address() -> str:
+    """Where a browser finds the server: the public address, or the last one that was served on."""
+    with suppress(OSError):
+        return public_url() or (directory() / "address").read_text().strip() or "http://127.0.0.1:8000"
+    return "http://127.0.0.1:8000"
+
+
+def remember_address(url: str) -> None:
+    with suppress(OSError):
+        (directory() / "address").write_text(url)
+
+
+def bracketed(host: str) -> str:
+    """A host as it is written in a URL."""
+    return f"[{host}]" if ":" in host and not host.startswith("[") else host

@@ -1,0 +1,43 @@
+"""What every request passes through: the Host check, and the headers that keep a reply's text inert."""
+
+from collections.abc import Callable
+
+from django.core.exceptions import DisallowedHost
+from django.http import HttpRequest
+from django.http.response import HttpResponseBase
+
+from cacheapp.server.api import problems
+
+CONTENT_SECURITY_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": CONTENT_SECURITY_POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+Handler = Callable[[HttpRequest], HttpResponseBase]
+
+
+def guard(get_response: Handler) -> Handler:
+    def handle(request: HttpRequest) -> HttpResponseBase:
+        response: HttpResponseBase
+        try:
+            # Django checks the host only when something reads it. Unchecked, any web page could
+            # point a name of its own at 127.0.0.1 and talk to this server.
+            request.get_host()
+        except DisallowedHost:
+            detail = "The server does not answer under this host name. Set CACHEAPP_URL to its public address."
+            response = problems.problem("bad-host", detail)
+        else:
+            response = get_response(request)
+            if response.status_code >= 400 and request.path.startswith("/api/"):
+                response = problems.ensure_problem(request, response)
+        for name, value in _HEADERS.items():
+            response.setdefault(name, value)
+        return response
+
+    return handle

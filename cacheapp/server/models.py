@@ -1,0 +1,227 @@
+"""The database: registrations, tokens and counters, and an index that can be rebuilt from the files."""
+
+from functools import cached_property
+
+from django.db import models
+from django.db.models import CASCADE, Q, UniqueConstraint
+from django.utils import timezone
+
+from cacheapp.core.counts import hit_rate
+from cacheapp.stores.directory import DirectoryStore
+
+
+class Counters(models.Model):
+    hits = models.BigIntegerField(default=0)
+    misses = models.BigIntegerField(default=0)
+    writes = models.BigIntegerField(default=0)
+    legacy_hits = models.BigIntegerField(default=0)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def lookups(self) -> int:
+        return self.hits + self.misses
+
+    @property
+    def hit_rate(self) -> float | None:
+        return hit_rate(self.hits, self.misses)
+
+
+class Cache(Counters):
+    """A registered directory. The command line also makes unsaved ones, for a path that is not registered."""
+
+    name = models.CharField(max_length=64, unique=True)
+    path = models.TextField(unique=True)
+    format = models.CharField(max_length=32, default="harnessr")
+    fallback = models.TextField(blank=True)
+    # For an upload, the folder that its archive was unpacked in. The audit covers all of that.
+    archive_root = models.TextField(blank=True)
+    keep_prompts = models.BooleanField(default=False)
+    demo = models.BooleanField(default=False)
+    trusted = models.BooleanField(default=True)
+    trusted_digest = models.CharField(max_length=64, blank=True)
+    cleared_at = models.FloatField(default=0)
+    # The device and inode that last held entries, to tell an unmounted folder from an emptied one.
+    folder_id = models.CharField(max_length=64, blank=True)
+    revision = models.BigIntegerField(default=0)
+    indexed_at = models.DateTimeField(null=True)
+    index_done = models.BigIntegerField(default=0)
+    index_total = models.BigIntegerField(default=0)
+    index_error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    @cached_property
+    def store(self) -> DirectoryStore:
+        return DirectoryStore(self.path, self.fallback or None)
+
+    @property
+    def registered(self) -> bool:
+        return self.pk is not None
+
+    @property
+    def indexing(self) -> bool:
+        return self.indexed_at is None or self.index_done < self.index_total
+
+
+class Group(models.Model):
+    """The entries of one day that agree in every facet, with their totals.
+
+    Pages count facets and draw charts from these few rows, however many entries there are.
+    """
+
+    cache = models.ForeignKey(Cache, CASCADE, related_name="groups")
+    model = models.TextField()
+    finish_reason = models.TextField()
+    legacy = models.BooleanField()
+    stored_by = models.TextField()
+    findings = models.TextField()  # Codes, separated by spaces.
+    usable = models.BooleanField()
+    day = models.IntegerField()  # Days since 1970, in UTC.
+    entries = models.BigIntegerField(default=0)
+    bytes = models.BigIntegerField(default=0)
+    tokens = models.BigIntegerField(default=0)
+
+    class Meta:
+        indexes = [models.Index(fields=["cache", "day"])]
+
+
+class IndexedEntry(models.Model):
+    """One entry file. Its text is in the cache's search table, under the same id."""
+
+    # Without constraints or cascades: the indexer writes these rows by the thousand, and keeps them right.
+    cache = models.ForeignKey(Cache, models.DO_NOTHING, db_index=False, db_constraint=False, related_name="+")
+    group = models.ForeignKey(Group, models.DO_NOTHING, db_constraint=False, related_name="+")
+    key = models.CharField(max_length=64)
+    stamp = models.BigIntegerField()
+    created = models.FloatField()
+    size = models.BigIntegerField()
+    tokens = models.BigIntegerField()  # -1 if unknown.
+    hits = models.BigIntegerField(default=0)
+    last_used = models.FloatField(null=True)
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["cache", "key"], name="one_row_per_entry")]
+        indexes = [models.Index(fields=["cache", column]) for column in ("created", "size", "tokens", "hits")]
+
+
+class ShelvedUse(models.Model):
+    """The hits of an entry that has left the index, kept for as long as it could be restored."""
+
+    cache = models.ForeignKey(Cache, CASCADE, related_name="+")
+    key = models.CharField(max_length=64)
+    hits = models.BigIntegerField()
+    last_used = models.FloatField(null=True)
+    shelved = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["cache", "key"], name="one_shelved_use_per_entry")]
+
+
+class Traffic(Counters):
+    cache = models.ForeignKey(Cache, CASCADE, related_name="traffic")
+    hour = models.IntegerField()  # Hours since 1970.
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["cache", "hour"], name="one_row_per_hour")]
+
+
+class Saving(models.Model):
+    """The tokens that hits have spared one model."""
+
+    cache = models.ForeignKey(Cache, CASCADE, related_name="savings")
+    model = models.TextField()
+    hits = models.BigIntegerField(default=0)
+    input = models.BigIntegerField(default=0)
+    cached_input = models.BigIntegerField(default=0)
+    output = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["cache", "model"], name="one_saving_per_model")]
+
+
+class UsageRun(models.Model):
+    """What a run's usage report said last, so that only increases are added."""
+
+    cache = models.ForeignKey(Cache, CASCADE, related_name="runs")
+    run = models.CharField(max_length=128)
+    totals = models.JSONField()
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["cache", "run"], name="one_row_per_run")]
+
+
+class Activity(models.Model):
+    """One of a cache's latest look-ups and writes."""
+
+    cache = models.ForeignKey(Cache, CASCADE, related_name="activity")
+    time = models.FloatField()
+    kind = models.CharField(max_length=16)
+    key = models.CharField(max_length=64, blank=True)
+    actor = models.TextField()
+    detail = models.TextField(blank=True)
+
+
+class Audit(models.Model):
+    """A cache's last audit, and the progress of the next."""
+
+    cache = models.OneToOneField(Cache, CASCADE, related_name="+")
+    verdict = models.CharField(max_length=16, blank=True)
+    report = models.JSONField(null=True)
+    drift = models.JSONField(default=dict)
+    error = models.TextField(blank=True)
+    fingerprint = models.CharField(max_length=64, blank=True)
+    finished = models.DateTimeField(null=True)
+    heartbeat = models.FloatField(default=0)
+    done = models.BigIntegerField(default=0)
+    total = models.BigIntegerField(default=0)
+
+
+class RecordedStep(models.Model):
+    """A step of an attached recording. Detaching drops its content and keeps the row, so it counts once."""
+
+    cache = models.ForeignKey(Cache, CASCADE, related_name="steps")
+    identity = models.CharField(max_length=64)
+    recording = models.TextField()
+    key = models.CharField(max_length=64, blank=True, db_index=True)
+    legacy_key = models.CharField(max_length=16, blank=True, db_index=True)
+    match = models.CharField(max_length=64, blank=True, db_index=True)
+    content = models.JSONField(null=True)
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["cache", "identity"], name="one_row_per_step")]
+
+
+class Token(models.Model):
+    name = models.CharField(max_length=64)
+    role = models.CharField(max_length=8)
+    digest = models.CharField(max_length=64, unique=True)
+    # Kept apart from the list, so that removing a token's last cache does not open all the others to it.
+    all_caches = models.BooleanField(default=True)
+    caches = models.ManyToManyField(Cache, related_name="+")
+    created = models.DateTimeField(default=timezone.now)
+    last_used = models.DateTimeField(null=True)
+    revoked = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["name"], condition=Q(revoked=None), name="one_live_token_per_name")]
+
+
+class SignInLink(models.Model):
+    token = models.ForeignKey(Token, CASCADE, related_name="+")
+    digest = models.CharField(max_length=64, unique=True)
+    expires = models.DateTimeField()
+    single_use = models.BooleanField()
+
+
+class Event(models.Model):
+    """One line of the log: who did what, to which cache."""
+
+    time = models.DateTimeField(default=timezone.now)
+    actor = models.TextField()
+    action = models.CharField(max_length=32)
+    cache = models.ForeignKey(Cache, models.SET_NULL, null=True, related_name="+")
+    cache_name = models.CharField(max_length=64, blank=True)
+    detail = models.TextField(blank=True)

@@ -1,0 +1,1 @@
+"""The dashboard. A view parses the request, calls a service and renders."""

@@ -1,0 +1,119 @@
+"""What every page shares: sign-in, roles, CSRF, messages, and errors shown as pages."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+from urllib.parse import urlencode
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.messages.middleware import MessageMiddleware
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.http.response import HttpResponseBase
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.decorators import decorator_from_middleware
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.csrf import csrf_protect
+from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.middleware import HtmxDetails
+
+from cacheapp.core.errors import BadInput, CacheappError
+from cacheapp.core.limits import MIB
+from cacheapp.core.wording import size
+from cacheapp.server.api import problems
+from cacheapp.server.models import Cache
+from cacheapp.server.pages import errors
+from cacheapp.server.services import caches, tokens
+from cacheapp.server.services.access import READ, Actor
+from cacheapp.server.services.ledger import ledger
+from cacheapp.server.services.summary import summarise
+
+SIGN_IN_SECONDS = 14 * 24 * 60 * 60
+GET, POST, FORM = ("GET", "HEAD"), ("POST",), ("GET", "HEAD", "POST")
+
+View = Callable[..., HttpResponseBase]
+
+_with_messages = decorator_from_middleware(MessageMiddleware)
+
+
+class PageRequest(HttpRequest):
+    actor: Actor
+    htmx: HtmxDetails
+
+
+def page(
+    need: str | None = READ, methods: tuple[str, ...] = GET, *, max_bytes: int = 2 * MIB
+) -> Callable[[View], View]:
+    """Guard a view. `need` is a role, or None for a page that is open. A `name` in the URL becomes `cache`."""
+
+    def decorate(view: View) -> View:
+        protected = _with_messages(csrf_protect(view))
+
+        @wraps(view)
+        def guarded(request: PageRequest, **arguments: Any) -> HttpResponseBase:
+            request.htmx = HtmxDetails(request)
+            if request.method not in methods:
+                return HttpResponseNotAllowed(methods)
+            try:
+                # All this comes before the CSRF check, which reads the body and saves any upload.
+                if need is not None:
+                    actor = signed_in(request)
+                    if actor is None:
+                        return _to_sign_in(request)
+                    request.actor = actor
+                    ledger.flush()
+                    if "name" in arguments:
+                        arguments["cache"] = caches.get(actor, arguments.pop("name"))
+                    actor.require(need)
+                declared = request.META.get("CONTENT_LENGTH") or ""
+                if declared.isdigit() and int(declared) > max_bytes:
+                    raise BadInput(f"What was sent is larger than the limit of {size(max_bytes)}.", "too-large")
+                return protected(request, **arguments)
+            except CacheappError as error:
+                return errors.refused(request, error, arguments.get("cache"))
+            except DatabaseError as error:
+                return errors.refused(request, problems.database_failure(error))
+
+        return guarded
+
+    return decorate
+
+
+def signed_in(request: HttpRequest) -> Actor | None:
+    """The cookie names a token, which is checked on every request. So revoking it ends the sign-in."""
+    digest = request.get_signed_cookie(settings.SESSION_COOKIE_NAME, default=None, max_age=SIGN_IN_SECONDS)
+    actor = tokens.by_digest(digest) if digest else None
+    if actor:
+        ledger.token_used(actor)
+    return actor
+
+
+def cache_page(request: PageRequest, template: str, cache: Cache, status: int = 200, **context: Any) -> HttpResponse:
+    return render(request, template, {"cache": cache, "summary": summarise(cache), **context}, status=status)
+
+
+def tell(request: HttpRequest, text: str, *, undo: tuple[Cache, str] | None = None) -> None:
+    """A message for the next page. `undo` is a cache and the trash batch that would put things back."""
+    messages.info(request, text, extra_tags=f"{undo[0].name} {undo[1]}" if undo else "")
+
+
+def go_back(request: HttpRequest, default: str, *arguments: str) -> HttpResponse:
+    """Redirect to the request's `next`, if that is one of our pages."""
+    return redirect(next_page(request, reverse(default, args=arguments)))
+
+
+def next_page(request: HttpRequest, default: str) -> str:
+    wanted = request.POST.get("next") or request.GET.get("next") or ""
+    return wanted if wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None) else default
+
+
+def address(request: HttpRequest) -> str:
+    return settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
+
+
+def _to_sign_in(request: PageRequest) -> HttpResponse:
+    wanted = request.htmx.current_url_abs_path or (request.get_full_path() if request.method == "GET" else "/")
+    url = reverse("signin") + ("" if wanted == "/" else f"?{urlencode({'next': wanted})}")
+    return HttpResponseClientRedirect(url) if request.htmx else redirect(url)

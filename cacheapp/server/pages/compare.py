@@ -1,0 +1,42 @@
+"""Two caches side by side."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from cacheapp.audit import compare
+from cacheapp.server.models import Cache
+from cacheapp.server.pages.base import PageRequest, page
+from cacheapp.server.services import caches, comparisons
+
+_PARTS = ("different", "only_a", "only_b", "same")
+_PAGE_SIZE = 20
+_PREVIEW = 300
+
+
+@page()
+def side_by_side(request: PageRequest) -> HttpResponse:
+    names = request.GET.get("a"), request.GET.get("b")
+    context: dict[str, Any] = {"caches": caches.visible(request.actor), "name_a": names[0], "name_b": names[1]}
+    if names[0] and names[1]:
+        a, b = caches.get(request.actor, names[0]), caches.get(request.actor, names[1])
+        comparison = comparisons.compare(a, b)
+        counts = {part: len(getattr(comparison, part)) for part in _PARTS}
+        first = next((part for part in _PARTS if counts[part]), _PARTS[0])
+        shown = request.GET["show"] if request.GET.get("show") in _PARTS else first
+        keys = Paginator(getattr(comparison, shown), _PAGE_SIZE).get_page(request.GET.get("page"))
+        labels = ("Different replies", f"Only in {a.name}", f"Only in {b.name}", "The same in both")
+        context |= {"a": a, "b": b, "shown": shown, "page": keys, "holder": b if shown == "only_b" else a}
+        context["parts"] = [(part, label, counts[part]) for part, label in zip(_PARTS, labels, strict=True)]
+        context["rows"] = [(key, _shown(shown, a, b, key)) for key in keys]
+    return render(request, "compare.html", context)
+
+
+def _shown(part: str, a: Cache, b: Cache, key: str) -> object:
+    if part == "different":
+        return list(
+            zip((a, b), compare.marked(compare.reply_text(a.path, key), compare.reply_text(b.path, key)), strict=True)
+        )
+    return compare.reply_text((b if part == "only_b" else a).path, key)[:_PREVIEW]

@@ -1,0 +1,43 @@
+"""Errors, shown as pages."""
+
+from http import HTTPStatus
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from cacheapp.core.errors import CacheappError
+from cacheapp.server.api.problems import STATUSES
+from cacheapp.server.models import Cache
+
+
+def refused(request: HttpRequest, error: CacheappError, cache: Cache | None = None) -> HttpResponse:
+    return _page(request, status_of(error), str(error), cache)
+
+
+def status_of(error: CacheappError) -> int:
+    return STATUSES.get(error.code, 500)
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    advice = "Reload the page and try again. Behind a proxy, set CACHEAPP_URL to the public address."
+    return _page(request, 403, f"The form did not come from this site, or has expired. {advice}")
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return _page(request, 400, "The request is malformed or too large.")
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return _page(request, 404, "There is no page at this address.")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return _page(request, 500, "cacheapp failed. The server's terminal has the details.")
+
+
+def _page(request: HttpRequest, status: int, message: str, cache: Cache | None = None) -> HttpResponse:
+    context = {"title": HTTPStatus(status).phrase, "message": message, "cache": cache}
+    response = render(request, "error.html", context, status=status)
+    # The request may have been for one part of a page, and this is a whole one.
+    response["HX-Retarget"], response["HX-Reswap"], response["HX-Reselect"] = "#page", "outerHTML", "#page"
+    return response

@@ -1,0 +1,85 @@
+"""The overview of every cache, and the forms that add one."""
+
+from django.core.files.uploadedfile import TemporaryUploadedFile
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from cacheapp.core.errors import BadInput, CacheappError
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES
+from cacheapp.core.wording import counted
+from cacheapp.server.pages import charts
+from cacheapp.server.pages.base import FORM, POST, PageRequest, page, tell
+from cacheapp.server.pages.errors import status_of
+from cacheapp.server.services import caches, history, uploads
+from cacheapp.server.services.access import OWNER
+from cacheapp.server.services.index import syncing
+from cacheapp.server.services.summary import summarise
+
+
+@page()
+def overview(request: PageRequest) -> HttpResponse:
+    rows = [
+        (summarise(cache), charts.sparkline(history.periods(cache, hours_each=24, count=30)))
+        for cache in caches.visible(request.actor)
+    ]
+    context = {
+        "rows": rows,
+        "offered": caches.offered() if request.actor.is_owner else [],
+        "has_demo": any(summary.cache.demo for summary, _ in rows),
+        "busy": any(summary.indexing for summary, _ in rows),
+    }
+    return render(request, "overview.html", context)
+
+
+@page(OWNER, FORM)
+def add(request: PageRequest) -> HttpResponse:
+    if request.method != "POST":
+        return render(request, "add.html")
+    form, kind = request.POST, "create" if "create" in request.POST else "directory"
+    name, keep_prompts = form.get("name", "").strip(), "keep_prompts" in form
+    try:
+        if kind == "create":
+            cache = caches.create(request.actor, name, keep_prompts=keep_prompts)
+        else:
+            cache = caches.add(
+                request.actor,
+                _pasted_path(form.get("path", "")),
+                name=name or None,
+                fallback=_pasted_path(form.get("fallback", "")) or None,
+                untrusted="untrusted" in form,
+                keep_prompts=keep_prompts,
+            )
+    except CacheappError as error:
+        return _refusal(request, kind, error)
+    syncing.sync_if_small(cache)
+    if below := caches.caches_just_below(cache.path):
+        tell(request, f"This folder holds no entries, but {below[0]} does. You may have meant that one.")
+    return redirect("cache" if cache.trusted else "audit", cache.name)
+
+
+@page(OWNER, POST, max_bytes=MAX_ARCHIVE_BYTES)
+def upload(request: PageRequest) -> HttpResponse:
+    file = request.FILES.get("archive")
+    try:
+        if not isinstance(file, TemporaryUploadedFile):
+            raise BadInput("Choose a zip or tar archive to upload.")
+        name = request.POST.get("name", "").strip() or None
+        added = uploads.add_archive(request.actor, file.temporary_file_path(), file.name or "archive", name)
+    except CacheappError as error:
+        return _refusal(request, "upload", error)
+    for cache in added:
+        syncing.sync_if_small(cache)
+    if len(added) == 1:
+        return redirect("audit", added[0].name)
+    tell(request, f"The archive held {counted(len(added), 'cache')}. Read each one's audit before you trust it.")
+    return redirect("overview")
+
+
+def _pasted_path(text: str) -> str:
+    """Windows Explorer's "Copy as path" puts quotes around it."""
+    return text.strip().strip('"')
+
+
+def _refusal(request: PageRequest, form: str, error: CacheappError) -> HttpResponse:
+    context = {"errors": {form: error}, "sent": {form: request.POST}}
+    return render(request, "add.html", context, status=status_of(error))

@@ -1,0 +1,1 @@
+"""What the server does. REST, the pages and the command line all call these, and they check access."""

@@ -1,0 +1,189 @@
+"""Which directories are registered as caches."""
+
+import os
+from itertools import count, islice
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from cacheapp.audit.sources import holds_cache
+from cacheapp.core.errors import BadInput, NotFound
+from cacheapp.server import home
+from cacheapp.server.models import Cache
+from cacheapp.server.services import log, names
+from cacheapp.server.services.access import ADMIN, OWNER, READ, Actor
+from cacheapp.server.services.index import search, syncing, writing
+from cacheapp.server.services.memo import Memo
+from cacheapp.stores import files, layout
+
+
+def visible(actor: Actor) -> QuerySet[Cache]:
+    return Cache.objects.all() if actor.cache_ids is None else Cache.objects.filter(pk__in=actor.cache_ids)
+
+
+def get(actor: Actor, name: str, need: str = READ) -> Cache:
+    return _seen_by(actor, name, _load(name), need)
+
+
+def recent(actor: Actor, name: str, need: str = READ) -> Cache:
+    """For look-ups and writes: the registration as it was up to a second ago. Its counters are stale."""
+    return _seen_by(actor, name, _recent.get(name), need)
+
+
+def named_or_at(actor: Actor, reference: str, *, may_be_new: bool = False) -> Cache:
+    """For the command line: a registered name, or the path of a cache that need not be registered."""
+    root = layout.resolve(reference)
+    named, at_path = _load(reference), _at(root)
+    if named and named.path != root and os.path.isdir(root) and holds_cache(root):
+        raise BadInput(
+            f"{reference} names both a registered cache and a folder here. "
+            f"Write {named.path} or .{os.sep}{reference} to say which."
+        )
+    if found := named or at_path:
+        return _seen_by(actor, reference, found)
+    if not os.path.lexists(root) and os.path.basename(reference) == reference:
+        how = f" To make the folder, write .{os.sep}{reference}" if may_be_new else ""
+        raise NotFound(f"There is no cache named {reference}, and no such folder. See `cacheapp list`.{how}")
+    if os.path.lexists(root) or not may_be_new:
+        layout.check_existing(root)
+    return Cache(name=reference, path=root)
+
+
+def require_registered(cache: Cache) -> Cache:
+    if not cache.registered:
+        raise NotFound(f"{cache.path} is not registered. Register it with `cacheapp add`.")
+    return cache
+
+
+def add(
+    actor: Actor,
+    path: str,
+    *,
+    name: str | None = None,
+    fallback: str | None = None,
+    untrusted: bool = False,
+    keep_prompts: bool = False,
+    demo: bool = False,
+) -> Cache:
+    """Register a directory. For one that is registered already, only what is given changes."""
+    actor.require(OWNER)
+    root = _storable(layout.resolve(path))
+    second = "" if fallback is None else _storable(layout.resolve(fallback))
+    if second:
+        layout.check_existing(second)
+        if second == root:
+            raise BadInput("A cache cannot be its own fallback.")
+    with transaction.atomic():
+        cache = _at(root)
+        is_new = cache is None
+        if cache is None:
+            layout.check_existing(root)
+            cache = Cache(name=free_name(os.path.basename(root)), path=root, demo=demo)
+        if name is not None:
+            if Cache.objects.filter(name__iexact=names.check(name, "cache")).exclude(path=root).exists():
+                raise _taken(name)
+            cache.name = name
+        cache.fallback = second or cache.fallback
+        cache.keep_prompts |= keep_prompts
+        cache.trusted &= not untrusted
+        cache.save()
+        if is_new:
+            search.create_table(cache.pk)
+        if is_new or untrusted:
+            log.record(actor, "added", cache, root if cache.trusted else f"{root}, untrusted")
+    _recent.forget()
+    return cache
+
+
+def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Cache:
+    """A new cache, kept under the data directory."""
+    actor.require(OWNER)
+    with transaction.atomic():
+        check_free(name)
+        with files.explained(f"make the cache {name}"):
+            root = files.make_folder(str(home.directory()), "caches", name)
+        if _at(root):
+            raise _taken(name)
+        cache = add(actor, root, name=name, keep_prompts=keep_prompts)
+    syncing.sync(cache)
+    return cache
+
+
+def remove(actor: Actor, cache: Cache) -> None:
+    """Forget a cache and its history. No file of the cache is deleted."""
+    actor.require(OWNER)
+    require_registered(cache)
+    with transaction.atomic():
+        writing.drop(cache)
+        log.record(actor, "unregistered", cache, cache.path)
+        Cache.objects.filter(pk=cache.pk).delete()
+    writing.scrub()
+    _recent.forget()
+
+
+def set_keep_prompts(actor: Actor, cache: Cache, keep: bool) -> None:
+    actor.require(ADMIN)
+    if keep != cache.keep_prompts:
+        update(cache, keep_prompts=keep)
+        log.record(actor, "changed settings", cache, "keeps prompts" if keep else "keeps no prompts")
+
+
+def update(cache: Cache, **fields: object) -> None:
+    Cache.objects.filter(pk=cache.pk).update(**fields)
+    cache.refresh_from_db(fields=list(fields))
+    _recent.forget()
+
+
+def check_free(name: str) -> None:
+    if Cache.objects.filter(name__iexact=names.check(name, "cache")).exists():
+        raise _taken(name)
+
+
+def offered() -> list[str]:
+    """The usual places of R's caches that exist here and are not registered."""
+    places = [layout.usual_location(package) for package in ("harnessr", "readgpt")]
+    return [place for place in places if os.path.isdir(place) and _at(place) is None]
+
+
+def caches_just_below(root: str) -> list[str]:
+    """For a folder with no entries: those of its subfolders that the user may have meant."""
+    if holds_cache(root):
+        return []
+    return sorted(child.path for child in islice(files.children(root), 200) if holds_cache(child.path))
+
+
+def _load(name: str) -> Cache | None:
+    return Cache.objects.filter(name=name).first() if name.isascii() else None
+
+
+def _at(root: str) -> Cache | None:
+    return Cache.objects.filter(path=root.encode("utf-8", "replace").decode()).first()
+
+
+def _seen_by(actor: Actor, name: str, cache: Cache | None, need: str = READ) -> Cache:
+    """A cache outside a token's list is answered exactly as one that does not exist."""
+    if cache is None or not actor.sees(cache.pk):
+        raise NotFound(f"There is no cache named {name!r:.80} for this token.")
+    actor.require(need)
+    return cache
+
+
+def _storable(path: str) -> str:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise BadInput(f"The path {path!r} is not valid UTF-8. Rename the folder.") from None
+    return path
+
+
+def free_name(folder: str) -> str:
+    base = names.suggest(folder)
+    candidates = (base if number == 1 else f"{base}-{number}" for number in count(1))
+    return next(name for name in candidates if not Cache.objects.filter(name__iexact=name).exists())
+
+
+def _taken(name: str) -> BadInput:
+    return BadInput(f"There is already a cache named {name}. Choose another name.", "exists")
+
+
+_recent = Memo(_load)

@@ -1,0 +1,20 @@
+"""Compares two registered caches, and remembers the last result while neither changes."""
+
+from functools import lru_cache
+
+from cacheapp.audit import compare as comparing
+from cacheapp.server.models import Cache
+from cacheapp.server.services import audits, presence
+from cacheapp.stores import files
+
+
+def compare(a: Cache, b: Cache) -> comparing.Comparison:
+    presence.require(a)
+    presence.require(b)
+    with files.explained(f"compare {a.name} with {b.name}"):
+        return _compare(a.path, b.path, audits.fingerprint_of(a) + audits.fingerprint_of(b))
+
+
+@lru_cache(maxsize=1)
+def _compare(a: str, b: str, fingerprints: str) -> comparing.Comparison:
+    return comparing.compare(a, b)

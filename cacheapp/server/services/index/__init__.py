@@ -1,0 +1,1 @@
+"""The index: what the database knows of each directory. It can always be rebuilt from the files."""

@@ -1,0 +1,82 @@
+"""Turns replies and queries into the terms that full-text search matches.
+
+SQLite's tokenizer finds words between spaces and drops punctuation. So each reply is also indexed
+under extra terms: pairs of characters for scripts without spaces, and a term for each symbol.
+"""
+
+import re
+import string
+import unicodedata
+from dataclasses import dataclass
+
+MAX_QUERY = 500
+_MAX_WORDS = 16
+_MAX_SYMBOLS = 4
+
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar, Khmer
+    "\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"  # CJK
+)
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_PHRASE_OR_WORD = re.compile(r'(?<!\S)"([^"]*\s[^"]*)"(?!\S)|\S+')
+_VARIATION_SELECTORS = dict.fromkeys(range(0xFE00, 0xFE10))
+# A private-use character, so that no ordinary word begins like a symbol's term.
+_SYMBOL = "\ue000{:x}"
+_PUNCTUATION = [(mark, _SYMBOL.format(ord(mark))) for mark in string.punctuation]
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """`match` is in FTS5's syntax. A reply must also hold each of `literals`, symbols and all."""
+
+    match: str
+    literals: list[str]
+    words: list[str]
+
+
+def extra_terms(text: str) -> str:
+    terms = [term for mark, term in _PUNCTUATION if mark in text]
+    if not text.isascii():
+        folded = _fold(" ".join(word for word in text.split() if not word.isascii()))
+        symbols = _symbols(folded)
+        terms += [*(_SYMBOL.format(ord(symbol)) for symbol in symbols), _segment(folded, symbols), folded]
+    return " ".join(terms)
+
+
+def parse(text: str, *, shortest_prefix: int) -> Query:
+    """Every word must occur, and the last may be unfinished. Words in quotes must occur together."""
+    found = list(_PHRASE_OR_WORD.finditer(text.replace("\0", " ")))[:_MAX_WORDS]
+    words = [match[1] if match[1] and match[1].strip() else match[0] for match in found]
+    terms, literals = [], []
+    for word, match in zip(words, found, strict=True):
+        folded = _fold(word)
+        symbols = _symbols(folded)
+        pieces = [folded] if word.isascii() else folded.split()
+        for piece in filter(None, (_segment(piece, symbols).strip() for piece in pieces)):
+            unfinished = match is found[-1] and not match[1] and len(piece) >= shortest_prefix
+            terms.append(f'"{piece}"' + ("*" if unfinished or _UNSPACED_RUN.match(piece[-1]) else ""))
+        terms += [f'"{_SYMBOL.format(ord(symbol))}"' for symbol in symbols[:_MAX_SYMBOLS]]
+        literals += [piece for piece in folded.split() if len(piece) > 1 and _symbols(piece)]
+    return Query(" ".join(dict.fromkeys(terms)) or '""', literals, words)
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().translate(_VARIATION_SELECTORS)
+
+
+def _symbols(text: str) -> list[str]:
+    return sorted(
+        character
+        for character in set(text)
+        if not (character.isalnum() or character.isspace() or unicodedata.category(character)[0] == "M")
+    )
+
+
+def _segment(text: str, symbols: list[str]) -> str:
+    """A run such as ABC becomes AB BC C, so any part of it is a phrase whose last term is a prefix."""
+
+    def pairs(run: re.Match[str]) -> str:
+        characters = run[0]
+        return f" {' '.join(characters[at : at + 2] for at in range(len(characters)))} "
+
+    return _UNSPACED_RUN.sub(pairs, text.translate(dict.fromkeys(map(ord, symbols), " ")))

@@ -1,0 +1,169 @@
+"""Gathers this process's counts in memory and writes them in batches, so that a hit makes no query."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from django.db import DatabaseError, connection, transaction
+from django.utils import timezone
+
+from cacheapp.core.counts import Counts
+from cacheapp.core.errors import CacheappError
+from cacheapp.core.reply import Entry
+from cacheapp.server.models import Cache, IndexedEntry, Token
+from cacheapp.server.services import history
+from cacheapp.server.services.access import Actor
+from cacheapp.server.services.index import syncing
+
+FLUSH_SECONDS = 0.5
+_ACTIVITY_PER_FLUSH = 30
+_MOST_KEYS = 100_000
+_TOKEN_USE_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Pending:
+    counts: Counts = field(default_factory=Counts)
+    entry_hits: Counter[str] = field(default_factory=Counter)
+    written: set[str] = field(default_factory=set)
+    activity: deque[tuple[float, str, str, str, str]] = field(default_factory=lambda: deque(maxlen=_ACTIVITY_PER_FLUSH))
+    last: float = 0.0
+
+    def note(self, kind: str, key: str, actor: Actor, detail: str = "") -> None:
+        self.last = time.time()
+        self.activity.append((self.last, kind, key, actor.name, detail))
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._flushing = threading.Lock()
+        self._pending: dict[int, _Pending] = {}
+        self._tokens_used: set[str] = set()
+        self._token_noted: dict[str, float] = {}
+        self._flusher: threading.Thread | None = None
+        self._failing = False
+
+    def lookup(self, actor: Actor, cache: Cache, key: str, found: Entry | None) -> None:
+        with self._lock:
+            pending = self._for(cache)
+            pending.counts.count_lookup(found)
+            if found is None:
+                pending.note("miss", key, actor)
+            else:
+                pending.note("legacy hit" if found.legacy else "hit", found.key, actor)
+                if len(pending.entry_hits) < _MOST_KEYS:
+                    pending.entry_hits[found.key] += 1
+
+    def write(self, actor: Actor, cache: Cache, key: str, *, replaced: bool) -> None:
+        with self._lock:
+            pending = self._for(cache)
+            pending.counts.writes += 1
+            pending.note("replaced" if replaced else "stored", key, actor)
+            if len(pending.written) < _MOST_KEYS:
+                pending.written.add(key)
+
+    def refusal(self, actor: Actor, cache: Cache, key: str, reason: str) -> None:
+        with self._lock:
+            self._for(cache).note("not stored", key, actor, reason)
+
+    def token_used(self, actor: Actor) -> None:
+        now = time.monotonic()
+        if now >= self._token_noted.get(actor.digest, 0):
+            with self._lock:
+                self._token_noted[actor.digest] = now + _TOKEN_USE_SECONDS
+                self._tokens_used.add(actor.digest)
+                self._start()
+
+    def flush(self) -> None:
+        """Whatever shows counters or entries calls this first, so that a client sees its own writes."""
+        with self._flushing:
+            with self._lock:
+                batches, self._pending = self._pending, {}
+                used, self._tokens_used = self._tokens_used, set()
+            try:
+                for cache_id in list(batches):
+                    _save(cache_id, batches[cache_id])
+                    del batches[cache_id]
+                if used:
+                    Token.objects.filter(digest__in=used).update(last_used=timezone.now())
+                self._failing = False
+            except DatabaseError as error:
+                self._keep(batches)
+                if not self._failing:
+                    logger.warning("The counters cannot be saved (%s). They are kept in memory until they can.", error)
+                self._failing = True
+
+    def start(self) -> None:
+        with self._lock:
+            self._start()
+
+    def _for(self, cache: Cache) -> _Pending:
+        pending = self._pending.get(cache.pk)
+        if pending is None:
+            pending = self._pending[cache.pk] = _Pending()
+            self._start()
+        return pending
+
+    def _keep(self, batches: dict[int, _Pending]) -> None:
+        with self._lock:
+            for cache_id, newer in self._pending.items():
+                older = batches.setdefault(cache_id, _Pending())
+                older.counts.add(newer.counts)
+                older.activity += newer.activity
+                older.last = newer.last
+                if len(older.entry_hits) < _MOST_KEYS:
+                    older.entry_hits += newer.entry_hits
+            self._pending = batches
+
+    def _start(self) -> None:
+        if self._flusher is None:
+            # Not a daemon: the process waits for this thread, which then saves the last counts.
+            self._flusher = threading.Thread(target=self._run, name="ledger", daemon=False)
+            self._flusher.start()
+
+    def _run(self) -> None:
+        main, parent = threading.main_thread(), multiprocessing.parent_process()
+        while main.is_alive():
+            main.join(FLUSH_SECONDS)
+            self.flush()
+            if parent and not parent.is_alive():
+                # The server was killed. A worker that lived on would keep the port and serve a stale index.
+                os.kill(os.getpid(), signal.SIGTERM)
+                parent = None
+        self.flush()
+        connection.close()
+
+
+def _save(cache_id: int, pending: _Pending) -> None:
+    cache = Cache.objects.filter(pk=cache_id).first()
+    if cache is None:
+        return
+    try:
+        syncing.refresh(cache, pending.written | _not_indexed(cache, list(pending.entry_hits)))
+    except (CacheappError, OSError):
+        logger.debug("Left to the watcher", exc_info=True)
+    with transaction.atomic():
+        # Another process may have cleared or unregistered the cache since these were counted.
+        if Cache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
+            history.add(cache, pending.counts, pending.last)
+            history.add_entry_hits(cache, pending.entry_hits, pending.last)
+            history.add_activity(cache, pending.activity)
+
+
+def _not_indexed(cache: Cache, keys: list[str]) -> set[str]:
+    """A hit can come before the indexer has met the file, and needs a row to be counted on."""
+    missing = set(keys)
+    for batch in syncing.batched(keys):
+        missing.difference_update(IndexedEntry.objects.filter(cache=cache, key__in=batch).values_list("key", flat=True))
+    return {key for key in missing if cache.store.holds(key)}
+
+
+ledger = Ledger()

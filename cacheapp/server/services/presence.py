@@ -1,0 +1,32 @@
+"""Whether a registered directory is there. One that is not keeps its index and its history."""
+
+import os
+
+from cacheapp.core.errors import Unavailable
+from cacheapp.server.models import Cache
+from cacheapp.stores import files, layout
+
+
+def folder_id(root: str) -> str:
+    found = os.stat(root)
+    return f"{found.st_dev}:{found.st_ino}"
+
+
+def why_missing(cache: Cache) -> str | None:
+    try:
+        if not cache.folder_id or folder_id(cache.path) == cache.folder_id:
+            os.scandir(cache.path).close()
+        elif not layout.shards(cache.path) and not files.is_folder(os.path.join(cache.path, layout.OWN)):
+            # An unmounted disk leaves its mount point behind: the same path, but another, empty folder.
+            return "The folder that held the entries has gone, and an empty one is in its place. Is a disk unmounted?"
+    except (FileNotFoundError, NotADirectoryError):
+        return "The folder is missing. It may have been moved, or its disk may be unmounted."
+    except OSError as error:
+        return f"The folder cannot be read: {error.strerror}."
+    return None
+
+
+def require(cache: Cache) -> None:
+    """Before a change, so that nothing is written under a mount point in the absent disk's place."""
+    if reason := why_missing(cache):
+        raise Unavailable(f"The cache {cache.name} is not there. {reason}", "missing")

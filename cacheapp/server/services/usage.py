@@ -1,0 +1,73 @@
+"""Counts the look-ups of programs that read a directory themselves, from their usage reports."""
+
+import re
+import time
+
+from django.db import transaction
+
+from cacheapp.core.counts import Counts
+from cacheapp.core.errors import BadInput
+from cacheapp.server.models import Cache
+from cacheapp.server.services import history, lookups
+from cacheapp.server.services.access import WRITE, Actor
+from cacheapp.stores import files, usage
+from cacheapp.stores.usage import RUN_PATTERN, Report
+
+
+def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
+    """A report sent over REST, such as the row of R's `gr_cache_stats()`."""
+    actor.require(WRITE)
+    lookups.require_trusted(cache)
+    if not re.fullmatch(RUN_PATTERN, run):
+        raise BadInput("A run's name is up to 128 letters, digits and the marks . _ : + @ -")
+    # jsonlite writes a data frame as a list of rows, and a number as a list of one.
+    body = _only_item(body)
+    if isinstance(body, dict):
+        body = {name: _only_item(value) for name, value in body.items()}
+    with transaction.atomic():
+        _count(cache, Report(run, Counts.from_json(body), time.time()), Counts())
+
+
+def collect(cache: Cache, seen: dict[str, int] | None = None) -> None:
+    """Count the reports in the directory. Those of an untrusted cache are a stranger's claims."""
+    if not cache.trusted:
+        return
+    seen = {} if seen is None else seen
+    now_seen = dict(seen)
+    with files.explained(f"read the usage reports in {cache.path}"):
+        if usage.read_reports(cache.path, dict(seen)):
+            # Read again under the write lock: an older report counted after a newer would look like a reset.
+            with transaction.atomic():
+                cleared = usage.at_last_clear(cache.path)
+                for report in usage.read_reports(cache.path, now_seen):
+                    _count(cache, report, cleared.get(report.run, Counts()))
+    seen.update(now_seen)
+
+
+def disregard(cache: Cache) -> None:
+    """Take the reports as they stand for counted, so that trusting a cache adopts none of its claims."""
+    with files.explained(f"read the usage reports in {cache.path}"):
+        for report in usage.read_reports(cache.path):
+            cache.runs.update_or_create(run=report.run, defaults={"totals": report.totals.to_json()})
+
+
+def totals_in(root: str) -> Counts:
+    """For a directory that is not registered: what its reports add up to since the last clear."""
+    totals, cleared = Counts(), usage.at_last_clear(root)
+    for report in usage.read_reports(root):
+        totals.add(report.totals.since(cleared.get(report.run, Counts())))
+    return totals
+
+
+def _count(cache: Cache, report: Report, if_new: Counts) -> None:
+    run, _ = cache.runs.get_or_create(run=report.run, defaults={"totals": if_new.to_json()})
+    gain = report.totals.since(Counts.from_json(run.totals))
+    cache.runs.filter(pk=run.pk).update(totals=report.totals.to_json())
+    if gain:
+        history.add(cache, gain, report.modified)
+        detail = f"{gain.hits:,} hit, {gain.misses:,} missed, {gain.writes:,} stored"
+        history.add_activity(cache, [(min(max(report.modified, 0), time.time()), "report", "", report.run, detail)])
+
+
+def _only_item(value: object) -> object:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value

@@ -1,0 +1,165 @@
+"""Keeps the index, the usage counts and the audit of every registered cache current while the server runs.
+
+It polls, because change notices do not cross network file systems. Adding, removing or
+renaming a file changes its folder's time, so an idle look costs one `stat` for each shard.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import cycle
+
+from django.db import DatabaseError, connection
+
+from cacheapp.core.errors import CacheappError
+from cacheapp.server.models import Cache
+from cacheapp.server.services import audits, history, presence, usage
+from cacheapp.server.services.index import syncing
+from cacheapp.stores import files, layout
+
+POLL_SECONDS = 2.0
+
+# A file rewritten in place leaves its folder's time alone. A slow round of all files finds those.
+_ROUND_SHARE = 0.005
+_AUDIT_SHARE = 0.05
+_TIDY_SECONDS = 60 * 60
+
+Announce = Callable[[str, int, int], None]
+"""Told a cache's name, how many of its entries are indexed, and how many are to be."""
+
+logger = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """Ends a long job early."""
+
+
+class Watcher:
+    """One thread for each cache, so that a large or unreachable one delays no other."""
+
+    def __init__(self, announce: Announce = lambda name, done, total: None) -> None:
+        self._announce = announce
+        self._stop = threading.Event()
+        self._threads: dict[int, threading.Thread] = {}
+
+    def start(self) -> None:
+        threading.Thread(target=self._supervise, name="watcher", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        deadline = time.monotonic() + 3
+        for thread in list(self._threads.values()):
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _supervise(self) -> None:
+        while not self._stop.is_set():
+            self._threads = {pk: thread for pk, thread in self._threads.items() if thread.is_alive()}
+            try:
+                for pk in set(Cache.objects.values_list("pk", flat=True)) - self._threads.keys():
+                    thread = threading.Thread(target=_Watch(pk, self._announce, self._stop).run, daemon=True)
+                    thread.start()
+                    self._threads[pk] = thread
+            except DatabaseError as error:
+                logger.warning("The list of caches cannot be read: %s", error)
+            self._stop.wait(POLL_SECONDS / 2)
+        connection.close()
+
+
+class _Watch:
+    def __init__(self, pk: int, announce: Announce, stop: threading.Event) -> None:
+        self._pk, self._announce, self._stop = pk, announce, stop
+        self._seen: dict[str, int | None] = {}
+        self._settled: dict[str, int | None] = {}
+        self._reports: dict[str, int] = {}
+        self._round = cycle(layout.SHARDS)
+        self._round_credit = 0.0
+        self._next_audit = self._next_tidy = 0.0
+        self._audit: threading.Thread | None = None
+        self._last_error = ""
+
+    def run(self) -> None:
+        while not self._stop.is_set():
+            try:
+                cache = Cache.objects.filter(pk=self._pk).first()
+                if cache is None:
+                    break
+                if not presence.why_missing(cache):
+                    self._look(cache)
+                self._last_error = ""
+            except _Stopped:
+                break
+            except Exception as error:
+                self._report(error)
+            self._stop.wait(POLL_SECONDS)
+        connection.close()
+
+    def _look(self, cache: Cache) -> None:
+        usage.collect(cache, self._reports)
+        stamps = {shard: files.stamp_of(os.path.join(cache.path, shard)) for shard in layout.SHARDS}
+        changed = [shard for shard, stamp in stamps.items() if self._settled.get(shard, 0) != stamp]
+        if changed or cache.indexing or cache.index_error:
+            syncing.sync(cache, changed, lambda done, total: self._progress(cache, done, total))
+        # A second change within one tick of the file system's clock leaves the time as it was.
+        # So a shard is read again until its time has stood still for a whole poll.
+        self._settled = {shard: stamp for shard, stamp in stamps.items() if self._seen.get(shard, 0) == stamp}
+        self._seen = stamps
+        self._continue_round(cache)
+        self._audit_if_due(cache)
+        if time.monotonic() >= self._next_tidy:
+            self._next_tidy = time.monotonic() + _TIDY_SECONDS
+            history.trim(cache)
+            if cache.trusted and os.access(cache.path, os.W_OK):
+                cache.store.expire_trash()
+
+    def _continue_round(self, cache: Cache) -> None:
+        self._round_credit = min(self._round_credit, 0) + _ROUND_SHARE * POLL_SECONDS
+        for _ in layout.SHARDS:
+            if self._round_credit <= 0:
+                break
+            shard, started = next(self._round), time.monotonic()
+            if self._seen[shard] is not None:
+                syncing.sync(cache, [shard])
+                self._round_credit -= time.monotonic() - started
+
+    def _audit_if_due(self, cache: Cache) -> None:
+        busy = self._audit is not None and self._audit.is_alive()
+        if busy or time.monotonic() < self._next_audit:
+            return
+        if not audits.is_current(cache, audits.last(cache, with_report=False)):
+            self._audit = threading.Thread(target=self._run_audit, args=(cache,), daemon=True)
+            self._audit.start()
+
+    def _run_audit(self, cache: Cache) -> None:
+        started = time.monotonic()
+        try:
+            if audits.claim(cache):
+                audits.run_claimed(cache, lambda done, total: self._check_stop())
+        except _Stopped:
+            pass
+        except Exception as error:
+            self._report(error)
+        finally:
+            now = time.monotonic()
+            self._next_audit = now + (now - started) / _AUDIT_SHARE
+            connection.close()
+
+    def _progress(self, cache: Cache, done: int, total: int) -> None:
+        self._check_stop()
+        self._announce(cache.name, done, total)
+
+    def _check_stop(self) -> None:
+        if self._stop.is_set():
+            raise _Stopped
+
+    def _report(self, error: Exception) -> None:
+        """Say it once, and keep trying: a disk may come back, or gain space."""
+        if str(error) == self._last_error or self._stop.is_set():
+            return
+        self._last_error = str(error)
+        expected = isinstance(error, CacheappError | OSError | DatabaseError)
+        logger.warning("The index is behind: %s", error, exc_info=not expected)
+        with suppress(DatabaseError):
+            Cache.objects.filter(pk=self._pk).update(index_error=str(error))

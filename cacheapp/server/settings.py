@@ -1,0 +1,101 @@
+"""Django's settings. Everything that a user may change comes from a `CACHEAPP_*` variable."""
+
+import hashlib
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_BYTES
+from cacheapp.server import assets, home
+
+DEBUG = False
+HOME = home.prepare()
+SECRET_KEY = home.secret_key()
+PUBLIC_URL = home.public_url()
+
+# `serve --host` passes the names that it listens under to its workers in the second variable.
+ALLOWED_HOSTS = [*home.LOOPBACK_HOSTS, *os.environ.get("_CACHEAPP_HOSTS", "").split()]
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(home.bracketed(urlsplit(PUBLIC_URL).hostname or ""))
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+
+# Cookies ignore the port, so two servers on one machine need names of their own.
+_INSTANCE = hashlib.sha256(f"cookie names {SECRET_KEY}".encode()).hexdigest()[:8]
+SESSION_COOKIE_NAME = f"cacheapp_{_INSTANCE}"
+CSRF_COOKIE_NAME = f"cacheapp_csrf_{_INSTANCE}"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = bool(PUBLIC_URL and PUBLIC_URL.startswith("https:"))
+CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "cacheapp.server.pages.errors.csrf_failure"
+MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
+
+INSTALLED_APPS = ["cacheapp.server", "django.contrib.staticfiles", "django_htmx", "ninja"]
+
+# A hit must be cheap, so sign-in, CSRF and messages are applied by `pages.base.page`, to pages alone.
+MIDDLEWARE = ["cacheapp.server.middleware.guard", "whitenoise.middleware.WhiteNoiseMiddleware"]
+ROOT_URLCONF = "cacheapp.server.urls"
+WSGI_APPLICATION = "cacheapp.server.wsgi.application"
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BYTES
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHandler"]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [assets.TEMPLATES],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["cacheapp.server.templatetags.figures"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [assets.STATIC]
+WHITENOISE_USE_FINDERS = True
+WHITENOISE_ALLOW_ALL_ORIGINS = False
+
+
+def _database() -> dict[str, Any]:
+    url = os.environ.get("CACHEAPP_DATABASE_URL", "").strip()
+    if url and not url.startswith("sqlite:///"):
+        raise BadInput("CACHEAPP_DATABASE_URL must name an SQLite file, as in sqlite:////var/lib/cacheapp.db")
+    path = dj_database_url.parse(url)["NAME"] if url else str(home.database_file())
+    # `secure_delete` overwrites removed text, which is what lets a purge leave none behind.
+    pragmas = "journal_mode=WAL synchronous=NORMAL secure_delete=ON cache_size=-8000 journal_size_limit=67108864"
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": path,
+        "CONN_MAX_AGE": None,
+        "OPTIONS": {
+            # A transaction that starts by reading cannot wait for the write lock; it would fail at once.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 60,
+            "init_command": ";".join(f"PRAGMA {pragma}" for pragma in pragmas.split()),
+        },
+    }
+
+
+DATABASES = {"default": _database()}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+TIME_ZONE = "UTC"
+USE_TZ = True
+USE_I18N = False
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "handlers": {"stderr": {"class": "logging.StreamHandler"}},
+    "loggers": {
+        "cacheapp": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
+        # A miss is a 404, and is not worth a line.
+        "django": {"handlers": ["stderr"], "level": "ERROR", "propagate": False},
+    },
+}

@@ -1,0 +1,60 @@
+"""Filters for figures and for a stranger's text, available in every template."""
+
+import time
+from datetime import datetime
+
+from django import template
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString, mark_safe
+
+from cacheapp.audit import hidden
+from cacheapp.audit.findings import KINDS
+from cacheapp.core import wording
+
+register = template.Library()
+
+for _wording in (
+    wording.counted,
+    wording.size,
+    wording.compact,
+    wording.rate,
+    wording.dollars,
+    wording.day,
+    wording.minute,
+):
+    register.filter(_wording)
+register.filter(hidden.printable)
+
+
+@register.filter
+def number(count: int | None) -> str:
+    return "unknown" if count is None else f"{count:,}"
+
+
+@register.filter
+def ago(when: datetime | float) -> SafeString:
+    seconds = time.time() - wording.moment(when).timestamp()
+    if not -60 < seconds < 7 * 86400:
+        text = wording.day(when)
+    elif seconds < 60:
+        text = "just now" if seconds < 5 else f"{seconds:.0f} s ago"
+    else:
+        unit, length = ("min", 60) if seconds < 3600 else ("h", 3600) if seconds < 86400 else ("d", 86400)
+        text = f"{seconds // length:.0f} {unit} ago"
+    stamp = wording.moment(when).isoformat(timespec="seconds")
+    return format_html('<time datetime="{}" title="{}">{}</time>', stamp, wording.minute(when), text)
+
+
+@register.filter
+def severity(code: str) -> str:
+    return KINDS[code].severity
+
+
+@register.filter
+def revealed(text: object) -> SafeString:
+    """Escaped, with each invisible character shown as a label."""
+    pieces = (
+        f'<span class="unseen">{escape(piece)}</span>' if is_hidden else escape(piece)
+        for piece, is_hidden in hidden.split(str(text))
+    )
+    return mark_safe("".join(pieces))

@@ -1,0 +1,59 @@
+"""Every route."""
+
+from django.urls import path
+
+from cacheapp.server.api import monitoring
+from cacheapp.server.api.root import api
+from cacheapp.server.pages import (
+    actions,
+    audit,
+    cache,
+    compare,
+    entries,
+    entry,
+    errors,
+    keys,
+    overview,
+    removal,
+    signin,
+    team,
+)
+
+urlpatterns = [
+    path("api/v1/", api.urls),
+    path("healthz", monitoring.health),
+    path("metrics", monitoring.metrics),
+    path("", overview.overview, name="overview"),
+    path("add", overview.add, name="add"),
+    path("upload", overview.upload, name="upload"),
+    path("caches/<name>", cache.summary, name="cache"),
+    path("caches/<name>/entries", entries.listing, name="entries"),
+    path("caches/<name>/entries/<key>", entry.detail, name="entry"),
+    path("caches/<name>/export", entries.export, name="export"),
+    path("caches/<name>/audit", audit.report, name="audit"),
+    path("caches/<name>/keys", keys.calculator, name="keys"),
+    path("caches/<name>/manage", cache.manage, name="manage"),
+    path("caches/<name>/remove", removal.remove, name="remove"),
+    path("caches/<name>/clear", removal.clear, name="clear"),
+    path("caches/<name>/prune", removal.prune_entries, name="prune"),
+    path("caches/<name>/restore", removal.restore, name="restore"),
+    path("caches/<name>/empty-trash", removal.empty_trash, name="empty-trash"),
+    path("caches/<name>/freeze", actions.freeze, name="freeze"),
+    path("caches/<name>/unfreeze", actions.unfreeze, name="unfreeze"),
+    path("caches/<name>/trust", actions.trust, name="trust"),
+    path("caches/<name>/distrust", actions.distrust, name="distrust"),
+    path("caches/<name>/keep-prompts", actions.keep_prompts, name="keep-prompts"),
+    path("caches/<name>/unregister", actions.unregister, name="unregister"),
+    path("caches/<name>/attach", audit.attach, name="attach"),
+    path("caches/<name>/detach", audit.detach, name="detach"),
+    path("compare", compare.side_by_side, name="compare"),
+    path("tokens", team.token_list, name="tokens"),
+    path("tokens/revoke", team.revoke, name="revoke"),
+    path("log", team.event_log, name="log"),
+    path("signin", signin.sign_in, name="signin"),
+    path("signout", signin.sign_out, name="signout"),
+]
+
+handler400 = errors.bad_request
+handler404 = errors.not_found
+handler500 = errors.server_error

@@ -1,0 +1,55 @@
+// Conveniences only: every page works without this file.
+"use strict";
+
+document.documentElement.classList.add("js");
+
+document.addEventListener("click", async (event) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) {
+    if (!menu.querySelector("summary").contains(event.target)) menu.open = false;
+  }
+  const button = event.target.closest("[data-copy]");
+  if (!button) return;
+  const source = document.getElementById(button.dataset.copy);
+  // There is no clipboard on plain http away from this machine, so there the text is only selected.
+  if (!navigator.clipboard) return getSelection().selectAllChildren(source);
+  await navigator.clipboard.writeText(source.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("[data-tick-all]")) return;
+  for (const box of target.form.querySelectorAll("[name=key]")) box.checked = target.checked;
+});
+
+const SHORTCUTS = { "/": "#q", j: "#next", k: "#previous" };
+
+document.addEventListener("keydown", (event) => {
+  const typing = event.target.matches("textarea, select, input:not([type=checkbox])");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(SHORTCUTS, event.key)) return;
+  const target = document.querySelector(SHORTCUTS[event.key]);
+  if (!target) return;
+  event.preventDefault();
+  if (target.matches("a")) target.click();
+  else target.select();
+});
+
+// A live region waits while its tab is hidden, or while something in it is selected or ticked.
+document.addEventListener("htmx:beforeRequest", (event) => {
+  const region = event.detail.elt;
+  if (!region.matches("[data-live]")) return;
+  const selection = getSelection();
+  const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
+  if (document.hidden || selecting || region.querySelector(":checked, .menu[open]")) event.preventDefault();
+});
+
+// Swapping in the same markup would only close tooltips and lose a click that is under way.
+document.addEventListener("htmx:beforeSwap", (event) => {
+  const region = event.detail.requestConfig.elt;
+  if (!region.matches("[data-live][hx-select]")) return;
+  const fresh = new DOMParser().parseFromString(event.detail.serverResponse, "text/html").getElementById(region.id);
+  if (fresh && fresh.textContent === region.textContent) event.detail.shouldSwap = false;
+});
+
+document.addEventListener("htmx:sendError", () => (document.getElementById("offline").hidden = false));
+document.addEventListener("htmx:afterOnLoad", () => (document.getElementById("offline").hidden = true));
