@@ -1,0 +1,166 @@
+import io
+import json
+import shutil
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from cacheapp.audit import auditor, inspection, recording
+from cacheapp.audit.sources import open_source
+from cacheapp.core.errors import BadInput
+from cacheapp.stores.directory import DirectoryStore
+from tests.support import samples
+from tests.support.samples import RECORDING, SECRET, about, key, plant
+
+
+def audit(path, **options):
+    with open_source(str(path)) as source:
+        return auditor.audit(source, **options)
+
+
+def found(report):
+    return sorted((each.path, each.code) for each in report.findings if each.code != "legacy-key")
+
+
+def listed(sample, prefix=""):
+    return sorted((prefix + each["path"], code) for each in samples.expected(sample) for code in each["findings"])
+
+
+def tar_with(tmp_path, clean, *members):
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as tar:
+        tar.add(clean, "cache")
+        for name, fields in members:
+            info = tarfile.TarInfo(name)
+            for field, value in fields.items():
+                setattr(info, field, value)
+            tar.addfile(info, io.BytesIO())
+    return tmp_path / "a.tar.gz"
+
+
+@pytest.mark.parametrize(("sample", "verdict"), [("clean", "clean"), ("suspect", "unsafe")])
+@pytest.mark.parametrize("form", ["folder", "zip", "tar", "gztar", "bztar", "xztar"])
+def test_every_sample_gets_exactly_its_findings_at_any_depth(tmp_path, sample, verdict, form):
+    root = samples.copy(sample, tmp_path / "top/paper/runs/cache")
+    samples.plant_bytes(tmp_path / "top/__MACOSX/paper", key(1), b"resource fork")
+    samples.path_of(root, about("sound")["key"]).parent.mkdir(exist_ok=True)
+    samples.path_of(root, about("sound")["key"]).with_name(f"._{about('sound')['key']}.rds").write_bytes(b"fork")
+    before = samples.snapshot(root)
+    report = audit(root if form == "folder" else shutil.make_archive(tmp_path / "a", form, tmp_path / "top"))
+    assert sorted((each.path, each.code) for each in report.findings) == listed(sample)
+    assert (report.verdict, report.contents.entries, samples.snapshot(root)) == (verdict, 25, before)
+    assert report.digest == DirectoryStore(str(root)).freeze()
+
+
+def test_worker_processes_give_the_same_report(suspect, monkeypatch):
+    for number in range(2000):
+        plant(suspect, key(number))
+    alone = audit(suspect)
+    monkeypatch.setattr(inspection, "WORTH_PROCESSES", 1)
+    assert audit(suspect) == alone
+
+
+def test_several_caches_make_one_report_with_no_digest(tmp_path):
+    for sample in ("clean", "suspect"):
+        samples.copy(sample, tmp_path / "top" / sample)
+    report = audit(shutil.make_archive(tmp_path / "a", "zip", tmp_path / "top"))
+    assert sorted((each.path, each.code) for each in report.findings) == listed("clean", "clean/") + listed("suspect", "suspect/")
+    assert (report.digest, report.contents.entries) == (None, 50)
+
+
+def test_what_lies_beside_the_cache_in_an_archive_is_reported(tmp_path, clean):
+    link, escape = {"type": tarfile.SYMTYPE, "linkname": "elsewhere"}, "../escaped"
+    twice = f"cache/{about('xz')['path']}"
+    report = audit(tar_with(tmp_path, clean, (".RData", {}), ("cache/ff", link), (escape, {}), (twice, {})))
+    assert found(report) == [
+        ("../.RData", "startup-file"),
+        (escape, "uninspectable"),
+        (about("xz")["path"], "uninspectable"),
+        ("ff", "symlink"),
+    ]
+
+
+def test_an_archive_that_is_damaged_or_past_a_limit_is_refused(tmp_path, clean):
+    whole = Path(shutil.make_archive(tmp_path / "a", "gztar", clean))
+    whole.write_bytes(whole.read_bytes()[:6000])
+    huge = tarfile.TarInfo("huge")
+    huge.size = 5 << 30
+    (tmp_path / "huge.tar").write_bytes(huge.tobuf() + bytes(1024))
+    header = tarfile.TarInfo("header")
+    header.size, header.type = 1 << 30, tarfile.XHDTYPE
+    (tmp_path / "header.tar").write_bytes(header.tobuf(tarfile.USTAR_FORMAT) + bytes(1024))
+    (tmp_path / "notes.txt").write_text("hello")
+    causes = {whole.name: "cannot be unpacked", "huge.tar": "4 GiB", "header.tar": "2 MiB", "notes.txt": "nor a zip"}
+    for name, cause in causes.items():
+        with pytest.raises(BadInput, match=cause):
+            audit(tmp_path / name)
+
+
+def test_a_zip_made_by_powershell_reads(tmp_path, clean):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for path in clean.rglob("*.rds"):
+            archive.writestr(f"cache\\{path.parent.name}\\{path.name}", path.read_bytes())
+    assert audit(tmp_path / "a.zip").digest == audit(clean).digest
+
+
+def test_a_place_with_no_entries_is_never_clean(tmp_path):
+    with pytest.raises(BadInput, match="no entries"):
+        audit(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+def test_links_are_dangers(clean, tmp_path):
+    (clean / "ff").symlink_to(tmp_path)
+    samples.path_of(clean, "8a" + "0" * 62).symlink_to(clean / about("xz")["path"])
+    assert found(audit(clean)) == [(f"8a/8a{'0' * 62}.rds", "symlink"), ("ff", "symlink")]
+
+
+def test_the_trash_is_noted_and_a_secret_in_it_counts(clean):
+    store = DirectoryStore(str(clean))
+    store.delete(about("xz")["key"])
+    assert (found(audit(clean)), audit(clean).verdict) == ([(".cacheapp/trash", "trash")], "clean")
+    store.delete(plant(clean, key(1), SECRET))
+    assert [code for _, code in found(audit(clean))] == ["trash", "secret"]
+
+
+def test_drift_names_what_was_added_changed_and_removed(clean):
+    digest = DirectoryStore(str(clean)).freeze()
+    listing = clean / ".cacheapp/SHA256SUMS"
+    listing.write_bytes(listing.read_bytes().replace(b"\n", b"\r\n"))
+    assert audit(clean, expect=digest).verdict == "clean"
+    changed, removed = about("xz")["key"], about("bzip2")["key"]
+    plant(clean, key(1))
+    plant(clean, changed)
+    shutil.rmtree(clean / removed[:2])
+    drift = {each.key: each.message.split()[2] for each in audit(clean).findings if each.code == "drift"}
+    assert drift == {key(1): "added", changed: "changed", removed: "removed"}
+    assert sum(each.code == "drift" for each in audit(clean, expect=digest).findings) == 4
+
+
+def test_a_path_in_the_list_of_checksums_is_only_a_claim(clean):
+    DirectoryStore(str(clean)).freeze()
+    with (clean / ".cacheapp/SHA256SUMS").open("a") as listing:
+        listing.write(f"{'0' * 64}  ../outside\n")
+    assert found(audit(clean)) == [(".cacheapp/SHA256SUMS", "drift")]
+
+
+def test_a_recording_vouches_for_some_entries_and_contradicts_one(clean):
+    report = audit(clean, steps=recording.parse(RECORDING.read_bytes(), "r"))
+    assert found(report) == [(about("CJK and emoji")["path"], "differs-from-recording")]
+    assert report.recording == recording.Coverage(steps=9, vouched=6, by_text=2, not_vouched=19)
+
+
+def test_one_prompt_vouches_for_one_entry_only(clean):
+    plant(clean, key(1), about("structured reply")["text"], model="gpt-4o-mini")
+    assert audit(clean, steps=recording.parse(RECORDING.read_bytes(), "r")).recording.vouched == 6
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [("{", "not valid JSON"), ("[]", "no list of `steps`"), (json.dumps({"steps": [{"response": 3}]}), "Step 1")],
+)
+def test_a_bad_recording_names_its_fault(body, cause):
+    with pytest.raises(BadInput, match=cause):
+        recording.parse(body.encode(), "r")

@@ -1,0 +1,119 @@
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import samples
+from tests.support.programs import CACHEAPP, run
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_directories(tmp_path_factory):
+    """No test, and no process that a test starts, can reach the user's data, caches or proxies."""
+    base = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("CACHEAPP_") or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        patch.setenv("CACHEAPP_HOME", str(base / "home"))
+        patch.setenv("R_USER_CACHE_DIR", str(base / "r"))
+        yield
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return samples.copy("clean", tmp_path / "clean")
+
+
+@pytest.fixture
+def suspect(tmp_path):
+    return samples.copy("suspect", tmp_path / "suspect")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def call(*arguments, prefix=(), env=None, **options):
+        env = {"CACHEAPP_HOME": str(tmp_path / "home"), **(env or {})}
+        return run([*prefix, *CACHEAPP, *arguments], env=env, cwd=tmp_path, **options)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def _shared_server(_own_directories, tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("server") / "home")
+    server.admin_token = server.token(name="boss")
+    yield server
+    server.stop()
+    assert "Traceback" not in server.output, server.output
+
+
+@pytest.fixture
+def server(_shared_server):
+    """One server for many tests. Each registers caches of its own."""
+    yield _shared_server
+    session = _shared_server.session()
+    for name in set(re.findall(r'href="/caches/([^/"]+)"', session.get("/").text)):
+        session.submit(f"/caches/{name}/unregister", follow_redirects=False)
+    _shared_server.close_clients()
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Server(tmp_path / "home", *arguments, **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.stop()
+
+
+@dataclass
+class Served:
+    """A registered cache, with an admin's REST client and browser session."""
+
+    server: Server
+    root: Path
+    name: str
+
+    def __post_init__(self):
+        self.api = self.server.api(self.server.admin_token)
+        self.web = self.server.session()
+        self.url = f"/caches/{self.name}"
+
+    def entry(self, key):
+        return f"{self.url}/entries/{key}"
+
+    def stats(self, *names):
+        described = self.api.get(self.url).json()
+        return tuple(described[name] for name in names) if len(names) > 1 else described[names[0]]
+
+    def listed(self, **params):
+        response = self.api.get(f"{self.url}/entries", params=params)
+        assert response.status_code == 200, response.text
+        return response.json()["items"]
+
+
+@pytest.fixture
+def serve(server):
+    return lambda root, **form: Served(server, root, server.add(root, **form))
+
+
+@pytest.fixture
+def served(serve, clean):
+    return serve(clean)
+
+
+@pytest.fixture
+def empty(serve, tmp_path):
+    return serve(tmp_path / "empty")

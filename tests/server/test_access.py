@@ -1,0 +1,158 @@
+"""Walks every route as each role. A route that is missing from the tables here fails the first test."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+import httpx
+import pytest
+
+from tests.support.programs import eventually, run_python
+from tests.support.samples import about
+
+KEY = about("current shape")["key"]
+RANKS = ["anyone", "read", "write", "admin", "owner"]
+
+REST = {
+    "GET /api/v1/": "anyone",
+    "GET /api/v1/docs": "anyone",
+    "GET /api/v1/openapi.json": "anyone",
+    "GET /healthz": "anyone",
+    "GET /metrics": "read",
+    "POST /api/v1/keys": "read",
+    "GET /api/v1/caches": "read",
+    "POST /api/v1/caches": "owner",
+    "GET /api/v1/caches/<name>": "read",
+    "PATCH /api/v1/caches/<name>": "admin",
+    "GET /api/v1/caches/<name>/audit": "read",
+    "GET /api/v1/caches/<name>/entries": "read",
+    "DELETE /api/v1/caches/<name>/entries": "admin",
+    "GET /api/v1/caches/<name>/entries/<key>": "read",
+    "HEAD /api/v1/caches/<name>/entries/<key>": "read",
+    "PUT /api/v1/caches/<name>/entries/<key>": "write",
+    "POST /api/v1/caches/<name>/lookup": "read",
+    "POST /api/v1/caches/<name>/prune": "admin",
+    "POST /api/v1/caches/<name>/restore": "admin",
+    "PUT /api/v1/caches/<name>/usage/<run>": "write",
+    "DELETE /api/v1/caches/<name>/entries/<key>": "write",
+    "DELETE /api/v1/caches/<name>/entries/<key>?purge=true": "admin",
+}
+PAGES = {
+    "GET /signin": "anyone",
+    "GET /": "read",
+    "GET /compare": "read",
+    "GET /compare?a=<name>&b=<name>": "read",
+    "GET /log": "admin",
+    "GET /log?cache=<name>": "admin",
+    **{f"{method} {path}": "owner" for method in ("GET", "POST") for path in ("/add", "/tokens")},
+    "POST /upload": "owner",
+    "POST /tokens/revoke": "owner",
+    **{f"GET /caches/<name>{page}": "read" for page in ("", "/entries", "/entries/<key>", "/export", "/audit", "/keys")},
+    "POST /caches/<name>/keys": "read",
+    "POST /caches/<name>/remove": "write",
+    **{f"{method} /caches/<name>/remove?q=saved": "admin" for method in ("GET", "POST")},
+    **{f"GET /caches/<name>/{page}": "admin" for page in ("manage", "clear", "prune", "empty-trash")},
+    **{
+        f"POST /caches/<name>/{action}": "admin"
+        for action in "prune clear restore empty-trash freeze unfreeze trust keep-prompts attach detach distrust".split()
+    },
+    **{f"{method} /caches/<name>/unregister": "owner" for method in ("GET", "POST")},
+    "POST /signout": "anyone",
+}
+
+LIST_ROUTES = """
+import json
+from cacheapp.server import boot
+boot.setup()
+from django.urls import get_resolver
+def walk(patterns, prefix):
+    for each in patterns:
+        path = prefix + str(each.pattern)
+        yield from walk(each.url_patterns, path) if hasattr(each, "url_patterns") else [path]
+print(json.dumps(list(walk(get_resolver().url_patterns, "/"))))
+"""
+
+
+def request_for(route, name):
+    method, path = route.split()
+    return method, path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r")
+
+
+def test_the_tables_cover_every_route_and_method(server):
+    assert {route.split()[1].partition("?")[0] for route in REST | PAGES} == set(json.loads(run_python(LIST_ROUTES).stdout))
+    for path, methods in httpx.get(f"{server.url}/api/v1/openapi.json").json()["paths"].items():
+        assert {f"{method.upper()} {path.replace('{', '<').replace('}', '>')}" for method in methods} <= set(REST)
+
+
+@pytest.mark.parametrize("rank", RANKS)
+def test_each_role_reaches_exactly_its_routes(served, empty, rank):
+    server, role = served.server, "admin" if rank == "owner" else rank
+    token = None if rank == "anyone" else server.token(role, [] if rank == "owner" else [served.name])
+    rest, web = server.api(token or "wrong"), server.session(token)
+    if token is None:
+        web.submit("/signout")
+
+    def status(route, name):
+        method, path = request_for(route, name)
+        if route in REST:
+            return rest.request(method, server.url + path, json={}).status_code
+        response = (web.submit if method == "POST" else web.get)(path, follow_redirects=False)
+        sent_to_sign_in = response.headers.get("location", "").startswith("/signin") and path != "/signout"
+        return 401 if sent_to_sign_in else response.status_code
+
+    for route, need in (REST | PAGES).items():
+        if token and rank != "owner" and "<name>" in route:
+            assert status(route, empty.name) == status(route, "no-such-cache") == (404 if "/log" not in route or rank == "admin" else 403), route
+        answer = status(route, served.name)
+        if RANKS.index(rank) >= RANKS.index(need):
+            assert answer not in (401, 403), route
+            assert answer < 500, route
+        else:
+            assert answer == (403 if token else 401), route
+
+
+def test_a_limited_token_learns_nothing_of_other_caches(served, empty):
+    token = served.server.token("admin", [served.name])
+    web, rest = served.server.session(token), served.server.api(token)
+    for text in (*(web.get(page).text for page in ("/", "/compare", "/log")), rest.get("/caches").text):
+        assert served.name in text
+        assert empty.name not in text
+    served.web.submit(f"{served.url}/unregister")
+    assert rest.get("/caches").json() == {"items": []}
+
+
+def test_a_foreign_host_is_refused_on_every_kind_of_route(served):
+    routes = [*REST, *PAGES, "GET /static/app.js", "GET /nowhere"]
+    answers = [
+        served.api.request(method, served.server.url + path, headers={"Host": "attacker.example"})
+        for method, path in (request_for(route, served.name) for route in routes)
+    ]
+    assert {answer.status_code for answer in answers} == {400}
+
+
+def test_every_form_needs_its_csrf_token_and_a_cookie_is_no_key_to_rest(served):
+    posts = [request_for(route, served.name)[1] for route in [*PAGES, "POST /signin"] if route.startswith("POST")]
+    assert {served.web.post(path).status_code for path in posts} == {403}
+    assert served.web.get("/api/v1/caches").status_code == 401
+
+
+def test_revoking_ends_requests_and_sign_ins(served):
+    name = f"leaver-{served.name}"
+    token = served.server.token("read", name=name)
+    web, rest = served.server.session(token), served.server.api(token)
+    assert (web.get("/").url.path, rest.get("/caches").status_code) == ("/", 200)
+    served.server.cli("token", "revoke", name)
+    eventually(lambda: rest.get("/caches").status_code == 401)
+    assert web.get("/").url.path == "/signin"
+
+
+def test_a_link_signs_in_until_it_expires_and_leads_only_to_our_pages(start_server):
+    server = start_server()
+    link = server.cli("link").stdout.strip()
+    response = httpx.get(f"{link}&next=//attacker.example/")
+    assert response.headers["location"] == "/"
+    assert re.search("HttpOnly.*SameSite=Lax", response.headers["set-cookie"])
+    with closing(sqlite3.connect(server.home / "cacheapp.sqlite3")) as database, database:
+        database.execute("UPDATE cacheapp_signinlink SET expires = '2020-01-01 00:00:00'")
+    assert "has expired" in httpx.get(link).text

@@ -1,0 +1,1 @@
+"""What the tests share: sample files, real processes and a real server."""

@@ -1,0 +1,72 @@
+"""Runs real programs: the `cacheapp` command, R, and others that a machine may lack."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+CACHEAPP = [sys.executable, "-m", "cacheapp"]
+
+
+def missing(reason):
+    """A developer's machine may lack a program. CI may not."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require(*names):
+    return next(filter(None, map(shutil.which, names)), None) or missing(f"{names[0]} is not installed")
+
+
+def run(command, *, env=None, status=0, **options):
+    options.setdefault("input", "")
+    done = subprocess.run(
+        list(map(str, command)),
+        env={**os.environ, "PYTHONUTF8": "1", **(env or {})},
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        **options,
+    )
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def run_python(code, *arguments, **options):
+    return run([sys.executable, "-c", code, *arguments], **options)
+
+
+def run_r(code, *arguments, env=None):
+    """`args` holds the arguments."""
+    command = [require("Rscript"), "--vanilla", "-", *arguments]
+    return run(command, input=f"args <- commandArgs(TRUE)\n{code}\n", env={"LC_ALL": "C.UTF-8", **(env or {})}).stdout
+
+
+def without_root_powers():
+    """A prefix for a command that must obey file permissions, even when the tests run as root."""
+    if sys.platform == "win32":
+        pytest.skip("needs POSIX permissions")
+    return [require("setpriv"), "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+
+
+def resource_limit(name, most):
+    """For `preexec_fn`. A limit on file size makes writes fail as a full disk does."""
+    resource = pytest.importorskip("resource")
+    return lambda: resource.setrlimit(getattr(resource, name), (most, most))
+
+
+def refusal(done):
+    """The one line of a command that refused its input."""
+    assert done.returncode == 2, done.stdout + done.stderr
+    (line,) = done.stderr.strip().splitlines()
+    return line
+
+
+def eventually(check, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+    return result
