@@ -10,7 +10,9 @@ from tests.support import samples
 from tests.support.programs import CACHEAPP, run
 from tests.support.server import Server
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 

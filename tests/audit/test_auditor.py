@@ -66,7 +66,9 @@ def test_several_caches_make_one_report_with_no_digest(tmp_path):
     for sample in ("clean", "suspect"):
         samples.copy(sample, tmp_path / "top" / sample)
     report = audit(shutil.make_archive(tmp_path / "a", "zip", tmp_path / "top"))
-    assert sorted((each.path, each.code) for each in report.findings) == listed("clean", "clean/") + listed("suspect", "suspect/")
+    assert sorted((each.path, each.code) for each in report.findings) == listed("clean", "clean/") + listed(
+        "suspect", "suspect/"
+    )
     assert (report.digest, report.contents.entries) == (None, 50)
 
 

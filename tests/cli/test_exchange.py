@@ -48,7 +48,9 @@ def test_import_skips_dangers_and_warnings_and_keeps_what_is_there(cli, clean, s
     plant(suspect, about("xz")["key"], "A rival.")
     before = samples.entry_files(clean)
     merged = json.loads(cli("import", suspect, clean, "--json").stdout)
-    flawed = {each["path"]: each["findings"][0] for each in samples.expected("suspect") if "key" in each and each["findings"]}
+    flawed = {
+        each["path"]: each["findings"][0] for each in samples.expected("suspect") if "key" in each and each["findings"]
+    }
     assert {skip["where"]: skip["reason"] for skip in merged["skipped"]} == flawed | {about("xz")["path"]: "conflict"}
     assert merged["copied"] == 1
     assert samples.entry_files(clean).items() > before.items()
@@ -74,7 +76,9 @@ def test_csv_keeps_formulas_as_text(cli, clean, tmp_path):
 
 def test_a_zip_holds_only_entries_and_checksums(cli, suspect, tmp_path):
     assert "Left out 15 files" in cli("export", suspect, "--format", "zip", "-o", "e.zip").stderr
-    decodable = [each["path"] for each in samples.expected("suspect") if each["served"] or each["findings"] == ["failed"]]
+    decodable = [
+        each["path"] for each in samples.expected("suspect") if each["served"] or each["findings"] == ["failed"]
+    ]
     assert zipfile.ZipFile(tmp_path / "e.zip").namelist() == [*sorted(decodable), ".cacheapp/SHA256SUMS"]
 
 

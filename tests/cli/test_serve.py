@@ -100,7 +100,12 @@ def test_the_demo(start_server):
     assert (caches["demo-paper"]["frozen"], caches["demo-received"]["trusted"]) == (True, False)
     assert 0 < caches["demo-reports"]["legacy_hits"] < caches["demo-reports"]["hits"]
     assert all("sample data" in web.words(url) for url in ("/", "/caches/demo-evals", "/caches/demo-evals/entries"))
-    assert [api.get(f"/caches/{name}/audit").json()["verdict"] for name in caches] == ["clean", "clean", "unsafe", "clean"]
+    assert [api.get(f"/caches/{name}/audit").json()["verdict"] for name in caches] == [
+        "clean",
+        "clean",
+        "unsafe",
+        "clean",
+    ]
     assert len({each["code"] for each in api.get("/caches/demo-received/audit").json()["findings"]}) >= 12
 
 

@@ -70,7 +70,12 @@ def test_any_json_value_comes_back(cache, value):
 
 @pytest.mark.parametrize(
     "reply",
-    [Reply("x", ok=False), Reply(" \n"), Reply("cut", finish_reason="MAX_TOKENS"), Reply("no", finish_reason="refusal")],
+    [
+        Reply("x", ok=False),
+        Reply(" \n"),
+        Reply("cut", finish_reason="MAX_TOKENS"),
+        Reply("no", finish_reason="refusal"),
+    ],
 )
 def test_a_bad_reply_is_returned_and_never_stored(cache, reply):
     assert cache.fetch(A, lambda: reply) == reply
@@ -109,7 +114,9 @@ def test_the_first_writer_wins_and_the_loser_gets_its_reply(open_cache):
 def test_draws_are_separate_entries_that_come_back_in_order(cache):
     for draw in range(4):
         cache.fetch(request(draw_index=draw), lambda draw=draw: f"sample {draw}")
-    assert [cache.fetch(request(draw_index=draw), never).text for draw in (1, 2, 3)] == [f"sample {n}" for n in (1, 2, 3)]
+    assert [cache.fetch(request(draw_index=draw), never).text for draw in (1, 2, 3)] == [
+        f"sample {n}" for n in (1, 2, 3)
+    ]
     assert cache.fetch(request(), never) == Reply("sample 0", model="m")
 
 
@@ -175,7 +182,9 @@ def test_afetch_keeps_the_store_and_a_plain_function_off_the_loop(cache, monkeyp
     store, threads = cache._session.store, []
     for name in ("lookup", "put"):
         method = getattr(store, name)
-        monkeypatch.setattr(store, name, lambda *a, _m=method, **k: (threads.append(threading.get_ident()), _m(*a, **k))[1])
+        monkeypatch.setattr(
+            store, name, lambda *a, _m=method, **k: (threads.append(threading.get_ident()), _m(*a, **k))[1]
+        )
     asyncio.run(cache.afetch(A, lambda: threads.append(threading.get_ident()) or "x"))
     assert len(threads) == 3
     assert threading.get_ident() not in threads

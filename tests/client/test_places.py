@@ -36,8 +36,23 @@ def cache_on(request):
 
 def test_the_public_names():
     assert sorted(cacheapp.__all__) == sorted(
-        "AccessDenied BadInput Cache CacheMiss CacheWarning CacheappError Frozen LegacyKeyWarning NotFound Reply "
-        "Request Stats Unavailable Usage canonical_key".split()
+        [
+            "AccessDenied",
+            "BadInput",
+            "Cache",
+            "CacheMiss",
+            "CacheWarning",
+            "CacheappError",
+            "Frozen",
+            "LegacyKeyWarning",
+            "NotFound",
+            "Reply",
+            "Request",
+            "Stats",
+            "Unavailable",
+            "Usage",
+            "canonical_key",
+        ]
     )
 
 
@@ -92,7 +107,12 @@ def test_a_directory_is_made_on_the_first_write(tmp_path):
 
 
 def test_a_blank_path_a_file_and_a_shard_are_errors(clean, monkeypatch):
-    for place, cause in (("", "blank"), (" ", "blank"), (next(clean.rglob("*.rds")), "is a file"), (clean / "8a", "shard")):
+    for place, cause in (
+        ("", "blank"),
+        (" ", "blank"),
+        (next(clean.rglob("*.rds")), "is a file"),
+        (clean / "8a", "shard"),
+    ):
         with pytest.raises(BadInput, match=cause):
             Cache(place)
     monkeypatch.setenv("CACHEAPP_LOCATION", "")
@@ -117,7 +137,11 @@ def test_from_env_is_off_by_default(monkeypatch, enabled, calls):
 
 
 def test_from_env_uses_the_location_and_the_token(empty, monkeypatch):
-    for name, value in {"ENABLED": "true", "LOCATION": empty.server.url + empty.url, "TOKEN": empty.server.admin_token}.items():
+    for name, value in {
+        "ENABLED": "true",
+        "LOCATION": empty.server.url + empty.url,
+        "TOKEN": empty.server.admin_token,
+    }.items():
         monkeypatch.setenv(f"CACHEAPP_{name}", value)
     cache = Cache.from_env()
     cache.put(A, "x")
@@ -212,7 +236,9 @@ if __name__ == "__main__":
 def test_workers_use_the_cache_and_each_look_up_is_counted_once(empty, tmp_path, method, remote):
     (tmp_path / "workers.py").write_text(WORKERS)
     place = f"{empty.server.url}/{empty.name}" if remote else empty.root
-    done = run([sys.executable, tmp_path / "workers.py", place, method], env={"CACHEAPP_TOKEN": empty.server.admin_token})
+    done = run(
+        [sys.executable, tmp_path / "workers.py", place, method], env={"CACHEAPP_TOKEN": empty.server.admin_token}
+    )
     assert done.stdout.splitlines() == ["[('reply 0', True), ('reply 1', False), ('reply 2', False)]", "True"]
     if remote:
         assert empty.stats("hits", "misses", "writes") == (2, 3, 3)

@@ -31,7 +31,9 @@ def test_skill_bench_vectors(vector):
 def test_doubles_are_written_as_r_writes_them():
     random = Random(1)
     numbers = [0.1 + 0.2, 1e5, 1e-4, 0.00015, 123456.0, 1e15, 1e22, -1.5e-7, 1 / 3, 99999.5, 1e-300, 110000.0]
-    numbers += [round(random.uniform(-9, 9), random.randint(0, 9)) * 10.0 ** random.randint(-12, 12) for _ in range(300)]
+    numbers += [
+        round(random.uniform(-9, 9), random.randint(0, 9)) * 10.0 ** random.randint(-12, 12) for _ in range(300)
+    ]
     # `format` with 15 digits is the rule itself; `as.character` has changed between releases of R.
     printed = run_r("for (x in as.numeric(args)) cat(format(x, digits = 15), '\\n')", *(f" {n.hex()}" for n in numbers))
     assert [format_double(number) for number in numbers] == printed.split()
@@ -61,7 +63,14 @@ def test_a_message_that_the_key_would_not_cover_points_to_canonical_key(message)
 
 @pytest.mark.parametrize(
     "change",
-    [{"api": "x"}, {"draw_index": -1}, {"max_output": 1.5}, {"temperature": "1"}, {"extra": {"a": (1, "b")}}, {"model": None}],
+    [
+        {"api": "x"},
+        {"draw_index": -1},
+        {"max_output": 1.5},
+        {"temperature": "1"},
+        {"extra": {"a": (1, "b")}},
+        {"model": None},
+    ],
 )
 def test_bad_fields_are_refused(change):
     with pytest.raises(BadInput):

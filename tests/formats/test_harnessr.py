@@ -87,7 +87,9 @@ R_CHANGES = {
 
 
 def test_other_files_that_r_writes(tmp_path):
-    template = "x <- list(format = 1L, key = 'k', result = structure(list(ok = TRUE, text = '42'), class = 'gr_result'))"
+    template = (
+        "x <- list(format = 1L, key = 'k', result = structure(list(ok = TRUE, text = '42'), class = 'gr_result'))"
+    )
     script = [f"{template}; {change}; saveRDS(x, file.path(args[1], {n}))" for n, change in enumerate(R_CHANGES)]
     run_r("\n".join(script), tmp_path)
 

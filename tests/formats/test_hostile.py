@@ -6,7 +6,7 @@ import lzma
 import struct
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cacheapp.audit import rules

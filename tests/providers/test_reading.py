@@ -29,7 +29,9 @@ OLLAMA_END = {"done": True, "done_reason": "stop", "prompt_eval_count": 5, "eval
 
 PLAIN = {
     "chat": {
-        "choices": [{"message": {"content": TEXT, "tool_calls": [{"function": FUNCTION}]}, "finish_reason": "tool_calls"}],
+        "choices": [
+            {"message": {"content": TEXT, "tool_calls": [{"function": FUNCTION}]}, "finish_reason": "tool_calls"}
+        ],
         "usage": CHAT_USAGE,
     },
     "responses": RESPONSE,
@@ -40,7 +42,10 @@ PLAIN = {
     },
     "gemini": {
         "candidates": [
-            {"content": {"parts": [{"text": "Hm.", "thought": True}, {"text": TEXT}, GEMINI_CALL]}, "finishReason": "STOP"}
+            {
+                "content": {"parts": [{"text": "Hm.", "thought": True}, {"text": TEXT}, GEMINI_CALL]},
+                "finishReason": "STOP",
+            }
         ],
         "usageMetadata": GEMINI_USAGE,
     },
@@ -49,7 +54,11 @@ PLAIN = {
 EVENTS = {
     "chat": [
         {"choices": [{"delta": {"content": TEXT[:3]}}]},
-        {"choices": [{"delta": {"content": TEXT[3:], "tool_calls": [{"function": {"name": "f", "arguments": '{"a"'}}]}}]},
+        {
+            "choices": [
+                {"delta": {"content": TEXT[3:], "tool_calls": [{"function": {"name": "f", "arguments": '{"a"'}}]}}
+            ]
+        },
         {"choices": [{"delta": {"tool_calls": [{"function": {"arguments": ": 1}"}}]}, "finish_reason": "tool_calls"}]},
         {"choices": [], "usage": CHAT_USAGE},
         "[DONE]",
@@ -89,7 +98,12 @@ def streamed(api, events):
 @pytest.mark.parametrize("api", PLAIN)
 def test_a_plain_body_and_its_stream_say_the_same(api):
     for reply in (plain(api, PLAIN[api]), streamed(api, EVENTS[api])):
-        assert (reply.ok, reply.text, reply.finish_reason, reply.parts.tool_calls) == (True, TEXT, "tool_calls", (CALL,))
+        assert (reply.ok, reply.text, reply.finish_reason, reply.parts.tool_calls) == (
+            True,
+            TEXT,
+            "tool_calls",
+            (CALL,),
+        )
         assert (reply.usage.input, reply.usage.output) == (5, 3)
 
 
@@ -102,7 +116,12 @@ def test_a_stream_without_its_end_or_with_an_error_is_not_whole(api):
 @pytest.mark.parametrize(
     ("api", "body", "finish", "ok"),
     [
-        ("completions", {"choices": [{"text": "a", "finish_reason": "stop"}, {"finish_reason": "length"}]}, "length", True),
+        (
+            "completions",
+            {"choices": [{"text": "a", "finish_reason": "stop"}, {"finish_reason": "length"}]},
+            "length",
+            True,
+        ),
         ("chat", {"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}, "content_filter", False),
         ("chat", {"choices": [{"message": {"content": "a"}, "finish_reason": "novel"}]}, "novel", False),
         ("chat", {"error": {"message": "quota"}}, "error", False),

@@ -48,14 +48,28 @@ PAGES = {
     **{f"{method} {path}": "owner" for method in ("GET", "POST") for path in ("/add", "/tokens")},
     "POST /upload": "owner",
     "POST /tokens/revoke": "owner",
-    **{f"GET /caches/<name>{page}": "read" for page in ("", "/entries", "/entries/<key>", "/export", "/audit", "/keys")},
+    **{
+        f"GET /caches/<name>{page}": "read" for page in ("", "/entries", "/entries/<key>", "/export", "/audit", "/keys")
+    },
     "POST /caches/<name>/keys": "read",
     "POST /caches/<name>/remove": "write",
     **{f"{method} /caches/<name>/remove?q=saved": "admin" for method in ("GET", "POST")},
     **{f"GET /caches/<name>/{page}": "admin" for page in ("manage", "clear", "prune", "empty-trash")},
     **{
         f"POST /caches/<name>/{action}": "admin"
-        for action in "prune clear restore empty-trash freeze unfreeze trust keep-prompts attach detach distrust".split()
+        for action in [
+            "prune",
+            "clear",
+            "restore",
+            "empty-trash",
+            "freeze",
+            "unfreeze",
+            "trust",
+            "keep-prompts",
+            "attach",
+            "detach",
+            "distrust",
+        ]
     },
     **{f"{method} /caches/<name>/unregister": "owner" for method in ("GET", "POST")},
     "POST /signout": "anyone",
@@ -80,7 +94,9 @@ def request_for(route, name):
 
 
 def test_the_tables_cover_every_route_and_method(server):
-    assert {route.split()[1].partition("?")[0] for route in REST | PAGES} == set(json.loads(run_python(LIST_ROUTES).stdout))
+    assert {route.split()[1].partition("?")[0] for route in REST | PAGES} == set(
+        json.loads(run_python(LIST_ROUTES).stdout)
+    )
     for path, methods in httpx.get(f"{server.url}/api/v1/openapi.json").json()["paths"].items():
         assert {f"{method.upper()} {path.replace('{', '<').replace('}', '>')}" for method in methods} <= set(REST)
 
@@ -103,7 +119,11 @@ def test_each_role_reaches_exactly_its_routes(served, empty, rank):
 
     for route, need in (REST | PAGES).items():
         if token and rank != "owner" and "<name>" in route:
-            assert status(route, empty.name) == status(route, "no-such-cache") == (404 if "/log" not in route or rank == "admin" else 403), route
+            assert (
+                status(route, empty.name)
+                == status(route, "no-such-cache")
+                == (404 if "/log" not in route or rank == "admin" else 403)
+            ), route
         answer = status(route, served.name)
         if RANKS.index(rank) >= RANKS.index(need):
             assert answer not in (401, 403), route

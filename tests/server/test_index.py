@@ -61,7 +61,13 @@ def test_search_takes_any_characters(serve, tmp_path):
 
 def test_a_search_with_more_matches_than_are_counted_still_pages_and_removes_them_all(serve, tmp_path):
     for number in range(5200):
-        plant(tmp_path / "c", key(number), "common, word" if number > 9 else "word, common", created=number * 1000.0, model=f"m{number % 2}")
+        plant(
+            tmp_path / "c",
+            key(number),
+            "common, word" if number > 9 else "word, common",
+            created=number * 1000.0,
+            model=f"m{number % 2}",
+        )
     served = serve(tmp_path / "c")
     eventually(lambda: not served.stats("indexing"), seconds=90)
     assert "At least 5,001 entries" in served.web.words(f"{served.url}/entries?q=common,")

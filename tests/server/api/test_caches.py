@@ -13,7 +13,11 @@ A, HIT = key("a"), about("current shape")["key"]
 
 def test_a_cache_is_created_under_the_data_directory(empty):
     name = f"team-{empty.name}"
-    assert [empty.api.post("/caches", json={"name": each}).status_code for each in (name, name, "../x")] == [201, 409, 422]
+    assert [empty.api.post("/caches", json={"name": each}).status_code for each in (name, name, "../x")] == [
+        201,
+        409,
+        422,
+    ]
     empty.api.put(f"/caches/{name}/entries/{A}", json={"text": "x"})
     assert samples.path_of(empty.server.home / "caches" / name, A).is_file()
 
@@ -153,6 +157,10 @@ def test_keys(empty):
 def test_metrics_show_a_token_its_own_caches(served, empty):
     served.api.get(served.entry(HIT))
     text = served.server.api(served.server.token("read", [served.name])).get(f"{served.server.url}/metrics").text
-    values = {(each.name, each.labels["cache"]): each.value for f in text_string_to_metric_families(text) for each in f.samples}
+    values = {
+        (each.name, each.labels["cache"]): each.value
+        for f in text_string_to_metric_families(text)
+        for each in f.samples
+    }
     assert (values["cacheapp_hits_total", served.name], values["cacheapp_entries", served.name]) == (1, 25)
     assert empty.name not in text

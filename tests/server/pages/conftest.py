@@ -24,7 +24,10 @@ def open_page(browser, server):
         page = contexts[-1].new_page()
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
         page.on("pageerror", faults.append)
-        page.on("request", lambda request: request.url.startswith((server.url, "data:", "file:")) or faults.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.startswith((server.url, "data:", "file:")) or faults.append(request.url),
+        )
         page.goto(server.link)
         page.goto(path)
         return page

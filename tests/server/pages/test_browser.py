@@ -61,7 +61,9 @@ def test_previous_and_next_follow_the_list(open_page, served):
 
 def test_a_reply_stays_text_in_every_view(open_page, served):
     hidden = "".join(chr(0xE0000 + ord(letter)) for letter in "<b>")
-    text = f"# Title\n\n{about('markup stays text')['text']} [a](javascript:alert(3)) &#x202e;{hidden}\n\n|n|\n|-:|\n|1|"
+    text = (
+        f"# Title\n\n{about('markup stays text')['text']} [a](javascript:alert(3)) &#x202e;{hidden}\n\n|n|\n|-:|\n|1|"
+    )
     page = open_page(served.entry(plant(served.root, key(1), text)))
     expect(page.locator("#reply")).to_contain_text("<script>alert(1)</script>")
     expect(page.locator(".unseen")).to_have_text("hidden: <b>")
@@ -87,7 +89,9 @@ def test_freeze_clear_and_undo(open_page, served, javascript):
     expect(page.get_by_role("status")).to_contain_text("Restored 25 entries")
     assert samples.entry_files(served.root) == before
     press(page, "Log")
-    expect(page.locator("tbody tr", has_text=served.name).locator("b")).to_have_text(["restored", "cleared", "unfroze", "froze", "added"])
+    expect(page.locator("tbody tr", has_text=served.name).locator("b")).to_have_text(
+        ["restored", "cleared", "unfroze", "froze", "added"]
+    )
 
 
 @pytest.mark.parametrize("javascript", [True, False])
@@ -185,7 +189,9 @@ def test_no_page_is_wider_than_a_phone(open_page, serve, suspect):
     served = serve(suspect)
     served.api.get(served.entry(key(1)))
     page = open_page(viewport={"width": 400, "height": 800})
-    inside = [served.url + tab for tab in ("", "/entries", f"/entries/{key(1)}", "/audit", "/keys", "/manage", "/clear")]
+    inside = [
+        served.url + tab for tab in ("", "/entries", f"/entries/{key(1)}", "/audit", "/keys", "/manage", "/clear")
+    ]
     for path in ("/", "/add", "/tokens", "/log", f"/compare?a={served.name}&b={served.name}", *inside):
         assert page.goto(path).status == 200
         assert page.locator("html").evaluate("html => html.scrollWidth") <= 400, path

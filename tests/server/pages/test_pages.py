@@ -46,7 +46,9 @@ def test_a_facet_is_counted_without_its_own_choice(served):
 
 def test_an_entry_shows_its_tool_calls(served):
     raw = samples.chat_raw({"tool_calls": [{"function": {"name": "find_prime", "arguments": '{"below":9}'}}]})
-    assert 'Tool calls find_prime { "below" : 9 }' in served.web.words(served.entry(plant(served.root, key(1), "", raw=raw)))
+    assert 'Tool calls find_prime { "below" : 9 }' in served.web.words(
+        served.entry(plant(served.root, key(1), "", raw=raw))
+    )
 
 
 def test_an_attached_recording_gives_prompts_and_counts_once(served):
@@ -56,7 +58,9 @@ def test_an_attached_recording_gives_prompts_and_counts_once(served):
 
     assert attach() == attach() == (3, 6, 1)
     assert "user Name a prime." in served.web.words(served.entry(about("legacy key, old shape")["key"]))
-    assert "matched by model and text user Fill the row." in served.web.words(served.entry(about("structured reply")["key"]))
+    assert "matched by model and text user Fill the row." in served.web.words(
+        served.entry(about("structured reply")["key"])
+    )
     served.web.submit(f"{served.url}/detach", {"recording": "run.json"})
     assert served.listed(finding="differs-from-recording") == []
     assert attach() == (3, 6, 1)
@@ -99,7 +103,9 @@ def test_an_upload_is_audited_with_what_came_beside_it(server, tmp_path):
     with open(shutil.make_archive(tmp_path / "both", "gztar", tmp_path / "top"), "rb") as archive:
         assert "held 2 caches" in words(server.session().submit("/upload", files={"archive": archive}))
     findings = server.api().get("/caches/both-one/audit").json()["findings"]
-    assert [(each["code"], each["path"]) for each in findings if each["code"] != "legacy-key"] == [("startup-file", "../.Renviron")]
+    assert [(each["code"], each["path"]) for each in findings if each["code"] != "legacy-key"] == [
+        ("startup-file", "../.Renviron")
+    ]
 
 
 def test_export_follows_the_filter(served):
