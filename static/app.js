@@ -35,13 +35,15 @@ document.addEventListener("keydown", (event) => {
 });
 
 // A live region waits while its tab is hidden, or while something in it is selected or ticked.
-document.addEventListener("htmx:beforeRequest", (event) => {
-  const region = event.detail.elt;
+// That can begin while the answer is on its way, so it is checked again before the swap.
+function holdIfInUse(region, event) {
   if (!region.matches("[data-live]")) return;
   const selection = getSelection();
   const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
   if (document.hidden || selecting || region.querySelector(":checked, .menu[open]")) event.preventDefault();
-});
+}
+document.addEventListener("htmx:beforeRequest", (event) => holdIfInUse(event.detail.elt, event));
+document.addEventListener("htmx:beforeSwap", (event) => holdIfInUse(event.detail.requestConfig.elt, event));
 
 // Swapping in the same markup would only close tooltips and lose a click that is under way.
 document.addEventListener("htmx:beforeSwap", (event) => {

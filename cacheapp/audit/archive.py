@@ -1,6 +1,7 @@
 """Unpacks a stranger's zip or tar: regular files only, inside one folder, within the limits."""
 
 import bz2
+import errno
 import gzip
 import lzma
 import os
@@ -10,9 +11,10 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import IO, Any
 
 from cacheapp.audit.findings import Finding
@@ -22,9 +24,10 @@ from cacheapp.stores import files
 
 _TAR_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError, RecursionError)
-_LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini", re.DOTALL).fullmatch
+_LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|desktop\.ini", re.DOTALL).fullmatch
 _DRIVE = re.compile(r"[A-Za-z]:").match
 _MAX_LEVELS = 64
+_LEAVES = "Its path leaves the folder that it is unpacked in."
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,17 +41,25 @@ class _Member:
 
 def is_archive(path: str) -> bool:
     with open(path, "rb") as file:
-        head = file.read(262)
-    if head.startswith(b"PK") or head[257:] == b"ustar":
+        head = file.read(tarfile.BLOCKSIZE)
+    if head.startswith(b"PK") or _is_tar_header(head):
         return True
     for magic, opener in _TAR_OPENERS.items():
         if head.startswith(magic):
             try:
                 with opener(path) as file:
-                    return bool(file.read(262)[257:] == b"ustar")
+                    return _is_tar_header(file.read(tarfile.BLOCKSIZE))
             except (*_DAMAGE, OSError):
                 return True
     return False
+
+
+def _is_tar_header(block: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(block, "utf-8", "replace")
+    except tarfile.TarError:
+        return False
+    return True
 
 
 def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False) -> list[Finding]:
@@ -56,13 +67,18 @@ def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False
 
     Raises `BadInput` if the archive is damaged or past a limit. The caller removes `folder`.
     """
-    findings, total = [], 0
+    findings, total, absolute = [], 0, False
     try:
         with ExitStack() as stack:
             for count, member in enumerate(_members(path, stack), 1):
                 total += member.size
                 _check_limits(count, total)
-                if finding := _extract(member, folder):
+                # R's `tar()` writes absolute paths. They are unpacked inside the folder, so that they get
+                # inspected, and reported once: another tool might not keep them there.
+                finding = _extract(member, folder)
+                if member.name.startswith(("/", "\\")) and not (finding or absolute):
+                    absolute, finding = True, Finding("uninspectable", member.name, None, _LEAVES)
+                if finding:
                     findings.append(finding)
                     if stop_at_first:
                         break
@@ -74,6 +90,18 @@ def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False
         cause = "it is encrypted" if "encrypted" in str(error) else str(error).partition("\n")[0]
         raise BadInput(f"{shown_as} cannot be unpacked: {cause:.200}") from None
     return findings
+
+
+def first_names(path: str) -> list[str]:
+    """What an archive opens with. Reading further into a compressed tar would mean unpacking it."""
+    names, size = [], 0
+    if os.path.isfile(path):
+        with suppress(*_DAMAGE, NotImplementedError, OSError), ExitStack() as stack:
+            for member in islice(_members(path, stack), 1000):
+                names.append(member.name)
+                if (size := size + member.size) > 16 * MIB:
+                    break
+    return names
 
 
 def _check_limits(count: int, size: int) -> None:
@@ -92,7 +120,7 @@ def _members(path: str, stack: ExitStack) -> Iterator[_Member]:
     opener = next((opener for magic, opener in _TAR_OPENERS.items() if head.startswith(magic)), None)
     stream: Any = _Guarded(stack.enter_context(opener(file)) if opener else file)
     # `ignore_zeros` reads past an end marker, behind which a second archive could hide.
-    return _tar_members(stack.enter_context(tarfile.open(fileobj=stream, mode="r:", ignore_zeros=True)))
+    return _tar_members(stack.enter_context(tarfile.open(fileobj=stream, mode="r:", ignore_zeros=True)), stream)
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
@@ -109,7 +137,7 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
         yield _Member(info.filename, kind, info.file_size, partial(archive.open, info))
 
 
-def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:
+def _tar_members(archive: tarfile.TarFile, stream: "_Guarded") -> Iterator[_Member]:
     while info := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
         kind = "file" if info.isreg() else "folder" if info.isdir() else "other"
@@ -117,6 +145,8 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:
         if info.size < 0:
             raise tarfile.ReadError("a file has a negative size")
         yield _Member(info.name, kind, info.size, partial(archive.extractfile, info))
+    if not stream.ended:
+        raise tarfile.ReadError("it has no end marker, so it was cut off")
 
 
 class _Guarded:
@@ -126,13 +156,18 @@ class _Guarded:
         self._stream = stream
         self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
         self._blank_blocks = 0
+        self.ended = False
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= 2 * MIB:
             raise BadInput("has a header larger than the limit of 2 MiB.", "too-large")
         _check_limits(0, self.tell() - 2048 * MAX_ARCHIVE_FILES)
         data = self._stream.read(size)
-        is_padding = size == tarfile.BLOCKSIZE and data[257:262] != b"ustar"
+        if data:
+            self.ended = size == tarfile.BLOCKSIZE and not data.strip(b"\0")
+        is_padding = (
+            size == tarfile.BLOCKSIZE and data[257:262] != b"ustar" and not (data.strip(b"\0") and _is_tar_header(data))
+        )
         self._blank_blocks = self._blank_blocks + 1 if is_padding else 0
         if self._blank_blocks * tarfile.BLOCKSIZE > 16 * MIB:
             raise BadInput("has more than the limit of 16 MiB of padding.", "too-large")
@@ -144,15 +179,15 @@ def _extract(member: _Member, folder: str) -> Finding | None:
     name = member.name.replace("\\", "/")
     parts = [part for part in name.split("/") if part not in ("", ".")]
     path = "/".join(parts)
-    if name.startswith("/") or ".." in parts or _DRIVE(name) or (os.name == "nt" and ":" in name):
-        return Finding("uninspectable", member.name, None, "Its path leaves the folder that it is unpacked in.")
+    if ".." in parts or _DRIVE(name) or (os.name == "nt" and ":" in name):
+        return Finding("uninspectable", member.name, None, _LEAVES)
     if member.kind == "link":
         return Finding("symlink", path, None, "It is a link.")
     if member.kind == "other":
         return Finding("uninspectable", path, None, "It is a device or a pipe, not a file.")
     if len(parts) > _MAX_LEVELS:
         return Finding("too-large", path, None, f"Its path is past the limit of {_MAX_LEVELS} folders.")
-    if member.kind == "folder" or not parts or any(map(_LITTER, parts)):
+    if member.kind == "folder" or not parts or "__MACOSX" in parts or _LITTER(parts[-1]):
         return None
     target = os.path.join(folder, *parts)
     try:
@@ -162,4 +197,8 @@ def _extract(member: _Member, folder: str) -> Finding | None:
                 copy.write(chunk)
     except (FileExistsError, NotADirectoryError, IsADirectoryError):
         return Finding("uninspectable", path, None, "The archive holds two files under this path.")
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
+            raise
+        return Finding("uninspectable", path, None, f"It cannot be unpacked under its name: {error.strerror}.")
     return None

@@ -18,7 +18,7 @@ Piece = tuple[str, bool]
 
 # Words, except in scripts without spaces, where each character is compared.
 _TOKEN = re.compile(r"[^\W\u2e80-\u9fff\u0e00-\u0eff]+|\s+|.", re.DOTALL)
-_MOST_COMPARISONS = 400_000
+_MOST_COMPARISONS = 25_000_000
 _CONTEXT, _LONGEST_CHANGE = 160, 4000
 
 
@@ -69,9 +69,13 @@ def spelled_out(entry: Entry) -> str:
 def marked(a: str, b: str) -> tuple[list[Piece], list[Piece]]:
     """Both texts with their differences marked, secrets masked and long common stretches cut short."""
     left, right = _TOKEN.findall(secrets.mask(a)), _TOKEN.findall(secrets.mask(b))
+    if left == right and a != b:
+        left, right = [*left, " [one secret]"], [*right, " [another secret]"]
     sides: tuple[list[Piece], list[Piece]] = ([], [])
     for same, left_run, right_run in _runs(left, right):
         for side, run in zip(sides, ("".join(left_run), "".join(right_run)), strict=True):
+            if run.isspace() and not same:
+                run = run.encode("unicode_escape").decode().replace(" ", "·")
             if run:
                 side.append((_shortened(run, _CONTEXT if same else _LONGEST_CHANGE), not same))
     return sides
@@ -93,12 +97,17 @@ def _runs(left: list[str], right: list[str]) -> Iterator[tuple[bool, list[str], 
     end = _common(left[start:][::-1], right[start:][::-1])
     middle_left, middle_right = left[start : len(left) - end], right[start : len(right) - end]
     yield True, left[:start], right[:start]
-    if len(middle_left) * len(middle_right) > _MOST_COMPARISONS:
+    # Spaces are left out of the count: as junk, they cost difflib nothing.
+    if _words(middle_left) * _words(middle_right) > _MOST_COMPARISONS:
         yield False, middle_left, middle_right
     else:
         for tag, i, j, k, m in difflib.SequenceMatcher(str.isspace, middle_left, middle_right).get_opcodes():
             yield tag == "equal", middle_left[i:j], middle_right[k:m]
     yield True, left[len(left) - end :], right[len(right) - end :]
+
+
+def _words(tokens: list[str]) -> int:
+    return sum(not token.isspace() for token in tokens)
 
 
 def _common(left: list[str], right: list[str]) -> int:

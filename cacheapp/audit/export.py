@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,7 @@ Skipped = Callable[[str, Unusable], None]
 _Files = Iterable[tuple[Entry, bytes]]
 
 _COLUMNS = "key legacy created ok model finish_reason input_tokens output_tokens stored_by text tool_calls prompt"
+_READ_AS_NUMBER = re.compile(r"(?i)\s*(?:[\d(.$][\d\s.,:/%()e-]*|true|false)\s*").fullmatch
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -67,8 +69,8 @@ def _csv(entries: _Files) -> Iterator[bytes]:
 
 
 def _as_text(text: str | None) -> str | None:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    if text and (text.lstrip().startswith(_FORMULA_STARTS) or text[0] in "\t\r"):
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula, or making a number or date of it."""
+    if text and (text.lstrip().startswith(_FORMULA_STARTS) or text[0] in "\t\r" or _READ_AS_NUMBER(text)):
         return f"'{text}"
     return text
 

@@ -62,11 +62,11 @@ KINDS = {
     ),
     "unreadable": Kind(
         WARNING,
-        "The file is damaged or is not in the cache's format. A look-up treats it as a miss.",
+        "The file is damaged or is not in the cache's format. cacheapp treats it as a miss.",
         "Fetch the file again, or remove it.",
     ),
     "wrong-shape": Kind(
-        WARNING, "The file is plain data, but not an entry. A look-up treats it as a miss.", "Remove it."
+        WARNING, "The file is plain data, but not an entry. cacheapp treats it as a miss.", "Remove it."
     ),
     "failed": Kind(
         WARNING, "The entry records a call that failed or was refused.", "Remove it, so that the model is asked again."
@@ -107,7 +107,7 @@ KINDS = {
     "legacy-key": Kind(
         NOTE,
         "The entry is under a 16-digit key from before harnessr's current scheme. It still answers.",
-        "Nothing. To move to current keys, rerun with reading off.",
+        "Nothing.",
     ),
     "trash": Kind(
         NOTE,

@@ -4,8 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 
-# A regional flag, such as Scotland's, is a black flag, an ISO 3166-2 code in tag characters, and an end mark.
-_FLAG = "\U0001f3f4[\U000e0061-\U000e007a]{2}[\U000e0030-\U000e0039\U000e0061-\U000e007a]{1,3}\U000e007f"
+# The flags of England, Scotland and Wales are a black flag, a code in tag characters, and an end mark.
+# Only those and two that phones also draw pass: a row of made-up codes can spell a message.
+_FLAG_CODES = (
+    "".join(chr(0xE0000 + ord(letter)) for letter in code) for code in ("gbeng", "gbsct", "gbwls", "ustx", "usca")
+)
+_FLAG = f"\U0001f3f4(?:{'|'.join(_FLAG_CODES)})\U000e007f"
 _TAGS = "[\U000e0000-\U000e007f]"
 _HIDING = re.compile(f"{_FLAG}|({_TAGS}+|[\u202d\u202e])")
 # Joiners and direction marks are left alone: emoji and Persian need them.

@@ -15,6 +15,7 @@ from cacheapp.audit import rules
 from cacheapp.core.errors import Unusable
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
+from cacheapp.formats.rds.unpack import unpack
 from cacheapp.stores import files, layout
 
 Job = TypeVar("Job")
@@ -53,10 +54,19 @@ def inspect(root: str, key: str) -> Inspection | None:
             return None
         decoded = harnessr.decode(key, data)
     except Unusable as error:
-        return Inspection(key, None, data, [(error.code, str(error))])
+        return Inspection(key, None, data, [(error.code, str(error)), *_secrets_in(data)])
     except OSError as error:
         return Inspection(key, None, None, [("uninspectable", f"It cannot be read: {error.strerror}.")])
     return Inspection(key, decoded.entry, data, rules.check_file(decoded))
+
+
+def _secrets_in(data: bytes | None) -> list[rules.Problem]:
+    """A file that holds no entry still travels with the cache."""
+    try:
+        text = unpack(data or b"")[0].decode("latin-1")
+    except Unusable:
+        return []
+    return rules.check_secrets(text)
 
 
 def inspect_all(root: str, keys: Iterable[str] | None = None) -> Iterator[Inspection]:

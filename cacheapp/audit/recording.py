@@ -79,7 +79,7 @@ def differs(steps: Iterable[Step], entry: Entry) -> rules.Problem | None:
     """Compare an entry with the steps that have its key."""
     for step in steps:
         if step.reply.text != entry.reply.text:
-            texts = f"got {rules.quoted(step.reply.text)}, but the cache has {rules.quoted(entry.reply.text)}"
+            texts = "got {}, but the cache has {}".format(*rules.quoted_difference(step.reply.text, entry.reply.text))
             return "differs-from-recording", f"Step {step.number} {texts}."
     return None
 
@@ -134,7 +134,11 @@ def _step(number: int, step: Node, run: str) -> Step:
     started = parse_time(step["started_utc"].text) if step["started_utc"].text else None
     facts = [run, number, started, step["prompt"].value, reply.text]
     identity = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
-    request = _request(step)
+    try:
+        request = _request(step)
+    except BadInput:
+        # Such as a prompt with an image. The step can still be matched by model and text.
+        request = None
     keys = (request.key, request.legacy_key) if request else (None, None)
     return Step(number, reply, step["prompt"].value, started, identity, *keys)
 

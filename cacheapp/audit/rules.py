@@ -1,6 +1,7 @@
 """What can be wrong with an entry that reads."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,10 @@ Problem = tuple[str, str]
 
 _DAY = 24 * 60 * 60
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+(?:"|\Z)|\s*+\[\s*+(?:"|\{\s*+\})').match
-_MARKDOWN_LINK = re.compile(r'\s*+\["[^\]\n]{0,500}\]\(').match
+# A Markdown link, a quotation in brackets, or a set: each opens as JSON does, and then does what JSON never could.
+_PROSE = re.compile(
+    r'\s*+(?:\["[^\]\n]{0,500}\]\(|[\[{]"[^"\n]{0,500}"[ ,]+[^\W\d]|\{"[^"\n]{0,500}"\s*[,}]|\["[^\]\n{]{0,500}\] +\w)'
+).match
 
 
 def check_file(decoded: Decoded) -> list[Problem]:
@@ -30,7 +34,7 @@ def check_file(decoded: Decoded) -> list[Problem]:
     if decoded.raw_error:
         problems.append(("raw-mismatch", secrets.mask(decoded.raw_error)))
     elif decoded.stated_text != entry.reply.text:
-        texts = f"`text` is {quoted(decoded.stated_text)}, but `raw` says {quoted(entry.reply.text)}."
+        texts = "`text` is {}, but `raw` says {}.".format(*quoted_difference(decoded.stated_text, entry.reply.text))
         problems.append(("raw-mismatch", texts))
     if entry.legacy:
         problems.append(("legacy-key", "It is stored under a legacy key."))
@@ -49,9 +53,9 @@ def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
     if entry.created is not None and entry.created > time.time() + _DAY:
         problems.append(("future-date", f"It is dated {iso_time(entry.created)}."))
     texts = [reply.text, *other_text, *_escaped_text(entry)]
-    if _OPENS_AS_JSON(reply.text) and not _MARKDOWN_LINK(reply.text):
+    if _OPENS_AS_JSON(reply.text) and not _PROSE(reply.text):
         try:
-            parsed = jsontext.parse(reply.text)
+            parsed = jsontext.parse(reply.text, numbers=False)
             if "\\" in reply.text:
                 texts += _strings(parsed)
         except BadInput as error:
@@ -59,10 +63,13 @@ def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
     return problems + check_text("\n".join(dict.fromkeys(texts)))
 
 
+def check_secrets(text: str) -> list[Problem]:
+    found = list(dict.fromkeys(f"{secret.name} ({secret.masked})" for secret in secrets.find(text)))
+    return [("secret", f"It holds {' and '.join(found[:3])}.")] if found else []
+
+
 def check_text(text: str) -> list[Problem]:
-    problems = []
-    if found := list(dict.fromkeys(f"{secret.name} ({secret.masked})" for secret in secrets.find(text))):
-        problems.append(("secret", f"It holds {' and '.join(found[:3])}."))
+    problems = check_secrets(text)
     if run := hidden.find(text):
         described = hidden.describe(run[:500])
         if described.startswith("U+"):
@@ -77,6 +84,14 @@ def quoted(text: str, length: int = 70) -> str:
     """A stranger's text, fit for a message. It is masked before it is cut, so no part of a secret shows."""
     masked = secrets.mask(text[: length + 2000])
     return json.dumps(masked[:length] + ("…" if len(masked) > length else ""), ensure_ascii=False)
+
+
+def quoted_difference(one: str, other: str) -> tuple[str, str]:
+    """Two texts that differ, each quoted from just before where they part."""
+    one, other = secrets.mask(one), secrets.mask(other)
+    start = max(0, len(os.path.commonprefix([one, other])) - 30)  # noqa: RUF071
+    lead = "…" if start else ""
+    return quoted(lead + one[start:]), quoted(lead + other[start:])
 
 
 def _escaped_text(entry: Entry) -> Iterator[str]:

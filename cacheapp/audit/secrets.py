@@ -24,7 +24,14 @@ _CREDENTIALS = (
     ("a Together API key", ("tgp_v1_",), f"{_URL_SAFE}{{43}}"),
     ("a Cerebras API key", ("csk-",), "[a-z0-9]{48}"),
     ("an NVIDIA API key", ("nvapi-",), f"{_URL_SAFE}{{60,}}"),
-    ("an AWS access key", ("AKIA", "ASIA"), "[A-Z0-9]{16}"),
+    ("an AWS access key", ("AKIA",), "[A-Z0-9]{16}"),
+    # With no digit, it is far more likely a word such as ASIAPACIFICSALESDATA.
+    ("an AWS access key", ("ASIA",), r"(?=[A-Z]{0,15}\d)[A-Z0-9]{16}"),
+    (
+        "an AWS secret key",
+        ("aws_secret_access_key", "AWS_SECRET_ACCESS_KEY", "SecretAccessKey"),
+        r"""["']? {0,20}[=:] {0,20}["']?[A-Za-z0-9+/]{40}""",
+    ),
     ("an Amazon Bedrock API key", ("ABSK",), "[A-Za-z0-9+/]{100,}={0,2}"),
     ("an Azure storage key", ("AccountKey=",), "[A-Za-z0-9+/]{86}=="),
     ("a GitHub token", ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), f"{_ALNUM}{{36,}}"),
@@ -34,9 +41,17 @@ _CREDENTIALS = (
     ("a Stripe key", ("sk_live_", "rk_live_"), f"{_ALNUM}{{24,}}"),
     ("a cacheapp token", ("cacheapp_",), "[0-9a-f]{48}"),
 )
+
+
+def _starts_a_word(prefix: str) -> str:
+    """The letter or digit that ends an escape, as in \\n, %20 or a terminal's colour code, is no part of a word."""
+    escapes = (r"\\[nrt]", "%[0-9A-Fa-f]{2}", r"\\u[0-9A-Fa-f]{4}", r"[\[;]\dm", r"[\[;]\d\dm")
+    return f"(?:(?<!{_ALNUM}{prefix})|{'|'.join(f'(?<={escape}{prefix})' for escape in escapes)})"
+
+
 # Each pattern opens with its literal prefix, and looks behind only after that, so that `re` can skip ahead.
 _PATTERNS = [
-    (name, prefix, re.compile(rf"{re.escape(prefix)}(?<!{_ALNUM}{re.escape(prefix)})({rest})(?!{_ALNUM})"))
+    (name, prefix, re.compile(rf"{re.escape(prefix)}{_starts_a_word(re.escape(prefix))}({rest})(?!{_ALNUM})"))
     for name, prefixes, rest in _CREDENTIALS
     for prefix in prefixes
 ] + [
@@ -46,9 +61,9 @@ _PATTERNS = [
         "a private key",
         "PRIVATE KEY",
         re.compile(
-            r"-----BEGIN (?:[A-Z0-9]+ )?PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])*+"
+            r"-----BEGIN (?:[A-Z0-9]+ )?PRIVATE KEY(?: BLOCK)?-----(?:[\s>#]|\\[rn])*+"
             r"(?:[A-Za-z-]{1,20}: [^\n\\]{1,200}(?:\s|\\[rn])++){0,4}"
-            r"([A-Za-z0-9+/]{32}(?:[A-Za-z0-9+/=\s]|\\[rn])*+)"
+            r"([A-Za-z0-9+/]{32}(?:[A-Za-z0-9+/=\s>#]|\\[rn])*+)"
         ),
     ),
 ]
@@ -56,7 +71,9 @@ _PATTERNS = [
 _LONG_RUN = bytes(
     1 if chr(byte).isascii() and (chr(byte).isalnum() or chr(byte) in "_-+/.") else 0 for byte in range(256)
 )
-_PLACEHOLDER = re.compile(r"(?i:example|placeholder|redacted|x{8}|your[_-]|[_-]here\b|your(?:api|key|token))")
+_PLACEHOLDER = re.compile(
+    r"(?i:example|placeholder|redacted|replace[_-]?(?:this|me|with)|x{8}|your[_-]|[_-]here\b|your(?:api|key|token))"
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,16 +24,16 @@ class Source:
     """Caches under `top` that are audited on their own."""
 
     def only_cache(self) -> str:
-        if len(self.caches) > 1:
+        if len(self.caches) > 1 and self.caches[0] != self.top:
             names = ", ".join(os.path.relpath(root, self.top) for root in self.caches[:5])
             raise BadInput(f"{self.name} holds {len(self.caches)} caches ({names}). Name one folder.")
         return self.caches[0] if self.caches else self.top
 
 
 def folder_source(root: str, name: str | None = None) -> Source:
-    """A folder with no entries of its own may be a project that has caches further down."""
+    """The folder may be a cache, or a project with caches further down, or both."""
     layout.check_existing(root)
-    return Source(name or root, root, [root] if holds_cache(root) else find_caches(root))
+    return Source(name or root, root, find_caches(root))
 
 
 @contextmanager

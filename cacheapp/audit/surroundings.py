@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from cacheapp.audit import inspection
+from cacheapp.audit import archive, inspection
 from cacheapp.audit.findings import Finding
 from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.wording import counted
@@ -13,6 +13,7 @@ from cacheapp.stores import files, layout
 # In any case, because macOS and Windows find these files under any spelling.
 _STARTUP_FILES = re.compile(r"(?i)\.rprofile|\.rdata|\.renviron(\.(x64|i386|x86_64|arm64))?").fullmatch
 _LOOKS_LIKE_ENTRY = re.compile(rf"(?i)({KEY_PATTERN})( ?\(\d+\)| \d+| copy)?\.rds(?!\w).*", re.DOTALL).fullmatch
+_ARCHIVE = re.compile(r"(?i).*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.DOTALL).fullmatch
 _TRASH_PATH = f"{layout.OWN}/trash"
 
 
@@ -49,6 +50,8 @@ def _problem(child: os.DirEntry[str], *, in_cache: bool) -> tuple[str, str] | No
         return None
     if _STARTUP_FILES(child.name):
         return "startup-file", "R loads it when it starts in this folder."
+    if _ARCHIVE(child.name) and _packs_entries(child.path):
+        return "uninspectable", "It is an archive with entry files in it, which were not read. Audit it by itself."
     match = _LOOKS_LIKE_ENTRY(child.name)
     if match is None:
         return None
@@ -58,6 +61,11 @@ def _problem(child: os.DirEntry[str], *, in_cache: bool) -> tuple[str, str] | No
     if ".tmp" in name:
         return "stray-file", "It was left by a write that was interrupted."
     return "stray-file", f"An entry with this key belongs at {layout.relative_path(match[1].lower())}."
+
+
+def _packs_entries(path: str) -> bool:
+    """The owner's other archives are no concern of ours."""
+    return any(_LOOKS_LIKE_ENTRY(name.replace("\\", "/").rpartition("/")[2]) for name in archive.first_names(path))
 
 
 def _check_trash(trash: str, top: str) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """The commands that change a cache."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -146,19 +147,27 @@ def trash(reference: str, empty: bool, yes: bool) -> None:
 @click.option("--unused-for", metavar="TIME", help="Remove entries with no hit for this long, such as 4w.")
 @click.option("--max-size", metavar="SIZE", help="Remove the least recently used until it fits, such as 500MB.")
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
+@yes_option
 @purge_option
-def prune(reference: str, dry_run: bool, purge: bool, **limits: str | None) -> None:
+def prune(reference: str, dry_run: bool, yes: bool, purge: bool, **limits: str | None) -> None:
     """Move entries to the trash by age, last use or total size."""
     actor, cache = context.open_cache(reference)
+    from cacheapp.server.services import changes
     from cacheapp.server.services import prune as pruning
 
-    pruned = pruning.prune(actor, cache, pruning.Rule.parse(limits), dry_run=dry_run, purge=purge)
-    if pruned.removal is None:
-        for key in pruned.keys:
+    rule = pruning.Rule.parse(limits)
+    planned = pruning.prune(actor, cache, rule, dry_run=True)
+    if rule.caveat:
+        terminal.note(rule.caveat)
+    if dry_run:
+        for key in planned.keys:
             terminal.say(key)
-        terminal.say(f"Would remove {counted(len(pruned.keys))}, {wording.size(pruned.bytes)}.")
-    else:
-        _report(cache, pruned.removal)
+        terminal.say(f"Would remove {counted(len(planned.keys))}, {wording.size(planned.bytes)}.")
+        return
+    # Only at a terminal: a prune is often a scheduled job, and its --purge says what is meant.
+    if purge and planned.keys and not yes and sys.stdin.isatty():
+        terminal.confirm(f"Prune {cache.name}? {_fate(len(planned.keys), purge)}")
+    _report(cache, changes.remove(actor, cache, planned.keys, purge=purge, reason="pruned"))
 
 
 def _fate(count: int, purge: bool) -> str:

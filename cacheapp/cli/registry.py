@@ -33,7 +33,7 @@ def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep
         added = uploads.add_archive(actor, place, path, name)
     else:
         options = {"untrusted": untrusted, "keep_prompts": keep_prompts}
-        added = [caches.add(actor, path, name=name, fallback=fallback, **options)]
+        added = [caches.add(actor, path, name=name, fallback=fallback, start_over=True, **options)]
     for cache in added:
         terminal.say(f"Registered {cache.name}: {cache.path}")
         suggest_subfolder(cache.path)

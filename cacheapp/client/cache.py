@@ -109,7 +109,7 @@ class Cache:
         return await fetching.afetch(self._call(request, keys.current_key, expect_json), compute)
 
     def get(self, request: Request | str, *, expect_json: bool = False) -> Reply | None:
-        """The stored reply, or None. This is a look-up, and is counted."""
+        """The stored reply, or None. This is a look-up: it is counted, and offline a miss raises `CacheMiss`."""
         return self._call(request, keys.any_key, expect_json).look_up()
 
     def put(self, request: Request | str, reply: object, *, replace: bool = False, expect_json: bool = False) -> Reply:

@@ -3,6 +3,7 @@
 `fetch` and `afetch` differ only in how they wait between these steps.
 """
 
+import inspect
 import json
 from dataclasses import dataclass, replace
 from typing import Any
@@ -61,7 +62,7 @@ class Call:
                 raise CacheMiss(f"The cache is offline and holds no reply for {self.key}.")
             return None
         if found.legacy:
-            message = "A reply came from under a legacy key. Run once with read=False to move it to its current key."
+            message = f"A reply came from under the legacy key {found.key}. It is used as it is, and never rewritten."
             session.warn_once("legacy", message, LegacyKeyWarning)
         return found.reply
 
@@ -116,8 +117,12 @@ class Call:
 def as_reply(value: object) -> Reply:
     if isinstance(value, Reply):
         return replace(value, cached=False) if value.cached else value
-    if isinstance(value, str):
-        return Reply(value)
+    # None is what an SDK gives for a reply with no text, and what a function gives when it fails quietly.
+    if isinstance(value, str | None):
+        return Reply(value or "")
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("The call returned a coroutine. Use afetch, or wrap the async function itself.")
     try:
         return Reply(json.dumps(value, ensure_ascii=False))
     except (TypeError, ValueError) as error:

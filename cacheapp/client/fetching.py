@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from typing import Any
 
 from cacheapp.client.calls import Call
 from cacheapp.client.flights import Outcome
@@ -30,11 +31,13 @@ async def afetch(call: Call, compute: Callable[[], object]) -> Reply:
         if found := await asyncio.to_thread(call.look_up):
             outcome = Outcome(found, held=True)
         else:
-            computed = compute() if inspect.iscoroutinefunction(compute) else await asyncio.wrap_future(_aside(compute))
-            if inspect.isawaitable(computed):
-                computed = await computed
-            # The reply is paid for, so it is stored even if this task is cancelled now.
-            outcome = await asyncio.shield(asyncio.to_thread(call.finish, computed))
+            made = (
+                compute() if inspect.iscoroutinefunction(compute) else await asyncio.wrap_future(_aside(call, compute))
+            )
+            if inspect.isawaitable(made):
+                # The reply is paid for, so it is stored even if this task is cancelled now.
+                made = await asyncio.shield(asyncio.to_thread(call.finish, await made))
+            outcome = made
         flight.result = outcome
     return outcome.reply
 
@@ -44,9 +47,17 @@ def _identity(call: Call) -> object:
     return object() if call.session.store is None else (call.key, call.legacy_key, call.expect_json)
 
 
-def _aside(compute: Callable[[], object]) -> Future[object]:
-    """On a thread of its own: the loop's pool is small, and slow model calls would hold up look-ups."""
+def _aside(call: Call, compute: Callable[[], object]) -> Future[Any]:
+    """On a thread of its own: the loop's pool is small, and slow model calls would hold up look-ups.
+
+    The thread also stores the reply, since it runs on when its task is cancelled.
+    """
+
+    def run() -> object:
+        made = compute()
+        return made if inspect.isawaitable(made) else call.finish(made)
+
     thread = ThreadPoolExecutor(1)
-    future = thread.submit(copy_context().run, compute)
+    future = thread.submit(copy_context().run, run)
     thread.shutdown(wait=False)
     return future

@@ -11,12 +11,15 @@ from cacheapp.stores.directory import DirectoryStore
 Location = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://").match
+_HOST_AND_PORT = re.compile(r"[\w.-]{2,}:\d+/").match
 
 
 def open_store(location: Location, token: str | None, fallback: Location | None) -> tuple[Store, str]:
     """The store, and its location as it is shown to people."""
     scheme = _SCHEME(location.strip()) if isinstance(location, str) else None
     if scheme is None:
+        if isinstance(location, str) and _HOST_AND_PORT(location):
+            raise BadInput(f"{location} looks like a server's address. Put http:// or https:// in front of it.")
         root = layout.resolve(location)
         second = None if fallback is None else layout.resolve(fallback)
         for path in filter(None, (root, second)):

@@ -10,6 +10,9 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import date, timedelta
+from decimal import Decimal
+from types import MethodType
 from typing import Any
 
 from cacheapp.client import fetching
@@ -43,6 +46,10 @@ class Wrapped:
         is_async = any(map(inspect.iscoroutinefunction, (self._function, type(self._function).__call__)))
         return (fetching.afetch if is_async else fetching.fetch)(call, compute)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """As a method's decorator. The instance is then an argument like any other."""
+        return self if instance is None else MethodType(self, instance)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Used as a decorator, this object has taken the function's name, and pickles by that name.
         name = getattr(self, "__qualname__", "")
@@ -56,12 +63,12 @@ class Wrapped:
         arguments = {}
         for name, value in bound.arguments.items():
             try:
-                arguments[name] = _plain(value, 0)
+                arguments[name] = _plain(value, 0, strict=name in given)
             except BadInput as error:
-                # A default such as `client=client` is part of the function, which the id stands for.
-                if name in given:
-                    raise BadInput(f"The argument `{name}` cannot be part of a key: {error}") from None
-        text = json.dumps(["cacheapp-wrap-v1", self._id, draw, arguments], separators=(",", ":"), sort_keys=True)
+                raise BadInput(f"The argument `{name}` cannot be part of a key: {error}") from None
+        # A partial's keywords show as defaults, but its positional arguments do not show at all.
+        fixed = _plain(self._function.args if isinstance(self._function, functools.partial) else (), 0, strict=False)
+        text = json.dumps(["cacheapp-wrap-v1", self._id, draw, fixed, arguments], separators=(",", ":"), sort_keys=True)
         call.key = hashlib.sha256(text.encode()).hexdigest()
         named = {**bound.kwargs, **bound.arguments}
         call.model = named["model"] if isinstance(named.get("model"), str) else None
@@ -70,33 +77,41 @@ class Wrapped:
                 call.prompt = jsontext.parse(jsontext.dump(named.get("messages", next(iter(bound.args), None))))
 
 
-def _plain(value: object, depth: int, *, ordered: bool = False) -> object:
-    """JSON that differs whenever the value does. Objects are tagged lists, so none can pose as another."""
+def _plain(value: object, depth: int, *, strict: bool, ordered: bool = False) -> object:
+    """JSON that differs whenever the value does. Objects are tagged lists, so none can pose as another.
+
+    A default such as `client=client` is part of the function, which the id stands for. So unless
+    `strict`, an object that is not data counts by its type alone.
+    """
     if depth > MAX_JSON_DEPTH:
         raise BadInput(f"it is nested past the limit of {MAX_JSON_DEPTH} levels.")
+    inner = functools.partial(_plain, depth=depth + 1, strict=strict)
     if isinstance(value, enum.Enum):
-        return _plain(value.value, depth + 1)
+        return inner(value.value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return ["list", *(_plain(item, depth + 1) for item in value)]
+        return ["list", *map(inner, value)]
     if isinstance(value, Mapping):
         # The order of a schema's properties changes the reply. No other order does.
-        pairs = [
-            [_plain(name, depth + 1), _plain(item, depth + 1, ordered=name == "properties")]
-            for name, item in value.items()
-        ]
+        pairs = [[inner(name), inner(item, ordered=name == "properties")] for name, item in value.items()]
         return ["dict", *(pairs if ordered else sorted(pairs, key=lambda pair: json.dumps(pair[0])))]
     if isinstance(value, set | frozenset):
-        return ["set", *sorted((_plain(item, depth + 1) for item in value), key=json.dumps)]
+        return ["set", *sorted(map(inner, value), key=json.dumps)]
     if isinstance(value, bytes):
         return ["bytes", hashlib.sha256(value).hexdigest()]
+    if isinstance(value, date | timedelta | Decimal):
+        return [type(value).__name__, str(value)]
     if isinstance(value, type):
         if hasattr(value, "model_json_schema"):
-            return ["schema", _plain(value.model_json_schema(), depth + 1)]
+            return ["schema", inner(value.model_json_schema())]
     elif hasattr(value, "model_dump"):
-        return ["object", type(value).__name__, _plain(value.model_dump(mode="json"), depth + 1)]
+        return ["object", type(value).__name__, inner(value.model_dump(mode="json"))]
     elif dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return ["object", type(value).__name__, _plain(fields, depth + 1)]
-    raise BadInput(f"it holds a {type(value).__name__}. Pass plain data, or bind it with functools.partial.")
+        return ["object", type(value).__name__, inner(fields)]
+    if not strict:
+        return ["opaque", str(value) if isinstance(value, os.PathLike) else type(value).__name__]
+    raise BadInput(
+        f"it holds a {type(value).__name__}. Pass plain data, or wrap a partial or bound method that holds the object."
+    )

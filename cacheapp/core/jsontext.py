@@ -12,8 +12,11 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_A_BRACKET = re.compile(r"[^\[\]{}]+")
 
 
-def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES) -> Any:
-    """Parse JSON, or raise `BadInput` with a phrase such as "not valid JSON: ..."."""
+def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES, numbers: bool = True) -> Any:
+    """Parse JSON, or raise `BadInput` with a phrase such as "not valid JSON: ...".
+
+    With `numbers` false they are left as text, so that one too large for Python is no fault.
+    """
     if len(text) > max_bytes:
         limit = BYTES_LIMIT if max_bytes == MAX_BYTES else f"the limit of {max_bytes:,} bytes"
         raise BadInput(f"larger than {limit}", "too-large")
@@ -21,7 +24,7 @@ def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES) -> Any:
         if isinstance(text, bytes):
             text = text.decode(json.detect_encoding(text))
         _check_shape(text)
-        return _decode(text)
+        return (_decode if numbers else _decode_leaving_numbers)(text)
     except BadInput:
         raise
     except ValueError as error:
@@ -30,7 +33,7 @@ def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES) -> Any:
 
 def parses(text: str) -> bool:
     try:
-        parse(text)
+        parse(text, numbers=False)
     except BadInput:
         return False
     return True
@@ -66,3 +69,4 @@ def _finite(digits: str) -> float:
 
 
 _decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode
+_decode_leaving_numbers = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=str, parse_int=str).decode

@@ -158,6 +158,8 @@ def _count(value: Value) -> int | None:
 def _moment(value: Value) -> float | None:
     """A date past the year 9999 reads as that year, so that it still shows as in the future."""
     seconds = _number(value)
+    if seconds is not None and value and "Date" in value.attribute_strings("class"):
+        seconds *= 24 * 60 * 60
     return float(min(seconds, LAST_MOMENT)) if seconds is not None and seconds >= 0 else None
 
 

@@ -85,6 +85,10 @@ class DirectoryStore:
     def __reduce__(self) -> tuple[object, ...]:
         return DirectoryStore, (self.root, self.fallback)
 
+    def ignore_fallback(self) -> None:
+        """For one that is not trusted: it must not answer through another cache."""
+        self._places = [self.read]
+
     @property
     def frozen(self) -> bool:
         with files.explained(f"read {self.root}"):

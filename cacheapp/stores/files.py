@@ -169,7 +169,8 @@ def failure(error: OSError, action: str) -> Unavailable:
     if error.errno in _FULL:
         return Unavailable(f"Cannot {action}: the disk is full ({error.strerror}).", "disk-full")
     if error.errno in _DENIED:
-        return Unavailable(f"Cannot {action}: no permission ({error.strerror}).", "read-only")
+        where = f" for {error.filename}" if error.filename and ".tmp-" not in str(error.filename) else ""
+        return Unavailable(f"Cannot {action}: no permission{where} ({error.strerror}).", "read-only")
     return Unavailable(f"Cannot {action}: {error.strerror or error}.")
 
 

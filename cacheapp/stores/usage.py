@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from cacheapp.core import jsontext
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MIB
+from cacheapp.providers.reading import Node
 from cacheapp.stores import files, layout, sums
 
 RUN_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}"
@@ -22,6 +24,14 @@ class Report:
     run: str
     totals: Counts
     modified: float
+
+
+@dataclass(frozen=True, slots=True)
+class Clear:
+    """When the cache was last cleared, and what each run had counted by then."""
+
+    time: float
+    runs: dict[str, Counts]
 
 
 def write_report(root: str, run: str, totals: Counts) -> None:
@@ -48,18 +58,19 @@ def read_reports(root: str, seen: dict[str, int] | None = None) -> list[Report]:
 
 
 def mark_cleared(root: str) -> None:
-    """Note what the reports say now, so that whoever reads them later counts from this clear."""
-    if reports := read_reports(root):
-        _write(os.path.join(root, layout.OWN, _CLEARED), {each.run: each.totals.to_json() for each in reports})
+    """Note the time and what the reports say now, so that whoever reads them later counts from this clear."""
+    if files.is_folder(os.path.join(root, layout.OWN)):
+        runs = {each.run: each.totals.to_json() for each in read_reports(root)}
+        _write(os.path.join(root, layout.OWN, _CLEARED), {"time": time.time(), "runs": runs})
 
 
-def at_last_clear(root: str) -> dict[str, Counts]:
+def last_clear(root: str) -> Clear:
     with suppress(Unusable, BadInput):
         if files.is_folder(os.path.join(root, layout.OWN)):
-            marked = jsontext.parse(files.read(os.path.join(root, layout.OWN, _CLEARED)) or b"{}")
-            if isinstance(marked, dict):
-                return {run: Counts.from_json(totals) for run, totals in marked.items()}
-    return {}
+            marked = Node(jsontext.parse(files.read(os.path.join(root, layout.OWN, _CLEARED)) or b"{}"))
+            if isinstance(when := marked["time"].value, float) and when < time.time():
+                return Clear(when, {run: Counts.from_json(totals) for run, totals in marked["runs"].mapping.items()})
+    return Clear(0, {})
 
 
 def _write(target: str, value: object) -> None:

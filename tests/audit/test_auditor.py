@@ -166,3 +166,29 @@ def test_one_prompt_vouches_for_one_entry_only(clean):
 def test_a_bad_recording_names_its_fault(body, cause):
     with pytest.raises(BadInput, match=cause):
         recording.parse(body.encode(), "r")
+
+
+def test_nothing_hides_in_a_cache_within_a_cache(clean, tmp_path):
+    shutil.make_archive(clean / "packed", "zip", samples.copy("suspect", clean / "._old"))
+    shutil.make_archive(clean / "notes", "zip", samples.DATA, "harnessr-keys.json")
+    for place in (clean, shutil.make_archive(tmp_path / "a", "tar", clean)):
+        report = audit(place)
+        assert report.contents.entries == 50
+        assert ("packed.zip", "uninspectable") in found(report)
+        assert "notes.zip" not in dict(found(report))
+
+
+def test_a_tar_with_absolute_paths_is_inspected_and_one_cut_between_files_is_refused(tmp_path, suspect):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.add(suspect, filter=lambda info: info.replace(name=f"/{info.name}"))
+        end = tar.offset
+    assert "code" in dict(found(audit(tmp_path / "a.tar"))).values()
+    (tmp_path / "a.tar").write_bytes((tmp_path / "a.tar").read_bytes()[:end])
+    with pytest.raises(BadInput, match="cut off"):
+        audit(tmp_path / "a.tar")
+
+
+def test_a_step_whose_key_cannot_be_made_is_matched_by_text(clean):
+    body = json.loads(RECORDING.read_bytes())
+    body["steps"][0]["prompt"][0]["content"] = [{"type": "input_image"}]
+    assert audit(clean, steps=recording.parse(json.dumps(body).encode(), "r")).recording.steps == 9

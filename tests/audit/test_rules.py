@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cacheapp.audit import inspection, secrets
+from cacheapp.audit import compare, inspection, rules, secrets
 from cacheapp.formats.rds import reader, writer
 from cacheapp.formats.rds.values import named_list, strings
 from tests.support import samples
@@ -36,6 +36,11 @@ def check(tmp_path):
         "{name} is a placeholder.",
         "{{ user }} wrote:",
         "[0, 1) is half open.",
+        '["To be" is a quote] from the play.',
+        '{"yes", "no"} is the set of answers.',
+        '{"a": 1e999, "b": ' + "9" * 5000 + "}",
+        "ASIAPACIFICSALESDATA",
+        "sk-proj-REPLACE_THIS_WITH_A_REAL_KEY_FROM_THE_DASHBOARD",
         '["On Growth"](https://example.org) argues so.',
         '  [{"a": [1, 2]}, {}]\n',
         "Fixed in 9fceb02d0ae598e95dc970b74767f19372d61af8 and " + KEY,
@@ -88,6 +93,10 @@ def test_credentials_are_found_and_masked(check, secret):
         ('[{"a": 1},', "broken-json"),
         ('\n["a", "b', "broken-json"),
         ("{", "broken-json"),
+        ("".join(f"🏴{tags(code)}\U000e007f" for code in ("ignor", "ether", "ubric")), "hidden-text"),
+        *((before + SECRET, "secret") for before in ("line\\n", "Bearer%20", "\x1b[31m")),
+        ("aws_secret_" + "access_key = " + MIXED[:40], "secret"),
+        ("> -----BEGIN " + "PRIVATE KEY-----\n> " + MIXED[:64], "secret"),
     ],
 )
 def test_findings_in_text(check, text, code):
@@ -121,3 +130,16 @@ def test_fields_that_we_did_not_write_are_checked_too(tmp_path, extra, code):
     fields = reader.read(samples.path_of(tmp_path, plant(tmp_path, KEY)).read_bytes()).fields()
     samples.plant_bytes(tmp_path, KEY, writer.write(named_list(fields | extra)))
     assert [found for found, _ in inspection.inspect(str(tmp_path), KEY).problems] == [code]
+
+
+def test_a_secret_in_a_file_that_is_no_entry_is_found(tmp_path):
+    samples.plant_bytes(tmp_path, KEY, writer.write(strings(SECRET)))
+    assert [code for code, _ in inspection.inspect(str(tmp_path), KEY).problems] == ["wrong-shape", "secret"]
+
+
+def test_two_long_texts_are_quoted_and_marked_where_they_differ():
+    words = [f"word{number}" for number in range(1500)]
+    one, other = " ".join(["a", *words, "yes"]), " ".join(["b", *words, "no"])
+    assert [text for text, changed in compare.marked(one, other)[1] if changed] == ["b", "no"]
+    assert [text[-5:] for text in rules.quoted_difference(one[1:], other[1:])] == [' yes"', '9 no"']
+    assert [text for text, changed in compare.marked("a\nb", "a\r\nb")[1] if changed] == [r"\r\n"]

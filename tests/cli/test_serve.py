@@ -116,4 +116,4 @@ def test_manage_py_gives_a_working_dashboard(start_server, clean, tmp_path):
     name, web = server.add(clean), server.session()
     assert web.get("/static/css/base.css").status_code == 200
     plant(clean, key(1), "Added later.")
-    eventually(lambda: "Added later." in web.words(f"/caches/{name}/entries?q=later"))
+    eventually(lambda: "Added later" in web.words(f"/caches/{name}/entries?q=later"))

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cacheapp import AccessDenied, BadInput, Cache, CacheMiss, CacheWarning, Reply, Request, Usage
+from tests.support.programs import eventually
 from tests.support.samples import key
 
 pytestmark = pytest.mark.filterwarnings("error::cacheapp.CacheWarning")
@@ -62,7 +63,7 @@ def test_a_miss_calls_the_model_and_a_hit_does_not(cache):
     assert f"entries=1 bytes={cache.stats().bytes} hits=1 misses=1 writes=1 legacy_hits=0" in repr(cache)
 
 
-@pytest.mark.parametrize("value", [{"a": [1, "é"]}, [], 0, False, None])
+@pytest.mark.parametrize("value", [{"a": [1, "é"]}, [], 0, False])
 def test_any_json_value_comes_back(cache, value):
     assert cache.fetch(A, lambda: value).json() == value
     assert cache.fetch(A, never).json() == value
@@ -213,7 +214,9 @@ def test_write_false_calls_the_model_and_changes_nothing(open_cache):
 def test_offline_replays_and_calls_nothing(open_cache):
     open_cache().put(A, "old")
     replay = open_cache(offline=True)
-    assert (replay.fetch(A, never).text, replay.get(B)) == ("old", None)
+    assert replay.fetch(A, never).text == "old"
+    with pytest.raises(CacheMiss):
+        replay.get(B)
     with pytest.raises(CacheMiss, match=B):
         replay.fetch(B, never)
 
@@ -252,3 +255,21 @@ def test_wrappers_share_entries_only_through_an_id(cache):
     ask = cache.wrap(model, id="a")
     assert ask(temperature=0, messages=MESSAGES, draw_index=0).text == "call 3"
     assert [ask(MESSAGES, draw_index=1).text, ask(MESSAGES, 1).text] == ["call 5", "call 6"]
+
+
+def test_none_is_a_blank_reply(cache):
+    assert (cache.fetch(A, lambda: None).text, cache.get(A)) == ("", None)
+
+
+def test_a_cancelled_task_still_stores_what_its_thread_was_paid_for(cache):
+    started, finish = threading.Event(), threading.Event()
+
+    async def main():
+        task = asyncio.create_task(cache.afetch(A, lambda: (started.set(), finish.wait(20), "paid")[-1]))
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(main())
+    finish.set()
+    assert eventually(lambda: cache.get(A)).text == "paid"

@@ -6,15 +6,18 @@ import socket
 import sys
 import threading
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import filelock
 import pytest
 
 import cacheapp
 from cacheapp import AccessDenied, BadInput, Cache, CacheWarning, Frozen, LegacyKeyWarning, NotFound, Request
+from cacheapp.stores import lock
 from cacheapp.stores.directory import DirectoryStore
 from tests.support import samples
-from tests.support.programs import resource_limit, run, run_python, without_root_powers
+from tests.support.programs import eventually, resource_limit, run, run_python, without_root_powers
 from tests.support.samples import key, plant
 
 A, B = key("a"), key("b")
@@ -89,7 +92,7 @@ def test_a_frozen_cache_says_once_that_it_stores_nothing(cache_on, clean):
     with pytest.raises(Frozen):
         cache.clear()
     cache.close()
-    assert (len(warned), samples.snapshot(clean)) == (1, before)
+    assert (sum(each.category is CacheWarning for each in warned), samples.snapshot(clean)) == (1, before)
 
 
 @pytest.mark.parametrize("keep", [False, True])
@@ -274,3 +277,65 @@ def test_wrap_as_a_decorator_on_an_async_function_that_wants_its_draw():
 
     replies = [asyncio.run(ask([], draw_index=2)) for _ in range(2)]
     assert [(reply.text, reply.cached) for reply in replies] == [("draw 2", False), ("draw 2", True)]
+
+
+def test_wrap_keys_what_a_partial_binds_and_the_data_in_a_default():
+    cache, client = Cache.in_memory(), object()
+
+    def ask(client, model, prompt, options={"client": client}):  # noqa: B006
+        return model
+
+    assert [cache.wrap(partial(ask, client, model), id="f")("hi").text for model in "aba"] == ["a", "b", "a"]
+    assert cache.stats().hits == 1
+    ask.__defaults__[0]["seed"] = 1
+    assert cache.wrap(partial(ask, client, "a"), id="f")("hi").cached is False
+
+
+def test_wrap_on_a_method_keys_the_instance():
+    @dataclass
+    class Model:
+        name: str
+
+        @Cache.in_memory().wrap(id="f")
+        def ask(self, prompt):
+            return self.name
+
+    assert [(reply.text, reply.cached) for reply in (Model(name).ask("hi") for name in "aba")] == [
+        ("a", False),
+        ("b", False),
+        ("a", True),
+    ]
+
+
+def test_an_address_without_a_scheme_is_not_taken_for_a_folder():
+    with pytest.raises(BadInput, match="http://"):
+        Cache("localhost:8000/team")
+
+
+def test_a_lock_that_is_never_freed_is_waited_for_once(tmp_path, monkeypatch):
+    cache, waits = Cache(tmp_path), []
+    cache.put(key(0), "x")
+    monkeypatch.setattr(lock, "WAIT_SECONDS", 0.2)
+    with filelock.FileLock(tmp_path / ".cacheapp/lock"), pytest.warns(CacheWarning, match="locked"):  # noqa: PT031
+        acquire = filelock.BaseFileLock.acquire
+        monkeypatch.setattr(
+            filelock.BaseFileLock,
+            "acquire",
+            lambda self, timeout, **more: (waits.append(timeout), acquire(self, timeout, **more)),
+        )
+        assert [cache.fetch(name, lambda: "paid").text for name in (A, B)] == ["paid", "paid"]
+    assert [wait > 0 for wait in waits] == [True, False]
+    cache.put(A, "x")
+    assert cache.get(A).text == "x"
+
+
+def test_a_clear_by_a_client_resets_the_counters_on_the_server(served):
+    served.api.get(served.entry(A))
+    cache = Cache(served.root)
+    cache.get(A)
+    cache.close()
+    eventually(lambda: served.stats("misses") == 2)
+    cache.clear()
+    cache.get(A)
+    cache.close()
+    eventually(lambda: served.stats("entries", "misses") == (0, 1))

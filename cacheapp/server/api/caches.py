@@ -77,8 +77,11 @@ def prune_entries(request: ApiRequest, name: str) -> HttpResponse:
     refuse_unknown(request.GET, ())
     fields = read_fields(request, schemas.PruneIn.model_fields)
     dry_run, purge = bool(flag(fields, "dry_run")), bool(flag(fields, "purge"))
-    pruned = prune.prune(request.auth, cache, prune.Rule.parse(fields), dry_run=dry_run, purge=purge)
+    rule = prune.Rule.parse(fields)
+    pruned = prune.prune(request.auth, cache, rule, dry_run=dry_run, purge=purge)
     removal = pruned.removal or changes.Removal([], None, [])
+    if rule.caveat:
+        removal.notes.append(rule.caveat)
     return answer({**removal.to_json(), "matched": len(pruned.keys), "bytes": pruned.bytes, "dry_run": dry_run})
 
 

@@ -71,7 +71,7 @@ def store_entry(request: ApiRequest, name: str, key: str, replace: bool = False,
     cache = caches.recent(request.auth, name, WRITE)
     entry = wire.from_json(keys.current_key(key), read_json(request))
     written = lookups.store(request.auth, cache, entry, overwrite=replace, expect_json=bool(expect))
-    return _entry_answer(written.entry, 201 if written.stored and not (replace and written.replaced) else 200)
+    return _entry_answer(written.entry, 201 if written.stored and not replace else 200)
 
 
 @router.delete(ENTRY, response={204: None})

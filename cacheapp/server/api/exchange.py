@@ -60,7 +60,8 @@ def read_fields(request: HttpRequest, known: Collection[str]) -> dict[str, Any]:
 
 def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
     if unknown := [name for name in given if name not in known]:
-        raise BadInput(f"{unknown[0]!r:.40} is not known here. Use: {', '.join(known) or 'no parameters'}.")
+        advice = f"Use: {', '.join(known)}." if known else "This route takes its options in the JSON body."
+        raise BadInput(f"{unknown[0]!r:.40} is not known here. {advice}")
 
 
 def flag(fields: dict[str, Any], name: str) -> bool | None:

@@ -47,7 +47,11 @@ def summary(request: PageRequest, cache: Cache) -> HttpResponse:
 
 @page(ADMIN)
 def manage(request: PageRequest, cache: Cache) -> HttpResponse:
+    return manage_page(request, cache)
+
+
+def manage_page(request: PageRequest, cache: Cache, status: int = 200, **context: object) -> HttpResponse:
     with files.explained(f"read the trash of {cache.name}"):
         batches = [] if presence.why_missing(cache) else cache.store.trash.batches()
         shown = [(batch, batch.entries) for batch in batches[:_BATCHES_SHOWN]]
-    return cache_page(request, "manage.html", cache, batches=shown, older=len(batches) - len(shown))
+    return cache_page(request, "manage.html", cache, status, batches=shown, older=len(batches) - len(shown), **context)

@@ -62,13 +62,18 @@ class View:
 
 @page()
 def listing(request: PageRequest, cache: Cache) -> HttpResponse:
-    view = View(request)
+    view, summary = View(request), summarise(cache)
+    # The list asks every few seconds whether it is out of date, and it seldom is.
+    shown, polling = f"{cache.revision} {' '.join(summary.state)}", request.htmx.trigger == "results"
+    if polling and request.headers.get("Cacheapp-Shown") == shown:
+        return HttpResponse(status=204)
     selection = Selection(cache, view.filter)
     rows, earlier, later = _page_of(selection, view.order, request.GET.get("after"), request.GET.get("before"))
     previews, words = selection.previews(rows), selection.query.words if selection.query else []
     context = {
         "cache": cache,
-        "summary": summarise(cache),
+        "summary": summary,
+        "shown": shown,
         "view": view,
         "selection": selection,
         "lines": [
@@ -90,7 +95,8 @@ def listing(request: PageRequest, cache: Cache) -> HttpResponse:
     if request.htmx.target != "results" or request.htmx.history_restore_request:
         return render(request, "entries.html", context)
     response = render(request, "parts/results.html", context)
-    response["HX-Replace-Url"] = f"{request.path}?{view.query()}".rstrip("?")
+    if not polling:
+        response["HX-Replace-Url"] = f"{request.path}?{view.query()}".rstrip("?")
     return response
 
 

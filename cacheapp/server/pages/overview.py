@@ -38,6 +38,8 @@ def add(request: PageRequest) -> HttpResponse:
     form, kind = request.POST, "create" if "create" in request.POST else "directory"
     name, keep_prompts = form.get("name", "").strip(), "keep_prompts" in form
     try:
+        if kind == "directory" and not _pasted_path(form.get("path", "")):
+            raise BadInput("The path is blank. Give the folder that holds the cache.")
         if kind == "create":
             cache = caches.create(request.actor, name, keep_prompts=keep_prompts)
         else:
@@ -46,6 +48,7 @@ def add(request: PageRequest) -> HttpResponse:
                 _pasted_path(form.get("path", "")),
                 name=name or None,
                 fallback=_pasted_path(form.get("fallback", "")) or None,
+                start_over=True,
                 untrusted="untrusted" in form,
                 keep_prompts=keep_prompts,
             )

@@ -7,6 +7,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.wording import counted
 from cacheapp.server.models import Cache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, go_back, next_page, page, tell
+from cacheapp.server.pages.cache import manage_page
 from cacheapp.server.services import changes, presence, prune
 from cacheapp.server.services.access import ADMIN, WRITE
 from cacheapp.server.services.filters import Filter
@@ -16,16 +17,16 @@ from cacheapp.server.services.filters import Filter
 def remove(request: PageRequest, cache: Cache) -> HttpResponse:
     """Posted keys go at once, since Undo brings them back. A filter in the URL asks first."""
     chosen, purge = Filter.from_params(request.GET), "purge" in request.POST
-    if request.method != "POST":
+    if chosen or request.method != "POST":
         request.actor.require(ADMIN)
         if not chosen:
             raise BadInput("Choose a filter first, or clear the whole cache from its Manage page.")
         cache.store.refuse_if_frozen()
-        count = len(changes.matching(cache, chosen))
-        back = next_page(request, reverse("entries", args=[cache.name]))
-        return cache_page(request, "confirm/matching.html", cache, count=count, filter=chosen.params(), back=back)
-    if chosen:
-        removal = changes.remove_matching(request.actor, cache, chosen, purge=purge)
+        keys = changes.matching(cache, chosen)
+        if not _confirmed(request, keys):
+            back = next_page(request, reverse("entries", args=[cache.name]))
+            return _ask(request, "matching", cache, keys, filter=chosen.params(), back=back)
+        removal = changes.remove(request.actor, cache, keys, purge=purge)
     elif keys := list(dict.fromkeys(request.POST.getlist("key"))):
         removal = changes.remove(request.actor, cache, keys, purge=purge)
     else:
@@ -48,11 +49,15 @@ def clear(request: PageRequest, cache: Cache) -> HttpResponse:
 
 @page(ADMIN, FORM)
 def prune_entries(request: PageRequest, cache: Cache) -> HttpResponse:
-    rule, purge = prune.Rule.parse(request.GET), "purge" in request.POST
-    pruned = prune.prune(request.actor, cache, rule, dry_run=request.method != "POST", purge=purge)
-    if pruned.removal is None:
-        return cache_page(request, "confirm/prune.html", cache, count=len(pruned.keys), bytes=pruned.bytes)
-    _tell_removed(request, cache, pruned.removal)
+    try:
+        rule = prune.Rule.parse(request.GET)
+    except BadInput as error:
+        return manage_page(request, cache, 422, prune_error=error)
+    planned = prune.prune(request.actor, cache, rule, dry_run=True)
+    if not _confirmed(request, planned.keys):
+        return _ask(request, "prune", cache, planned.keys, bytes=planned.bytes, caveat=rule.caveat)
+    removal = changes.remove(request.actor, cache, planned.keys, purge="purge" in request.POST, reason="pruned")
+    _tell_removed(request, cache, removal)
     return go_back(request, "manage", cache.name)
 
 
@@ -69,6 +74,16 @@ def empty_trash(request: PageRequest, cache: Cache) -> HttpResponse:
         return cache_page(request, "confirm/trash.html", cache, count=cache.store.trash.count())
     tell(request, f"Deleted {counted(changes.empty_trash(request.actor, cache))} for good.")
     return go_back(request, "manage", cache.name)
+
+
+def _confirmed(request: PageRequest, keys: list[str]) -> bool:
+    """A yes covers the entries that were counted in the question, and no others."""
+    return request.method == "POST" and request.POST.get("seal") == changes.seal(keys)
+
+
+def _ask(request: PageRequest, question: str, cache: Cache, keys: list[str], **context: object) -> HttpResponse:
+    context |= {"count": len(keys), "seal": changes.seal(keys), "asked_again": request.method == "POST"}
+    return cache_page(request, f"confirm/{question}.html", cache, 200, **context)
 
 
 def _tell_removed(request: PageRequest, cache: Cache, removal: changes.Removal) -> None:

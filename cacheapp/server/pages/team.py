@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 
 from cacheapp.core.errors import BadInput
 from cacheapp.server.models import Group
-from cacheapp.server.pages.base import FORM, POST, PageRequest, page, tell
+from cacheapp.server.pages.base import FORM, PageRequest, page, tell
 from cacheapp.server.pages.errors import status_of
 from cacheapp.server.services import caches, log, tokens
 from cacheapp.server.services.access import ADMIN, OWNER
@@ -33,8 +33,10 @@ def token_list(request: PageRequest) -> HttpResponse:
     return render(request, "tokens.html", context | {"caches": caches.visible(actor)}, status=status)
 
 
-@page(OWNER, POST)
+@page(OWNER, FORM)
 def revoke(request: PageRequest) -> HttpResponse:
+    if request.method != "POST":
+        return render(request, "confirm/revoke.html", {"name": request.GET.get("token", "")})
     name = request.POST.get("token", "")
     tokens.revoke(request.actor, name)
     tell(request, f"Revoked {name}. Its requests and browser sign-ins stop within 2 seconds.")

@@ -73,6 +73,8 @@ def up_to_date(cache: Cache, *, start: bool = True) -> Audit | None:
     if syncing.is_small(cache):
         with suppress(CacheappError):
             run(cache)
+        # The watcher may be at it too, but this report is already the newest.
+        Audit.objects.filter(cache=cache).update(heartbeat=0)
     elif start and not is_current(cache, last(cache, with_report=False)) and claim(cache):
         threading.Thread(target=_run_and_close, args=(cache,), name=f"audit {cache.name}", daemon=True).start()
     return last(cache)

@@ -22,7 +22,7 @@ COUNTED = 5_000
 """Up to this many matches are listed, counted and sorted. Beyond it, pages walk the sort order instead."""
 
 _TABLE = IndexedEntry._meta.db_table
-_KEY_PREFIX = re.compile(r"(?:[0-9a-f]{2}/)?([0-9a-f]{2,64})(?:\.rds)?").fullmatch
+_KEY_PREFIX = re.compile(r"(?:[0-9a-f]{2}/)?([0-9a-f]{4,64})(?:\.rds)?").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class Selection:
     """The entries that a filter matches. `limit=None` counts every match of a search, however many."""
 
     def __init__(self, cache: Cache, chosen: Filter, limit: int | None = COUNTED) -> None:
-        self.cache, self.filter = cache, chosen
+        self.cache, self.filter, self._limit = cache, chosen, limit
         rows = cache.groups.values_list("pk", "entries", *Facets._fields)
         self.groups = {row[0]: Facets(*row[2:]) for row in rows}
         self._sizes = {row[0]: row[1] for row in rows}
@@ -147,7 +147,8 @@ class Selection:
 
     def _key_prefix(self) -> str | None:
         match = _KEY_PREFIX(self.filter.q.lower())
-        return match and match[1]
+        # What is removed must not take in keys that happen to start like a year or a short word.
+        return match[1] if match and (self._limit or len(match[1]) >= 8) else None
 
 
 def _among(column: str, ids: list[int], *, indexed: bool = True) -> RawSQL:

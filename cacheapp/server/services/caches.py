@@ -64,8 +64,12 @@ def add(
     untrusted: bool = False,
     keep_prompts: bool = False,
     demo: bool = False,
+    start_over: bool = False,
 ) -> Cache:
-    """Register a directory. For one that is registered already, only what is given changes."""
+    """Register a directory. For one that is registered already, only what is given changes.
+
+    With `start_over`, an empty folder in place of the one that held the entries is accepted as the cache.
+    """
     actor.require(OWNER)
     root = _storable(layout.resolve(path))
     second = "" if fallback is None else _storable(layout.resolve(fallback))
@@ -82,10 +86,18 @@ def add(
         if name is not None:
             if Cache.objects.filter(name__iexact=names.check(name, "cache")).exclude(path=root).exists():
                 raise _taken(name)
+            if not is_new and name != cache.name:
+                raise BadInput(
+                    f"{root} is registered already, as {cache.name}. Remove it first to rename it.", "exists"
+                )
             cache.name = name
+        if start_over:
+            layout.check_existing(root)
+            cache.folder_id = ""
         cache.fallback = second or cache.fallback
         cache.keep_prompts |= keep_prompts
         cache.trusted &= not untrusted
+        _check_fallbacks(cache)
         cache.save()
         if is_new:
             search.create_table(cache.pk)
@@ -93,6 +105,11 @@ def add(
             log.record(actor, "added", cache, root if cache.trusted else f"{root}, untrusted")
     _recent.forget()
     return cache
+
+
+def _check_fallbacks(cache: Cache) -> None:
+    if cache.fallback and (other := _at(cache.fallback)) and not other.trusted:
+        raise BadInput(f"The fallback is the cache {other.name}, which is not trusted. Trust it first.")
 
 
 def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Cache:
@@ -104,6 +121,11 @@ def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Cache:
             root = files.make_folder(str(home.directory()), "caches", name)
         if _at(root):
             raise _taken(name)
+        if holds_cache(root):
+            raise BadInput(
+                f"An earlier cache named {name} left entries in {root}. Add that folder, or choose another name.",
+                "exists",
+            )
         cache = add(actor, root, name=name, keep_prompts=keep_prompts)
     syncing.sync(cache)
     return cache
@@ -153,7 +175,10 @@ def caches_just_below(root: str) -> list[str]:
 
 
 def _load(name: str) -> Cache | None:
-    return Cache.objects.filter(name=name).first() if name.isascii() else None
+    cache = Cache.objects.filter(name=name).first() if name.isascii() and name.isprintable() else None
+    if cache and cache.store.fallback and Cache.objects.filter(path=cache.store.fallback, trusted=False).exists():
+        cache.store.ignore_fallback()
+    return cache
 
 
 def _at(root: str) -> Cache | None:

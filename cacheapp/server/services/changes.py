@@ -1,5 +1,7 @@
 """Changes to a cache: removing and restoring entries, freezing and trusting."""
 
+import hashlib
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,7 +33,7 @@ class Removal:
     keys: list[str]
     batch: str | None
     notes: list[str]
-    """What may now answer in place of the removed entries."""
+    """What is left behind, and what may now answer in place of the removed entries."""
 
     def describe(self) -> str:
         if not self.keys:
@@ -60,6 +62,11 @@ def matching(cache: Cache, chosen: Filter) -> list[str]:
     return Selection(cache, chosen, limit=None).keys()
 
 
+def seal(keys: Iterable[str]) -> str:
+    """Stands for a set of entries between the question "remove these?" and its answer."""
+    return hashlib.sha256(" ".join(sorted(keys)).encode()).hexdigest()
+
+
 def remove_matching(actor: Actor, cache: Cache, chosen: Filter, *, purge: bool = False) -> Removal:
     actor.require(ADMIN)
     cache.store.refuse_if_frozen()
@@ -73,7 +80,7 @@ def clear(actor: Actor, cache: Cache, *, purge: bool = False) -> Removal:
         usage.collect(cache)
     removed = cache.store.remove_all(purge=purge)
     if cache.registered:
-        history.reset(cache)
+        history.reset(cache, time.time())
         writing.reset(cache)
         syncing.sync(cache)
         if purge:
@@ -177,7 +184,10 @@ def _finish(actor: Actor, cache: Cache, removed: Removed, reason: str, *, purge:
     if removed.keys or reason == "cleared":
         what = removed.keys[0] if len(removed.keys) == 1 else counted(len(removed.keys))
         log.record(actor, reason, cache, f"{what}, purged" if purge else what)
-    return Removal(removed.keys, removed.batch, _stand_ins(cache, removed.keys))
+    notes = _stand_ins(cache, removed.keys)
+    if purge and reason == "cleared" and (left := cache.store.trash.count()):
+        notes.append(f"The trash still holds {counted(left)} from earlier removals. Empty it to delete those too.")
+    return Removal(removed.keys, removed.batch, notes)
 
 
 def _forget_recorded(cache: Cache, keys: Sequence[str]) -> None:

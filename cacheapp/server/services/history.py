@@ -69,10 +69,10 @@ def add_activity(cache: Cache, items: Iterable[tuple[float, str, str, str, str]]
         cache.activity.filter(pk__lte=pk).delete()
 
 
-def reset(cache: Cache) -> None:
+def reset(cache: Cache, when: float) -> None:
     """As R does on a clear. What usage reports said is kept, so only their later increases count."""
     with transaction.atomic():
-        Cache.objects.filter(pk=cache.pk).update(cleared_at=time.time(), **dict.fromkeys(COUNTERS, 0))
+        Cache.objects.filter(pk=cache.pk).update(cleared_at=when, **dict.fromkeys(COUNTERS, 0))
         for rows in (cache.traffic, cache.savings, cache.activity, ShelvedUse.objects.filter(cache=cache)):
             rows.all().delete()
 

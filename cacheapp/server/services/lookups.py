@@ -16,6 +16,8 @@ def look_up(
 ) -> Entry | None:
     require_trusted(cache)
     found = cache.store.lookup(key, legacy_key, expect_json=expect_json)
+    if found is None:
+        presence.require(cache)
     if count:
         ledger.lookup(actor, cache, key, found)
     return found

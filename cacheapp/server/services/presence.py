@@ -18,7 +18,10 @@ def why_missing(cache: Cache) -> str | None:
             os.scandir(cache.path).close()
         elif not layout.shards(cache.path) and not files.is_folder(os.path.join(cache.path, layout.OWN)):
             # An unmounted disk leaves its mount point behind: the same path, but another, empty folder.
-            return "The folder that held the entries has gone, and an empty one is in its place. Is a disk unmounted?"
+            return (
+                "The folder that held the entries has gone, and an empty one is in its place. Is a disk unmounted? "
+                "To start again with the empty folder, add it again."
+            )
     except (FileNotFoundError, NotADirectoryError):
         return "The folder is missing. It may have been moved, or its disk may be unmounted."
     except OSError as error:

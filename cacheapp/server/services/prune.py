@@ -20,6 +20,7 @@ OPTIONS = ("older_than", "unused_for", "max_size")
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _SECONDS |= {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "year": 365 * 86400}
+_SECONDS |= {"mo": 30 * 86400, "month": 30 * 86400}
 _BYTES = {"": 1, "b": 1}
 for _power, _prefix in enumerate("kmgt", 1):
     _BYTES |= {_prefix: 1000**_power, f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
@@ -43,11 +44,22 @@ class Rule:
 
     @classmethod
     def parse(cls, given: Mapping[str, object]) -> "Rule":
-        older, unused = (_quantity(given.get(name), _SECONDS, "a time such as 30d, 12h or 8w") for name in OPTIONS[:2])
+        older, unused = (
+            _quantity(given.get(name), _SECONDS, "a time such as 12h, 30d, 8w or 6mo") for name in OPTIONS[:2]
+        )
         rule = cls(older, unused, _quantity(given.get("max_size"), _BYTES, "a size such as 500MB or 2GiB"))
         if rule == cls(None, None, None):
             raise BadInput("Say what to prune by: an age, a time without use, or a total size.")
         return rule
+
+    @property
+    def caveat(self) -> str | None:
+        if self.unused_for is None and self.max_size is None:
+            return None
+        return (
+            "An entry's last use is its last hit through the server, or else the day it was made. "
+            "Programs that read the directory themselves do not say which entries they used."
+        )
 
 
 @dataclass(frozen=True, slots=True)

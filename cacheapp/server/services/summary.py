@@ -80,7 +80,10 @@ def summarise_now(cache: Cache) -> Summary:
     """For the command line, where no server may be keeping the index and the counters current."""
     if not cache.registered or presence.why_missing(cache):
         return summarise(cache)
-    usage.collect(cache)
-    cache.refresh_from_db()
-    size = cache.store.size()
+    try:
+        usage.collect(cache)
+        cache.refresh_from_db()
+        size = cache.store.size()
+    except Unavailable as error:
+        return replace(summarise(cache), missing=str(error))
     return replace(summarise(cache), entries=size.entries, bytes=size.bytes, indexing=False)

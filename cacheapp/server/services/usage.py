@@ -5,7 +5,7 @@ import time
 
 from django.db import transaction
 
-from cacheapp.core.counts import Counts
+from cacheapp.core.counts import COUNTERS, Counts
 from cacheapp.core.errors import BadInput
 from cacheapp.server.models import Cache
 from cacheapp.server.services import history, lookups
@@ -24,8 +24,13 @@ def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
     body = _only_item(body)
     if isinstance(body, dict):
         body = {name: _only_item(value) for name, value in body.items()}
+        if not body.keys() & COUNTERS:
+            raise BadInput(f"A usage report needs at least one of {', '.join(COUNTERS)}.")
+    totals = Counts.from_json(body)
+    if totals.legacy_hits > totals.hits:
+        raise BadInput("`legacy_hits` is more than `hits`, which includes them.")
     with transaction.atomic():
-        _count(cache, Report(run, Counts.from_json(body), time.time()), Counts())
+        _count(cache, Report(run, totals, time.time()), Counts())
 
 
 def collect(cache: Cache, seen: dict[str, int] | None = None) -> None:
@@ -35,25 +40,32 @@ def collect(cache: Cache, seen: dict[str, int] | None = None) -> None:
     seen = {} if seen is None else seen
     now_seen = dict(seen)
     with files.explained(f"read the usage reports in {cache.path}"):
-        if usage.read_reports(cache.path, dict(seen)):
+        if usage.read_reports(cache.path, dict(seen)) or usage.last_clear(cache.path).time > cache.cleared_at:
             # Read again under the write lock: an older report counted after a newer would look like a reset.
             with transaction.atomic():
-                cleared = usage.at_last_clear(cache.path)
+                cleared = usage.last_clear(cache.path)
+                if Cache.objects.filter(pk=cache.pk, cleared_at__lt=cleared.time).exists():
+                    history.reset(cache, cleared.time)
+                    _take_as_counted(cache, cleared.runs)
                 for report in usage.read_reports(cache.path, now_seen):
-                    _count(cache, report, cleared.get(report.run, Counts()))
+                    _count(cache, report, cleared.runs.get(report.run, Counts()))
     seen.update(now_seen)
 
 
 def disregard(cache: Cache) -> None:
     """Take the reports as they stand for counted, so that trusting a cache adopts none of its claims."""
     with files.explained(f"read the usage reports in {cache.path}"):
-        for report in usage.read_reports(cache.path):
-            cache.runs.update_or_create(run=report.run, defaults={"totals": report.totals.to_json()})
+        _take_as_counted(cache, {report.run: report.totals for report in usage.read_reports(cache.path)})
+
+
+def _take_as_counted(cache: Cache, runs: dict[str, Counts]) -> None:
+    for run, totals in runs.items():
+        cache.runs.update_or_create(run=run, defaults={"totals": totals.to_json()})
 
 
 def totals_in(root: str) -> Counts:
     """For a directory that is not registered: what its reports add up to since the last clear."""
-    totals, cleared = Counts(), usage.at_last_clear(root)
+    totals, cleared = Counts(), usage.last_clear(root).runs
     for report in usage.read_reports(root):
         totals.add(report.totals.since(cleared.get(report.run, Counts())))
     return totals

@@ -1,5 +1,6 @@
 """Filters for figures and for a stranger's text, available in every template."""
 
+import re
 import time
 from datetime import datetime
 
@@ -58,3 +59,9 @@ def revealed(text: object) -> SafeString:
         for piece, is_hidden in hidden.split(str(text))
     )
     return mark_safe("".join(pieces))
+
+
+@register.filter
+def sentence(text: object) -> SafeString:
+    """One of our own messages, which may quote a stranger: printable, with what is in backticks as code."""
+    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(hidden.printable(str(text)))))

@@ -179,8 +179,8 @@ def test_make_a_token_sign_in_with_it_and_revoke_it(open_page, served):
     guest.get_by_label("Token").fill(token)
     press(guest, "Sign in")
     expect(guest.locator(".who")).to_contain_text(f"{name} · read")
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.locator("tr", has_text=name).get_by_role("button", name="Revoke").click()
+    page.locator("tr", has_text=name).get_by_role("link", name="Revoke…").click()
+    press(page, "Revoke")
     expect(guest).to_have_url(re.compile("/signin"))
 
 
@@ -203,3 +203,9 @@ def test_the_api_page_and_the_html_report_need_nothing_from_outside(open_page, s
     server.cli("audit", suspect, "--html", tmp_path / "r.html", status=1)
     page.goto((tmp_path / "r.html").as_uri())
     expect(page.locator(".verdict")).to_have_css("border-left-width", "4px")
+
+
+def test_the_list_of_entries_is_live(open_page, served):
+    page = open_page(f"{served.url}/entries")
+    plant(served.root, key(1))
+    expect(page.locator("#total")).to_have_text("26 entries")

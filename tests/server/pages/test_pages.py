@@ -88,7 +88,7 @@ def test_a_refused_upload_leaves_nothing_behind(server, clean, name, fields, cau
     archive, info = io.BytesIO(), tarfile.TarInfo(name)
     for field, value in fields.items():
         setattr(info, field, value)
-    tarfile.open(fileobj=archive, mode="w").add(clean, "cache")
+    tarfile.TarFile(fileobj=archive, mode="w").add(clean, "cache")
     before = set(server.home.rglob("*"))
     response = server.session().submit("/upload", files={"archive": ("a.tar", archive.getvalue() + info.tobuf())})
     assert cause in words(response)
@@ -112,3 +112,32 @@ def test_export_follows_the_filter(served):
     response = served.web.get(f"{served.url}/export?format=zip&key_kind=legacy")
     assert response.headers["content-disposition"] == f'attachment; filename="{served.name}.zip"'
     assert len(zipfile.ZipFile(io.BytesIO(response.content)).namelist()) == 4
+
+
+@pytest.mark.parametrize("action", ["remove?q=saved", "prune?older_than=0s"])
+def test_a_yes_covers_only_the_entries_that_were_counted(served, action):
+    def seal(response):
+        return {"seal": re.search(r'name="seal" value="(\w+)"', response.text)[1]}
+
+    asked = served.web.get(f"{served.url}/{action}")
+    plant(served.root, key(1), "Saved meanwhile.")
+    again = served.web.submit(f"{served.url}/{action}", seal(asked))
+    assert ("nothing was removed" in words(again), served.stats("entries")) == (True, 26)
+    served.web.submit(f"{served.url}/{action}", seal(again))
+    assert not samples.path_of(served.root, key(1)).exists()
+
+
+def test_search_forgives_accents_and_quotes_and_a_quoted_word_is_exact(serve, tmp_path):
+    texts = ["A cat.", "A category.", "It’s late.", "Καλημέρα κόσμε", "كَتَبَ الولد"]
+    for text in texts:
+        plant(tmp_path / "c", key(text), text)
+    served = serve(tmp_path / "c")
+    for query, text in zip(['"cat"', '"categ', "it's", "καλημερα", "كتب"], texts, strict=True):
+        assert [each["text"] for each in served.listed(q=query)] == [text]
+
+
+def test_an_untrusted_cache_does_not_answer_as_a_fallback(serve, clean, tmp_path):
+    main, hit = serve(tmp_path / "main", fallback=str(clean)), about("xz")["key"]
+    assert main.api.get(main.entry(hit)).status_code == 200
+    serve(clean, untrusted="on")
+    assert main.api.get(main.entry(hit)).status_code == 404

@@ -18,8 +18,9 @@ _UNSPACED = (
     "\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"  # CJK
 )
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_PHRASE_OR_WORD = re.compile(r'(?<!\S)"([^"]*\s[^"]*)"(?!\S)|\S+')
-_VARIATION_SELECTORS = dict.fromkeys(range(0xFE00, 0xFE10))
+_PHRASE_OR_WORD = re.compile(r'(?<!\S)"([^"]+)"(?!\S)|(?<!\S)"(?=\w[^"]*$)(\S+)|\S+')
+# Accents, the vowel marks of Hebrew and Arabic, and variation selectors: people type words without them.
+_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\ufe00-\ufe0f]")
 # A private-use character, so that no ordinary word begins like a symbol's term.
 _SYMBOL = "\ue000{:x}"
 _PUNCTUATION = [(mark, _SYMBOL.format(ord(mark))) for mark in string.punctuation]
@@ -46,7 +47,7 @@ def extra_terms(text: str) -> str:
 def parse(text: str, *, shortest_prefix: int) -> Query:
     """Every word must occur, and the last may be unfinished. Words in quotes must occur together."""
     found = list(_PHRASE_OR_WORD.finditer(text.replace("\0", " ")))[:_MAX_WORDS]
-    words = [match[1] if match[1] and match[1].strip() else match[0] for match in found]
+    words = [match[1] if match[1] and match[1].strip() else match[2] or match[0] for match in found]
     terms, literals = [], []
     for word, match in zip(words, found, strict=True):
         folded = _fold(word)
@@ -61,7 +62,8 @@ def parse(text: str, *, shortest_prefix: int) -> Query:
 
 
 def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().translate(_VARIATION_SELECTORS)
+    bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).replace("’", "'")
 
 
 def _symbols(text: str) -> list[str]:
