@@ -17,10 +17,10 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any
 
+from cacheapp import files
 from cacheapp.audit.findings import Finding
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MIB
-from cacheapp.stores import files
 
 _TAR_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError, RecursionError)

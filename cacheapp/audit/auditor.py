@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
+from cacheapp import files
 from cacheapp.audit import inspection, recording, secrets, surroundings
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, Finding
@@ -17,7 +18,7 @@ from cacheapp.audit.report import Contents, Report
 from cacheapp.audit.sources import Source
 from cacheapp.core import keys
 from cacheapp.core.errors import BadInput
-from cacheapp.stores import files, layout, sums
+from cacheapp.stores import layout, sums
 
 _ORDER = {code: position for position, code in enumerate(KINDS)}
 

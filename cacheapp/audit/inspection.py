@@ -3,6 +3,7 @@
 import hashlib
 import multiprocessing
 import os
+import re
 import signal
 import threading
 from collections import deque
@@ -11,12 +12,13 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
+from cacheapp import files
 from cacheapp.audit import rules
 from cacheapp.core.errors import Unusable
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.formats.rds.unpack import unpack
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -24,6 +26,7 @@ Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
 """Told how many entries are done, and how many there are."""
 
+_LENGTH = re.compile(r"[\x00-\x1f\x8c][0-9A-Za-z_-]")
 WORTH_PROCESSES = 4_000
 """Below this many entries, starting processes costs more than it saves."""
 
@@ -66,7 +69,8 @@ def _secrets_in(data: bytes | None) -> list[rules.Problem]:
         text = unpack(data or b"")[0].decode("latin-1")
     except Unusable:
         return []
-    return rules.check_secrets(text)
+    # In a binary file, the last byte of a string's length can be a letter, and would hide the word that follows it.
+    return rules.check_secrets(text) or rules.check_secrets(_LENGTH.sub("  ", text))
 
 
 def inspect_all(root: str, keys: Iterable[str] | None = None) -> Iterator[Inspection]:

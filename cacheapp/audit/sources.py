@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from cacheapp import files
 from cacheapp.audit import archive
 from cacheapp.audit.findings import Finding
 from cacheapp.core.errors import BadInput
-from cacheapp.stores import files, layout, sums
+from cacheapp.stores import layout, sums
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 
+from cacheapp import files
 from cacheapp.audit import archive, inspection
 from cacheapp.audit.findings import Finding
 from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.wording import counted
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 # In any case, because macOS and Windows find these files under any spelling.
 _STARTUP_FILES = re.compile(r"(?i)\.rprofile|\.rdata|\.renviron(\.(x64|i386|x86_64|arm64))?").fullmatch

@@ -4,6 +4,7 @@ import os
 
 import click
 
+from cacheapp import files
 from cacheapp.audit import auditor, recording, secrets
 from cacheapp.audit.drift import parse_digest
 from cacheapp.audit.findings import DANGER, NOTE, SEVERITIES, WARNING
@@ -12,7 +13,7 @@ from cacheapp.cli import context, terminal
 from cacheapp.cli.output import write_file
 from cacheapp.cli.registry import json_option
 from cacheapp.cli.terminal import result, styled
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 _COLOURS = {"unsafe": "red", "review": "yellow", "clean": "green", DANGER: "red", WARNING: "yellow", NOTE: None}
 _SHOWN_PER_KIND = {DANGER: 5, WARNING: 3, NOTE: 3}

@@ -10,6 +10,7 @@ from itertools import chain
 
 import click
 
+from cacheapp import files
 from cacheapp.audit import archive, compare, merge, secrets
 from cacheapp.audit import export as exporting
 from cacheapp.cli import context, terminal
@@ -18,7 +19,7 @@ from cacheapp.cli.registry import json_option
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.wording import counted
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 _SHOWN = 20
 

@@ -5,9 +5,9 @@ import sys
 
 import click
 
+from cacheapp import files
 from cacheapp.cli import auditing, exchange, managing, registry, serve, team, terminal
 from cacheapp.core.errors import CacheappError
-from cacheapp.stores import files
 
 _BAD_CALL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable
 
-from cacheapp.stores import files, layout
+from cacheapp import files
+from cacheapp.stores import layout
 
 
 def write_file(path: str, chunks: Iterable[bytes]) -> None:

@@ -46,6 +46,12 @@ class Frozen(CacheappError):
     code = "frozen"
 
 
+class ReadOnly(CacheappError):
+    """The cache is another tool's, which cacheapp reads and never changes."""
+
+    code = "read-only"
+
+
 class Unavailable(CacheappError):
     """The disk or the server failed. The call itself was sound and may work later."""
 

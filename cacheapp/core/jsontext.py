@@ -1,7 +1,9 @@
 """Strict JSON, read within the limits on size and nesting."""
 
 import json
+import math
 import re
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NoReturn
 
@@ -17,6 +19,16 @@ def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES, numbers: bool = True
 
     With `numbers` false they are left as text, so that one too large for Python is no fault.
     """
+    return _parse(text, max_bytes, _decode if numbers else _decode_leaving_numbers)
+
+
+def parse_loosely(text: str | bytes, on_object: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """JSON as Python programs write it, where NaN and the infinities occur. Those read as None."""
+    decoder = json.JSONDecoder(object_hook=on_object, parse_constant=lambda name: None, parse_float=_finite_or_none)
+    return _parse(text, MAX_BYTES, decoder.decode)
+
+
+def _parse(text: str | bytes, max_bytes: int, decode: Callable[[str], Any]) -> Any:
     if len(text) > max_bytes:
         limit = BYTES_LIMIT if max_bytes == MAX_BYTES else f"the limit of {max_bytes:,} bytes"
         raise BadInput(f"larger than {limit}", "too-large")
@@ -24,7 +36,7 @@ def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES, numbers: bool = True
         if isinstance(text, bytes):
             text = text.decode(json.detect_encoding(text))
         _check_shape(text)
-        return (_decode if numbers else _decode_leaving_numbers)(text)
+        return decode(text)
     except BadInput:
         raise
     except ValueError as error:
@@ -61,9 +73,12 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
 
+def _finite_or_none(digits: str) -> float | None:
+    return number if math.isfinite(number := float(digits)) else None
+
+
 def _finite(digits: str) -> float:
-    number = float(digits)
-    if abs(number) == float("inf"):
+    if not math.isfinite(number := float(digits)):
         raise ValueError(f"{digits:.20} is too large a number")
     return number
 

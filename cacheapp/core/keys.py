@@ -7,6 +7,7 @@ from cacheapp.core.errors import BadInput
 KEY_PATTERN = "[0-9a-f]{64}|[0-9a-f]{16}"
 _LEGACY_LENGTH = 16
 _match_key = re.compile(KEY_PATTERN).fullmatch
+_match_short_key = re.compile("[0-9a-f]{32}").fullmatch
 
 
 def is_key(text: object) -> bool:
@@ -22,6 +23,11 @@ def any_key(key: str) -> str:
     if not is_key(key):
         raise _bad_key(key, "a key is 64 lower-case hex digits, or 16 for a legacy key")
     return key
+
+
+def listed_key(key: str) -> str:
+    """Return `key` if an entry of any format can be shown under it. Inspect AI's keys have 32 digits."""
+    return key if _match_short_key(key) else any_key(key)
 
 
 def current_key(key: str) -> str:

@@ -52,6 +52,8 @@ class Parts:
     tool_calls: tuple[ToolCall, ...] = ()
     further_choices: tuple[str, ...] = ()
     embedding_sizes: tuple[int, ...] = ()
+    embedding_summary: str = ""
+    """The first few numbers, and a hash that differs whenever any of them does."""
     reasoning: str = ""
 
 
@@ -93,13 +95,15 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A reply under its key. `created` is in Unix seconds, and `prompt` is any JSON value."""
+    """A reply under its key. Times are in Unix seconds, and `prompt` is any JSON value."""
 
     key: str
     reply: Reply
     created: float | None = None
     prompt: Any = None
     stored_by: str | None = None
+    expires: float | None = None
+    """Only other tools' entries expire."""
 
     @property
     def legacy(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Raw, Reply
-from cacheapp.providers import anthropic, chat, embeddings, gemini, ollama, responses, streams
+from cacheapp.providers import anthropic, chat, embeddings, gemini, ollama, reading, responses, streams
 from cacheapp.providers.reading import Api, Node, Stream
 
 APIS: dict[str, Api] = {
@@ -16,6 +16,26 @@ APIS: dict[str, Api] = {
     "anthropic": Api(anthropic.read, anthropic.fold),
     "gemini": Api(gemini.read, gemini.fold),
     "ollama": Api(ollama.read, ollama.fold),
+}
+
+
+_TELLING_FIELDS = {
+    "choices": "chat",
+    "output": "responses",
+    "data": "embeddings",
+    "content": "anthropic",
+    "candidates": "gemini",
+}
+_ANY_FINISH = {
+    **anthropic.FINISH,
+    **chat.FINISH,
+    **gemini.FINISH,
+    "tool_call": reading.TOOL_CALLS,
+    "model_length": reading.LENGTH,
+    "max_output_tokens": reading.LENGTH,
+    "incomplete": reading.LENGTH,
+    "completed": reading.STOP,
+    "failed": reading.ERROR,
 }
 
 
@@ -39,6 +59,21 @@ def read(raw: Raw) -> Reply:
     reply = api.read(Node(folded))
     whole = ended and not stream.cut_off and not any(event["error"] for event in stream.events)
     return reply if whole else replace(reply, ok=False)
+
+
+def read_unlabelled(body: Node) -> Reply | None:
+    """The reply in a plain body that another tool stored without saying which API it is from."""
+    api = next((name for field, name in _TELLING_FIELDS.items() if isinstance(body[field].value, list)), None)
+    if api is None and isinstance(body["done"].value, bool):
+        api = "ollama"
+    if api is None and (body["error"] or body["promptFeedback"]):
+        api = "gemini" if body["promptFeedback"] else "chat"
+    return APIS[api].read(body) if api else None
+
+
+def finish_reason(reported: Node) -> str | None:
+    """Our word for a finish value of any API, as tools pass them on or respell them."""
+    return reading.finish(reported, _ANY_FINISH)
 
 
 def with_raw(reply: Reply) -> Reply:

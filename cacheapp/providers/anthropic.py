@@ -7,7 +7,7 @@ from cacheapp.core.reply import Reply
 from cacheapp.providers import reading
 from cacheapp.providers.reading import ERROR, FILTERED, LENGTH, STOP, TOOL_CALLS, Choice, Node, Stream
 
-_FINISH = {
+FINISH = {
     "end_turn": STOP,
     "stop_sequence": STOP,
     "tool_use": TOOL_CALLS,
@@ -22,7 +22,7 @@ def read(body: Node) -> Reply:
     blocks = list(body["content"])
     choice = Choice(
         text="".join(block["text"].text for block in blocks if block["type"].text == "text"),
-        finish=reading.finish(body["stop_reason"], _FINISH),
+        finish=reading.finish(body["stop_reason"], FINISH),
         tool_calls=[
             reading.tool_call(block["name"], block["input"])
             for block in blocks

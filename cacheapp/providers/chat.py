@@ -7,7 +7,7 @@ from cacheapp.core.reply import Reply
 from cacheapp.providers import reading
 from cacheapp.providers.reading import FILTERED, TOOL_CALLS, Choice, Node, Stream
 
-_FINISH = {"function_call": TOOL_CALLS}
+FINISH = {"function_call": TOOL_CALLS}
 _TEXT_FIELDS = ("content", "refusal", "reasoning_content")
 
 
@@ -30,7 +30,7 @@ def _choice(choice: Node) -> Choice:
     content = message["content"]
     return Choice(
         text=content.text or "".join(part["text"].text for part in content) or choice["text"].text,
-        finish=FILTERED if message["refusal"] else reading.finish(choice["finish_reason"], _FINISH),
+        finish=FILTERED if message["refusal"] else reading.finish(choice["finish_reason"], FINISH),
         tool_calls=[reading.tool_call(call["name"], call["arguments"] or call["input"]) for call in functions],
         reasoning=message["reasoning_content"].text,
     )

@@ -15,7 +15,7 @@ _FAILURES = (
     "MALFORMED_FUNCTION_CALL MALFORMED_RESPONSE UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS "
     "MISSING_THOUGHT_SIGNATURE NO_IMAGE IMAGE_OTHER OTHER FINISH_REASON_UNSPECIFIED"
 )
-_FINISH = {
+FINISH = {
     "STOP": STOP,
     "MAX_TOKENS": LENGTH,
     **dict.fromkeys(_FILTERS.split(), FILTERED),
@@ -42,7 +42,7 @@ def _choice(candidate: Node) -> Choice:
     calls = [part["functionCall"] for part in parts if part["functionCall"]]
     return Choice(
         text="".join(part["text"].text for part in parts if not part["thought"]),
-        finish=reading.finish(candidate["finishReason"], _FINISH),
+        finish=reading.finish(candidate["finishReason"], FINISH),
         tool_calls=[reading.tool_call(call["name"], call["args"]) for call in calls],
         reasoning="".join(part["text"].text for part in parts if part["thought"]),
     )

@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
+from cacheapp import files
 from cacheapp.core.errors import Unavailable
-from cacheapp.stores import files
 
 
 def setup() -> None:

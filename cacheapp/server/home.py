@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
+from cacheapp import files
 from cacheapp.core.errors import BadInput
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 

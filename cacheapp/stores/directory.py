@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from cacheapp import files
 from cacheapp.core import keys
 from cacheapp.core.errors import BadInput, Frozen, Unavailable, Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores import files, layout, sums, usage
+from cacheapp.stores import layout, sums, usage
 from cacheapp.stores.base import Size, Written, admit, look_up
 from cacheapp.stores.lock import locked
 from cacheapp.stores.trash import Restored, Trash

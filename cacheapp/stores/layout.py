@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from cacheapp import files
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keys import KEY_PATTERN
-from cacheapp.stores import files
 
 OWN = ".cacheapp"
 """The folder for cacheapp's own files inside a cache."""

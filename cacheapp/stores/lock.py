@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cacheapp import files
 from cacheapp.core.errors import Unavailable
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 WAIT_SECONDS = 60
 

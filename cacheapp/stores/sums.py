@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from cacheapp import files
 from cacheapp.core.errors import Unusable
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 RELATIVE_PATH = f"{layout.OWN}/SHA256SUMS"
 

@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from cacheapp import files
 from cacheapp.core.errors import NotFound
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 KEEP = timedelta(days=30)
 REPLACED = "replaced"

@@ -7,12 +7,13 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from cacheapp import files
 from cacheapp.core import jsontext
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.providers.reading import Node
-from cacheapp.stores import files, layout, sums
+from cacheapp.stores import layout, sums
 
 RUN_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}"
 _REPORT_NAME = re.compile(rf"({RUN_PATTERN})\.json").fullmatch

@@ -180,7 +180,7 @@ def test_nothing_hides_in_a_cache_within_a_cache(clean, tmp_path):
 
 def test_a_tar_with_absolute_paths_is_inspected_and_one_cut_between_files_is_refused(tmp_path, suspect):
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
-        tar.add(suspect, filter=lambda info: info.replace(name=f"/{info.name}"))
+        tar.add(suspect, filter=lambda info: info.replace(name=f"/{info.name}", deep=False))
         end = tar.offset
     assert "code" in dict(found(audit(tmp_path / "a.tar"))).values()
     (tmp_path / "a.tar").write_bytes((tmp_path / "a.tar").read_bytes()[:end])

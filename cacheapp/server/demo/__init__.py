@@ -9,6 +9,7 @@ from random import Random
 
 from django.db import transaction
 
+from cacheapp import files
 from cacheapp.audit.inspection import Progress
 from cacheapp.core.counts import Counts
 from cacheapp.core.reply import Entry
@@ -18,7 +19,6 @@ from cacheapp.server.models import Cache
 from cacheapp.server.services import caches, changes, history
 from cacheapp.server.services.access import Actor
 from cacheapp.server.services.index import syncing
-from cacheapp.stores import files
 from cacheapp.stores.directory import DirectoryStore
 
 _MODELS = ("gpt-4o-mini", "claude-sonnet-4-5", "gpt-5-mini", "gemini-2.5-flash", "gpt-4.1", "llama3.1:8b")

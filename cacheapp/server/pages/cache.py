@@ -5,6 +5,7 @@ from collections import Counter
 from django.db.models import Sum
 from django.http import HttpResponse
 
+from cacheapp import files
 from cacheapp.server.models import Cache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import PageRequest, address, cache_page, page
@@ -12,7 +13,7 @@ from cacheapp.server.services import audits, history, presence
 from cacheapp.server.services.access import ADMIN
 from cacheapp.server.services.filters import NONE
 from cacheapp.server.services.savings import savings
-from cacheapp.stores import files, sums
+from cacheapp.stores import sums
 
 # Hours in a bar, the number of bars, and how a bar's time is written.
 _RANGES = {"48h": (1, 48, "%d %b %H:00"), "30d": (24, 30, "%d %b"), "1y": (168, 52, "%d %b %Y")}

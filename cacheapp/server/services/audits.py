@@ -11,6 +11,7 @@ from contextlib import suppress
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
 
+from cacheapp import files
 from cacheapp.audit import auditor, findings
 from cacheapp.audit.inspection import Progress, no_progress
 from cacheapp.audit.report import Report
@@ -19,7 +20,7 @@ from cacheapp.core.errors import CacheappError
 from cacheapp.server.models import Audit, Cache
 from cacheapp.server.services import presence, steps
 from cacheapp.server.services.index import syncing
-from cacheapp.stores import files, layout, sums
+from cacheapp.stores import layout, sums
 
 KEPT_PER_KIND = 100
 _DRIFT_EXAMPLES = 5

@@ -6,6 +6,7 @@ from itertools import count, islice
 from django.db import transaction
 from django.db.models import QuerySet
 
+from cacheapp import files
 from cacheapp.audit.sources import holds_cache
 from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.server import home
@@ -14,7 +15,7 @@ from cacheapp.server.services import log, names
 from cacheapp.server.services.access import ADMIN, OWNER, READ, Actor
 from cacheapp.server.services.index import search, syncing, writing
 from cacheapp.server.services.memo import Memo
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 
 def visible(actor: Actor) -> QuerySet[Cache]:

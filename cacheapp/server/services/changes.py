@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from django.db import transaction
 
+from cacheapp import files
 from cacheapp.audit import merge
 from cacheapp.audit.hidden import printable
 from cacheapp.audit.inspection import Progress
@@ -22,7 +23,7 @@ from cacheapp.server.services.browse import Selection
 from cacheapp.server.services.filters import Filter
 from cacheapp.server.services.index import search, syncing, writing
 from cacheapp.server.services.ledger import ledger
-from cacheapp.stores import files, layout, sums
+from cacheapp.stores import layout, sums
 from cacheapp.stores.base import look_up
 from cacheapp.stores.directory import DirectoryStore, Removed
 from cacheapp.stores.trash import Restored

@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
+from cacheapp import files
 from cacheapp.audit import compare as comparing
 from cacheapp.server.models import Cache
 from cacheapp.server.services import audits, presence
-from cacheapp.stores import files
 
 
 def compare(a: Cache, b: Cache) -> comparing.Comparison:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cacheapp import files
 from cacheapp.audit import inspection, recording
 from cacheapp.audit.findings import Finding
 from cacheapp.core.reply import Entry
 from cacheapp.server.models import Cache
 from cacheapp.server.services import steps
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,10 @@
 
 import os
 
+from cacheapp import files
 from cacheapp.core.errors import Unavailable
 from cacheapp.server.models import Cache
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 
 def folder_id(root: str) -> str:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from django.db.models.functions import Coalesce, Greatest
 
+from cacheapp import files
 from cacheapp.core.errors import BadInput
 from cacheapp.server.models import Cache, IndexedEntry
 from cacheapp.server.services import changes
 from cacheapp.server.services.access import ADMIN, Actor
 from cacheapp.server.services.index import rows, syncing
 from cacheapp.server.services.ledger import ledger
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 OPTIONS = ("older_than", "unused_for", "max_size")
 

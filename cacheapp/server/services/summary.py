@@ -5,11 +5,11 @@ from typing import Any
 
 from django.db.models import Q, Sum
 
+from cacheapp import files
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import Unavailable
 from cacheapp.server.models import Audit, Cache
 from cacheapp.server.services import presence, usage
-from cacheapp.stores import files
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from django.db import transaction
 
+from cacheapp import files
 from cacheapp.audit import archive, sources
 from cacheapp.audit.rules import quoted
 from cacheapp.core.errors import BadInput
@@ -15,7 +16,6 @@ from cacheapp.server import home
 from cacheapp.server.models import Cache
 from cacheapp.server.services import caches, names
 from cacheapp.server.services.access import OWNER, Actor
-from cacheapp.stores import files
 
 _MOST_CACHES = 50
 _EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|bz2|xz)$")

@@ -5,12 +5,13 @@ import time
 
 from django.db import transaction
 
+from cacheapp import files
 from cacheapp.core.counts import COUNTERS, Counts
 from cacheapp.core.errors import BadInput
 from cacheapp.server.models import Cache
 from cacheapp.server.services import history, lookups
 from cacheapp.server.services.access import WRITE, Actor
-from cacheapp.stores import files, usage
+from cacheapp.stores import usage
 from cacheapp.stores.usage import RUN_PATTERN, Report
 
 

@@ -14,11 +14,12 @@ from itertools import cycle
 
 from django.db import DatabaseError, connection
 
+from cacheapp import files
 from cacheapp.core.errors import CacheappError
 from cacheapp.server.models import Cache
 from cacheapp.server.services import audits, history, presence, usage
 from cacheapp.server.services.index import syncing
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 POLL_SECONDS = 2.0
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cacheapp import files
 from cacheapp.audit import inspection, recording
 from cacheapp.audit.recording import Step
 from cacheapp.core import keys
@@ -12,7 +13,7 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import LAST_MOMENT
 from cacheapp.server.services.index.terms import extra_terms
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 MAX_TEXT = 1_000_000
 """Search covers this many characters of a reply."""

@@ -7,13 +7,14 @@ from itertools import islice
 from django.db import connection
 from django.utils import timezone
 
+from cacheapp import files
 from cacheapp.audit.inspection import Progress, no_progress, spread
 from cacheapp.core.errors import CacheappError
 from cacheapp.server.models import Cache, IndexedEntry
 from cacheapp.server.services import presence, steps
 from cacheapp.server.services.index import writing
 from cacheapp.server.services.index.rows import Job, Row, read_rows
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 BATCH = 1_000
 _WORTH_SHOWING = 1_000

@@ -11,10 +11,11 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models import F, Max
 
+from cacheapp import files
 from cacheapp.server.models import Cache, Group, IndexedEntry, ShelvedUse
 from cacheapp.server.services.index import search
 from cacheapp.server.services.index.rows import Facets, Row
-from cacheapp.stores import files, layout
+from cacheapp.stores import layout
 
 _ENTRIES = IndexedEntry._meta.db_table
 _GROUPS = Group._meta.db_table

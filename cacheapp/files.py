@@ -6,6 +6,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from cacheapp.core.errors import Unavailable, Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
@@ -30,6 +31,10 @@ def status(path: str) -> os.stat_result | None:
 
 def is_link(found: os.stat_result) -> bool:
     return stat.S_ISLNK(found.st_mode) or getattr(found, "st_reparse_tag", 0) == _JUNCTION
+
+
+def is_regular(found: os.stat_result) -> bool:
+    return stat.S_ISREG(found.st_mode)
 
 
 def is_folder(path: str) -> bool:
@@ -96,6 +101,21 @@ def read(path: str, limit: int = MAX_BYTES) -> bytes | None:
         return data
     finally:
         os.close(descriptor)
+
+
+def opened(path: str) -> BinaryIO:
+    """A regular file, to be read piece by piece. Raises `FileNotFoundError` or `Unusable`."""
+    found = open_file(path)
+    if found is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return open(found[0], "rb")
+
+
+def head(path: str, size: int) -> bytes:
+    """How a file starts, or nothing if it cannot be read."""
+    with suppress(OSError, Unusable), opened(path) as file:
+        return file.read(size)
+    return b""
 
 
 def make_folder(root: str, *names: str) -> str:

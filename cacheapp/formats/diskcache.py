@@ -1,0 +1,143 @@
+"""The container of DSPy, LiteLLM and AG2: rows in `cache.db`, with large values in files beside it."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Any
+
+from cacheapp import files
+from cacheapp.core.errors import Unusable
+from cacheapp.formats import pickles, records, sqlite
+from cacheapp.formats.pickles import Expected, Unpickled, arrays
+from cacheapp.formats.pickles.machine import NPY_MAGIC
+from cacheapp.formats.records import Problem, Record, Slot
+
+DATABASE = "cache.db"
+
+_TABLE = "Cache"
+_COLUMNS = "rowid key raw store_time expire_time access_time access_count tag size mode filename value".split()  # noqa: SIM905
+# SQLite knows a blob's length without reading it, so a listing reads no value.
+_LISTED = "key, raw, store_time, expire_time, mode, filename, CASE typeof(value) WHEN 'blob' THEN length(value) END"
+_SIDE_FILE = re.compile(rb"([0-9a-f]{2})[/\\]([0-9a-f]{2})[/\\]([0-9a-f]{28}\.val)").fullmatch
+_PICKLE_MODE = 4
+
+
+def first_keys(folder: str) -> list[tuple[bytes, bool]] | None:
+    """A few keys, and whether each is a pickle. None if the folder is no diskcache; none if it cannot be read."""
+    path = os.path.join(folder, DATABASE)
+    if not sqlite.is_database(path):
+        return None
+    with suppress(Unusable, OSError), closing(sqlite.Database(path)) as database:
+        if not database.has(_TABLE):
+            return None
+        database.require_table(_TABLE, _COLUMNS)
+        return [(_as_bytes(row[0]), not row[1]) for _, row in islice(database.scan(_TABLE, "key, raw"), 50) if row]
+    return []
+
+
+def read(record: Record, expected: Expected) -> tuple[Unpickled, Unpickled]:
+    """The key and the value, each read as diskcache would."""
+    key, raw, mode = record.columns
+    data = record.data or b""
+    unpickled_key = _plain(key) if raw else pickles.read(key, expected)
+    if mode != _PICKLE_MODE:
+        return unpickled_key, _plain(data)
+    if expected.arrays and data.startswith(NPY_MAGIC):
+        return unpickled_key, Unpickled(arrays.read(data), [], frozenset())
+    return unpickled_key, pickles.read(data, expected)
+
+
+class DiskCache:
+    def __init__(self, format: str, root: str, folders: Iterable[str] = ("",)) -> None:
+        """`folders` are those under `root` that have a database."""
+        self.problems: dict[str, Problem] = {}
+        self.unfinished = False
+        self._format, self._root = format, root
+        self._paths = [posixpath.join(folder, DATABASE) for folder in folders]
+        self._databases = sqlite.Databases(root)
+
+    def mark(self) -> int:
+        return records.stamp([sqlite.mark(os.path.join(self._root, path)) for path in self._paths])
+
+    def slots(self) -> Iterator[Slot]:
+        for path in self._paths:
+            try:
+                self._databases[path].require_table(_TABLE, _COLUMNS)
+                for rowid, row in self._databases[path].scan(_TABLE, _LISTED):
+                    place = f"{path}#{rowid}"
+                    key = place.encode() if row is None else _as_bytes(row[0])
+                    yield Slot(records.short_key(key), self._stamp(path, rowid, row), place)
+            except Unusable as error:
+                self.problems[path] = error.code, str(error)
+                self.unfinished |= isinstance(error, sqlite.Changing)
+
+    def load(self, slot: Slot) -> Record | None:
+        path, _, rowid = slot.place.rpartition("#")
+        record = Record(self._format, slot.key, path, slot.stamp, 0, None, place=slot.place)
+        try:
+            row = self._databases[path].row(_TABLE, f"{_LISTED}, value", int(rowid))
+            if row is None:
+                return None
+            key, raw, stored, expires, mode, filename, _, value = row
+            record = record._replace(
+                stamp=self._stamp(path, int(rowid), row[:-1]),
+                time=records.moment(stored),
+                expires=records.moment(expires),
+                columns=(_as_bytes(key), raw, mode),
+            )
+            # As in diskcache, a pickle is read from the row if there is a value, and else from the file.
+            if filename is None or (mode in (1, _PICKLE_MODE) and value is not None):
+                data: bytes | None = _as_bytes(value)
+            else:
+                record = record._replace(path=self._side_file(path, filename))
+                data = files.read(os.path.join(self._root, record.path))
+            if data is None:
+                raise Unusable("The file that holds its value is missing.")
+        except Unusable as error:
+            return record._replace(problem=(error.code, str(error)))
+        return record._replace(size=len(data), data=data)
+
+    def files(self) -> Iterator[str]:
+        for path in self._paths:
+            yield from self._databases.with_side_files(path)
+            with suppress(Unusable):
+                self._databases[path].require_table(_TABLE, _COLUMNS)
+                for _, row in self._databases[path].scan(_TABLE, "filename"):
+                    with suppress(Unusable):
+                        if row and row[0] is not None:
+                            yield self._side_file(path, row[0])
+
+    def close(self) -> None:
+        self._databases.close()
+
+    def _stamp(self, path: str, rowid: int, row: tuple[Any, ...] | None) -> int:
+        side = None
+        if row and row[5] is not None:
+            with suppress(Unusable, OSError):
+                side = files.stamp_of(os.path.join(self._root, self._side_file(path, row[5])))
+        return records.stamp(path, rowid, row and row[1:], side)
+
+    def _side_file(self, database: str, filename: object) -> str:
+        """Whoever wrote the row chose the name, and diskcache would open any path at all."""
+        match = _SIDE_FILE(filename) if isinstance(filename, bytes) else None
+        if match is None:
+            raise Unusable("Its value is said to be in a file that is not the cache's own.", "uninspectable")
+        path = posixpath.dirname(database)
+        for part in match.groups():
+            found = files.status(os.path.join(self._root, path))
+            if path and found and files.is_link(found):
+                raise Unusable("Its value is behind a link, which cacheapp never follows.", "symlink")
+            path = posixpath.join(path, part.decode())
+        return path
+
+
+def _as_bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else b"" if value is None else str(value).encode()
+
+
+def _plain(data: bytes) -> Unpickled:
+    text = data.decode("utf-8", "replace")
+    return Unpickled(text, [text], frozenset())

@@ -1,0 +1,143 @@
+"""What the formats share: an entry as it is stored, what it reads as, and what a format must supply."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+from cacheapp import providers
+from cacheapp.core import jsontext
+from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.reply import Entry, Reply
+from cacheapp.core.wire import LAST_MOMENT
+from cacheapp.providers.reading import ERROR, FILTERED, Node
+
+Problem = tuple[str, str]
+"""A finding's code and its message."""
+
+_SHORT_KEY = re.compile(rb"[0-9a-f]{64}|[0-9a-f]{32}").fullmatch
+
+
+class Slot(NamedTuple):
+    """An entry in a listing. `stamp` changes when it does, and `place` tells its container where it is."""
+
+    key: str
+    stamp: int
+    place: str
+
+
+class Record(NamedTuple):
+    """An entry's bytes, not yet decoded. If they cannot be had, `data` is None and `problem` says why."""
+
+    format: str
+    key: str
+    path: str
+    stamp: int
+    size: int
+    data: bytes | None
+    problem: Problem | None = None
+    place: str = ""
+    time: float | None = None
+    """When the container says that it was stored."""
+    expires: float | None = None
+    columns: tuple[Any, ...] = ()
+    """Whatever else the container keeps with it, for the format's `decode`."""
+
+    def load(self) -> "Record":
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """An entry, with all that travels with it. The audit reads every string in `contents`.
+
+    `settings` are stored headers and model options, where a field's name can mark it as a credential.
+    `classes` is None if nothing was pickled, and otherwise names the expected classes that were met.
+    """
+
+    entry: Entry
+    contents: Sequence[Any] = ()
+    settings: Sequence[Any] = ()
+    classes: frozenset[str] | None = None
+    problems: Sequence[Problem] = ()
+
+
+class Container(Protocol):
+    """The files of one cache. It changes none of them, and follows no link."""
+
+    problems: dict[str, Problem]
+    """By path, the files that `slots` could not read to their end."""
+    unfinished: bool
+    """Whether `slots` met a file that its tool seems to be writing, so that entries may be missing."""
+
+    def mark(self) -> int:
+        """Cheap to take, and changes when the tool writes."""
+
+    def slots(self) -> Iterator[Slot]: ...
+
+    def load(self, slot: Slot) -> Record | None: ...
+
+    def files(self) -> Iterable[str]:
+        """The paths that the cache's digest covers."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A format other than harnessr's. `recognise` and `open` take the path of a folder or of a file."""
+
+    name: str
+    title: str
+    recognise: Callable[[str], bool]
+    open: Callable[[str], Container]
+    decode: Callable[[Record], Reading]
+    usual_places: Callable[[], Iterable[str]]
+
+
+def short_key(key: bytes) -> str:
+    """A tool's key if it is a hash already, or else a stable hash of it."""
+    return key.decode() if _SHORT_KEY(key) else hashlib.sha256(key).hexdigest()
+
+
+def stamp(*facts: object) -> int:
+    """The same in every process, which `hash` of a string is not."""
+    return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=7).digest())
+
+
+def moment(seconds: object) -> float | None:
+    if isinstance(seconds, int | float) and seconds >= 0:
+        return float(min(seconds, LAST_MOMENT))
+    return None
+
+
+def entry_of(
+    record: Record, reply: Reply, *, created: object = None, expires: object = None, prompt: Any = None
+) -> Entry:
+    """These tools replay whatever they stored, so only a refusal or an error makes a reply a failed one."""
+    reason = providers.finish_reason(Node(reply.finish_reason))
+    ok = reason not in (ERROR, FILTERED) and (reply.status or 0) < 400
+    return Entry(
+        record.key,
+        replace(reply, finish_reason=reason, ok=ok, cached=True),
+        created=moment(created) or record.time,
+        prompt=prompt,
+        expires=moment(expires) or record.expires,
+    )
+
+
+def provider_reply(body: Node) -> Reply:
+    reply = providers.read_unlabelled(body)
+    if reply is None:
+        raise Unusable("It is plain data, but not a reply of a model API that cacheapp knows.", "wrong-shape")
+    return reply
+
+
+def parsed(text: object, on_object: Callable[[dict[str, Any]], Any] | None = None) -> Node:
+    if not isinstance(text, str | bytes):
+        raise Unusable("It is plain data, but has no JSON text where an entry does.", "wrong-shape")
+    try:
+        return Node(jsontext.parse_loosely(text, on_object))
+    except BadInput as error:
+        raise Unusable(f"It is {error}.", "too-large" if error.code == "too-large" else "unreadable") from None

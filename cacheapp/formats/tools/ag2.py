@@ -1,0 +1,76 @@
+"""AG2: a diskcache for each seed. A key is the pickled request, and a value the pickled reply."""
+
+import os
+from collections.abc import Iterator
+
+from cacheapp import files, providers
+from cacheapp.core.reply import Reply
+from cacheapp.formats import diskcache, records
+from cacheapp.formats.pickles import Expected
+from cacheapp.formats.records import Reading, Record, Tool
+from cacheapp.providers import reading
+from cacheapp.providers.reading import Choice, Node
+
+_MODELS = "autogen.llm_clients.models"
+EXPECTED = Expected(
+    packages=("openai.types", "autogen.oai.oai_models", _MODELS),
+    enums=frozenset({f"{_MODELS}.content_blocks.ContentType", f"{_MODELS}.unified_message.UserRoleEnum"}),
+)
+
+
+def _recognise(path: str) -> bool:
+    keys = diskcache.first_keys(path)
+    if not keys:
+        return keys is not None and os.path.basename(path).isdigit()
+    # Older releases key by the request as JSON text.
+    return any(pickled or key.startswith(b"{") for key, pickled in keys)
+
+
+def _decode(record: Record) -> Reading:
+    key, value = diskcache.read(record, EXPECTED)
+    request, body = Node(key.value), Node(value.value)
+    if request.text.startswith("{"):
+        request = records.parsed(request.text)
+    reply = _unified(body) if body["messages"] else records.provider_reply(body)
+    prompt = (request["messages"] or request["input"] or request["prompt"]).value
+    options = {name: item for name, item in request.mapping.items() if item is not prompt}
+    return Reading(
+        records.entry_of(record, reply, prompt=prompt),
+        contents=[key.texts, value.texts],
+        settings=[options],
+        classes=key.classes | value.classes,
+    )
+
+
+def _unified(body: Node) -> Reply:
+    """The provider-neutral response of AG2's newer clients."""
+    finish = providers.finish_reason(body["finish_reason"] or body["status"])
+    choices = [
+        Choice(
+            text="".join(block["text"].text for block in message["content"]),
+            finish=finish,
+            tool_calls=[
+                reading.tool_call(block["name"], block["arguments"])
+                for block in message["content"]
+                if block["type"].text == "tool_call"
+            ],
+            reasoning="".join(block["reasoning"].text for block in message["content"]),
+        )
+        for message in body["messages"]
+    ]
+    usage = reading.reported(body["usage"]["prompt_tokens"].count, body["usage"]["completion_tokens"].count)
+    return reading.reply(body, choices, usage)
+
+
+def _usual_places() -> Iterator[str]:
+    return (child.path for child in files.children(".cache") if child.name.isdigit())
+
+
+TOOL = Tool(
+    "ag2",
+    "AG2",
+    recognise=_recognise,
+    open=lambda root: diskcache.DiskCache("ag2", root),
+    decode=_decode,
+    usual_places=_usual_places,
+)

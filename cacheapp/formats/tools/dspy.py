@@ -1,0 +1,71 @@
+"""DSPy: a diskcache in 16 shards. Newer releases pickle plain data, and older ones LiteLLM's objects."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from cacheapp import files, providers
+from cacheapp.core.reply import Reply
+from cacheapp.formats import diskcache, records
+from cacheapp.formats.pickles import Expected
+from cacheapp.formats.pickles.flatten import PRIVATE
+from cacheapp.formats.records import Reading, Record, Tool
+from cacheapp.providers import embeddings, reading
+from cacheapp.providers.reading import Choice, Node
+
+EXPECTED = Expected(packages=("litellm.types", "openai.types"), arrays=True)
+
+is_shard = re.compile("0(0[0-9]|1[0-5])").fullmatch
+
+
+def _shards(root: str) -> list[str]:
+    named = (child for child in files.children(root) if is_shard(child.name) and files.is_folder(child.path))
+    return sorted(child.name for child in named if files.status(os.path.join(child.path, diskcache.DATABASE)))
+
+
+def _decode(record: Record) -> Reading:
+    key, value = diskcache.read(record, EXPECTED)
+    body = Node(value.value)
+    if body["_dspy_format"]:
+        reply = _result(body)
+    elif isinstance(body.value, list) and (parts := embeddings.parts([*body, body])).embedding_sizes:
+        reply = Reply(parts=parts)
+    else:
+        reply = records.provider_reply(body)
+    settings = [body[name].value for name in (PRIVATE, "_hidden_params", "_response_headers")]
+    return Reading(records.entry_of(record, reply), [key.texts, value.texts], settings, key.classes | value.classes)
+
+
+def _result(body: Node) -> Reply:
+    """There is one response for each choice, and each has its own token counts."""
+    responses = list(body["responses"])
+    first = responses[0] if responses else Node(None)
+    names = ("input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens")
+    usage = reading.reported(*(first["usage"][name].count for name in names))
+    return reading.reply(first, [_choice(response) for response in responses], usage)
+
+
+def _choice(response: Node) -> Choice:
+    def parts(*kinds: str) -> list[Node]:
+        return [part for part in response["message"]["parts"] if part["type"].text in kinds]
+
+    return Choice(
+        text="".join(part["text"].text for part in parts("text")),
+        finish=reading.FILTERED if parts("refusal") else providers.finish_reason(response["finish_reason"]),
+        tool_calls=[reading.tool_call(part["name"], part["input"]) for part in parts("tool_call")],
+        reasoning="".join(part["text"].text for part in parts("thinking", "reasoning")),
+    )
+
+
+def _usual_places() -> Iterator[str]:
+    yield os.environ.get("DSPY_CACHEDIR") or "~/.dspy_cache"
+
+
+TOOL = Tool(
+    "dspy",
+    "DSPy",
+    recognise=lambda path: bool(_shards(path)),
+    open=lambda root: diskcache.DiskCache("dspy", root, _shards(root)),
+    decode=_decode,
+    usual_places=_usual_places,
+)

@@ -1,0 +1,167 @@
+"""Inspect AI: a file for each entry under `generate/`. Newer releases write two JSON lines, older ones a pickle."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cacheapp import files, providers
+from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.reply import Reply
+from cacheapp.core.wire import parse_time
+from cacheapp.formats import pickles, records
+from cacheapp.formats.pickles import Expected
+from cacheapp.formats.records import Problem, Reading, Record, Slot, Tool
+from cacheapp.providers import reading
+from cacheapp.providers.reading import Choice, Node
+
+EXPECTED = Expected(
+    packages=(
+        "inspect_ai._util.citation",
+        "inspect_ai._util.content",
+        "inspect_ai.model._chat_message",
+        "inspect_ai.model._model_output",
+        "inspect_ai.tool._tool_call",
+    )
+)
+
+_FOLDER = "generate"
+_ENTRY_NAME = re.compile(r"([0-9a-f]{32})(\.jsonl)?").fullmatch
+_MAX_LEVELS = 64
+
+
+def _recognise(path: str) -> bool:
+    if not files.is_folder(os.path.join(path, _FOLDER)) and os.path.basename(path) != _FOLDER:
+        return False
+    named = os.path.basename(path) == "inspect_ai"
+    return named or any(_ENTRY_NAME(child.name) for _, child in _Files(path).walk())
+
+
+class _Files:
+    def __init__(self, root: str) -> None:
+        self.problems: dict[str, Problem] = {}
+        self.unfinished = False
+        self._root = root
+        self._top = _FOLDER if files.is_folder(os.path.join(root, _FOLDER)) else ""
+
+    def walk(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Everything below the top, with its path. The audit reports links and closed folders by itself."""
+        pending = [self._top]
+        while pending:
+            folder = pending.pop()
+            with suppress(PermissionError):
+                for child in sorted(files.children(os.path.join(self._root, folder)), key=lambda each: each.name):
+                    path = posixpath.join(folder, child.name)
+                    if child.is_dir(follow_symlinks=False) and path.count("/") < _MAX_LEVELS:
+                        pending.append(path)
+                    yield path, child
+
+    def mark(self) -> int:
+        folders = (child.path for _, child in self.walk() if child.is_dir(follow_symlinks=False))
+        return records.stamp([files.stamp_of(path) for path in (os.path.join(self._root, self._top), *folders)])
+
+    def slots(self) -> Iterator[Slot]:
+        for path, child in self.walk():
+            if not child.is_file(follow_symlinks=False):
+                continue
+            if not path.isprintable() or not (match := _ENTRY_NAME(child.name)):
+                self._check_other_file(path)
+            elif stamp := files.stamp_of(child.path):
+                yield Slot(match[1], stamp, path)
+
+    def load(self, slot: Slot) -> Record | None:
+        parts = slot.place.split("/")
+        if not all(files.is_folder(os.path.join(self._root, *parts[:level])) for level in range(1, len(parts))):
+            return None
+        found = files.status(os.path.join(self._root, slot.place))
+        if found is None:
+            return None
+        facts = ("inspect", slot.key, slot.place, files.stamp(found), found.st_size)
+        record = Record(*facts, None, place=slot.place, time=records.moment(found.st_mtime))
+        try:
+            return record._replace(data=files.read(os.path.join(self._root, slot.place)) or b"")
+        except Unusable as error:
+            return record._replace(problem=(error.code, str(error)))
+
+    def files(self) -> Iterator[str]:
+        return (slot.place for slot in self.slots())
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+    def _check_other_file(self, path: str) -> None:
+        """Older releases unpickle every file here, whatever its name, when they list or prune the cache."""
+        try:
+            pickles.read(files.read(os.path.join(self._root, path)) or b"", EXPECTED)
+        except Unusable as error:
+            if error.code != "unreadable":
+                self.problems[path] = error.code, str(error)
+
+
+def _decode(record: Record) -> Reading:
+    data, problems = record.data or b"", []
+    if record.path.endswith(".jsonl"):
+        first, _, second = data.partition(b"\n")
+        try:
+            header, output = records.parsed(first), records.parsed(second)
+        except Unusable:
+            _refuse_code(data)
+            raise
+        if header["key"].text != posixpath.basename(record.path).removesuffix(".jsonl"):
+            problems.append(("key-mismatch", f"Inside, the entry has the key {header['key'].text!r:.80}."))
+        expiry, contents, classes = header["expiry"], [header.value, output.value], None
+    else:
+        unpickled = pickles.read(data, EXPECTED)
+        expiry, output, *_ = (*Node(unpickled.value), Node(None), Node(None))
+        contents, classes = [unpickled.texts], unpickled.classes
+    if not isinstance(output["choices"].value, list):
+        raise Unusable("It is plain data, but not a model's output with `choices`.", "wrong-shape")
+    entry = records.entry_of(record, _reply(output), expires=_seconds(expiry))
+    return Reading(entry, contents, [output["metadata"].value], classes, problems)
+
+
+def _refuse_code(data: bytes) -> None:
+    """An older release would unpickle this file too."""
+    try:
+        pickles.read(data, EXPECTED)
+    except Unusable as error:
+        if error.code == "code":
+            raise
+
+
+def _seconds(expiry: Node) -> float | None:
+    with suppress(BadInput):
+        return parse_time(expiry.text)
+    return None
+
+
+def _reply(output: Node) -> Reply:
+    usage = output["usage"]
+    counts = reading.reported(
+        reading.total(usage["input_tokens"], usage["input_tokens_cache_read"], usage["input_tokens_cache_write"]),
+        usage["output_tokens"].count,
+        usage["reasoning_tokens"].count,
+        usage["input_tokens_cache_read"].count,
+    )
+    return reading.reply(output, [_choice(choice) for choice in output["choices"]], counts, id="response_id")
+
+
+def _choice(choice: Node) -> Choice:
+    message, reason = choice["message"], choice["stop_reason"]
+    content = message["content"]
+    return Choice(
+        text=content.text or "\n".join(block["text"].text for block in content if block["type"].text == "text"),
+        finish=None if reason.text == "unknown" else providers.finish_reason(reason),
+        tool_calls=[reading.tool_call(call["function"], call["arguments"]) for call in message["tool_calls"]],
+        reasoning="".join(block["reasoning"].text for block in content),
+    )
+
+
+def _usual_places() -> Iterator[str]:
+    import platformdirs
+
+    yield os.environ.get("INSPECT_CACHE_DIR") or platformdirs.user_cache_dir("inspect_ai")
+
+
+TOOL = Tool("inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places)

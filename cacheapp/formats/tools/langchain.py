@@ -1,0 +1,170 @@
+"""LangChain's `SQLiteCache`: one file, with a row for each choice that holds the prompt, the model and JSON."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+from cacheapp import providers
+from cacheapp.core.errors import Unusable
+from cacheapp.core.reply import Reply
+from cacheapp.formats import records, sqlite
+from cacheapp.formats.records import Problem, Reading, Record, Slot, Tool
+from cacheapp.providers import reading
+from cacheapp.providers.reading import Choice, Node
+
+_TABLES = {
+    "full_llm_cache": ("prompt", "llm", "idx", "response"),
+    "full_md5_llm_cache": ("id", "prompt_md5", "llm", "idx", "prompt", "response"),
+}
+_COLUMNS = "prompt, llm, idx, response"
+_EXPECTED_CLASS = re.compile(
+    r"(langchain\.schema\.output|langchain_core\.outputs\.(chat_)?generation)\.(Chat)?Generation(Chunk)?"
+    r"|(langchain\.schema\.messages|langchain_core\.messages\.(ai|base|chat|function|human|system|tool))"
+    r"\.(AI|Base|Chat|Function|Human|System|Tool)Message(Chunk)?"
+).fullmatch
+_RUN_ID = re.compile("lc_run--([0-9a-f]{8})-([0-9a-f]{4})-7").match
+_QUOTED_PAIR = re.compile(r"""["']([\w-]{1,80})["'][,:] ["']([^"']{1,4000})["']""")
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def _recognise(path: str) -> bool:
+    if not sqlite.is_database(path):
+        return False
+    with suppress(Unusable, OSError), closing(sqlite.Database(path)) as database:
+        return any(map(database.has, _TABLES))
+    return "langchain" in os.path.basename(path)
+
+
+class _Rows:
+    def __init__(self, path: str) -> None:
+        self.problems: dict[str, Problem] = {}
+        self.unfinished = False
+        self._path, self._name = path, os.path.basename(path)
+        self._databases = sqlite.Databases(os.path.dirname(path))
+
+    def mark(self) -> int:
+        return records.stamp(sqlite.mark(self._path))
+
+    def slots(self) -> Iterator[Slot]:
+        for table, columns in _TABLES.items():
+            try:
+                database = self._databases[self._name]
+                if database.has(table):
+                    database.require_table(table, columns)
+                    yield from (_slot(table, rowid, row) for rowid, row in database.scan(table, _COLUMNS))
+            except Unusable as error:
+                self.problems[self._name] = error.code, str(error)
+                self.unfinished |= isinstance(error, sqlite.Changing)
+
+    def load(self, slot: Slot) -> Record | None:
+        table, _, rowid = slot.place.partition("#")
+        record = Record("langchain", slot.key, self._name, slot.stamp, 0, None, place=slot.place)
+        try:
+            row = self._databases[self._name].row(table, _COLUMNS, int(rowid))
+        except Unusable as error:
+            return record._replace(problem=(error.code, str(error)))
+        if row is None:
+            return None
+        prompt, llm, _, response = (value if isinstance(value, bytes) else b"" for value in row)
+        stamp, size = _slot(table, int(rowid), row).stamp, len(prompt) + len(llm) + len(response)
+        return record._replace(stamp=stamp, size=size, data=response, columns=(prompt, llm))
+
+    def files(self) -> list[str]:
+        return self._databases.with_side_files(self._name)
+
+    def close(self) -> None:
+        self._databases.close()
+
+
+def _slot(table: str, rowid: int, row: tuple[Any, ...] | None) -> Slot:
+    """A row has no time, so only its content shows that it has changed."""
+    place = f"{table}#{rowid}"
+    parts = [value if isinstance(value, bytes) else str(value).encode() for value in row or [place]]
+    key = hashlib.sha256(b"\0".join(parts[:3])).hexdigest()
+    return Slot(key, records.stamp(place, key, hashlib.sha256(parts[-1]).digest()), place)
+
+
+def _decode(record: Record) -> Reading:
+    prompt, llm, response = (text.decode("utf-8", "replace") for text in (*record.columns, record.data or b""))
+    problems, created = [], None
+    try:
+        generation = records.parsed(response, _refuse_code)
+        if "kwargs" not in generation.mapping:
+            raise Unusable("It is JSON, but not a generation.", "wrong-shape")
+    except Unusable as error:
+        if error.code not in ("unreadable", "wrong-shape") or not response.strip():
+            raise
+        generation, reply = Node(None), Reply(response)
+        problems.append((error.code, f"{error} LangChain would give the row's own text as the reply."))
+    else:
+        reply = _reply(generation["kwargs"])
+        if run := _RUN_ID(generation["kwargs"]["message"]["kwargs"]["id"].text):
+            created = int(run[1] + run[2], 16) / 1000
+    metadata = generation["kwargs"]["message"]["kwargs"]["response_metadata"]
+    settings = [
+        # The options are part JSON and part Python's repr. Both spell a pair of strings much alike.
+        *({name: value} for name, value in _QUOTED_PAIR.findall(llm)),
+        metadata["headers"].value,
+        generation["kwargs"]["generation_info"]["headers"].value,
+    ]
+    entry = records.entry_of(record, reply, created=created, prompt=_messages(prompt))
+    return Reading(entry, [prompt, llm, generation.value], settings, problems=problems)
+
+
+def _refuse_code(found: dict[str, Any]) -> dict[str, Any]:
+    """LangChain builds every object that has these marks, however deep it lies."""
+    if found.get("lc") == 1 and found.get("id") is not None:
+        path = ".".join(part.text for part in Node(found["id"])) or str(found["id"])
+        if found.get("type") == "secret":
+            raise Unusable(f"Loading it can put the environment variable {path:.200} into the reply.", "code")
+        if found.get("type") == "constructor" and not _EXPECTED_CLASS(path):
+            raise Unusable(f"Loading it would build {path:.200}, which is no part of a reply.", "code")
+    return found
+
+
+def _reply(generation: Node) -> Reply:
+    message, info = generation["message"]["kwargs"], generation["generation_info"]
+    metadata, usage, content = message["response_metadata"], message["usage_metadata"], message["content"]
+    reasons = [place[name] for place in (info, metadata) for name in ("finish_reason", "stop_reason", "done_reason")]
+    reasons += [metadata["incomplete_details"]["reason"], metadata["status"]]
+    refused = message["additional_kwargs"]["refusal"] or any(block["type"].text == "refusal" for block in content)
+    choice = Choice(
+        # A chat model's caller gets the message, whatever the generation's own `text` says.
+        text=_text(content) if message else generation["text"].text,
+        finish=reading.FILTERED if refused else providers.finish_reason(next(filter(None, reasons), Node(None))),
+        tool_calls=[
+            reading.tool_call(call["name"], call["args"])
+            for call in (*message["tool_calls"], *message["invalid_tool_calls"])
+        ],
+        reasoning="".join((block["reasoning"] or block["thinking"]).text for block in content),
+    )
+    counts = reading.reported(
+        usage["input_tokens"].count,
+        usage["output_tokens"].count,
+        usage["output_token_details"]["reasoning"].count,
+        usage["input_token_details"]["cache_read"].count,
+    )
+    return reading.reply(metadata, [choice], counts, model="model_name" if metadata["model_name"] else "model")
+
+
+def _text(content: Node) -> str:
+    return content.text or "".join(block.text or block["text"].text for block in content)
+
+
+def _messages(prompt: str) -> Any:
+    """A chat model's prompt is a list of serialised messages. Any other is the text itself."""
+    with suppress(Unusable):
+        messages = [message["kwargs"] for message in records.parsed(prompt)] if prompt.startswith("[{") else []
+        if messages and all(messages):
+            return [
+                {"role": _ROLES.get(each["type"].text, each["type"].text), "content": each["content"].value}
+                | {name: each[name].value for name in ("tool_calls", "tool_call_id") if each[name]}
+                for each in messages
+            ]
+    return prompt
+
+
+TOOL = Tool("langchain", "LangChain", _recognise, _Rows, _decode, usual_places=lambda: [".langchain.db"])

@@ -1,0 +1,52 @@
+"""LiteLLM: one diskcache, whose values are a time and the reply in the shape of OpenAI's."""
+
+import os
+
+from cacheapp.core.errors import Unusable
+from cacheapp.core.reply import Reply
+from cacheapp.formats import diskcache, records
+from cacheapp.formats.pickles import Expected
+from cacheapp.formats.records import Reading, Record, Tool
+from cacheapp.providers import embeddings, reading
+from cacheapp.providers.reading import Node
+
+EXPECTED = Expected(packages=("litellm.types", "openai.types"))
+
+
+def _recognise(path: str) -> bool:
+    """A key is a SHA-256, perhaps after a namespace. With no key to go by, a folder named for a seed is AG2's."""
+    keys = diskcache.first_keys(path)
+    if not keys:
+        return keys is not None and not os.path.basename(path).isdigit()
+    hashes = sum(not pickled and records.short_key(key[-64:]).encode() == key[-64:] for key, pickled in keys)
+    return hashes > 0 and hashes >= sum(pickled for _, pickled in keys)
+
+
+def _decode(record: Record) -> Reading:
+    key, value = diskcache.read(record, EXPECTED)
+    stored = Node(value.value)
+    if "response" not in stored.mapping:
+        raise Unusable("It is plain data, but not a dict with `timestamp` and `response`.", "wrong-shape")
+    body = records.parsed(stored["response"].value) if isinstance(stored["response"].value, str) else stored["response"]
+    if body["embedding"]:
+        # An asynchronous call stores each input's embedding by itself.
+        usage = reading.reported(body["prompt_tokens"].count, None)
+        reply = Reply(model=body["model"].text or None, usage=usage, parts=embeddings.parts([body["embedding"]]))
+    else:
+        reply = records.provider_reply(body)
+    return Reading(
+        records.entry_of(record, reply, created=stored["timestamp"].value),
+        contents=[key.texts, value.texts, body.value],
+        settings=[body[name].value for name in ("_hidden_params", "_response_headers")],
+        classes=key.classes | value.classes,
+    )
+
+
+TOOL = Tool(
+    "litellm",
+    "LiteLLM",
+    recognise=_recognise,
+    open=lambda root: diskcache.DiskCache("litellm", root),
+    decode=_decode,
+    usual_places=lambda: [".litellm_cache"],
+)
