@@ -1,0 +1,61 @@
+"""The manual's examples run as they are printed, and its links lead somewhere."""
+
+import re
+import sys
+
+import pytest
+
+from cacheapp.audit.findings import KINDS
+from tests.support.programs import require, run, run_python
+from tests.support.samples import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("language", "program"), [("bash", "bash"), ("python", sys.executable), ("r", "Rscript"), ("ruby", "ruby")]
+)
+def test_a_rest_example_stores_a_reply_that_python_then_finds(server, tmp_path, language, program):
+    if language == "bash":
+        require("curl")
+    api = server.api(server.admin_token)
+    assert api.post("/caches", json={"name": f"docs-{language}"}).status_code == 201
+    env = {"CACHEAPP_URL": server.url, "CACHEAPP_TOKEN": server.token("write", [f"docs-{language}"])}
+
+    for each, runner in ((language, require(program)), ("python", sys.executable)):
+        (code,) = examples("docs/rest.md", each)
+        (tmp_path / "example").write_text(code.replace("/team", f"/docs-{language}"))
+        assert "Seven." in run([runner, tmp_path / "example"], env=env).stdout
+
+    described = api.get(f"/caches/docs-{language}").json()
+    reported = (40, 2, 2) if language == "r" else (0, 0, 0)
+    assert [described[name] for name in ("hits", "misses", "writes")] == [1 + count for count in reported]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/client.md"])
+def test_a_local_example_prints_what_its_comment_says(page, tmp_path):
+    code = examples(page, "python")[0]
+    assert run_python(code, cwd=tmp_path).stdout == code.rpartition("# ")[2]
+
+
+def test_ci_runs_the_test_command_of_the_readme():
+    assert examples("README.md", "sh")[1].strip() in (ROOT / ".ci" / "run").read_text()
+
+
+def test_every_finding_is_explained():
+    text = (ROOT / "docs" / "auditing.md").read_text("utf-8")
+    assert [code for code in KINDS if f"`{code}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
