@@ -20,7 +20,8 @@ _INVISIBLE = re.compile(
 
 def find(text: str) -> str | None:
     """The first run of tag characters or override of text direction."""
-    if text.isascii():
+    # Many times faster than the pattern. In UTF-8, every tag character starts with these two bytes.
+    if text.isascii() or not ("\u202d" in text or "\u202e" in text or b"\xf3\xa0" in text.encode(errors="ignore")):
         return None
     return next((match[1] for match in _HIDING.finditer(text) if match[1]), None)
 

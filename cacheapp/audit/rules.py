@@ -60,7 +60,8 @@ def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
                 texts += _strings(parsed)
         except BadInput as error:
             problems.append(("broken-json", f"The reply is {error}."))
-    return problems + check_text("\n".join(dict.fromkeys(texts)))
+    # The key is no secret, but is long enough to defeat the quick test for one.
+    return problems + check_text("\n".join(text for text in dict.fromkeys(texts) if text != entry.key))
 
 
 def check_secrets(text: str) -> list[Problem]:

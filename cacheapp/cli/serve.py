@@ -32,7 +32,7 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     actor = context.start()
     from django.db import transaction
 
-    from cacheapp.server import demo as samples
+    from cacheapp.server.demo import making
     from cacheapp.server.services import caches, presence, tokens
     from cacheapp.server.services.index import syncing
     from cacheapp.server.services.watcher import Watcher
@@ -41,7 +41,7 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
         given = [caches.add(actor, directory) for directory in directories]
     if demo:
         with terminal.progress("Making the sample caches") as progress:
-            samples.make(actor, progress)
+            making.make(actor, progress)
     for cache in given:
         syncing.sync_if_small(cache)
         suggest_subfolder(cache.path)

@@ -1,0 +1,106 @@
+"""The caches of `serve --demo`: sample entries, and a month of look-ups on them."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+
+from django.db import transaction
+
+from cacheapp import files
+from cacheapp.audit.inspection import Progress
+from cacheapp.core.counts import Counts
+from cacheapp.core.reply import Entry
+from cacheapp.server import home
+from cacheapp.server.demo import entries, texts
+from cacheapp.server.models import Cache
+from cacheapp.server.services import caches, changes, history
+from cacheapp.server.services.access import Actor
+from cacheapp.server.services.index import syncing
+from cacheapp.stores.directory import DirectoryStore
+
+_MODELS = ("gpt-4o-mini", "claude-sonnet-4-5", "gpt-5-mini", "gemini-2.5-flash", "gpt-4.1", "llama3.1:8b")
+_WRITERS = ("nightly-job", "analysis-team", "ci")
+_LOOKUPS_AN_HOUR = {"demo-reports": 60, "demo-evals": 110, "demo-paper": 6}
+
+
+def make(actor: Actor, progress: Progress) -> None:
+    """Make the sample caches that are not there yet. One that a user has played with is left as it is."""
+    samples = _samples(Random(1))
+    for done, (name, held) in enumerate(samples.items()):
+        progress(done, len(samples))
+        root = str(home.directory() / "demo" / name)
+        if Cache.objects.filter(path=root).exists():
+            continue
+        # What an interrupted start, or `cacheapp remove`, left behind.
+        shutil.rmtree(root, ignore_errors=True)
+        store, untrusted = DirectoryStore(root), name == "demo-received"
+        entries.write(store, held)
+        if untrusted:
+            with files.explained(f"write to {root}"):
+                entries.spoil(store, held)
+        with transaction.atomic():
+            options = {"untrusted": untrusted, "keep_prompts": name == "demo-reports", "demo": True}
+            cache = caches.add(actor, root, name=caches.free_name(name), fallback=None, **options)
+            syncing.sync(cache)
+            if name in _LOOKUPS_AN_HOUR:
+                _play_month(cache, held, _LOOKUPS_AN_HOUR[name], Random(name), frozen=name == "demo-paper")
+            if name == "demo-paper":
+                changes.freeze(actor, cache)
+
+
+def _samples(random: Random) -> dict[str, list[Entry]]:
+    reports = [entries.sample(random, number, texts.REPORTS, _MODELS, legacy=number % 9 == 0) for number in range(1500)]
+    reports = [
+        entry if entry.legacy else replace(entry, stored_by=random.choice(_WRITERS[:2]))
+        for entry in (
+            entries.as_tool_call(each, random) if number % 45 == 1 else each for number, each in enumerate(reports)
+        )
+    ]
+    evals = [entries.sample(random, number, texts.EVALS, _MODELS[2:]) for number in range(900)]
+    paper = [replace(entries.sample(random, number, texts.PAPERS, _MODELS[:2]), prompt=None) for number in range(400)]
+    # A colleague's rerun of the paper, so that Compare has something to show.
+    received = [
+        replace(
+            entry, reply=replace(entry.reply, text=entry.reply.text.replace("no clear effect", "a strong association"))
+        )
+        for entry in paper[:150]
+    ]
+    received += [
+        replace(entries.sample(random, number, texts.PAPERS, _MODELS[:2]), prompt=None) for number in range(400, 430)
+    ]
+    return {
+        "demo-reports": reports,
+        "demo-evals": [replace(entry, prompt=None, stored_by=_WRITERS[2]) for entry in evals],
+        "demo-paper": paper,
+        "demo-received": received,
+    }
+
+
+def _play_month(cache: Cache, held: Sequence[Entry], an_hour: int, random: Random, *, frozen: bool) -> None:
+    """Each entry was a miss when it was made, and may be hit from then on."""
+    now, step = time.time(), 3 * history.HOUR
+    by_age = sorted(held, key=lambda entry: entry.created or 0)
+    available, activity = 0, []
+    for moment in (now - back * step for back in reversed(range(30 * 8))):
+        made = sum((entry.created or 0) <= moment for entry in by_age[available:])
+        available += made
+        new = made if moment > now - 29.8 * entries.DAY and not frozen else 0
+        counts, hits = Counts(misses=new + random.randint(0, an_hour // 4), writes=new), Counter[str]()
+        when = time.gmtime(moment)
+        busy = (0.25 if when.tm_wday > 4 else 1) * random.uniform(0.2, 1.8) * (0.25 + available / len(by_age))
+        for _ in range(int(3 * an_hour * busy) if available else 0):
+            entry = by_age[int(available * random.random() ** 0.6)]
+            counts.count_lookup(entry)
+            hits[entry.key] += 1
+        history.add(cache, counts, moment)
+        history.add_entry_hits(cache, hits, moment)
+    for seconds in sorted(random.sample(range(20, 900), 14), reverse=True):
+        entry, missed = random.choice(by_age), random.random() < 0.2
+        kind = "miss" if missed else "legacy hit" if entry.legacy else "hit"
+        activity.append(
+            (now - seconds, kind, random.randbytes(32).hex() if missed else entry.key, random.choice(_WRITERS), "")
+        )
+    history.add_activity(cache, activity)
