@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from benchmarks import auditing, client, serving
+from benchmarks import auditing, client, serving, tools
 from benchmarks.generate import generate
 from benchmarks.measure import Bench
 
-PARTS = {"serving": serving, "auditing": auditing, "client": client}
+PARTS = {"serving": serving, "auditing": auditing, "client": client, "tools": tools}
 
 
 @click.command()

@@ -10,13 +10,14 @@ import diskcache
 from benchmarks.measure import Figure, median_seconds, read_rate
 from cacheapp import Cache
 from cacheapp.stores import layout
+from cacheapp.stores.readers import open_reader
 
 KEYS = 20_000
 REPEATED_KEYS = 1_000
 
 
 def measure(bench):
-    keys = list(islice(layout.all_keys(str(bench.root)), KEYS))
+    keys = list(islice(open_reader(str(bench.root)).all_keys(), KEYS))
     baseline = read_rate([layout.entry_path(str(bench.root), key) for key in keys])
     # Offline, a miss raises, so every look-up that is timed is a hit.
     first = median_seconds(lambda: _get_all(Cache(bench.root, offline=True), keys), 3)

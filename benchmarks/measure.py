@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cacheapp.stores import layout
+from cacheapp.stores.readers import open_reader
 
 CACHEAPP = [sys.executable, "-m", "cacheapp"]
 
@@ -53,7 +54,7 @@ class Bench:
 
     def read_rate(self):
         """Files read and gunzipped per second, on one core. Taken anew beside each figure."""
-        return read_rate([layout.entry_path(str(self.root), key) for key in layout.all_keys(str(self.root))])
+        return read_rate([layout.entry_path(str(self.root), key) for key in open_reader(str(self.root)).all_keys()])
 
 
 def seconds(work):

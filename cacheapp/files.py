@@ -1,12 +1,13 @@
 """File operations that follow no link, survive a crash and fail with a clear message."""
 
 import errno
+import hashlib
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from io import BufferedReader
 
 from cacheapp.core.errors import Unavailable, Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
@@ -88,22 +89,32 @@ def open_file(path: str) -> tuple[int, os.stat_result] | None:
 
 def read(path: str, limit: int = MAX_BYTES) -> bytes | None:
     """A regular file's bytes, None if nothing is there, or `Unusable`."""
+    found = read_with_status(path, limit)
+    return found and found[0]
+
+
+def read_with_status(path: str, limit: int = MAX_BYTES) -> tuple[bytes, os.stat_result] | None:
+    """The status is from before the read, so a file that changes meanwhile has another stamp afterwards."""
     opened = open_file(path)
     if opened is None:
         return None
     descriptor, found = opened
     try:
-        if found.st_size > limit:
-            raise Unusable(f"The file is larger than the limit of {limit / MIB:g} MiB.", "too-large")
+        check_size(found.st_size, limit)
         data = os.read(descriptor, found.st_size)
         while len(data) < found.st_size and (more := os.read(descriptor, found.st_size - len(data))):
             data += more
-        return data
+        return data, found
     finally:
         os.close(descriptor)
 
 
-def opened(path: str) -> BinaryIO:
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Unusable(f"The file is larger than the limit of {limit / MIB:g} MiB.", "too-large")
+
+
+def opened(path: str) -> BufferedReader:
     """A regular file, to be read piece by piece. Raises `FileNotFoundError` or `Unusable`."""
     found = open_file(path)
     if found is None:
@@ -116,6 +127,19 @@ def head(path: str, size: int) -> bytes:
     with suppress(OSError, Unusable), opened(path) as file:
         return file.read(size)
     return b""
+
+
+def sha256(path: str) -> str | None:
+    """None for a link, a pipe, or a file that has gone. One that may not be read is an error."""
+    try:
+        with opened(path) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+    except Unusable:
+        if os.path.isfile(path) and not os.path.islink(path):
+            raise PermissionError(errno.EACCES, f"{path} cannot be read") from None
+        return None
 
 
 def make_folder(root: str, *names: str) -> str:

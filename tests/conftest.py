@@ -26,6 +26,8 @@ def _own_directories(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("CACHEAPP_HOME", str(base / "home"))
         patch.setenv("R_USER_CACHE_DIR", str(base / "r"))
+        for name in ("DSPY_CACHEDIR", "INSPECT_CACHE_DIR", "PROMPTFOO_CACHE_PATH"):
+            patch.setenv(name, str(base / name.lower()))
         yield
 
 

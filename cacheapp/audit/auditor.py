@@ -4,39 +4,48 @@ import hashlib
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
-from cacheapp import files
 from cacheapp.audit import inspection, recording, secrets, surroundings
+from cacheapp.audit.cores import spread
 from cacheapp.audit.drift import FrozenList
-from cacheapp.audit.findings import KINDS, Finding
-from cacheapp.audit.inspection import Progress, no_progress
+from cacheapp.audit.findings import KINDS, NOTE, Finding
 from cacheapp.audit.recording import Coverage, Step, Witness
 from cacheapp.audit.report import Contents, Report
 from cacheapp.audit.sources import Source
 from cacheapp.core import keys
 from cacheapp.core.errors import BadInput
-from cacheapp.stores import layout, sums
+from cacheapp.core.progress import Progress, no_progress
+from cacheapp.formats import harnessr
+from cacheapp.stores import discovery, layout, sums
+from cacheapp.stores.readers import Pending, Reader, batches
 
 _ORDER = {code: position for position, code in enumerate(KINDS)}
+_MOST_CLASSES = 200
+_NO_SIGN_OF_A_CACHE = {code for code, kind in KINDS.items() if kind.severity == NOTE} | {"startup-file", "secret"}
 
 
 @dataclass(frozen=True, slots=True)
 class _Job:
-    root: str
     shard: str
+    entries: list[Pending]
     steps: dict[str, list[Step]]
     match_text: bool
 
 
 @dataclass(slots=True)
-class _Shard:
-    name: str
+class _Checked:
+    """What one job found."""
+
+    shard: str
     contents: Contents = field(default_factory=Contents)
     findings: list[Finding] = field(default_factory=list)
     checksums: dict[str, str | None] = field(default_factory=dict)
+    oversized: list[str] = field(default_factory=list)
+    classes: set[str] | None = None
     vouched: int = 0
     text_matches: list[str] = field(default_factory=list)
 
@@ -47,28 +56,36 @@ def audit(
     """Raises `BadInput` where there is nothing to audit: a place with no entries is never clean."""
     if expect and len(source.caches) > 1:
         raise BadInput(f"{source.name} holds {len(source.caches)} caches, and a digest belongs to one.")
-    run = _Run(steps, sum(map(_count_entries, source.caches)), progress)
     found = [*source.refused, *surroundings.check(source.top, [*source.caches, *source.passed_over])]
-    places = [os.path.relpath(root, source.top).replace(os.sep, "/") for root in source.caches]
-    digest = None
-    if len(places) == 1:
-        found = [replace(one, path=_from_cache(one.path, places[0])) for one in found]
-    for root, place in zip(source.caches, places, strict=True):
-        digest, inside = run.check(root)
-        prefix = f"{place}/" if len(places) > 1 and place != "." else ""
-        found += [replace(one, path=f"{prefix}{one.path}") for one in inside] if prefix else inside
+    alone, digest = len(source.caches) == 1, None
+    with ExitStack() as stack:
+        readers = [stack.enter_context(cache.open()) for cache in source.caches]
+        run = _Run(steps, sum(map(_count_entries, readers)), progress)
+        for reader in readers:
+            digest, inside = run.check(reader)
+            place = _relative(reader.folder, source.top)
+            if alone:
+                found = [replace(one, path=_from_cache(one.path, place)) for one in found]
+            elif place != ".":
+                inside = [replace(one, path=posixpath.join(place, one.path or "").rstrip("/")) for one in inside]
+            links = {one.path for one in found if one.code == "symlink"}
+            found += [one for one in inside if one.key or one.path not in links]
+
     # Links in place of entries, or a frozen list whose files have all gone, are worth a verdict.
-    if not run.contents.entries and not any(one.code in ("symlink", "uninspectable", "drift") for one in found):
-        raise BadInput(f"{source.name} holds no entries, so there is nothing to audit.", "no-entries")
+    if not run.contents.entries and all(one.code in _NO_SIGN_OF_A_CACHE for one in found):
+        advice = "" if source.caches else f" {discovery.KNOWN}"
+        raise BadInput(f"{source.name} holds no entries, so there is nothing to audit.{advice}", "no-entries")
     if expect and expect != digest:
         found.append(Finding("drift", None, None, f"The digest is {digest}, not the expected {expect}."))
+    formats = list(dict.fromkeys(cache.format for cache in source.caches)) or [harnessr.NAME]
     return Report(
-        digest=digest if len(places) == 1 else None,
+        digest=digest if alone else None,
         contents=run.contents,
         findings=sorted(map(_masked, found), key=lambda one: (_ORDER[one.code], one.path or "")),
-        frozen=len(places) == 1 and sums.is_frozen(source.caches[0]),
-        caches=[_clean(place) for place in places],
+        frozen=alone and formats == [harnessr.NAME] and sums.is_frozen(source.caches[0].root),
+        caches=[_clean(_relative(cache.root, source.top)) for cache in source.caches],
         recording=run.coverage(),
+        format=formats[0] if len(formats) == 1 else "mixed",
     )
 
 
@@ -78,19 +95,28 @@ class _Run:
         self._steps, self._total, self._progress = steps, total, progress
         self._vouched: Counter[str] = Counter()
 
-    def check(self, root: str) -> tuple[str, list[Finding]]:
+    def check(self, reader: Reader) -> tuple[str, list[Finding]]:
         """One cache's digest and findings."""
-        frozen, digest = FrozenList(root), hashlib.sha256()
-        found = list(frozen.problems)
-        witness = Witness(self._steps or [], lambda key: os.path.lexists(layout.entry_path(root, key)))
-        with closing(inspection.spread(_check_shard, _jobs(root, witness), entries=self._total)) as shards:
-            for shard in shards:
-                self.contents.add(shard.contents)
-                found += [*shard.findings, *frozen.compare(shard.name, shard.checksums)]
-                digest.update(b"".join(sums.line(key, sha256) for key, sha256 in shard.checksums.items() if sha256))
-                self._vouched.update(key=shard.vouched, text=sum(map(witness.claims, shard.text_matches)))
-                self._progress(self.contents.entries, self._total)
-        return digest.hexdigest(), [*found, *frozen.remaining()]
+        native = reader.format == harnessr.NAME
+        frozen, digest = FrozenList(reader.root) if native else None, hashlib.sha256()
+        found, witness = list[Finding](), Witness(self._steps or [], reader.holds)
+        classes: set[str] | None = None
+        with closing(spread(_check, _jobs(reader, witness), entries=self._total)) as results:
+            for shard, parts in groupby(results, lambda part: part.shard):
+                checksums: dict[str, str | None] = {}
+                for part in parts:
+                    self._count(part, witness)
+                    found += part.findings
+                    checksums |= part.checksums
+                    checksums |= {key: reader.file_sha256(layout.relative_path(key)) for key in part.oversized}
+                    if part.classes is not None:
+                        classes = set(sorted(part.classes.union(classes or ()))[:_MOST_CLASSES])
+                found += frozen.compare(shard, checksums) if frozen else []
+                for key, sha256 in checksums.items():
+                    digest.update(layout.checksum_line(layout.relative_path(key), sha256) if sha256 else b"")
+        if frozen:
+            return digest.hexdigest(), [*frozen.problems, *found, *frozen.remaining()]
+        return reader.digest(), [*found, *_about_container(reader, classes)]
 
     def coverage(self) -> Coverage | None:
         if self._steps is None:
@@ -98,48 +124,69 @@ class _Run:
         vouched = self._vouched.total()
         return Coverage(len(self._steps), vouched, self._vouched["text"], self.contents.entries - vouched)
 
+    def _count(self, part: _Checked, witness: Witness) -> None:
+        self.contents.add(part.contents)
+        self._vouched.update(key=part.vouched, text=sum(map(witness.claims, part.text_matches)))
+        self._progress(self.contents.entries, self._total)
 
-def _jobs(root: str, witness: Witness) -> Iterable[_Job]:
-    for shard in layout.shards(root):
+
+def _about_container(reader: Reader, classes: set[str] | None) -> Iterator[Finding]:
+    yield from (Finding(code, path, None, message) for path, (code, message) in reader.problems.items())
+    if reader.unfinished and not reader.problems:
+        yield Finding(
+            "uninspectable", None, None, "The cache changed while it was read. Stop its tool, and audit again."
+        )
+    if classes is not None:
+        names = ", ".join(sorted({name.rpartition(".")[2] for name in classes}))
+        yield Finding("pickle", None, None, f"Its pickles name {names}." if names else "Its pickles name no class.")
+
+
+def _jobs(reader: Reader, witness: Witness) -> Iterator[_Job]:
+    for shard in reader.shards():
         steps = {key: each for key, each in witness.by_key.items() if key.startswith(shard)}
-        yield _Job(root, shard, steps, witness.needs_text)
+        for batch in batches(reader.pending(_listed_keys(reader, shard))):
+            yield _Job(shard, batch, steps, witness.needs_text)
 
 
-def _check_shard(job: _Job) -> _Shard:
-    shard = _Shard(job.shard)
-    for found in inspection.inspect_all(job.root, _listed_keys(job.root, job.shard)):
-        key, entry, problems = found.key, found.entry, found.problems
-        path = layout.entry_path(job.root, key)
-        shard.contents.entries += 1
-        shard.contents.legacy += keys.is_legacy(key)
-        if found.data is not None:
-            shard.contents.bytes += len(found.data)
-            shard.checksums[key] = found.sha256
-        else:
-            shard.contents.bytes += status.st_size if (status := files.status(path)) else 0
-            shard.checksums[key] = sums.file_sha256(path) if problems[0][0] == "too-large" else None
+def _check(job: _Job) -> _Checked:
+    part = _Checked(job.shard)
+    for found in inspection.inspect_all(job.entries):
+        record, key, entry, problems = found.record, found.key, found.entry, found.problems
+        part.contents.entries += 1
+        part.contents.legacy += keys.is_legacy(key)
+        part.contents.bytes += record.size
+        if record.format == harnessr.NAME:
+            part.checksums[key] = record.sha256
+            if record.problem and record.problem[0] == "too-large":
+                part.oversized.append(key)
+        if found.classes is not None:
+            part.classes = (part.classes or set()) | found.classes
         if entry is not None:
-            shard.contents.count(entry)
+            part.contents.count(entry)
             if key in job.steps:
                 difference = recording.differs(job.steps[key], entry)
                 problems += [difference] if difference else []
-                shard.vouched += difference is None and entry.reply.ok
+                part.vouched += difference is None and entry.reply.ok
             elif job.match_text and entry.reply.ok:
-                shard.text_matches.append(recording.text_match(entry.reply.model, entry.reply.text))
-        shard.findings += [Finding(code, layout.relative_path(key), key, message) for code, message in problems]
-    return shard
+                part.text_matches.append(recording.text_match(entry.reply.model, entry.reply.text))
+        part.findings += [Finding(code, record.path, key, message) for code, message in problems]
+    return part
 
 
-def _listed_keys(root: str, shard: str) -> list[str]:
+def _listed_keys(reader: Reader, shard: str) -> list[str]:
     """A shard that cannot be listed is reported with the cache's surroundings."""
     try:
-        return layout.shard_keys(root, shard)
+        return reader.keys(shard)
     except PermissionError:
         return []
 
 
-def _count_entries(root: str) -> int:
-    return sum(len(_listed_keys(root, shard)) for shard in layout.shards(root))
+def _count_entries(reader: Reader) -> int:
+    return sum(len(_listed_keys(reader, shard)) for shard in reader.shards())
+
+
+def _relative(path: str, top: str) -> str:
+    return "." if len(path) <= len(top) else path[len(top) :].lstrip(os.sep).replace(os.sep, "/")
 
 
 def _from_cache(path: str | None, place: str) -> str | None:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cacheapp.audit import secrets
-from cacheapp.audit.inspection import Progress, no_progress
+from cacheapp.audit.inspection import decode
 from cacheapp.core.errors import Unusable
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
-from cacheapp.formats import harnessr
+from cacheapp.formats.records import Record
 from cacheapp.stores import layout
-from cacheapp.stores.directory import read_file
+from cacheapp.stores.readers import Reader
 
 Piece = tuple[str, bool]
 """A run of text, and whether the other side lacks it."""
@@ -34,24 +35,25 @@ class Comparison:
         return not (self.only_a or self.only_b or self.different)
 
 
-def compare(a: str, b: str, progress: Progress = no_progress) -> Comparison:
+def compare(a: Reader, b: Reader, progress: Progress = no_progress) -> Comparison:
     """Replies are compared, not files: the same reply stored on two days is the same."""
     result = Comparison()
     for done, shard in enumerate(layout.SHARDS, 1):
-        in_a, in_b = set(layout.entry_files(a, shard)), set(layout.entry_files(b, shard))
+        in_a, in_b = set(a.keys(shard)), set(b.keys(shard))
         result.only_a += sorted(in_a - in_b)
         result.only_b += sorted(in_b - in_a)
         for key in sorted(in_a & in_b):
-            (result.same if _agree(a, b, key) else result.different).append(key)
+            first, second = next(a.records([key]), None), next(b.records([key]), None)
+            (result.same if _agree(first, second) else result.different).append(key)
         progress(done, len(layout.SHARDS))
     return result
 
 
-def reply_text(root: str, key: str) -> str:
+def reply_text(reader: Reader, key: str) -> str:
     """All that is compared of an entry, as text. An unusable one is its reason, in brackets."""
+    record = reader.find(key)
     try:
-        data = read_file(root, key)
-        return "[gone]" if data is None else spelled_out(harnessr.decode(key, data).entry)
+        return "[gone]" if record is None else spelled_out(decode(record))
     except Unusable as error:
         return f"[{error.code}: {error}]"
 
@@ -61,8 +63,8 @@ def spelled_out(entry: Entry) -> str:
     lines = [reply.text] if reply.ok else ["[failed call]", reply.text]
     lines += [f"[choice {number}] {text}" for number, text in enumerate(reply.parts.further_choices, 2)]
     lines += [f"[tool call] {call.name}({call.arguments})" for call in reply.parts.tool_calls]
-    if reply.parts.embedding_sizes and reply.raw:
-        lines.append(f"[embeddings] {reply.raw.body}")
+    if reply.parts.embedding_sizes:
+        lines.append(f"[embeddings] {reply.parts.embedding_summary}")
     return "\n".join(lines)
 
 
@@ -81,12 +83,13 @@ def marked(a: str, b: str) -> tuple[list[Piece], list[Piece]]:
     return sides
 
 
-def _agree(a: str, b: str, key: str) -> bool:
+def _agree(first: Record | None, second: Record | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    if first.data is not None and first.data == second.data:
+        return True
     try:
-        first, second = read_file(a, key), read_file(b, key)
-        if first is None or second is None or first == second:
-            return first == second
-        return spelled_out(harnessr.decode(key, first).entry) == spelled_out(harnessr.decode(key, second).entry)
+        return spelled_out(decode(first)) == spelled_out(decode(second))
     except Unusable:
         return False
 

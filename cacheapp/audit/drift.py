@@ -25,7 +25,7 @@ class FrozenList:
         except Unusable as error:
             file = None
             if error.code != "symlink":
-                self.problems.append(Finding(error.code, sums.RELATIVE_PATH, None, str(error)))
+                self.problems.append(Finding(error.code, sums.PATH, None, str(error)))
         self.usable = file is not None
         if file is not None:
             with file:
@@ -70,7 +70,7 @@ class FrozenList:
             self._bad(f"Line {number:,} is not the checksum of an entry file.")
 
     def _bad(self, message: str) -> None:
-        self.problems.append(Finding("drift", sums.RELATIVE_PATH, None, message))
+        self.problems.append(Finding("drift", sums.PATH, None, message))
 
 
 def parse_digest(text: str) -> str:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from cacheapp.audit.inspection import decode
 from cacheapp.core import jsontext, wire
-from cacheapp.core.errors import Unusable
+from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.stores import layout, sums
-from cacheapp.stores.directory import read_file
+from cacheapp.stores.discovery import TITLES, Found
 
 Skipped = Callable[[str, Unusable], None]
 """Told of each file that is left out because it cannot be decoded."""
@@ -34,18 +35,22 @@ class Format:
     write: Callable[[_Files], Iterator[bytes]]
 
 
-def export(root: str, keys: Iterable[str] | None, format: str, skipped: Skipped) -> Iterator[bytes]:
+def export(cache: Found, keys: Iterable[str] | None, format: str, skipped: Skipped) -> Iterator[bytes]:
     """`keys` must be sorted. None means every entry."""
-    return FORMATS[format].write(_decoded(root, layout.all_keys(root) if keys is None else keys, skipped))
+    if format == "zip" and cache.format != harnessr.NAME:
+        raise BadInput(f"A zip holds harnessr's files, and this is a {TITLES[cache.format]} cache. Use jsonl or csv.")
+    return FORMATS[format].write(_decoded(cache, keys, skipped))
 
 
-def _decoded(root: str, keys: Iterable[str], skipped: Skipped) -> _Files:
-    for key in keys:
-        try:
-            if (data := read_file(root, key)) is not None:
-                yield harnessr.decode(key, data).entry, data
-        except Unusable as error:
-            skipped(key, error)
+def _decoded(cache: Found, keys: Iterable[str] | None, skipped: Skipped) -> _Files:
+    with cache.open() as reader:
+        for record in reader.records(keys):
+            try:
+                yield decode(record), record.data or b""
+            except Unusable as error:
+                skipped(record.key, error)
+        for path, (code, message) in reader.problems.items():
+            skipped(path, Unusable(message, code))
 
 
 def _json_lines(entries: _Files) -> Iterator[bytes]:
@@ -87,11 +92,11 @@ def _zip(entries: _Files) -> Iterator[bytes]:
     out = _Pipe()
     with tempfile.SpooledTemporaryFile(32 << 20) as listing, zipfile.ZipFile(out, "w") as archive:
         for entry, data in entries:
-            listing.write(sums.line(entry.key, hashlib.sha256(data).hexdigest()))
+            listing.write(layout.checksum_line(layout.relative_path(entry.key), hashlib.sha256(data).hexdigest()))
             archive.writestr(_zip_info(layout.relative_path(entry.key), zipfile.ZIP_STORED), data)
             yield out.drain()
         listing.seek(0)
-        with archive.open(_zip_info(sums.RELATIVE_PATH, zipfile.ZIP_DEFLATED), "w") as member:
+        with archive.open(_zip_info(sums.PATH, zipfile.ZIP_DEFLATED), "w") as member:
             while chunk := listing.read(1 << 20):
                 member.write(chunk)
                 yield out.drain()

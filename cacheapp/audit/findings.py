@@ -22,8 +22,8 @@ class Kind:
 KINDS = {
     "code": Kind(
         DANGER,
-        "The file holds something other than plain data. Loading it can run code.",
-        "Do not load this cache in R. Remove these files, and ask the sender how they got there.",
+        "The entry holds something other than plain data. Loading it can run code.",
+        "Do not load this cache with its own tool. Remove these entries, and ask the sender how they got there.",
     ),
     "uninspectable": Kind(
         DANGER,
@@ -47,7 +47,7 @@ KINDS = {
     ),
     "key-mismatch": Kind(
         DANGER,
-        "The entry was written for another request and then renamed. R serves it all the same.",
+        "The entry was written for another request and then renamed. It may be served all the same.",
         "Remove these entries, so that the model is asked again.",
     ),
     "raw-mismatch": Kind(
@@ -62,12 +62,10 @@ KINDS = {
     ),
     "unreadable": Kind(
         WARNING,
-        "The file is damaged or is not in the cache's format. cacheapp treats it as a miss.",
+        "The entry is damaged, or is not in the cache's format.",
         "Fetch the file again, or remove it.",
     ),
-    "wrong-shape": Kind(
-        WARNING, "The file is plain data, but not an entry. cacheapp treats it as a miss.", "Remove it."
-    ),
+    "wrong-shape": Kind(WARNING, "It is plain data, but not an entry.", "Remove it."),
     "failed": Kind(
         WARNING, "The entry records a call that failed or was refused.", "Remove it, so that the model is asked again."
     ),
@@ -109,6 +107,12 @@ KINDS = {
         "The entry is under a 16-digit key from before harnessr's current scheme. It still answers.",
         "Nothing.",
     ),
+    "expired": Kind(NOTE, "The entry is past its expiry, so its tool no longer serves it.", "Nothing."),
+    "pickle": Kind(
+        NOTE,
+        "The cache is made of pickles, which can run code when they are loaded. These name only expected classes.",
+        "Audit every copy that you receive before its tool loads it.",
+    ),
     "trash": Kind(
         NOTE,
         "Removed entries are still in the cache's trash, and travel with the folder.",
@@ -130,6 +134,13 @@ class Finding:
     @property
     def severity(self) -> str:
         return KINDS[self.code].severity
+
+    @property
+    def place(self) -> str:
+        """For people. Where many entries share a file, the start of the key says which."""
+        if self.path is None:
+            return "the whole cache"
+        return self.path if self.key is None or self.key in self.path else f"{self.path}, entry {self.key[:10]}"
 
     @property
     def has_entry(self) -> bool:

@@ -7,16 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from cacheapp import providers
-from cacheapp.audit import compare, inspection, rules, secrets
+from cacheapp.audit import compare, inspection, secrets
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE
-from cacheapp.audit.inspection import Inspection, Progress, no_progress
+from cacheapp.audit.inspection import Inspection
 from cacheapp.core import jsontext, keys, wire
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MIB
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import harnessr
+from cacheapp.formats.records import Record
 from cacheapp.stores import layout
 from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.discovery import TITLES, Found
 
 # Each write waits for the disk, and the waits overlap.
 _WRITERS = 8
@@ -42,15 +45,17 @@ class Merged:
 Candidate = tuple[str, Inspection]
 
 
-def from_cache(root: str) -> Iterator[Candidate | Skip]:
+def from_cache(cache: Found) -> Iterator[Candidate | Skip]:
     """A frozen cache's entry that differs from its list is in danger too."""
-    frozen = FrozenList(root)
-    for shard in layout.shards(root):
+    if cache.format != harnessr.NAME:
+        raise BadInput(f"A {TITLES[cache.format]} cache cannot be imported: no look-up here would ask for its keys.")
+    frozen, reader = FrozenList(cache.root), cache.open()
+    for shard in reader.shards():
         listed = frozen.take(shard)
-        for found in inspection.inspect_all(root, layout.shard_keys(root, shard)):
-            if frozen.usable and listed.get(found.key) != found.sha256:
+        for found in inspection.inspect_all(reader.pending(reader.keys(shard))):
+            if frozen.usable and listed.get(found.key) != found.record.sha256:
                 found.problems.append(("drift", "It was added or changed after the cache was frozen."))
-            yield layout.relative_path(found.key), found
+            yield found.record.path, found
 
 
 def from_json_lines(path: str, name: str) -> Iterator[Candidate | Skip]:
@@ -103,7 +108,7 @@ def _batches(candidates: Iterator[Candidate | Skip]) -> Iterator[list[Candidate 
         batch.append(candidate)
         if found and found.entry:
             seen.add(found.key)
-            size += len(found.data or b"") + len(found.entry.reply.text)
+            size += found.record.size + len(found.entry.reply.text)
     yield batch
 
 
@@ -115,8 +120,8 @@ def _copy(candidate: Candidate | Skip, store: DirectoryStore) -> bool | Skip:
         if KINDS[code].severity != NOTE:
             return Skip(where, code, secrets.mask(message))
     assert found.entry is not None, "an unusable file always has a finding"
-    assert found.data is not None
-    written = store.put_file(found.entry, found.data)
+    assert found.record.data is not None
+    written = store.put_file(found.entry, found.record.data)
     if not written.stored and compare.spelled_out(written.entry) != compare.spelled_out(found.entry):
         return Skip(where, "conflict", "The cache has a different reply under this key, and keeps it.")
     return written.stored
@@ -136,5 +141,4 @@ def _read_line(line: str) -> Inspection:
     if body.get("text") is None:
         entry = replace(entry, reply=providers.with_raw(entry.reply))
     data = harnessr.encode(entry)
-    decoded = harnessr.decode(entry.key, data)
-    return Inspection(entry.key, decoded.entry, data, rules.check_file(decoded))
+    return inspection.inspect(Record(harnessr.NAME, entry.key, layout.relative_path(entry.key), 0, len(data), data))

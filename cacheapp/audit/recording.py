@@ -15,6 +15,7 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, Reply, Usage
 from cacheapp.core.request import Request
 from cacheapp.core.wire import parse_time
+from cacheapp.formats.records import Problem
 from cacheapp.providers.reading import Node
 
 MAX_BYTES = 128 * MIB
@@ -75,7 +76,7 @@ def answering_key(step: Step, exists: Callable[[str], bool]) -> str | None:
     return next((key for key in (step.key, step.legacy_key) if key and exists(key)), None)
 
 
-def differs(steps: Iterable[Step], entry: Entry) -> rules.Problem | None:
+def differs(steps: Iterable[Step], entry: Entry) -> Problem | None:
     """Compare an entry with the steps that have its key."""
     for step in steps:
         if step.reply.text != entry.reply.text:

@@ -13,6 +13,7 @@ from cacheapp.core import wording
 from cacheapp.core.counts import MAX_LABEL, MAX_MODELS
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import iso_time, parse_time
+from cacheapp.stores.discovery import TITLES
 
 _MEANINGS = {
     "clean": "The files are inert and well formed. That does not show that the answers are true.",
@@ -105,8 +106,9 @@ class Report:
         facts = [("Digest", digest)]
         if len(self.caches) > 1:
             facts.append(("Caches", ", ".join(self.caches[:20]) + (" and more" if self.caches[20:] else "")))
+        form = f"the {TITLES[self.format]} format" if self.format in TITLES else "several formats"
         frozen = ", frozen" if self.frozen else ""
-        facts.append(("Entries", f"{held.entries:,} in the {self.format} format, {wording.size(held.bytes)}{frozen}"))
+        facts.append(("Entries", f"{held.entries:,} in {form}, {wording.size(held.bytes)}{frozen}"))
         if held.models:
             named = [f"{model or '(none)'} ({count:,})" for model, count in held.models.most_common(6)]
             more = f" and {len(held.models) - len(named):,} more" if len(held.models) > len(named) else ""
@@ -115,6 +117,7 @@ class Report:
             facts.append(("Dates", " to ".join(dict.fromkeys(map(wording.day, (held.first, held.last))))))
         if held.entries:
             facts.append(("Tokens", f"{held.input_tokens:,} input, {held.output_tokens:,} output"))
+        if held.entries and (held.legacy or self.format == "harnessr"):
             facts.append(("Legacy keys", f"{held.legacy:,} ({wording.rate(held.legacy / held.entries)})"))
         if seen := self.recording:
             by_text = f" ({seen.by_text:,} by model and text alone)" if seen.by_text else ""

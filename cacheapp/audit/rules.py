@@ -7,17 +7,15 @@ import time
 from collections.abc import Iterable, Iterator
 
 from cacheapp.audit import hidden, secrets
-from cacheapp.core import jsontext, storing
+from cacheapp.core import jsontext, storing, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import iso_time
 from cacheapp.formats.harnessr import Decoded
 from cacheapp.formats.rds.values import walk_text
+from cacheapp.formats.records import Problem, Reading
 
-Problem = tuple[str, str]
-"""A finding's code and its message."""
-
-_DAY = 24 * 60 * 60
+DAY = 24 * 60 * 60
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+(?:"|\Z)|\s*+\[\s*+(?:"|\{\s*+\})').match
 # A Markdown link, a quotation in brackets, or a set: each opens as JSON does, and then does what JSON never could.
 _PROSE = re.compile(
@@ -41,6 +39,22 @@ def check_file(decoded: Decoded) -> list[Problem]:
     return problems + check_entry(entry, walk_text(decoded.value))
 
 
+def check_reading(reading: Reading) -> list[Problem]:
+    """The rules for any entry, and those for what other tools keep with one."""
+    entry = reading.entry
+    problems = [*reading.problems, *check_entry(entry, _strings(list(reading.contents)))]
+    if reading.problems and reading.problems[0][0] == "unreadable":
+        problems = [problem for problem in problems if problem[0] != "broken-json"]
+    if names := list(dict.fromkeys(secrets.named_fields(list(reading.settings)))):
+        stored = f"Its stored headers or settings hold a value for {' and '.join(map(quoted, names[:3]))}."
+        found = [message for code, message in problems if code == "secret"]
+        problems = [problem for problem in problems if problem[0] != "secret"]
+        problems.append(("secret", " ".join([*found, stored])))
+    if entry.expires is not None and entry.expires <= time.time():
+        problems.append(("expired", f"It expired on {wording.minute(entry.expires)}."))
+    return problems
+
+
 def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
     """`other_text` is whatever else travels with the entry, such as fields that we do not know."""
     reply, problems = entry.reply, []
@@ -50,7 +64,7 @@ def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
         problems.append(("empty", "The reply has no text, tool call or embedding."))
     if storing.is_cut_off(reply):
         problems.append(("truncated", "The reply was cut off at the token cap."))
-    if entry.created is not None and entry.created > time.time() + _DAY:
+    if entry.created is not None and entry.created > time.time() + DAY:
         problems.append(("future-date", f"It is dated {iso_time(entry.created)}."))
     texts = [reply.text, *other_text, *_escaped_text(entry)]
     if _OPENS_AS_JSON(reply.text) and not _PROSE(reply.text):
@@ -107,12 +121,16 @@ def _escaped_text(entry: Entry) -> Iterator[str]:
         yield _unescape(call.arguments)
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            yield from _strings(item)
+def _strings(value: object) -> list[str]:
+    found, waiting = [], [value]
+    for item in waiting:
+        if isinstance(item, str):
+            found.append(item)
+        elif isinstance(item, dict):
+            waiting += [*item, *item.values()]
+        elif isinstance(item, list):
+            waiting += item
+    return found
 
 
 def _unescape(text: str) -> str:

@@ -76,6 +76,14 @@ _PLACEHOLDER = re.compile(
 )
 
 
+# A header or option that is a credential by its name, whatever its value looks like.
+_SECRET_FIELD = re.compile(
+    r"(?i)(?:.{0,80}[-_.])?(?:cookie|authorization|auth|api[-_]?key|(?:access|secret|private|subscription)[-_]?key"
+    r"|(?:access|auth|api|session)?(?<!os_)(?<!pad_)(?<!unk_)(?<!stop_)(?<!page_)token|secret|password|passwd)"
+).fullmatch
+_MASKED = re.compile(r"(?i)(?:bearer |basic )?(?:.{0,12}(?:\*{3}|\.{3}).*|[<{$\[].*|.{0,7})", re.DOTALL).fullmatch
+
+
 @dataclass(frozen=True, slots=True)
 class Secret:
     name: str
@@ -93,6 +101,19 @@ def find(text: str) -> Iterator[Secret]:
                 if not _is_placeholder(match[1]):
                     shown = text[match.start() : match.start(1)].strip()[:40]
                     yield Secret(name, match.start(), match.end(), f"{shown.partition(chr(10))[0]}****")
+
+
+def named_fields(settings: object) -> Iterator[str]:
+    """The names of stored headers and options that hold a credential, such as `set-cookie`."""
+    if isinstance(settings, list):
+        for item in settings:
+            yield from named_fields(item)
+    elif isinstance(settings, dict):
+        for name, value in settings.items():
+            values = [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
+            if values and _SECRET_FIELD(name) and any(not (_MASKED(text) or _is_placeholder(text)) for text in values):
+                yield name
+            yield from named_fields(value)
 
 
 def mask(text: str) -> str:

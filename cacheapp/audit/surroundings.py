@@ -9,18 +9,21 @@ from cacheapp.audit import archive, inspection
 from cacheapp.audit.findings import Finding
 from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.wording import counted
-from cacheapp.stores import layout
+from cacheapp.formats import diskcache, harnessr
+from cacheapp.stores import layout, trash
+from cacheapp.stores.discovery import Found
+from cacheapp.stores.readers.folder import EntryFile
 
 # In any case, because macOS and Windows find these files under any spelling.
 _STARTUP_FILES = re.compile(r"(?i)\.rprofile|\.rdata|\.renviron(\.(x64|i386|x86_64|arm64))?").fullmatch
 _LOOKS_LIKE_ENTRY = re.compile(rf"(?i)({KEY_PATTERN})( ?\(\d+\)| \d+| copy)?\.rds(?!\w).*", re.DOTALL).fullmatch
 _ARCHIVE = re.compile(r"(?i).*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.DOTALL).fullmatch
-_TRASH_PATH = f"{layout.OWN}/trash"
 
 
-def check(top: str, caches: list[str]) -> Iterator[Finding]:
+def check(top: str, caches: list[Found]) -> Iterator[Finding]:
     """Findings in and under `top`, with paths relative to it. Entries of `caches` are left to the rules."""
-    roots = set(caches)
+    roots = {found.root for found in caches if found.format == harnessr.NAME}
+    others = {found.root for found in caches} - roots
     pending = [top]
     while pending:
         folder = pending.pop()
@@ -37,7 +40,9 @@ def check(top: str, caches: list[str]) -> Iterator[Finding]:
             path = _relative(child.path, top)
             if problem := _problem(child, in_cache=parent in roots):
                 yield Finding(problem[0], path, None, problem[1])
-            elif path.endswith(_TRASH_PATH) and os.path.dirname(folder) in roots | {top}:
+            elif child.name == diskcache.DATABASE and not {folder, parent} & others and _is_diskcache(folder):
+                yield Finding("uninspectable", path, None, "It is a diskcache of pickles, from no tool that is known.")
+            elif path.endswith(trash.FOLDER) and os.path.dirname(folder) in roots | {top}:
                 yield from _check_trash(child.path, top)
             elif child.name != ".git" and files.is_folder(child.path):
                 pending.append(child.path)
@@ -64,15 +69,19 @@ def _problem(child: os.DirEntry[str], *, in_cache: bool) -> tuple[str, str] | No
     return "stray-file", f"An entry with this key belongs at {layout.relative_path(match[1].lower())}."
 
 
+def _is_diskcache(folder: str) -> bool:
+    return diskcache.first_keys(folder) is not None
+
+
 def _packs_entries(path: str) -> bool:
     """The owner's other archives are no concern of ours."""
     return any(_LOOKS_LIKE_ENTRY(name.replace("\\", "/").rpartition("/")[2]) for name in archive.first_names(path))
 
 
-def _check_trash(trash: str, top: str) -> Iterator[Finding]:
+def _check_trash(bin_path: str, top: str) -> Iterator[Finding]:
     """One note for the trash. No look-up reads it, but a secret in it would still travel with the folder."""
     count = 0
-    for folder, subfolders, names in os.walk(trash):
+    for folder, subfolders, names in os.walk(bin_path):
         for name in [*names, *subfolders]:
             full = os.path.join(folder, name)
             path = _relative(full, top)
@@ -82,12 +91,12 @@ def _check_trash(trash: str, top: str) -> Iterator[Finding]:
                 yield Finding("symlink", path, None, "It is a link.")
             elif _STARTUP_FILES(name):
                 yield Finding("startup-file", path, None, "R loads it when it starts in this folder.")
-            elif key and (found := inspection.inspect(os.path.dirname(folder), key)):
-                for code, message in found.problems:
+            elif key and (record := EntryFile(os.path.dirname(folder), key).load()):
+                for code, message in inspection.inspect(record).problems:
                     if code == "secret":
                         yield Finding(code, path, None, f"{message} It is in the trash.")
     if count:
-        yield Finding("trash", _relative(trash, top), None, f"The trash holds {counted(count)}.")
+        yield Finding("trash", _relative(bin_path, top), None, f"The trash holds {counted(count)}.")
 
 
 def _relative(path: str, top: str) -> str:

@@ -70,9 +70,9 @@ def _print(report: Report) -> None:
         result(styled(f"{severity}: {group.code} ({group.total:,})", _COLOURS[severity], bold=True))
         result(styled(f"  {group.kind.meaning}"))
         result(styled(f"  What to do: {group.kind.advice}"))
-        most = 0 if group.code == "legacy-key" else _SHOWN_PER_KIND[severity]
+        most = 0 if group.code in ("legacy-key", "expired") else _SHOWN_PER_KIND[severity]
         for finding in group.findings[:most]:
-            result(styled(f"    {finding.path or 'the whole cache'}", dim=True))
+            result(styled(f"    {finding.place}", dim=True))
             result(styled(f"      {finding.message}"))
         if most and group.total > most:
             result(styled(f"    and {group.total - most:,} more", dim=True))

@@ -4,7 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from itertools import chain
 
@@ -19,7 +19,8 @@ from cacheapp.cli.registry import json_option
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.wording import counted
-from cacheapp.stores import layout
+from cacheapp.stores import discovery, layout
+from cacheapp.stores.readers import Reader
 
 _SHOWN = 20
 
@@ -51,7 +52,7 @@ def export(reference: str, format: str | None, output: str | None) -> None:
             write_file(output, chunks)
     if skipped:
         reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
-        terminal.note(f"Left out {counted(skipped.total(), 'file')} that cannot be decoded: {reasons}.")
+        terminal.note(f"Left out {counted(skipped.total())} that cannot be decoded: {reasons}.")
 
 
 @click.command("import")
@@ -92,7 +93,7 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
 def _candidates(reference: str) -> Iterator[Iterator[merge.Candidate | merge.Skip]]:
     path = layout.resolve(reference)
     with files.explained(f"read {reference}"):
-        is_lines = os.path.isfile(path) and not archive.is_archive(path)
+        is_lines = os.path.isfile(path) and not (archive.is_archive(path) or discovery.at(discovery.whole_of(path)))
     if is_lines:
         yield merge.from_json_lines(path, reference)
         return
@@ -107,26 +108,27 @@ def _candidates(reference: str) -> Iterator[Iterator[merge.Candidate | merge.Ski
 @json_option
 def diff(a: str, b: str, as_json: bool) -> None:
     """Compare two caches reply by reply. Exit 1 if they differ."""
-    with context.source(a) as first, context.source(b) as second:
-        roots = first.only_cache(), second.only_cache()
+    with ExitStack() as stack:
+        sources = [stack.enter_context(context.source(reference)) for reference in (a, b)]
+        readers = [stack.enter_context(source.only_cache().open()) for source in sources]
         with terminal.progress("Comparing") as progress:
-            comparison = compare.compare(*roots, progress)
+            comparison = compare.compare(readers[0], readers[1], progress)
         if as_json:
             terminal.as_json(asdict(comparison))
         else:
-            _print(comparison, (a, b), roots)
+            _print(comparison, (a, b), readers)
     if not comparison.identical:
         raise click.exceptions.Exit(1)
 
 
-def _print(comparison: compare.Comparison, names: tuple[str, str], roots: tuple[str, str]) -> None:
+def _print(comparison: compare.Comparison, names: tuple[str, str], readers: list[Reader]) -> None:
     only = [(f"Only in {names[0]}", comparison.only_a), (f"Only in {names[1]}", comparison.only_b)]
     parts = [*only, ("The same in both", comparison.same), ("Different replies", comparison.different)]
     terminal.facts([(label, f"{len(keys):,}") for label, keys in parts])
     for key in comparison.different[:_SHOWN]:
         result()
         result(styled(key, bold=True))
-        sides = compare.marked(*(compare.reply_text(root, key) for root in roots))
+        sides = compare.marked(*(compare.reply_text(reader, key) for reader in readers))
         for label, pieces, colour, mark in zip("AB", sides, ("red", "green"), ("[-{}-]", "{{+{}+}}"), strict=True):
             marked = (styled(mark.format(text), colour) if changed else styled(text) for text, changed in pieces)
             result(styled(f"  {label}: ", dim=True), *marked)

@@ -28,8 +28,8 @@ def freeze(reference: str) -> None:
     from cacheapp.server.services import changes
 
     was_frozen = cache.store.frozen
-    with terminal.progress(f"Freezing {cache.name}"):
-        digest = changes.freeze(actor, cache)
+    with terminal.progress(f"Freezing {cache.name}") as progress:
+        digest = changes.freeze(actor, cache, progress)
     terminal.note(
         f"{cache.name} was frozen already, with the digest:" if was_frozen else f"Froze {cache.name}. Its digest:"
     )

@@ -7,7 +7,7 @@ import click
 from cacheapp.cli import context, terminal
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheappError
-from cacheapp.stores import layout, sums
+from cacheapp.stores import discovery, layout, sums
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -19,7 +19,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 @click.option("--untrusted", is_flag=True, help="Answer no look-up until `cacheapp trust`.")
 @click.option("--keep-prompts", is_flag=True, help="Store the prompts that clients send.")
 def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep_prompts: bool) -> None:
-    """Register a directory as a cache. An empty one is a new cache.
+    """Register a cache of any known format, or those just below a folder. An empty folder is a new cache.
 
     With --untrusted, PATH may also be a zip or tar archive, which is unpacked under the data directory.
     """
@@ -27,16 +27,17 @@ def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep
     actor = context.start()
     from cacheapp.server.services import caches, uploads
 
-    if untrusted and os.path.isfile(place):
+    if untrusted and os.path.isfile(place) and not discovery.at(discovery.whole_of(place)):
         if fallback or keep_prompts:
             raise BadInput("An archive takes neither --fallback nor --keep-prompts.")
         added = uploads.add_archive(actor, place, path, name)
     else:
         options = {"untrusted": untrusted, "keep_prompts": keep_prompts}
-        added = [caches.add(actor, path, name=name, fallback=fallback, start_over=True, **options)]
+        added = caches.add_all(actor, path, name=name, fallback=fallback, start_over=True, **options)
     for cache in added:
-        terminal.say(f"Registered {cache.name}: {cache.path}")
-        suggest_subfolder(cache.path)
+        terminal.say(
+            f"Registered {cache.name}: {cache.path}" + (f" ({cache.format_title}, read-only)" * cache.read_only)
+        )
         if not cache.trusted:
             terminal.note(f"It answers no look-up yet. Run `cacheapp audit {cache.name}`, then `cacheapp trust`.")
 
@@ -117,8 +118,12 @@ def stats(cache: str, as_json: bool) -> None:
         terminal.as_json(now.to_json())
         return
     counted = now.cache
-    facts = [("Cache", f"{counted.name} ({', '.join(now.state)})"), ("Path", counted.path)]
-    facts += [("Fallback", counted.store.fallback)] if counted.store.fallback else []
+    facts = [
+        ("Cache", f"{counted.name} ({', '.join(now.state)})"),
+        ("Format", counted.format_title),
+        ("Path", counted.path),
+    ]
+    facts += [("Fallback", counted.fallback_path)] if counted.fallback_path else []
     facts += [("Missing", now.missing)] if now.missing else []
     facts += [("Digest", sums.frozen_digest(counted.path) or "unreadable")] if now.frozen else []
     facts += [("Entries", f"{now.entries:,}"), ("Size", wording.size(now.bytes))]
@@ -130,13 +135,6 @@ def stats(cache: str, as_json: bool) -> None:
         price = "price unknown" if each.dollars is None else wording.dollars(each.dollars)
         facts.append(("Saved", f"{each.model or '(no model)'}: {wording.counted(each.tokens, 'token')}, {price}"))
     terminal.facts(facts)
-
-
-def suggest_subfolder(root: str) -> None:
-    from cacheapp.server.services import caches
-
-    if below := caches.caches_just_below(root):
-        terminal.note(f"{root} holds no entries, but {below[0]} does. You may have meant that one.")
 
 
 COMMANDS = [add, remove, list_caches, index, stats]

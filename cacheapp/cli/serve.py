@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import click
 
-from cacheapp.audit.inspection import Progress
 from cacheapp.cli import context, terminal
-from cacheapp.cli.registry import suggest_subfolder
+from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
 from cacheapp.server import home, listening
 from cacheapp.stores import layout
+from cacheapp.stores.discovery import TITLES
 
 _WORTH_A_LINE = 500
 
@@ -38,18 +38,17 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     from cacheapp.server.services.watcher import Watcher
 
     with transaction.atomic():
-        given = [caches.add(actor, directory) for directory in directories]
+        given = [cache for directory in directories for cache in caches.add_all(actor, directory)]
     if demo:
         with terminal.progress("Making the sample caches") as progress:
             making.make(actor, progress)
     for cache in given:
         syncing.sync_if_small(cache)
-        suggest_subfolder(cache.path)
     for cache in caches.visible(actor):
         missing = presence.why_missing(cache)
         terminal.note(f"{cache.name}: {cache.path}" + (f". {missing}" if missing else ""))
-    for place in [] if directories else caches.offered():
-        terminal.note(f"Found a cache at R's usual place. Add it on the dashboard, or run: cacheapp add {place}")
+    for root, format in [] if directories else caches.offered():
+        terminal.note(f"Found a cache of {TITLES[format]}. Add it on the dashboard, or run: cacheapp add {root}")
     address = home.public_url() or socket_address.url
     home.remember_address(address)
     link = tokens.new_link(address)

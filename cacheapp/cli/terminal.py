@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import click
 
 from cacheapp.audit.hidden import printable
-from cacheapp.audit.inspection import Progress
 from cacheapp.core.errors import BadInput
+from cacheapp.core.progress import Progress
 
 _PLAIN_PROGRESS_SECONDS = 5
 

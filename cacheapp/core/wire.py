@@ -62,7 +62,21 @@ def to_json(entry: Entry) -> dict[str, Any]:
         "raw": raw and {"api": raw.api, "content_type": raw.content_type, "body": raw.body},
         "prompt": entry.prompt,
         "stored_by": entry.stored_by,
+        **({} if raw else _without_raw(entry)),
     }
+
+
+def _without_raw(entry: Entry) -> dict[str, Any]:
+    """What another tool's entry holds beside its text. Ours have that in `raw`, and never expire."""
+    parts = entry.reply.parts
+    embeddings = parts.embedding_sizes and {"sizes": list(parts.embedding_sizes), "summary": parts.embedding_summary}
+    found = {
+        "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in parts.tool_calls],
+        "further_choices": list(parts.further_choices),
+        "embeddings": embeddings,
+        "expires": iso_time(entry.expires),
+    }
+    return {name: value for name, value in found.items() if value}
 
 
 def from_json(key: str, body: object, *, cached: bool = False) -> Entry:

@@ -96,6 +96,8 @@ class DiskCache:
                 data = files.read(os.path.join(self._root, record.path))
             if data is None:
                 raise Unusable("The file that holds its value is missing.")
+        except sqlite.Changing:
+            return None
         except Unusable as error:
             return record._replace(problem=(error.code, str(error)))
         return record._replace(size=len(data), data=data)

@@ -24,6 +24,8 @@ from cacheapp.formats.rds.values import (
     strings,
 )
 
+NAME = "harnessr"
+
 _Fields = Mapping[str | None, Value]
 
 

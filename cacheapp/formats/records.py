@@ -47,6 +47,10 @@ class Record(NamedTuple):
     def load(self) -> "Record":
         return self
 
+    @property
+    def sha256(self) -> str | None:
+        return None if self.data is None else hashlib.sha256(self.data).hexdigest()
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:
@@ -94,6 +98,8 @@ class Tool:
     open: Callable[[str], Container]
     decode: Callable[[Record], Reading]
     usual_places: Callable[[], Iterable[str]]
+    owns: Callable[[str], object] = lambda name: False
+    """Whether a subfolder by this name is part of the cache, and so not a cache of its own."""
 
 
 def short_key(key: bytes) -> str:

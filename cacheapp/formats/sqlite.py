@@ -178,7 +178,7 @@ class Databases:
             try:
                 self._open[path] = Database(os.path.join(self._folder, path))
             except FileNotFoundError:
-                raise Changing("The database has gone.") from None
+                raise Unusable("The database has gone.") from None
         return self._open[path]
 
     def with_side_files(self, path: str) -> list[str]:

@@ -7,7 +7,11 @@ from django.db.models import CASCADE, Q, UniqueConstraint
 from django.utils import timezone
 
 from cacheapp.core.counts import hit_rate
+from cacheapp.core.errors import ReadOnly
+from cacheapp.formats import harnessr
 from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.discovery import TITLES, Found
+from cacheapp.stores.readers import Reader
 
 
 class Counters(models.Model):
@@ -49,13 +53,40 @@ class Cache(Counters):
     index_done = models.BigIntegerField(default=0)
     index_total = models.BigIntegerField(default=0)
     index_error = models.TextField(blank=True)
+    # Files of another tool's cache that could not be read, so that entries may be missing.
+    index_gaps = models.TextField(blank=True)
 
     class Meta:
         ordering = ["name"]
 
     @cached_property
     def store(self) -> DirectoryStore:
+        """For look-ups and changes. Raises `ReadOnly` for another tool's cache."""
+        self.require_writable()
         return DirectoryStore(self.path, self.fallback or None)
+
+    @property
+    def found(self) -> Found:
+        return Found(self.path, self.format)
+
+    def reader(self) -> Reader:
+        return self.found.open()
+
+    @property
+    def read_only(self) -> bool:
+        return self.format != harnessr.NAME
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise ReadOnly(f"{self.name} is {self.format_title}'s cache, which cacheapp reads and never changes.")
+
+    @property
+    def format_title(self) -> str:
+        return TITLES[self.format]
+
+    @property
+    def fallback_path(self) -> str | None:
+        return None if self.read_only else self.store.fallback
 
     @property
     def registered(self) -> bool:
@@ -96,6 +127,8 @@ class IndexedEntry(models.Model):
     group = models.ForeignKey(Group, models.DO_NOTHING, db_constraint=False, related_name="+")
     key = models.CharField(max_length=64)
     stamp = models.BigIntegerField()
+    place = models.TextField(blank=True)  # Where it is inside another tool's container.
+    recheck = models.FloatField(null=True)  # When to read it again, though it has not changed.
     created = models.FloatField()
     size = models.BigIntegerField()
     tokens = models.BigIntegerField()  # -1 if unknown.
@@ -104,7 +137,10 @@ class IndexedEntry(models.Model):
 
     class Meta:
         constraints = [UniqueConstraint(fields=["cache", "key"], name="one_row_per_entry")]
-        indexes = [models.Index(fields=["cache", column]) for column in ("created", "size", "tokens", "hits")]
+        indexes = [
+            *(models.Index(fields=["cache", column]) for column in ("created", "size", "tokens", "hits")),
+            models.Index(fields=["cache", "recheck"], condition=Q(recheck__isnull=False), name="entries_to_recheck"),
+        ]
 
 
 class ShelvedUse(models.Model):

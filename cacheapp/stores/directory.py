@@ -1,78 +1,31 @@
 """A cache in harnessr's directory layout, which other programs may change while we use it."""
 
-import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 
 from cacheapp import files
 from cacheapp.core import keys
-from cacheapp.core.errors import BadInput, Frozen, Unavailable, Unusable
-from cacheapp.core.limits import MIB
+from cacheapp.core.errors import BadInput, Frozen, Unavailable
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores import layout, sums, usage
-from cacheapp.stores.base import Size, Written, admit, look_up
-from cacheapp.stores.lock import locked
+from cacheapp.stores import layout, media, recent, sums, usage
+from cacheapp.stores.base import Read, Size, Written, admit, look_up
+from cacheapp.stores.media.base import Medium
+from cacheapp.stores.readers import open_reader
 from cacheapp.stores.trash import Restored, Trash
 
 
 @dataclass(frozen=True, slots=True)
 class Removed:
+    count: int
     keys: list[str]
+    """Left empty by a clear, which may remove millions."""
     batch: str | None = None
     """The trash batch that holds them. None if they were purged."""
-
-
-class _RecentEntries:
-    """Entries by the bytes of their file. Every look-up reads the file, so none can be stale."""
-
-    _BUDGET = 32 * MIB
-    _OVERHEAD = 1024
-
-    def __init__(self) -> None:
-        self._entries: dict[bytes, Entry] = {}
-        self._weight = 0
-
-    def decode(self, key: str, data: bytes) -> Entry:
-        entry = self._entries.get(data)
-        if entry is not None and entry.key == key:
-            return entry
-        entry = harnessr.decode(key, data).entry
-        # A prompt is left out because a caller could change it, and it has no simple weight.
-        if entry.prompt is None:
-            reply = entry.reply
-            labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
-            texts = (
-                reply.text,
-                reply.raw.body if reply.raw else None,
-                reply.usage.provenance,
-                entry.stored_by,
-                *labels,
-            )
-            self._weight += self._OVERHEAD + len(data) + 2 * sum(map(len, filter(None, texts)))
-            if self._weight > self._BUDGET:
-                self._entries, self._weight = {}, 0
-            else:
-                self._entries[data] = entry
-        return entry
-
-
-_recent = _RecentEntries()
-
-
-def read_file(root: str, key: str) -> bytes | None:
-    """An entry file's bytes, None if there is none, or `Unusable`."""
-    try:
-        shard = files.status(f"{root}{os.sep}{key[:2]}")
-        if shard is None:
-            return None
-        if files.is_link(shard):
-            raise Unusable("Its folder is a link, which cacheapp never follows.", "symlink")
-        return files.read(layout.entry_path(root, key))
-    except OSError as error:
-        raise files.failure(error, f"read from {root}") from error
 
 
 class DirectoryStore:
@@ -80,15 +33,16 @@ class DirectoryStore:
         """`root` and `fallback` are resolved paths. Nothing is made until the first write."""
         self.root = root
         self.fallback = fallback or layout.usual_fallback(root)
-        self.trash = Trash(root)
-        self._places = [self.read] if self.fallback is None else [self.read, self._read_fallback]
+        self._medium = media.at(root)
+        self.trash = Trash(self._medium)
+        self._places: list[Read] = [partial(_read, media.at(place)) for place in (root, self.fallback) if place]
 
     def __reduce__(self) -> tuple[object, ...]:
         return DirectoryStore, (self.root, self.fallback)
 
     def ignore_fallback(self) -> None:
         """For one that is not trusted: it must not answer through another cache."""
-        self._places = [self.read]
+        self._places = self._places[:1]
 
     @property
     def frozen(self) -> bool:
@@ -97,12 +51,10 @@ class DirectoryStore:
 
     def holds(self, key: str) -> bool:
         """Whether an entry file is there, usable or not."""
-        found = files.status(layout.entry_path(self.root, key))
-        return bool(found and not stat.S_ISDIR(found.st_mode) and files.is_folder(f"{self.root}/{key[:2]}"))
+        return open_reader(self.root).holds(key)
 
     def read(self, key: str) -> Entry | None:
-        data = read_file(self.root, key)
-        return None if data is None else _recent.decode(key, data)
+        return _read(self._medium, key)
 
     def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
         return look_up(self._places, key, legacy_key, expect_json=expect_json)
@@ -114,63 +66,73 @@ class DirectoryStore:
         return self.put_file(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json)
 
     def put_file(self, entry: Entry, data: bytes, *, replace: bool = False, expect_json: bool = False) -> Written:
-        """Write `data`, the file for `entry`, unless a usable entry is there and is not to be replaced."""
-        key, target = entry.key, layout.entry_path(self.root, entry.key)
+        """Write `data`, the file for `entry`, unless a usable entry is there and is not to be replaced.
+
+        The caller has refused a frozen cache, so that no folder is made in one.
+        """
+        key, path = entry.key, layout.relative_path(entry.key)
 
         def earlier() -> Entry | None:
             return None if replace else look_up([self.read], key, None, expect_json=expect_json)
 
-        self.refuse_if_frozen()
         if winner := earlier():
             return Written(winner, stored=False)
-        with files.explained(f"write to {self.root}"):
-            if not os.path.isdir(self.root):
-                os.makedirs(self.root, exist_ok=True)
-                files.sync_folder(os.path.dirname(self.root))
-            folder = files.make_folder(self.root, key[:2])
-            with files.staged(target, [data]) as staged, self._changing():
-                taken = not files.place(staged, target)
-                if taken:
-                    if winner := earlier():
-                        return Written(winner, stored=False)
-                    if files.is_folder(target):
-                        raise Unavailable(f"{target} is a folder, not an entry. Move it away.", "read-only")
-                    self.trash.keep_replaced(key)
-                    os.replace(staged, target)
-            files.sync_folder(folder)
+        with files.explained(f"write to {self.root}"), self._medium.staged(path, [data]) as staged, self._locked():
+            taken = not staged.place()
+            if taken:
+                if winner := earlier():
+                    return Written(winner, stored=False)
+                if (found := self._medium.info(path)) and found.is_folder:
+                    raise Unavailable(f"{self.root}/{path} is a folder, not an entry. Move it away.", "read-only")
+                self.trash.keep_replaced(key)
+                staged.replace()
         return Written(entry, stored=True, replaced=taken)
 
     def delete(self, key: str) -> bool:
-        return bool(self.remove([keys.any_key(key)]).keys)
+        return bool(self.remove([keys.any_key(key)]).count)
 
     def clear(self) -> int:
-        return len(self.remove_all().keys)
+        return self.remove_all().count
 
-    def remove_all(self, *, purge: bool = False) -> Removed:
-        removed = self.remove(None, purge=purge, reason="cleared")
+    def remove_all(self, *, purge: bool = False, progress: Progress = no_progress) -> Removed:
+        removed = self.remove(None, purge=purge, reason="cleared", progress=progress)
         with suppress(OSError):
             usage.mark_cleared(self.root)
         return removed
 
-    def remove(self, chosen: Iterable[str] | None, *, purge: bool = False, reason: str = "removed") -> Removed:
+    def remove(
+        self,
+        chosen: Iterable[str] | None,
+        *,
+        purge: bool = False,
+        reason: str = "removed",
+        progress: Progress = no_progress,
+    ) -> Removed:
         """Move the chosen entries, or all of them, to the trash. `purge` deletes them and their old copies."""
-        wanted = None if chosen is None else [keys.any_key(key) for key in dict.fromkeys(chosen)]
+        wanted = None if chosen is None else sorted({keys.any_key(key) for key in chosen})
         self.refuse_if_frozen()
-        if not os.path.isdir(self.root):
-            return Removed([])
+        if not self._medium.exists():
+            return Removed(0, [])
         with files.explained(f"remove entries from {self.root}"), self._changing():
             self.trash.expire()
-            present = layout.all_keys(self.root) if wanted is None else filter(self.holds, wanted)
-            if not purge:
-                moved, batch = self.trash.take(present, reason)
-                return Removed(moved, batch.name if moved else None)
-            gone = list(present)
-            for key in gone:
-                with suppress(FileNotFoundError):
-                    os.unlink(layout.entry_path(self.root, key))
-            for shard in {key[:2] for key in gone}:
-                files.sync_folder(os.path.join(self.root, shard))
-            return Removed(sorted(self.trash.forget(wanted or gone).union(gone)))
+            reader, batch = open_reader(self.root), self.trash.new_batch(reason)
+            copies = {each: each.reader() for each in self.trash.batches()} if purge else {}
+            count, total, listed = 0, reader.count() if wanted is None else len(wanted), []
+            for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
+                named = list(group)
+                gone = named if wanted is None else list(filter(reader.holds, named))
+                if purge:
+                    # The copies go first: after an interruption, the entry itself says what is left to do.
+                    forgotten = self.trash.forget(shard, named, copies)
+                    self._medium.delete([layout.file_name(key) for key in gone], shard)
+                    gone = sorted(forgotten.union(gone))
+                else:
+                    gone = self.trash.take(shard, gone, batch)
+                listed += gone if wanted else []
+                progress(count := count + len(gone), total)
+            for each in copies:
+                self._medium.drop_if_empty(each.folder)
+        return Removed(count, listed, batch.name if count and not purge else None)
 
     def restore(self, batch: str | None = None) -> Restored:
         with files.explained(f"restore entries in {self.root}"), self._changing():
@@ -186,38 +148,29 @@ class DirectoryStore:
                 with self._changing():
                     self.trash.expire()
 
-    def freeze(self) -> str:
+    def freeze(self, progress: Progress = no_progress) -> str:
         """Returns the digest. A frozen cache keeps its list, since a new one would hide any drift."""
         with files.explained(f"freeze {self.root}"):
-            with suppress(Frozen), self._changing():
-                target = sums.path(self.root)
-                with files.staged(target, sums.current_lines(self.root)) as staged:
-                    os.replace(staged, target)
-                files.sync_folder(os.path.dirname(target))
+            lines = open_reader(self.root).checksums(progress)
+            with suppress(Frozen), self._changing(), self._medium.staged(sums.PATH, lines) as staged:
+                staged.place()
             digest = sums.frozen_digest(self.root)
         if digest is None:
-            raise BadInput(f"{sums.path(self.root)} cannot be read. Unfreeze the cache, then freeze it again.")
+            raise BadInput(f"{self.root}/{sums.PATH} cannot be read. Unfreeze the cache, then freeze it again.")
         return digest
 
     def unfreeze(self) -> None:
         if self.frozen:
-            with files.explained(f"unfreeze {self.root}"), locked(self.root), suppress(FileNotFoundError):
-                os.unlink(sums.path(self.root))
-                files.sync_folder(os.path.dirname(sums.path(self.root)))
+            with files.explained(f"unfreeze {self.root}"), self._medium.locked():
+                self._medium.delete([sums.NAME], layout.OWN)
 
     def count(self) -> int:
         with files.explained(f"read {self.root}"):
-            return layout.count(self.root)
+            return open_reader(self.root).count()
 
     def size(self) -> Size:
-        entries = total = 0
         with files.explained(f"read {self.root}"):
-            for shard in layout.shards(self.root):
-                for file in layout.entry_files(self.root, shard).values():
-                    with suppress(FileNotFoundError):
-                        total += file.stat(follow_symlinks=False).st_size
-                        entries += 1
-        return Size(entries, total)
+            return open_reader(self.root).size()
 
     def refuse_if_frozen(self) -> None:
         if self.frozen:
@@ -225,12 +178,22 @@ class DirectoryStore:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        # The first check leaves no lock file in a frozen cache; the second closes the race with a freeze.
+        # This first check leaves no lock file in a frozen cache.
         self.refuse_if_frozen()
-        with locked(self.root):
+        with self._locked():
+            yield
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Checking under the lock closes the race with a freeze."""
+        with self._medium.locked():
             self.refuse_if_frozen()
             yield
 
-    def _read_fallback(self, key: str) -> Entry | None:
-        data = read_file(self.fallback, key) if self.fallback else None
-        return None if data is None else _recent.decode(key, data)
+
+def _read(medium: Medium, key: str) -> Entry | None:
+    try:
+        data = medium.read(layout.relative_path(key))
+    except OSError as error:
+        raise files.failure(error, f"read from {medium.root}") from error
+    return None if data is None else recent.decode(key, data)

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from cacheapp import files
@@ -16,6 +15,10 @@ OWN = ".cacheapp"
 SHARDS = tuple(f"{number:02x}" for number in range(256))
 _SHARD_NAMES = frozenset(SHARDS)
 _ENTRY_NAME = re.compile(rf"({KEY_PATTERN})\.rds").fullmatch
+
+
+def file_name(key: str) -> str:
+    return f"{key}.rds"
 
 
 def relative_path(key: str) -> str:
@@ -49,18 +52,9 @@ def entry_files(root: str, shard: str) -> dict[str, os.DirEntry[str]]:
     }
 
 
-def shard_keys(root: str, shard: str) -> list[str]:
-    """In the order of their paths, which is also the order of the keys."""
-    return sorted(entry_files(root, shard))
-
-
-def all_keys(root: str) -> Iterator[str]:
-    for shard in shards(root):
-        yield from shard_keys(root, shard)
-
-
-def count(root: str) -> int:
-    return sum(len(entry_files(root, shard)) for shard in shards(root))
+def checksum_line(path: str, sha256: str) -> bytes:
+    """As `sha256sum` writes it."""
+    return f"{sha256}  {path}\n".encode()
 
 
 def resolve(path: str | os.PathLike[str]) -> str:

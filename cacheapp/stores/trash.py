@@ -3,18 +3,18 @@
 Every method that changes it expects the caller to hold the cache's lock.
 """
 
-import os
 import re
-import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from cacheapp import files
-from cacheapp.core.errors import NotFound
+from cacheapp.core.errors import NotFound, Unusable
 from cacheapp.stores import layout
+from cacheapp.stores.media.base import Medium
+from cacheapp.stores.readers import Reader, open_reader
 
+FOLDER = f"{layout.OWN}/trash"
 KEEP = timedelta(days=30)
 REPLACED = "replaced"
 
@@ -24,55 +24,56 @@ _BATCH_NAME = re.compile(r"(\d{8}T\d{12}Z)-([a-z]+)").fullmatch
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    name: str
+    root: str
     time: datetime
     reason: str
-    path: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.time.strftime(_TIME_FORMAT)}-{self.reason}"
+
+    @property
+    def folder(self) -> str:
+        return f"{FOLDER}/{self.name}"
 
     @property
     def entries(self) -> int:
-        return layout.count(self.path)
+        return self.reader().count()
+
+    def reader(self) -> Reader:
+        return open_reader(f"{self.root}/{self.folder}")
 
 
 @dataclass(frozen=True, slots=True)
 class Restored:
-    keys: list[str]
+    count: int
+    shards: list[str]
     skipped: int
-    """Entries left in the trash because the cache holds a file under their key."""
+    """Entries left in the trash because the cache holds another file under their key."""
 
 
 class Trash:
-    def __init__(self, root: str) -> None:
-        self.root = root
-        self.path = os.path.join(root, layout.OWN, "trash")
+    def __init__(self, medium: Medium) -> None:
+        self._medium = medium
         self._replacements: Batch | None = None
 
     def batches(self) -> list[Batch]:
         """Newest first."""
-        if not files.is_folder(os.path.dirname(self.path)):
-            return []
         found = []
-        for child in files.children(self.path):
-            if (match := _BATCH_NAME(child.name)) and files.is_folder(child.path):
-                with suppress(ValueError):
-                    time = datetime.strptime(match[1], _TIME_FORMAT).replace(tzinfo=UTC)
-                    found.append(Batch(child.name, time, match[2], child.path))
+        for match in filter(None, map(_BATCH_NAME, self._medium.folders(FOLDER))):
+            with suppress(ValueError):
+                time = datetime.strptime(match[1], _TIME_FORMAT).replace(tzinfo=UTC)
+                found.append(Batch(self._medium.root, time, match[2]))
         return sorted(found, key=lambda batch: batch.name, reverse=True)
 
-    def take(self, keys: Iterable[str], reason: str) -> tuple[list[str], Batch]:
-        """Move entries into one new batch. Returns the keys of those that were there."""
-        batch, moved = self._new_batch(reason), []
-        folders: dict[str, str] = {}
-        for key in keys:
-            if key[:2] not in folders:
-                folders[key[:2]] = self._folder(batch, key)
-            with suppress(FileNotFoundError):
-                os.rename(layout.entry_path(self.root, key), layout.entry_path(batch.path, key))
-                moved.append(key)
-        for shard, folder in folders.items():
-            files.sync_folder(folder)
-            files.sync_folder(os.path.join(self.root, shard))
-        return moved, batch
+    def new_batch(self, reason: str) -> Batch:
+        """It exists once it has taken an entry."""
+        return Batch(self._medium.root, datetime.now(UTC), reason)
+
+    def take(self, shard: str, keys: Sequence[str], batch: Batch) -> list[str]:
+        """Move one shard's entries into a batch. Returns the keys of those that were there."""
+        moved = self._medium.move(_names(keys), shard, f"{batch.folder}/{shard}") if keys else []
+        return [name.partition(".")[0] for name in moved]
 
     def keep_replaced(self, key: str) -> None:
         """Keep an entry that is about to be overwritten. One run's replacements share a batch."""
@@ -80,44 +81,36 @@ class Trash:
         if (
             batch is None
             or datetime.now(UTC) - batch.time > timedelta(hours=1)
-            or files.status(layout.entry_path(batch.path, key))
+            or self._medium.info(f"{batch.folder}/{layout.relative_path(key)}")
         ):
             self.expire()
-            batch = self._replacements = self._new_batch(REPLACED)
-        folder = self._folder(batch, key)
-        files.place(layout.entry_path(self.root, key), layout.entry_path(batch.path, key))
-        files.sync_folder(folder)
+            batch = self._replacements = self.new_batch(REPLACED)
+        self._medium.copy(_names([key]), key[:2], f"{batch.folder}/{key[:2]}")
 
     def restore(self, name: str | None = None) -> Restored:
         """Bring back a batch, by default the last removal. Nothing is overwritten."""
-        batch = self._find(name)
-        restored, skipped = [], 0
-        for shard in layout.shards(batch.path):
-            folder = files.make_folder(self.root, shard)
-            placed = []
-            for key in layout.shard_keys(batch.path, shard):
-                if files.place(layout.entry_path(batch.path, key), layout.entry_path(self.root, key)):
-                    placed.append(key)
-                else:
-                    skipped += 1
-            # The entries must be safely in the cache before they leave the trash.
-            files.sync_folder(folder)
-            _unlink(batch.path, placed)
-            restored += placed
-        self._drop_if_empty(batch)
-        if skipped and batch.reason != REPLACED:
-            # What is left has been superseded, and must not stand in the way of the next restore.
-            os.rename(batch.path, batch.path.removesuffix(batch.reason) + REPLACED)
-        return Restored(restored, skipped)
+        batch, medium, count, skipped = self._find(name), self._medium, 0, 0
+        reader, superseded = batch.reader(), Batch(batch.root, batch.time, REPLACED)
+        for shard in (shards := reader.shards()):
+            folder, names = f"{batch.folder}/{shard}", _names(reader.keys(shard))
+            # The entries are safely in the cache before they leave the trash.
+            taken = set(names).difference(medium.copy(names, folder, shard))
+            left = {name for name in taken if not self._same(f"{folder}/{name}", f"{shard}/{name}")}
+            medium.delete([name for name in names if name not in left], folder)
+            if left and batch != superseded:
+                # These must not stand in the way of the next restore.
+                medium.move(sorted(left), folder, f"{superseded.folder}/{shard}")
+            count, skipped = count + len(names) - len(left), skipped + len(left)
+        medium.drop_if_empty(batch.folder)
+        return Restored(count, shards, skipped)
 
-    def forget(self, keys: Collection[str]) -> set[str]:
-        """Delete every copy of these keys for good. Returns the keys that had one."""
-        wanted, forgotten = set(keys), set()
-        for batch in self.batches():
-            held = [key for key in layout.all_keys(batch.path) if key in wanted]
-            _unlink(batch.path, held)
-            self._drop_if_empty(batch)
-            forgotten.update(held)
+    def forget(self, shard: str, keys: Sequence[str], copies: dict[Batch, Reader]) -> set[str]:
+        """Delete every copy of one shard's keys for good. Returns the keys that had one."""
+        forgotten: set[str] = set()
+        for batch, reader in copies.items():
+            held = set(keys).intersection(reader.keys(shard))
+            self._medium.delete(_names(sorted(held)), f"{batch.folder}/{shard}")
+            forgotten |= held
         return forgotten
 
     def count(self) -> int:
@@ -126,8 +119,7 @@ class Trash:
     def empty(self) -> int:
         """Whatever else a stranger has put in the trash goes too."""
         entries = self.count()
-        if files.is_folder(os.path.dirname(self.path)) and files.is_folder(self.path):
-            shutil.rmtree(self.path)
+        self._medium.delete_folder(FOLDER)
         return entries
 
     def expired(self) -> list[Batch]:
@@ -135,7 +127,8 @@ class Trash:
 
     def expire(self) -> None:
         for batch in self.expired():
-            shutil.rmtree(batch.path, ignore_errors=True)
+            with suppress(OSError):
+                self._medium.delete_folder(batch.folder)
 
     def _find(self, name: str | None) -> Batch:
         batches = self.batches()
@@ -146,21 +139,12 @@ class Trash:
                 return batch
         raise NotFound("The trash is empty." if name is None else f"The trash has no batch {name!r:.60}.")
 
-    def _new_batch(self, reason: str) -> Batch:
-        now = datetime.now(UTC)
-        name = f"{now.strftime(_TIME_FORMAT)}-{reason}"
-        return Batch(name, now, reason, os.path.join(self.path, name))
-
-    def _folder(self, batch: Batch, key: str) -> str:
-        return files.make_folder(self.root, layout.OWN, "trash", batch.name, key[:2])
-
-    def _drop_if_empty(self, batch: Batch) -> None:
-        for folder in [*(os.path.join(batch.path, shard) for shard in layout.shards(batch.path)), batch.path]:
-            with suppress(OSError):
-                os.rmdir(folder)
+    def _same(self, one: str, other: str) -> bool:
+        """So it is after a restore that was interrupted between its two steps."""
+        with suppress(Unusable):
+            return self._medium.read(one) == self._medium.read(other)
+        return False
 
 
-def _unlink(root: str, keys: Iterable[str]) -> None:
-    for key in keys:
-        with suppress(FileNotFoundError):
-            os.unlink(layout.entry_path(root, key))
+def _names(keys: Sequence[str]) -> list[str]:
+    return [layout.file_name(key) for key in keys]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cacheapp.audit import auditor, inspection, recording
+from cacheapp.audit import auditor, cores, recording
 from cacheapp.audit.sources import open_source
 from cacheapp.core.errors import BadInput
 from cacheapp.stores.directory import DirectoryStore
@@ -58,7 +58,7 @@ def test_worker_processes_give_the_same_report(suspect, monkeypatch):
     for number in range(2000):
         plant(suspect, key(number))
     alone = audit(suspect)
-    monkeypatch.setattr(inspection, "WORTH_PROCESSES", 1)
+    monkeypatch.setattr(cores, "WORTH_PROCESSES", 1)
     assert audit(suspect) == alone
 
 

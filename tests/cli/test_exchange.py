@@ -75,7 +75,7 @@ def test_csv_keeps_formulas_as_text(cli, clean, tmp_path):
 
 
 def test_a_zip_holds_only_entries_and_checksums(cli, suspect, tmp_path):
-    assert "Left out 15 files" in cli("export", suspect, "--format", "zip", "-o", "e.zip").stderr
+    assert "Left out 15 entries" in cli("export", suspect, "--format", "zip", "-o", "e.zip").stderr
     decodable = [
         each["path"] for each in samples.expected("suspect") if each["served"] or each["findings"] == ["failed"]
     ]

@@ -14,14 +14,19 @@ import pytest
 
 import cacheapp
 from cacheapp import AccessDenied, BadInput, Cache, CacheWarning, Frozen, LegacyKeyWarning, NotFound, Request
-from cacheapp.stores import lock
 from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.media import lock
 from tests.support import samples
 from tests.support.programs import eventually, resource_limit, run, run_python, without_root_powers
 from tests.support.samples import key, plant
 
 A, B = key("a"), key("b")
 FIELDS = {"api": "chat", "base_url": "u", "model": "m", "max_output": 9, "messages": [{"role": "user", "content": "?"}]}
+
+
+def ours(warned):
+    """The garbage collector may add warnings of its own."""
+    return sum(issubclass(each.category, CacheWarning) for each in warned)
 
 
 def reports(root):
@@ -188,7 +193,7 @@ def test_a_dead_server_costs_one_warning_and_is_not_tried_on_every_call():
         cache = Cache(f"http://127.0.0.1:{listener.getsockname()[1]}/team", token="t")
         with pytest.warns(CacheWarning, match="not answering") as warned:
             assert [cache.fetch(key(n), lambda: "paid").text for n in range(20)] == ["paid"] * 20
-        assert (len(warned), len(connections), cache.stats().entries) == (1, 1, None)
+        assert (ours(warned), len(connections), cache.stats().entries) == (1, 1, None)
 
 
 def test_a_wrong_token_or_an_unknown_cache_is_an_error(empty):
@@ -215,7 +220,7 @@ def test_a_read_token_gets_its_reply_and_one_warning(empty):
     cache = Cache(f"{empty.server.url}/{empty.name}", token=empty.server.token("read"))
     with pytest.warns(CacheWarning, match="write role") as warned:
         assert [cache.fetch(name, lambda: "paid").text for name in (A, B)] == ["paid", "paid"]
-    assert len(warned) == 1
+    assert ours(warned) == 1
 
 
 WORKERS = """

@@ -9,7 +9,7 @@ import pytest
 
 from cacheapp.core.errors import Frozen, NotFound, Unavailable
 from cacheapp.core.reply import Entry, Reply
-from cacheapp.stores import layout
+from cacheapp.stores import layout, trash
 from cacheapp.stores.directory import DirectoryStore
 from tests.support import samples
 from tests.support.programs import require, run
@@ -119,7 +119,7 @@ def test_clear_takes_entry_files_and_nothing_else_and_restore_brings_them_back(s
     assert store.clear() == 25
     others = {each["path"] for each in samples.expected("suspect") if "key" not in each}
     assert {Path(name).as_posix() for name in samples.entry_files(suspect)} == others
-    assert len(store.restore().keys) == 25
+    assert store.restore().count == 25
     assert samples.entry_files(suspect) == before
     with pytest.raises(NotFound, match="trash is empty"):
         store.restore()
@@ -132,7 +132,7 @@ def test_restore_overwrites_nothing_and_then_moves_on_to_the_batch_before(store)
     store.delete(B)
     put(store, B, "new")
     assert (store.restore().skipped, text_of(store, B)) == (1, "new")
-    assert store.restore().keys == [A]
+    assert (store.restore().count, store.holds(A)) == (1, True)
 
 
 def test_every_replaced_version_is_kept_until_a_purge(store):
@@ -146,9 +146,9 @@ def test_every_replaced_version_is_kept_until_a_purge(store):
 def test_the_trash_is_kept_for_30_days(store):
     put(store, A)
     store.delete(A)
-    plant(Path(store.trash.path, "20200101T000000000000Z-removed"), B)
+    plant(Path(store.root, trash.FOLDER, "20200101T000000000000Z-removed"), B)
     store.expire_trash()
-    assert [list(layout.all_keys(batch.path)) for batch in store.trash.batches()] == [[A]]
+    assert [list(batch.reader().all_keys()) for batch in store.trash.batches()] == [[A]]
 
 
 def test_freezing_writes_what_sha256sum_checks(clean):

@@ -75,7 +75,8 @@ class Server:
 
     def add(self, path, **form):
         """Register a directory under a new name, and return that."""
-        Path(path).mkdir(exist_ok=True)
+        if not Path(path).exists():
+            Path(path).mkdir()
         name = f"cache{next(_numbers)}x"
         assert self.session().submit("/add", {"path": str(path), "name": name, **form}).status_code == 200
         return name

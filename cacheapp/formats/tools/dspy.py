@@ -15,11 +15,11 @@ from cacheapp.providers.reading import Choice, Node
 
 EXPECTED = Expected(packages=("litellm.types", "openai.types"), arrays=True)
 
-is_shard = re.compile("0(0[0-9]|1[0-5])").fullmatch
+_is_shard = re.compile("0(0[0-9]|1[0-5])").fullmatch
 
 
 def _shards(root: str) -> list[str]:
-    named = (child for child in files.children(root) if is_shard(child.name) and files.is_folder(child.path))
+    named = (child for child in files.children(root) if _is_shard(child.name) and files.is_folder(child.path))
     return sorted(child.name for child in named if files.status(os.path.join(child.path, diskcache.DATABASE)))
 
 
@@ -68,4 +68,5 @@ TOOL = Tool(
     open=lambda root: diskcache.DiskCache("dspy", root, _shards(root)),
     decode=_decode,
     usual_places=_usual_places,
+    owns=_is_shard,
 )

@@ -164,4 +164,4 @@ def _usual_places() -> Iterator[str]:
     yield os.environ.get("INSPECT_CACHE_DIR") or platformdirs.user_cache_dir("inspect_ai")
 
 
-TOOL = Tool("inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places)
+TOOL = Tool("inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places, owns=lambda name: name == _FOLDER)

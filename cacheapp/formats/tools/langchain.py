@@ -64,6 +64,8 @@ class _Rows:
         record = Record("langchain", slot.key, self._name, slot.stamp, 0, None, place=slot.place)
         try:
             row = self._databases[self._name].row(table, _COLUMNS, int(rowid))
+        except sqlite.Changing:
+            return None
         except Unusable as error:
             return record._replace(problem=(error.code, str(error)))
         if row is None:

@@ -44,6 +44,8 @@ def change_cache(request: ApiRequest, name: str) -> HttpResponse:
     cache = caches.get(actor, name, ADMIN)
     fields = read_fields(request, schemas.CachePatch.model_fields)
     frozen, trusted, keep_prompts = (flag(fields, field) for field in ("frozen", "trusted", "keep_prompts"))
+    if frozen is not None or keep_prompts is not None:
+        cache.require_writable()
     digest = None
     if trusted:
         digest = changes.trust(actor, cache)
@@ -67,19 +69,20 @@ def restore_entries(request: ApiRequest, name: str) -> HttpResponse:
     if not isinstance(batch, str | None):
         raise BadInput("`batch` must be a string.")
     restored = changes.restore(request.auth, cache, batch)
-    return answer({"restored": len(restored.keys), "skipped": restored.skipped})
+    return answer({"restored": restored.count, "skipped": restored.skipped})
 
 
 @router.post("/caches/{name}/prune", response=schemas.Pruned, openapi_extra=body(schemas.PruneIn))
 def prune_entries(request: ApiRequest, name: str) -> HttpResponse:
     """Remove entries by age, last use or total size. A bare number is days, or bytes."""
     cache = caches.get(request.auth, name, ADMIN)
+    cache.require_writable()
     refuse_unknown(request.GET, ())
     fields = read_fields(request, schemas.PruneIn.model_fields)
     dry_run, purge = bool(flag(fields, "dry_run")), bool(flag(fields, "purge"))
     rule = prune.Rule.parse(fields)
     pruned = prune.prune(request.auth, cache, rule, dry_run=dry_run, purge=purge)
-    removal = pruned.removal or changes.Removal([], None, [])
+    removal = pruned.removal or changes.Removal(0, [], None, [])
     if rule.caveat:
         removal.notes.append(rule.caveat)
     return answer({**removal.to_json(), "matched": len(pruned.keys), "bytes": pruned.bytes, "dry_run": dry_run})

@@ -69,6 +69,7 @@ def check_entry(
 def store_entry(request: ApiRequest, name: str, key: str, replace: bool = False, expect: Expect = None) -> HttpResponse:
     """The first writer wins: 201 and this entry, or 200 and the earlier one. `replace` overwrites."""
     cache = caches.recent(request.auth, name, WRITE)
+    cache.require_writable()
     entry = wire.from_json(keys.current_key(key), read_json(request))
     written = lookups.store(request.auth, cache, entry, overwrite=replace, expect_json=bool(expect))
     return _entry_answer(written.entry, 201 if written.stored and not replace else 200)
@@ -77,7 +78,9 @@ def store_entry(request: ApiRequest, name: str, key: str, replace: bool = False,
 @router.delete(ENTRY, response={204: None})
 def remove_entry(request: ApiRequest, name: str, key: str, purge: bool = False) -> HttpResponse:
     """Moves the entry to the trash. `Cacheapp-Note` says if another may answer in its place."""
-    removal = changes.remove(request.auth, caches.get(request.auth, name, WRITE), [keys.any_key(key)], purge=purge)
+    cache = caches.get(request.auth, name, WRITE)
+    cache.require_writable()
+    removal = changes.remove(request.auth, cache, [keys.any_key(key)], purge=purge)
     if not removal.keys:
         raise CacheMiss("The cache holds no entry under this key.")
     return HttpResponse(status=204, headers={"Cacheapp-Note": " ".join(removal.notes)} if removal.notes else {})
@@ -87,6 +90,7 @@ def remove_entry(request: ApiRequest, name: str, key: str, purge: bool = False) 
 def look_up_batch(request: ApiRequest, name: str, expect: Expect = None) -> HttpResponse:
     """Up to 1,000 look-ups. The answers come in the same order, with null for a miss."""
     cache = caches.recent(request.auth, name)
+    cache.require_writable()
     lookups.require_trusted(cache)
     wanted, found, length = _batch_keys(read_json(request)), [], 0
     for key, legacy_key in wanted:
@@ -131,6 +135,7 @@ def remove_entries(
 ) -> HttpResponse:
     """With `all=true`, clears the cache and resets its counters. With filters, removes what matches."""
     cache, matching = caches.get(request.auth, name, ADMIN), Filter.from_params(chosen.dict())
+    cache.require_writable()
     # A misspelt filter must not widen what is removed.
     refuse_unknown(request.GET, ("all", "purge", *filters.NAMES))
     if all == bool(matching):
@@ -176,7 +181,7 @@ def _listed(examined: Examined, row: IndexedEntry) -> dict[str, Any]:
         shown = wire.to_json(examined.entry)
     reason = examined.reason
     return shown | {
-        "bytes": examined.size,
+        "bytes": examined.record.size,
         "hits": row.hits,
         "last_used": wire.iso_time(row.last_used),
         "findings": [finding.code for finding in examined.findings],

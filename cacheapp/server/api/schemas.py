@@ -90,9 +90,15 @@ class EntryIn(Schema):
 
 
 class EntryOut(EntryIn):
+    """The last four fields are present only in other tools' entries that have them."""
+
     key: str
     legacy: bool
     stored_by: str | None
+    tool_calls: list[dict[str, str]] | None = None
+    further_choices: list[str] | None = None
+    embeddings: dict[str, Any] | None = None
+    expires: str | None = None
 
 
 class Reason(Schema):

@@ -10,8 +10,8 @@ from random import Random
 from django.db import transaction
 
 from cacheapp import files
-from cacheapp.audit.inspection import Progress
 from cacheapp.core.counts import Counts
+from cacheapp.core.progress import Progress
 from cacheapp.core.reply import Entry
 from cacheapp.server import home
 from cacheapp.server.demo import entries, texts
@@ -20,6 +20,7 @@ from cacheapp.server.services import caches, changes, history
 from cacheapp.server.services.access import Actor
 from cacheapp.server.services.index import syncing
 from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.discovery import Found
 
 _MODELS = ("gpt-4o-mini", "claude-sonnet-4-5", "gpt-5-mini", "gemini-2.5-flash", "gpt-4.1", "llama3.1:8b")
 _WRITERS = ("nightly-job", "analysis-team", "ci")
@@ -43,7 +44,7 @@ def make(actor: Actor, progress: Progress) -> None:
                 entries.spoil(store, held)
         with transaction.atomic():
             options = {"untrusted": untrusted, "keep_prompts": name == "demo-reports", "demo": True}
-            cache = caches.add(actor, root, name=caches.free_name(name), fallback=None, **options)
+            cache = caches.add(actor, Found(root), name=caches.free_name(name), fallback=None, **options)
             syncing.sync(cache)
             if name in _LOOKUPS_AN_HOUR:
                 _play_month(cache, held, _LOOKUPS_AN_HOUR[name], Random(name), frozen=name == "demo-paper")

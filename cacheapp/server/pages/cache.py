@@ -27,7 +27,7 @@ def summary(request: PageRequest, cache: Cache) -> HttpResponse:
     days = Counter(dict(cache.groups.values_list("day").annotate(count=Sum("entries"))))
     by_model = cache.groups.values_list("model").annotate(count=Sum("entries")).order_by("-count", "model")
     models = [(model or NONE, count, f"{100 * count / days.total():.1f}") for model, count in by_model]
-    digest = None if presence.why_missing(cache) else sums.frozen_digest(cache.path)
+    digest = None if cache.read_only or presence.why_missing(cache) else sums.frozen_digest(cache.path)
     return cache_page(
         request,
         "cache.html",
@@ -35,10 +35,12 @@ def summary(request: PageRequest, cache: Cache) -> HttpResponse:
         ranges=list(_RANGES),
         range=chosen,
         traffic=charts.traffic(history.periods(cache, hours_each, count), time_format),
-        dates=charts.by_date(days),
+        dates=charts.by_date(Counter({day: count for day, count in days.items() if day})),
+        undated=days[0],
         models=models[:_MODELS_SHOWN],
         other_models=len(models[_MODELS_SHOWN:]),
         savings=savings(cache),
+        tokens_held=cache.groups.aggregate(total=Sum("tokens", default=0))["total"],
         activity=cache.activity.order_by("-time", "-pk")[:_ACTIVITY_SHOWN],
         digest=digest,
         audit=audits.last(cache, with_report=False),
@@ -53,6 +55,6 @@ def manage(request: PageRequest, cache: Cache) -> HttpResponse:
 
 def manage_page(request: PageRequest, cache: Cache, status: int = 200, **context: object) -> HttpResponse:
     with files.explained(f"read the trash of {cache.name}"):
-        batches = [] if presence.why_missing(cache) else cache.store.trash.batches()
+        batches = [] if cache.read_only or presence.why_missing(cache) else cache.store.trash.batches()
         shown = [(batch, batch.entries) for batch in batches[:_BATCHES_SHOWN]]
     return cache_page(request, "manage.html", cache, status, batches=shown, older=len(batches) - len(shown), **context)

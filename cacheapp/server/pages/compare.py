@@ -10,6 +10,7 @@ from cacheapp.audit import compare
 from cacheapp.server.models import Cache
 from cacheapp.server.pages.base import PageRequest, page
 from cacheapp.server.services import caches, comparisons
+from cacheapp.stores.readers import Reader
 
 _PARTS = ("different", "only_a", "only_b", "same")
 _PAGE_SIZE = 20
@@ -30,13 +31,13 @@ def side_by_side(request: PageRequest) -> HttpResponse:
         labels = ("Different replies", f"Only in {a.name}", f"Only in {b.name}", "The same in both")
         context |= {"a": a, "b": b, "shown": shown, "page": keys, "holder": b if shown == "only_b" else a}
         context["parts"] = [(part, label, counts[part]) for part, label in zip(_PARTS, labels, strict=True)]
-        context["rows"] = [(key, _shown(shown, a, b, key)) for key in keys]
+        with a.reader() as in_a, b.reader() as in_b:
+            context["rows"] = [(key, _shown(shown, [(a, in_a), (b, in_b)], key)) for key in keys]
     return render(request, "compare.html", context)
 
 
-def _shown(part: str, a: Cache, b: Cache, key: str) -> object:
-    if part == "different":
-        return list(
-            zip((a, b), compare.marked(compare.reply_text(a.path, key), compare.reply_text(b.path, key)), strict=True)
-        )
-    return compare.reply_text((b if part == "only_b" else a).path, key)[:_PREVIEW]
+def _shown(part: str, sides: list[tuple[Cache, Reader]], key: str) -> object:
+    if part != "different":
+        return compare.reply_text(sides[part == "only_b"][1], key)[:_PREVIEW]
+    marked = compare.marked(*(compare.reply_text(reader, key) for _, reader in sides))
+    return [(cache, pieces) for (cache, _), pieces in zip(sides, marked, strict=True)]

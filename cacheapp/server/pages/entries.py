@@ -87,7 +87,11 @@ def listing(request: PageRequest, cache: Cache) -> HttpResponse:
             for name, value in view.filter.params().items()
             if name != "q"
         ],
-        "sorts": {sort: view.query(sort=f"{sort}-asc" if view.order == Order(sort) else sort) for sort in SORTS},
+        "sorts": {
+            sort: view.query(sort=f"{sort}-asc" if view.order == Order(sort) else sort)
+            for sort in SORTS
+            if not (cache.read_only and sort == "hits")
+        },
         "filter_query": view.query(sort=""),
         "previous": earlier and view.query(before=view.order.cursor(rows[0])),
         "next": later and view.query(after=view.order.cursor(rows[-1])),
@@ -108,7 +112,7 @@ def export(request: PageRequest, cache: Cache) -> StreamingHttpResponse:
     presence.require(cache)
     keys = changes.matching(cache, chosen) if chosen else None
     return StreamingHttpResponse(
-        exporting.export(cache.path, keys, format, skipped=lambda key, error: None),
+        exporting.export(cache.found, keys, format, skipped=lambda key, error: None),
         content_type=exporting.FORMATS[format].content_type,
         headers={"Content-Disposition": content_disposition_header(True, f"{cache.name}.{format}")},
     )
@@ -135,7 +139,8 @@ def _facets(selection: Selection, view: View) -> dict[str, list[Choice]]:
         values = sorted(counts, key=lambda value: (value == NONE, -counts[value], value))[:_FACET_VALUES]
         if chosen and chosen not in values:
             values.append(chosen)
-        if chosen or (values and values != ["yes" if name == "usable" else NONE]):
+        says_nothing = {"usable": "yes", "key_kind": "current" if selection.cache.read_only else NONE}.get(name, NONE)
+        if chosen or (values and values != [says_nothing]):
             facets[_FACET_TITLES[name]] = [
                 Choice(value, counts[value], view.query(**{name: "" if value == chosen else value}), value == chosen)
                 for value in values

@@ -18,7 +18,6 @@ from cacheapp.server.pages.entries import View
 from cacheapp.server.services import presence, steps
 from cacheapp.server.services.browse import Selection
 from cacheapp.server.services.entries import examine
-from cacheapp.stores import layout
 
 _MOST_PARTS = 200
 
@@ -26,9 +25,9 @@ _MOST_PARTS = 200
 @page()
 def detail(request: PageRequest, cache: Cache, key: str) -> HttpResponse:
     presence.require(cache)
-    examined = next(examine(cache, [keys.any_key(key)]), None)
+    examined = next(examine(cache, [keys.listed_key(key)]), None)
     if examined is None:
-        elsewhere = " Its fallback directory may." if cache.store.fallback else ""
+        elsewhere = " Its fallback directory may." if cache.fallback_path else ""
         raise NotFound(f"{cache.name} holds no entry under this key.{elsewhere}")
     view = View(request)
     row = IndexedEntry.objects.filter(cache=cache, key=key).first()
@@ -42,7 +41,6 @@ def detail(request: PageRequest, cache: Cache, key: str) -> HttpResponse:
         "entry.html",
         cache,
         examined=examined,
-        path=layout.relative_path(key),
         row=row,
         view=view,
         findings=[(finding, KINDS[finding.code]) for finding in examined.findings],

@@ -23,6 +23,7 @@ _EXAMPLE = """{
 @page(methods=FORM)
 def calculator(request: PageRequest, cache: Cache) -> HttpResponse:
     """Posted, so that a prompt stays out of URLs and logs. This is browsing, and counts no look-up."""
+    cache.require_writable()
     text, scheme = request.POST.get("request", _EXAMPLE), request.POST.get("scheme", SCHEMES[0])
     form: dict[str, Any] = {"text": text, "scheme": scheme, "schemes": SCHEMES}
     if request.method != "POST":

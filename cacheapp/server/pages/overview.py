@@ -7,6 +7,7 @@ from django.shortcuts import redirect, render
 from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.core.wording import counted
+from cacheapp.server.models import Cache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import FORM, POST, PageRequest, page, tell
 from cacheapp.server.pages.errors import status_of
@@ -14,6 +15,7 @@ from cacheapp.server.services import caches, history, uploads
 from cacheapp.server.services.access import OWNER
 from cacheapp.server.services.index import syncing
 from cacheapp.server.services.summary import summarise
+from cacheapp.stores.discovery import TITLES
 
 
 @page()
@@ -24,7 +26,7 @@ def overview(request: PageRequest) -> HttpResponse:
     ]
     context = {
         "rows": rows,
-        "offered": caches.offered() if request.actor.is_owner else [],
+        "offered": [(each.root, TITLES[each.format]) for each in caches.offered()] if request.actor.is_owner else [],
         "has_demo": any(summary.cache.demo for summary, _ in rows),
         "busy": any(summary.indexing for summary, _ in rows),
     }
@@ -41,9 +43,9 @@ def add(request: PageRequest) -> HttpResponse:
         if kind == "directory" and not _pasted_path(form.get("path", "")):
             raise BadInput("The path is blank. Give the folder that holds the cache.")
         if kind == "create":
-            cache = caches.create(request.actor, name, keep_prompts=keep_prompts)
+            added = [caches.create(request.actor, name, keep_prompts=keep_prompts)]
         else:
-            cache = caches.add(
+            added = caches.add_all(
                 request.actor,
                 _pasted_path(form.get("path", "")),
                 name=name or None,
@@ -54,10 +56,7 @@ def add(request: PageRequest) -> HttpResponse:
             )
     except CacheappError as error:
         return _refusal(request, kind, error)
-    syncing.sync_if_small(cache)
-    if below := caches.caches_just_below(cache.path):
-        tell(request, f"This folder holds no entries, but {below[0]} does. You may have meant that one.")
-    return redirect("cache" if cache.trusted else "audit", cache.name)
+    return _show_added(request, added)
 
 
 @page(OWNER, POST, max_bytes=MAX_ARCHIVE_BYTES)
@@ -70,11 +69,16 @@ def upload(request: PageRequest) -> HttpResponse:
         added = uploads.add_archive(request.actor, file.temporary_file_path(), file.name or "archive", name)
     except CacheappError as error:
         return _refusal(request, "upload", error)
+    return _show_added(request, added)
+
+
+def _show_added(request: PageRequest, added: list[Cache]) -> HttpResponse:
     for cache in added:
         syncing.sync_if_small(cache)
     if len(added) == 1:
-        return redirect("audit", added[0].name)
-    tell(request, f"The archive held {counted(len(added), 'cache')}. Read each one's audit before you trust it.")
+        return redirect("cache" if added[0].trusted else "audit", added[0].name)
+    advice = "" if added[0].trusted else " Read each one's audit before you trust it."
+    tell(request, f"It held {counted(len(added), 'cache')}.{advice}")
     return redirect("overview")
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import threading
 import time
 from collections import Counter
@@ -13,14 +12,14 @@ from django.utils import timezone
 
 from cacheapp import files
 from cacheapp.audit import auditor, findings
-from cacheapp.audit.inspection import Progress, no_progress
 from cacheapp.audit.report import Report
 from cacheapp.audit.sources import Source
 from cacheapp.core.errors import CacheappError
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.server.models import Audit, Cache
 from cacheapp.server.services import presence, steps
 from cacheapp.server.services.index import syncing
-from cacheapp.stores import layout, sums
+from cacheapp.stores import media, sums, trash
 
 KEPT_PER_KIND = 100
 _DRIFT_EXAMPLES = 5
@@ -50,8 +49,8 @@ def run(cache: Cache, progress: Progress = no_progress) -> Report:
 def source_of(cache: Cache) -> Source:
     """An upload is audited with whatever came beside it in its archive, other caches aside."""
     siblings = Cache.objects.filter(archive_root=cache.archive_root).exclude(pk=cache.pk)
-    others = list(siblings.values_list("path", flat=True)) if cache.archive_root else []
-    return Source(cache.name, cache.archive_root or cache.path, [cache.path], passed_over=others)
+    others = [each.found for each in siblings] if cache.archive_root else []
+    return Source(cache.name, cache.archive_root or cache.path, [cache.found], passed_over=others)
 
 
 def last(cache: Cache, *, with_report: bool = True) -> Audit | None:
@@ -109,12 +108,11 @@ def run_claimed(cache: Cache, also: Progress = no_progress) -> None:
 
 def fingerprint_of(cache: Cache) -> str:
     """Changes when a file is added or removed, when the indexer sees one change, and on a freeze."""
-    paths = [cache.path, sums.path(cache.path), cache.store.trash.path]
-    try:
-        paths += [os.path.join(cache.path, shard) for shard in layout.SHARDS]
-        stamps = [files.stamp_of(path) for path in paths]
-    except OSError:
-        stamps = []
+    stamps: list[object] = []
+    with suppress(OSError), cache.reader() as reader:
+        stamps.append(reader.marks())
+        if not cache.read_only:
+            stamps += [media.at(cache.path).info(path) for path in ("", sums.PATH, trash.FOLDER)]
     revision = Cache.objects.filter(pk=cache.pk).values_list("revision", flat=True).first()
     return hashlib.sha256(repr((revision, stamps)).encode()).hexdigest()
 

@@ -1,21 +1,25 @@
 """Which directories are registered as caches."""
 
 import os
-from itertools import count, islice
+from itertools import count
+from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
 
 from cacheapp import files
-from cacheapp.audit.sources import holds_cache
 from cacheapp.core.errors import BadInput, NotFound
+from cacheapp.formats import harnessr
 from cacheapp.server import home
 from cacheapp.server.models import Cache
 from cacheapp.server.services import log, names
 from cacheapp.server.services.access import ADMIN, OWNER, READ, Actor
 from cacheapp.server.services.index import search, syncing, writing
 from cacheapp.server.services.memo import Memo
-from cacheapp.stores import layout
+from cacheapp.stores import discovery, layout
+from cacheapp.stores.discovery import Found
+
+_MOST_AT_ONCE = 50
 
 
 def visible(actor: Actor) -> QuerySet[Cache]:
@@ -35,7 +39,7 @@ def named_or_at(actor: Actor, reference: str, *, may_be_new: bool = False) -> Ca
     """For the command line: a registered name, or the path of a cache that need not be registered."""
     root = layout.resolve(reference)
     named, at_path = _load(reference), _at(root)
-    if named and named.path != root and os.path.isdir(root) and holds_cache(root):
+    if named and named.path != root and os.path.exists(root) and discovery.at(root):
         raise BadInput(
             f"{reference} names both a registered cache and a folder here. "
             f"Write {named.path} or .{os.sep}{reference} to say which."
@@ -45,9 +49,12 @@ def named_or_at(actor: Actor, reference: str, *, may_be_new: bool = False) -> Ca
     if not os.path.lexists(root) and os.path.basename(reference) == reference:
         how = f" To make the folder, write .{os.sep}{reference}" if may_be_new else ""
         raise NotFound(f"There is no cache named {reference}, and no such folder. See `cacheapp list`.{how}")
-    if os.path.lexists(root) or not may_be_new:
-        layout.check_existing(root)
-    return Cache(name=reference, path=root)
+    if may_be_new and not os.path.lexists(root):
+        return Cache(name=reference, path=root)
+    found_there, *others = discovery.locate(root)
+    if others or (found_there.format == harnessr.NAME and found_there.root != root):
+        raise BadInput(f"{reference} is not a cache, but holds {found_there.root}. Name the cache itself.")
+    return _at(found_there.root) or Cache(name=reference, path=found_there.root, format=found_there.format)
 
 
 def require_registered(cache: Cache) -> Cache:
@@ -56,9 +63,21 @@ def require_registered(cache: Cache) -> Cache:
     return cache
 
 
+def add_all(actor: Actor, path: str, *, name: str | None = None, **options: Any) -> list[Cache]:
+    """Register what a user points at: a cache of any format, or a folder with caches just below it."""
+    actor.require(OWNER)
+    root = layout.resolve(path)
+    known = _at(root)
+    found = [known.found] if known else discovery.locate(root)
+    if len(found) > _MOST_AT_ONCE or (name and len(found) > 1):
+        raise BadInput(f"{root} holds {len(found)} caches, such as {found[0].root}. Add them one by one.")
+    with transaction.atomic():
+        return [add(actor, each, name=name, **options) for each in found]
+
+
 def add(
     actor: Actor,
-    path: str,
+    found: Found,
     *,
     name: str | None = None,
     fallback: str | None = None,
@@ -67,23 +86,26 @@ def add(
     demo: bool = False,
     start_over: bool = False,
 ) -> Cache:
-    """Register a directory. For one that is registered already, only what is given changes.
+    """Register a cache. For one that is registered already, only what is given changes.
 
     With `start_over`, an empty folder in place of the one that held the entries is accepted as the cache.
     """
     actor.require(OWNER)
-    root = _storable(layout.resolve(path))
+    root = _storable(found.root)
+    if found.format != harnessr.NAME and (fallback or keep_prompts):
+        raise BadInput(f"{root} is {discovery.TITLES[found.format]}'s cache, so it takes no fallback and no prompts.")
     second = "" if fallback is None else _storable(layout.resolve(fallback))
     if second:
         layout.check_existing(second)
+        if (there := discovery.at(second)) and there[0].format != harnessr.NAME:
+            raise BadInput(f"The fallback {second} is not a harnessr cache.")
         if second == root:
             raise BadInput("A cache cannot be its own fallback.")
     with transaction.atomic():
         cache = _at(root)
         is_new = cache is None
         if cache is None:
-            layout.check_existing(root)
-            cache = Cache(name=free_name(os.path.basename(root)), path=root, demo=demo)
+            cache = Cache(name=free_name(_label(found)), path=root, format=found.format, demo=demo)
         if name is not None:
             if Cache.objects.filter(name__iexact=names.check(name, "cache")).exclude(path=root).exists():
                 raise _taken(name)
@@ -93,7 +115,8 @@ def add(
                 )
             cache.name = name
         if start_over:
-            layout.check_existing(root)
+            if not (cache.read_only and os.path.isfile(root)):
+                layout.check_existing(root)
             cache.folder_id = ""
         cache.fallback = second or cache.fallback
         cache.keep_prompts |= keep_prompts
@@ -122,12 +145,12 @@ def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Cache:
             root = files.make_folder(str(home.directory()), "caches", name)
         if _at(root):
             raise _taken(name)
-        if holds_cache(root):
+        if discovery.at(root):
             raise BadInput(
                 f"An earlier cache named {name} left entries in {root}. Add that folder, or choose another name.",
                 "exists",
             )
-        cache = add(actor, root, name=name, keep_prompts=keep_prompts)
+        cache = add(actor, Found(root), name=name, keep_prompts=keep_prompts)
     syncing.sync(cache)
     return cache
 
@@ -146,6 +169,7 @@ def remove(actor: Actor, cache: Cache) -> None:
 
 def set_keep_prompts(actor: Actor, cache: Cache, keep: bool) -> None:
     actor.require(ADMIN)
+    cache.require_writable()
     if keep != cache.keep_prompts:
         update(cache, keep_prompts=keep)
         log.record(actor, "changed settings", cache, "keeps prompts" if keep else "keeps no prompts")
@@ -162,22 +186,23 @@ def check_free(name: str) -> None:
         raise _taken(name)
 
 
-def offered() -> list[str]:
-    """The usual places of R's caches that exist here and are not registered."""
-    places = [layout.usual_location(package) for package in ("harnessr", "readgpt")]
-    return [place for place in places if os.path.isdir(place) and _at(place) is None]
+def offered() -> list[Found]:
+    """The caches in their tools' usual places that are not registered."""
+    return [found for found in discovery.usual() if _at(found.root) is None]
 
 
-def caches_just_below(root: str) -> list[str]:
-    """For a folder with no entries: those of its subfolders that the user may have meant."""
-    if holds_cache(root):
-        return []
-    return sorted(child.path for child in islice(files.children(root), 200) if holds_cache(child.path))
+def _label(found: Found) -> str:
+    """Other tools' own names for their caches say little: `.dspy_cache`, `41`, `cache.json`."""
+    name = os.path.basename(found.root)
+    if found.format == harnessr.NAME:
+        return name
+    stem = os.path.splitext(name.lstrip("."))[0] if os.path.isfile(found.root) else name.lstrip(".")
+    return f"{found.format}-{stem}" if stem.isdigit() else found.format if stem == "cache" else stem
 
 
 def _load(name: str) -> Cache | None:
     cache = Cache.objects.filter(name=name).first() if name.isascii() and name.isprintable() else None
-    if cache and cache.store.fallback and Cache.objects.filter(path=cache.store.fallback, trusted=False).exists():
+    if cache and cache.fallback_path and Cache.objects.filter(path=cache.fallback_path, trusted=False).exists():
         cache.store.ignore_fallback()
     return cache
 

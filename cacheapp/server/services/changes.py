@@ -11,10 +11,10 @@ from django.db import transaction
 from cacheapp import files
 from cacheapp.audit import merge
 from cacheapp.audit.hidden import printable
-from cacheapp.audit.inspection import Progress
 from cacheapp.audit.recording import text_match
 from cacheapp.core import keys as key_shapes
 from cacheapp.core.errors import AccessDenied, BadInput
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.server.models import Audit, Cache, ShelvedUse
 from cacheapp.server.services import caches, history, log, presence, steps, usage
@@ -23,26 +23,28 @@ from cacheapp.server.services.browse import Selection
 from cacheapp.server.services.filters import Filter
 from cacheapp.server.services.index import search, syncing, writing
 from cacheapp.server.services.ledger import ledger
-from cacheapp.stores import layout, sums
 from cacheapp.stores.base import look_up
 from cacheapp.stores.directory import DirectoryStore, Removed
+from cacheapp.stores.readers import open_reader
 from cacheapp.stores.trash import Restored
 
 
 @dataclass(frozen=True, slots=True)
 class Removal:
+    count: int
     keys: list[str]
+    """Empty after a clear."""
     batch: str | None
     notes: list[str]
     """What is left behind, and what may now answer in place of the removed entries."""
 
     def describe(self) -> str:
-        if not self.keys:
+        if not self.count:
             return "No entry was removed."
-        return f"Moved {counted(len(self.keys))} to the trash." if self.batch else f"Purged {counted(len(self.keys))}."
+        return f"Moved {counted(self.count)} to the trash." if self.batch else f"Purged {counted(self.count)}."
 
     def to_json(self) -> dict[str, object]:
-        return {"removed": len(self.keys), "batch": self.batch, "notes": self.notes}
+        return {"removed": self.count, "batch": self.batch, "notes": self.notes}
 
 
 def remove(actor: Actor, cache: Cache, keys: Sequence[str], *, purge: bool = False, reason: str = "removed") -> Removal:
@@ -91,6 +93,7 @@ def clear(actor: Actor, cache: Cache, *, purge: bool = False) -> Removal:
 
 def restore(actor: Actor, cache: Cache, batch: str | None = None) -> Restored:
     actor.require(ADMIN)
+    cache.require_writable()
     if not cache.trusted:
         raise AccessDenied(
             f"The trash of {cache.name} may be a stranger's. Trust the cache before you restore from it.", "untrusted"
@@ -98,14 +101,14 @@ def restore(actor: Actor, cache: Cache, batch: str | None = None) -> Restored:
     _prepare(cache)
     restored = cache.store.restore(batch)
     if cache.registered:
-        syncing.sync(cache, sorted({key[:2] for key in restored.keys}))
-    log.record(actor, "restored", cache, counted(len(restored.keys)))
+        syncing.sync(cache, restored.shards)
+    log.record(actor, "restored", cache, counted(restored.count))
     return restored
 
 
 def describe_restored(restored: Restored) -> str:
     left = f" Left {restored.skipped:,} in the trash, since the cache has newer entries under those keys."
-    return f"Restored {counted(len(restored.keys))}.{left if restored.skipped else ''}"
+    return f"Restored {counted(restored.count)}.{left if restored.skipped else ''}"
 
 
 def empty_trash(actor: Actor, cache: Cache) -> int:
@@ -130,12 +133,12 @@ def import_entries(
     return merged
 
 
-def freeze(actor: Actor, cache: Cache) -> str:
+def freeze(actor: Actor, cache: Cache, progress: Progress = no_progress) -> str:
     """Returns the digest."""
     actor.require(ADMIN)
     presence.require(cache)
     was_frozen = cache.store.frozen
-    digest = cache.store.freeze()
+    digest = cache.store.freeze(progress)
     if not was_frozen:
         log.record(actor, "froze", cache, f"digest {digest}")
     return digest
@@ -154,8 +157,8 @@ def trust(actor: Actor, cache: Cache, audited_digest: str | None = None) -> str:
     actor.require(ADMIN)
     caches.require_registered(cache)
     presence.require(cache)
-    with files.explained(f"read {cache.path}"):
-        digest = sums.digest(sums.current_lines(cache.path))
+    with files.explained(f"read {cache.path}"), cache.reader() as reader:
+        digest = reader.digest()
     if audited_digest and audited_digest != digest:
         raise BadInput("The cache has changed since that audit. Read the new one, then trust it.", "changed")
     with transaction.atomic():
@@ -180,15 +183,17 @@ def _prepare(cache: Cache) -> None:
 
 
 def _finish(actor: Actor, cache: Cache, removed: Removed, reason: str, *, purge: bool) -> Removal:
-    if purge and removed.keys:
+    if purge and removed.count:
         _scrub(cache, removed.keys)
-    if removed.keys or reason == "cleared":
-        what = removed.keys[0] if len(removed.keys) == 1 else counted(len(removed.keys))
+    if removed.count or reason == "cleared":
+        what = removed.keys[0] if len(removed.keys) == 1 else counted(removed.count)
         log.record(actor, reason, cache, f"{what}, purged" if purge else what)
     notes = _stand_ins(cache, removed.keys)
+    if reason == "cleared" and cache.store.fallback and open_reader(cache.store.fallback).shards():
+        notes.append("The fallback directory is as it was, and will answer for the entries that it holds.")
     if purge and reason == "cleared" and (left := cache.store.trash.count()):
         notes.append(f"The trash still holds {counted(left)} from earlier removals. Empty it to delete those too.")
-    return Removal(removed.keys, removed.batch, notes)
+    return Removal(removed.count, removed.keys, removed.batch, notes)
 
 
 def _forget_recorded(cache: Cache, keys: Sequence[str]) -> None:
@@ -229,5 +234,5 @@ def _has_legacy(cache: Cache) -> bool:
 
 def _legacy_on_disk(root: str) -> bool:
     with suppress(OSError):
-        return any(map(key_shapes.is_legacy, layout.all_keys(root)))
+        return any(map(key_shapes.is_legacy, open_reader(root).all_keys()))
     return False

@@ -7,22 +7,21 @@ from cacheapp import files
 from cacheapp.audit import inspection, recording
 from cacheapp.audit.findings import Finding
 from cacheapp.core.reply import Entry
-from cacheapp.server.models import Cache
+from cacheapp.formats.records import Record, Slot
+from cacheapp.server.models import Cache, IndexedEntry
 from cacheapp.server.services import steps
-from cacheapp.stores import layout
 
 
 @dataclass(frozen=True, slots=True)
 class Examined:
-    key: str
+    record: Record
     entry: Entry | None
-    size: int
-    sha256: str | None
+    usable: bool
     findings: list[Finding]
 
     @property
-    def usable(self) -> bool:
-        return self.entry is not None and self.entry.reply.ok
+    def key(self) -> str:
+        return self.record.key
 
     @property
     def reason(self) -> Finding | None:
@@ -33,14 +32,17 @@ class Examined:
 
 
 def examine(cache: Cache, keys: list[str]) -> Iterator[Examined]:
-    """Passes over keys that have no file."""
+    """Passes over keys that have no entry."""
     recorded = steps.by_key(cache, keys)
-    for key in keys:
-        with files.explained(f"read {cache.path}"):
-            status = files.status(layout.entry_path(cache.path, key)) if cache.store.holds(key) else None
-        found = status and inspection.inspect(cache.path, key)
-        if status and found:
-            difference = found.entry and recording.differs(recorded.get(key, ()), found.entry)
-            problems = [*found.problems, difference] if difference else found.problems
-            findings = [Finding(code, layout.relative_path(key), key, message) for code, message in problems]
-            yield Examined(key, found.entry, status.st_size, found.sha256, findings)
+    indexed = IndexedEntry.objects.filter(cache=cache, key__in=keys).values_list(*Slot._fields)
+    hints = {row[0]: Slot(*row) for row in indexed} if cache.read_only else {}
+    with cache.reader() as reader:
+        for key in keys:
+            with files.explained(f"read {cache.path}"):
+                record = reader.find(key, hints.get(key))
+            if record:
+                found = inspection.inspect(record)
+                difference = found.entry and recording.differs(recorded.get(key, ()), found.entry)
+                problems = [*found.problems, difference] if difference else found.problems
+                findings = [Finding(code, record.path, key, message) for code, message in problems]
+                yield Examined(record, found.entry, found.usable, findings)

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from cacheapp.core import keys
 from cacheapp.core.errors import AccessDenied, Frozen, NotStorable
 from cacheapp.core.reply import Entry
 from cacheapp.server.models import Cache
 from cacheapp.server.services import presence
 from cacheapp.server.services.access import WRITE, Actor
+from cacheapp.server.services.entries import examine
 from cacheapp.server.services.ledger import ledger
 from cacheapp.stores.base import Written
 
@@ -15,6 +17,8 @@ def look_up(
     actor: Actor, cache: Cache, key: str, legacy_key: str | None, *, expect_json: bool = False, count: bool = True
 ) -> Entry | None:
     require_trusted(cache)
+    if cache.read_only:
+        return _shown(cache, key)
     found = cache.store.lookup(key, legacy_key, expect_json=expect_json)
     if found is None:
         presence.require(cache)
@@ -43,3 +47,9 @@ def require_trusted(cache: Cache) -> None:
         raise AccessDenied(
             f"The cache {cache.name} is not trusted yet. An admin must read its audit and trust it.", "untrusted"
         )
+
+
+def _shown(cache: Cache, key: str) -> Entry | None:
+    """Another tool's entry. It saves no model call, so it is not counted."""
+    presence.require(cache)
+    return next((examined.entry for examined in examine(cache, [keys.listed_key(key)])), None)

@@ -16,15 +16,17 @@ def folder_id(root: str) -> str:
 def why_missing(cache: Cache) -> str | None:
     try:
         if not cache.folder_id or folder_id(cache.path) == cache.folder_id:
-            os.scandir(cache.path).close()
-        elif not layout.shards(cache.path) and not files.is_folder(os.path.join(cache.path, layout.OWN)):
+            if not (cache.read_only and os.path.isfile(cache.path)):
+                os.scandir(cache.path).close()
+        elif _is_bare(cache):
             # An unmounted disk leaves its mount point behind: the same path, but another, empty folder.
             return (
                 "The folder that held the entries has gone, and an empty one is in its place. Is a disk unmounted? "
                 "To start again with the empty folder, add it again."
             )
     except (FileNotFoundError, NotADirectoryError):
-        return "The folder is missing. It may have been moved, or its disk may be unmounted."
+        what = "cache" if cache.read_only else "folder"
+        return f"The {what} is missing. It may have been moved, or its disk may be unmounted."
     except OSError as error:
         return f"The folder cannot be read: {error.strerror}."
     return None
@@ -34,3 +36,9 @@ def require(cache: Cache) -> None:
     """Before a change, so that nothing is written under a mount point in the absent disk's place."""
     if reason := why_missing(cache):
         raise Unavailable(f"The cache {cache.name} is not there. {reason}", "missing")
+
+
+def _is_bare(cache: Cache) -> bool:
+    if cache.read_only:
+        return os.path.isdir(cache.path) and not os.listdir(cache.path)
+    return not layout.shards(cache.path) and not files.is_folder(os.path.join(cache.path, layout.OWN))

@@ -15,7 +15,6 @@ from cacheapp.server.services import changes
 from cacheapp.server.services.access import ADMIN, Actor
 from cacheapp.server.services.index import rows, syncing
 from cacheapp.server.services.ledger import ledger
-from cacheapp.stores import layout
 
 OPTIONS = ("older_than", "unused_for", "max_size")
 
@@ -73,6 +72,7 @@ class Pruned:
 
 def prune(actor: Actor, cache: Cache, rule: Rule, *, dry_run: bool = False, purge: bool = False) -> Pruned:
     actor.require(ADMIN)
+    cache.require_writable()
     if not dry_run:
         cache.store.refuse_if_frozen()
     now, kept, full = time.time(), 0, False
@@ -93,8 +93,8 @@ def _most_recently_used_first(cache: Cache) -> Iterator[_Candidate]:
     """An entry that has had no hit was last used when it was made."""
     if not cache.registered:
         with files.explained(f"read {cache.path}"):
-            found = (rows.read_row(cache.path, key) for key in layout.all_keys(cache.path))
-            candidates = [_Candidate(row.key, row.created, row.created, row.size) for row in found if row]
+            found = map(rows.read_row, cache.reader().records())
+            candidates = [_Candidate(row.key, row.created, row.created, row.size) for row in found]
         return iter(sorted(candidates, key=lambda each: each.used, reverse=True))
     ledger.flush()
     syncing.sync(cache)

@@ -23,6 +23,7 @@ _FIELDS = ["recording", "key", "legacy_key", "match", "content"]
 def attach(actor: Actor, cache: Cache, name: str, data: bytes) -> int:
     """Returns how many of its steps had not been counted before."""
     actor.require(ADMIN)
+    cache.require_writable()
     recorded = recording.parse(data, name)
     with transaction.atomic():
         known = set(cache.steps.values_list("identity", flat=True))

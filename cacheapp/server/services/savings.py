@@ -48,7 +48,7 @@ def savings(cache: Cache) -> Savings:
     if cache.registered:
         saved = {model: Saving(*numbers) for model, *numbers in cache.savings.values_list("model", *SAVING_COUNTERS)}
     else:
-        saved = usage.totals_in(cache.path).saved
+        saved = usage.totals_in(cache).saved
     models = [
         ModelSaving(model, each.hits, each.input + each.output, _price(model, each))
         for model, each in saved.items()

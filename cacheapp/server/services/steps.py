@@ -37,7 +37,7 @@ def under_keys(cache: Cache, keys: Sequence[str]) -> QuerySet[RecordedStep]:
 
 def by_key(cache: Cache, keys: Sequence[str]) -> dict[str, list[Step]]:
     """The steps that each of these entries would answer."""
-    if not attached(cache).exists():
+    if cache.read_only or not attached(cache).exists():
         return {}
     return dict(Witness([from_row(row) for row in under_keys(cache, keys)], cache.store.holds).by_key)
 

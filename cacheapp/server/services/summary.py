@@ -10,6 +10,7 @@ from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import Unavailable
 from cacheapp.server.models import Audit, Cache
 from cacheapp.server.services import presence, usage
+from cacheapp.stores.base import Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +31,14 @@ class Summary:
             "missing": self.missing,
             "untrusted": not self.cache.trusted,
             "frozen": self.frozen,
+            "read-only": self.cache.read_only,
             "indexing": self.indexing,
         }
         return [name for name, holds in flags.items() if holds] or ["open"]
+
+    @property
+    def changeable(self) -> bool:
+        return not (self.frozen or self.missing or self.cache.read_only)
 
     def to_json(self) -> dict[str, Any]:
         cache = self.cache
@@ -56,12 +62,12 @@ def summarise(cache: Cache) -> Summary:
     """From the index, so it is quick at any size. A cache that is not registered is counted on disk."""
     missing = presence.why_missing(cache)
     try:
-        frozen = not missing and cache.store.frozen
+        frozen = not (missing or cache.read_only) and cache.store.frozen
     except Unavailable:
         frozen = False
     if not cache.registered:
         with files.explained(f"read {cache.path}"):
-            size, counts = cache.store.size(), usage.totals_in(cache.path)
+            size, counts = _size(cache), usage.totals_in(cache)
         for name in COUNTERS:
             setattr(cache, name, getattr(counts, name))
         return Summary(cache, size.entries, size.bytes, None, None, frozen, missing, None)
@@ -83,7 +89,12 @@ def summarise_now(cache: Cache) -> Summary:
     try:
         usage.collect(cache)
         cache.refresh_from_db()
-        size = cache.store.size()
+        size = _size(cache)
     except Unavailable as error:
         return replace(summarise(cache), missing=str(error))
     return replace(summarise(cache), entries=size.entries, bytes=size.bytes, indexing=False)
+
+
+def _size(cache: Cache) -> Size:
+    with files.explained(f"read {cache.path}"), cache.reader() as reader:
+        return reader.size()

@@ -9,13 +9,15 @@ from contextlib import suppress
 from django.db import transaction
 
 from cacheapp import files
-from cacheapp.audit import archive, sources
+from cacheapp.audit import archive
 from cacheapp.audit.rules import quoted
 from cacheapp.core.errors import BadInput
 from cacheapp.server import home
 from cacheapp.server.models import Cache
 from cacheapp.server.services import caches, names
 from cacheapp.server.services.access import OWNER, Actor
+from cacheapp.stores import discovery
+from cacheapp.stores.discovery import Found
 
 _MOST_CACHES = 50
 _EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|bz2|xz)$")
@@ -29,17 +31,19 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
     label = name or names.suggest(_EXTENSION.sub("", os.path.basename(shown_as)))
     with files.explained(f"unpack {shown_as}"):
         if not archive.is_archive(path):
-            raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. A cache is a folder.")
+            raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
         parent = files.make_folder(str(home.directory()), "uploads")
         folder = tempfile.mkdtemp(prefix=f"{label}-", dir=parent)
     try:
         if refused := archive.unpack(path, folder, shown_as, stop_at_first=True):
             raise BadInput(f"{shown_as} was refused for {quoted(refused[0].path or '')}. {refused[0].message}")
-        roots = sources.find_caches(folder)
+        roots = discovery.under(folder)
         if not roots:
-            raise BadInput(f"{shown_as} holds no cache entries.", "no-entries")
+            raise BadInput(f"{shown_as} holds no cache entries. {discovery.KNOWN}", "no-entries")
         if len(roots) > _MOST_CACHES:
             raise BadInput(f"{shown_as} holds more than the limit of {_MOST_CACHES} caches.", "too-large")
+        if len({found.root for found in roots}) < len(roots):
+            raise BadInput(f"{shown_as} has caches of two formats in one folder. Check it with `cacheapp audit`.")
         with transaction.atomic():
             return [_register(actor, root, folder, label, several=len(roots) > 1) for root in roots]
     except BaseException:
@@ -49,8 +53,8 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
         raise
 
 
-def _register(actor: Actor, root: str, folder: str, label: str, *, several: bool) -> Cache:
-    wanted = f"{label}-{os.path.basename(root)}" if several and root != folder else label
-    cache = caches.add(actor, root, name=caches.free_name(wanted), untrusted=True)
+def _register(actor: Actor, found: Found, folder: str, label: str, *, several: bool) -> Cache:
+    wanted = f"{label}-{os.path.basename(found.root).lstrip('.')}" if several and found.root != folder else label
+    cache = caches.add(actor, found, name=caches.free_name(wanted), untrusted=True)
     caches.update(cache, archive_root=folder)
     return cache

@@ -18,6 +18,7 @@ from cacheapp.stores.usage import RUN_PATTERN, Report
 def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
     """A report sent over REST, such as the row of R's `gr_cache_stats()`."""
     actor.require(WRITE)
+    cache.require_writable()
     lookups.require_trusted(cache)
     if not re.fullmatch(RUN_PATTERN, run):
         raise BadInput("A run's name is up to 128 letters, digits and the marks . _ : + @ -")
@@ -36,7 +37,7 @@ def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
 
 def collect(cache: Cache, seen: dict[str, int] | None = None) -> None:
     """Count the reports in the directory. Those of an untrusted cache are a stranger's claims."""
-    if not cache.trusted:
+    if cache.read_only or not cache.trusted:
         return
     seen = {} if seen is None else seen
     now_seen = dict(seen)
@@ -64,10 +65,10 @@ def _take_as_counted(cache: Cache, runs: dict[str, Counts]) -> None:
         cache.runs.update_or_create(run=run, defaults={"totals": totals.to_json()})
 
 
-def totals_in(root: str) -> Counts:
+def totals_in(cache: Cache) -> Counts:
     """For a directory that is not registered: what its reports add up to since the last clear."""
-    totals, cleared = Counts(), usage.last_clear(root).runs
-    for report in usage.read_reports(root):
+    totals, cleared = Counts(), usage.last_clear(cache.path).runs
+    for report in [] if cache.read_only else usage.read_reports(cache.path):
         totals.add(report.totals.since(cleared.get(report.run, Counts())))
     return totals
 

@@ -10,22 +10,22 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import cycle
 
 from django.db import DatabaseError, connection
 
-from cacheapp import files
 from cacheapp.core.errors import CacheappError
 from cacheapp.server.models import Cache
 from cacheapp.server.services import audits, history, presence, usage
 from cacheapp.server.services.index import syncing
-from cacheapp.stores import layout
+from cacheapp.stores.readers import WHOLE
 
 POLL_SECONDS = 2.0
 
 # A file rewritten in place leaves its folder's time alone. A slow round of all files finds those.
 _ROUND_SHARE = 0.005
 _AUDIT_SHARE = 0.05
+# A cache that can only be listed whole is listed less often, the longer that takes.
+_LISTING_SHARE, _LONGEST_PAUSE = 0.25, 300
 _TIDY_SECONDS = 60 * 60
 
 Announce = Callable[[str, int, int], None]
@@ -75,8 +75,9 @@ class _Watch:
         self._seen: dict[str, int | None] = {}
         self._settled: dict[str, int | None] = {}
         self._reports: dict[str, int] = {}
-        self._round = cycle(layout.SHARDS)
+        self._round: list[str] = []
         self._round_credit = 0.0
+        self._pause = POLL_SECONDS
         self._next_audit = self._next_tidy = 0.0
         self._audit: threading.Thread | None = None
         self._last_error = ""
@@ -94,15 +95,21 @@ class _Watch:
                 break
             except Exception as error:
                 self._report(error)
-            self._stop.wait(POLL_SECONDS)
+            self._stop.wait(self._pause)
+            self._pause = POLL_SECONDS
         connection.close()
 
     def _look(self, cache: Cache) -> None:
         usage.collect(cache, self._reports)
-        stamps = {shard: files.stamp_of(os.path.join(cache.path, shard)) for shard in layout.SHARDS}
-        changed = [shard for shard, stamp in stamps.items() if self._settled.get(shard, 0) != stamp]
+        with cache.reader() as reader:
+            stamps = reader.marks()
+        moved = {shard for shard, stamp in stamps.items() if self._settled.get(shard, 0) != stamp}
+        changed = sorted(moved | syncing.due_shards(cache))
         if changed or cache.indexing or cache.index_error:
+            started, first = time.monotonic(), cache.indexing
             syncing.sync(cache, changed, lambda done, total: self._progress(cache, done, total))
+            if WHOLE in stamps and not first:
+                self._pause = max(POLL_SECONDS, min((time.monotonic() - started) / _LISTING_SHARE, _LONGEST_PAUSE))
         # A second change within one tick of the file system's clock leaves the time as it was.
         # So a shard is read again until its time has stood still for a whole poll.
         self._settled = {shard: stamp for shard, stamp in stamps.items() if self._seen.get(shard, 0) == stamp}
@@ -112,18 +119,16 @@ class _Watch:
         if time.monotonic() >= self._next_tidy:
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
             history.trim(cache)
-            if cache.trusted and os.access(cache.path, os.W_OK):
+            if cache.trusted and not cache.read_only and os.access(cache.path, os.W_OK):
                 cache.store.expire_trash()
 
     def _continue_round(self, cache: Cache) -> None:
         self._round_credit = min(self._round_credit, 0) + _ROUND_SHARE * POLL_SECONDS
-        for _ in layout.SHARDS:
-            if self._round_credit <= 0:
-                break
-            shard, started = next(self._round), time.monotonic()
-            if self._seen[shard] is not None:
-                syncing.sync(cache, [shard])
-                self._round_credit -= time.monotonic() - started
+        self._round = self._round or [shard for shard, stamp in self._seen.items() if stamp is not None]
+        while self._round and self._round_credit > 0:
+            started = time.monotonic()
+            syncing.sync(cache, [self._round.pop()])
+            self._round_credit -= time.monotonic() - started
 
     def _audit_if_due(self, cache: Cache) -> None:
         busy = self._audit is not None and self._audit.is_alive()

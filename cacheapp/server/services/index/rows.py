@@ -1,25 +1,26 @@
 """Reads entry files into index rows. This runs in worker processes, so it imports no Django."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cacheapp import files
 from cacheapp.audit import inspection, recording
 from cacheapp.audit.recording import Step
 from cacheapp.core import keys
 from cacheapp.core.counts import MAX_LABEL
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
-from cacheapp.core.wire import LAST_MOMENT
+from cacheapp.formats.records import Record
 from cacheapp.server.services.index.terms import extra_terms
-from cacheapp.stores import layout
+from cacheapp.stores.readers import Pending
 
 MAX_TEXT = 1_000_000
 """Search covers this many characters of a reply."""
 
 DAY = 24 * 60 * 60
 _BATCH_TEXT = 4 * MIB
+_STILL_WRITING_SECONDS = 30
 
 
 class Facets(NamedTuple):
@@ -40,6 +41,8 @@ class Row(NamedTuple):
     created: float
     size: int
     tokens: int
+    place: str
+    recheck: float | None
     facets: Facets
     text: str
     extra: str
@@ -47,32 +50,27 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    root: str
-    keys: list[str]
+    entries: list[Pending]
     steps: dict[str, list[Step]]
 
 
 def read_rows(job: Job) -> tuple[list[Row], Job | None]:
-    """Rows for the job's files, and a job for the rest if they hold too much text for one batch."""
+    """Rows for the job's entries, and a job for the rest if they hold too much text for one batch."""
     rows: list[Row] = []
     length = 0
-    for position, key in enumerate(job.keys):
+    for position, each in enumerate(job.entries):
         if length > _BATCH_TEXT:
-            return rows, Job(job.root, job.keys[position:], job.steps)
-        if row := read_row(job.root, key, job.steps.get(key, ())):
-            rows.append(row)
+            return rows, Job(job.entries[position:], job.steps)
+        if record := each.load():
+            rows.append(row := read_row(record, job.steps.get(record.key, ())))
             length += len(row.text) + len(row.extra)
     return rows, None
 
 
-def read_row(root: str, key: str, steps: Sequence[Step] = ()) -> Row | None:
-    # The stamp is taken first: if the file then changes, the row looks stale and is read again.
-    status = files.status(layout.entry_path(root, key))
-    found = status and inspection.inspect(root, key)
-    if not (status and found):
-        return None
+def read_row(record: Record, steps: Sequence[Step] = ()) -> Row:
+    found, key = inspection.inspect(record), record.key
     entry, codes = found.entry, [code for code, _ in found.problems]
-    created = min(max(status.st_mtime, 0), LAST_MOMENT) if entry is None or entry.created is None else entry.created
+    created = (record.time or 0) if entry is None or entry.created is None else entry.created
     if entry is None:
         text, tokens, model, finish, writer = found.problems[0][1], None, None, None, None
     else:
@@ -86,11 +84,21 @@ def read_row(root: str, key: str, steps: Sequence[Step] = ()) -> Row | None:
         legacy=keys.is_legacy(key),
         stored_by=(writer or "")[:MAX_LABEL],
         findings=" ".join(codes),
-        usable=entry is not None and entry.reply.ok,
+        usable=found.usable,
         day=int(created // DAY),
     )
     tokens = -1 if tokens is None else tokens
-    return Row(key, files.stamp(status), created, status.st_size, tokens, facets, text, extra_terms(text))
+    figures = record.stamp, created, record.size, tokens
+    return Row(key, *figures, record.place, _recheck(record, entry), facets, text, extra_terms(text))
+
+
+def _recheck(record: Record, entry: Entry | None) -> float | None:
+    """The next moment at which the findings may differ. A file that is new and does not read may be half written."""
+    now = time.time()
+    if entry is None:
+        return now + 1 if record.time and abs(now - record.time) < _STILL_WRITING_SECONDS else None
+    moments = (entry.expires or 0, (entry.created or 0) - DAY)
+    return min((moment for moment in moments if moment > now), default=None)
 
 
 def _searchable(entry: Entry) -> str:

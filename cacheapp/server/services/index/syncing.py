@@ -1,5 +1,6 @@
 """Brings a cache's index into line with its directory, reading only the files that have changed."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -8,40 +9,53 @@ from django.db import connection
 from django.utils import timezone
 
 from cacheapp import files
-from cacheapp.audit.inspection import Progress, no_progress, spread
+from cacheapp.audit import secrets
+from cacheapp.audit.cores import spread
+from cacheapp.audit.hidden import printable
 from cacheapp.core.errors import CacheappError
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.server.models import Cache, IndexedEntry
 from cacheapp.server.services import presence, steps
 from cacheapp.server.services.index import writing
 from cacheapp.server.services.index.rows import Job, Row, read_rows
 from cacheapp.stores import layout
+from cacheapp.stores.readers import WHOLE, Reader, batches
 
 BATCH = 1_000
 _WORTH_SHOWING = 1_000
 
 
-def sync(cache: Cache, shards: Sequence[str] = layout.SHARDS, progress: Progress = no_progress) -> int:
+def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no_progress) -> int:
     """Returns how many entries were added, changed or removed. Raises `Unavailable` for a missing folder."""
     presence.require(cache)
-    row = Cache.objects.filter(pk=cache.pk)
-    with files.explained(f"index {cache.path}"):
+    row, shards = Cache.objects.filter(pk=cache.pk), layout.SHARDS if WHOLE in shards else shards
+    with files.explained(f"index {cache.path}"), cache.reader() as reader:
         # Counting first, and listing again shard by shard, keeps a million keys out of memory.
-        pending = {shard: count for shard in shards if (count := _count_differences(cache, shard))}
+        pending = {shard: count for shard in shards if (count := sum(map(len, _differences(cache, reader, shard))))}
         total, done = sum(pending.values()), 0
         if total >= _WORTH_SHOWING:
             row.update(index_done=0, index_total=total)
-        with _large_page_cache(total), closing(spread(read_rows, _jobs(cache, pending), entries=total)) as results:
+        jobs = _jobs(cache, reader, _keys_to_read(cache, reader, pending))
+        with _large_page_cache(total), closing(spread(read_rows, jobs, entries=total)) as results:
             for result in results:
-                done = min(total, done + _store(cache, *result))
+                done = min(total, done + _store(cache, reader, *result))
                 if total >= _WORTH_SHOWING:
                     row.update(index_done=done)
                 progress(done, total)
-        if total or cache.indexing or cache.index_error:
+        gaps = _gaps(reader)
+        if total or cache.indexing or cache.index_error or gaps != cache.index_gaps:
             folder = presence.folder_id(cache.path) if cache.groups.exists() else ""
-            row.update(indexed_at=timezone.now(), index_done=0, index_total=0, index_error="", folder_id=folder)
+            finished = {"index_done": 0, "index_total": 0, "index_error": "", "index_gaps": gaps}
+            row.update(indexed_at=timezone.now(), folder_id=folder, **finished)
             with suppress(Cache.DoesNotExist):
                 cache.refresh_from_db()
     return total
+
+
+def due_shards(cache: Cache) -> set[str]:
+    """Where an entry must be read again, although nothing has changed."""
+    due = IndexedEntry.objects.filter(cache=cache, recheck__isnull=False, recheck__lte=time.time())
+    return {key[:2] for key in due.values_list("key", flat=True)[:10_000]}
 
 
 def sync_if_small(cache: Cache) -> None:
@@ -53,8 +67,8 @@ def sync_if_small(cache: Cache) -> None:
 
 def is_small(cache: Cache) -> bool:
     """Whether reading all of it takes less time than a person would notice."""
-    with suppress(OSError):
-        return next(islice(layout.all_keys(cache.path), _WORTH_SHOWING, None), None) is None
+    with suppress(OSError), cache.reader() as reader:
+        return next(islice(reader.all_keys(), _WORTH_SHOWING, None), None) is None
     return False
 
 
@@ -62,13 +76,14 @@ def refresh(cache: Cache, keys: Iterable[str]) -> None:
     """Index these keys now, whether their files are new, changed or gone."""
     if not cache.registered or presence.why_missing(cache):
         return
-    for batch in batched(sorted(keys)):
-        present = [key for key in batch if cache.store.holds(key)]
-        if len(present) < len(batch):
-            writing.remove_rows(cache, batch)
-        if present:
-            _store(cache, *read_rows(Job(cache.path, present, steps.by_key(cache, present))))
-            if not cache.folder_id:
+    with cache.reader() as reader:
+        for batch in batched(sorted(keys)):
+            present = list(filter(reader.holds, batch))
+            if len(present) < len(batch):
+                writing.remove_rows(cache, reader, batch)
+            for job in _jobs(cache, reader, present):
+                _store(cache, reader, *read_rows(job))
+            if present and not cache.folder_id:
                 Cache.objects.filter(pk=cache.pk).update(folder_id=presence.folder_id(cache.path))
 
 
@@ -76,54 +91,56 @@ def batched(keys: Sequence[str]) -> Iterator[list[str]]:
     return (list(keys[start : start + BATCH]) for start in range(0, len(keys), BATCH))
 
 
-def _indexed(cache: Cache, shard: str) -> dict[str, int]:
+def _indexed(cache: Cache, shard: str) -> dict[str, int | None]:
+    """Stamps by key. That of an entry that is due to be read again matches no file's."""
     with connection.cursor() as cursor:
         cursor.execute(
-            f"SELECT key, stamp FROM {IndexedEntry._meta.db_table} WHERE cache_id = %s AND key BETWEEN %s AND %s",
-            [cache.pk, shard, shard + "g"],
+            f"SELECT key, CASE WHEN recheck <= %s THEN NULL ELSE stamp END FROM {IndexedEntry._meta.db_table} "
+            "WHERE cache_id = %s AND key BETWEEN %s AND %s",
+            [time.time(), cache.pk, shard, shard + "g"],
         )
         return dict(cursor.fetchall())
 
 
-def _differences(cache: Cache, shard: str) -> tuple[list[str], list[str]]:
+def _differences(cache: Cache, reader: Reader, shard: str) -> tuple[list[str], list[str]]:
     """The keys to read, and the keys that have gone."""
-    indexed, changed = _indexed(cache, shard), []
-    for key, file in layout.entry_files(cache.path, shard).items():
-        stamp = indexed.pop(key, None)
-        if stamp is None or stamp != files.stamp_of(file.path):
-            changed.append(key)
-    return sorted(changed), list(indexed)
+    indexed = _indexed(cache, shard)
+    if not indexed:
+        return reader.keys(shard), []
+    changed = [key for key, stamp in reader.stamps(shard).items() if indexed.pop(key, None) != stamp or stamp is None]
+    # What a half-written file lacks has not gone.
+    return sorted(changed), [] if reader.unfinished else list(indexed)
 
 
-def _count_differences(cache: Cache, shard: str) -> int:
-    return sum(map(len, _differences(cache, shard)))
-
-
-def _jobs(cache: Cache, shards: Iterable[str]) -> Iterator[Job]:
-    waiting: list[str] = []
+def _keys_to_read(cache: Cache, reader: Reader, shards: Iterable[str]) -> Iterator[str]:
     for shard in shards:
-        changed, gone = _differences(cache, shard)
+        changed, gone = _differences(cache, reader, shard)
         if gone:
             # A disk that is unmounted in mid-scan must not look like a cache that was emptied.
             presence.require(cache)
         for batch in batched(gone):
-            writing.remove_rows(cache, batch)
-        waiting += changed
-        while len(waiting) >= BATCH:
-            batch, waiting = waiting[:BATCH], waiting[BATCH:]
-            yield Job(cache.path, batch, steps.by_key(cache, batch))
-    if waiting:
-        yield Job(cache.path, waiting, steps.by_key(cache, waiting))
+            writing.remove_rows(cache, reader, batch)
+        yield from changed
 
 
-def _store(cache: Cache, rows: list[Row], rest: Job | None) -> int:
+def _jobs(cache: Cache, reader: Reader, keys: Iterable[str]) -> Iterator[Job]:
+    for batch in batches(reader.pending(keys)):
+        yield Job(batch, steps.by_key(cache, [each.key for each in batch]))
+
+
+def _store(cache: Cache, reader: Reader, rows: list[Row], rest: Job | None) -> int:
     count = len(rows)
-    writing.put_rows(cache, rows)
+    writing.put_rows(cache, reader, rows)
     while rest:
         rows, rest = read_rows(rest)
-        writing.put_rows(cache, rows)
+        writing.put_rows(cache, reader, rows)
         count += len(rows)
     return count
+
+
+def _gaps(reader: Reader) -> str:
+    named = (f"{path}: {message}" for path, (_, message) in islice(reader.problems.items(), 3))
+    return printable(secrets.mask(" ".join(named)))
 
 
 @contextmanager

@@ -11,11 +11,10 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models import F, Max
 
-from cacheapp import files
 from cacheapp.server.models import Cache, Group, IndexedEntry, ShelvedUse
 from cacheapp.server.services.index import search
 from cacheapp.server.services.index.rows import Facets, Row
-from cacheapp.stores import layout
+from cacheapp.stores.readers import Reader
 
 _ENTRIES = IndexedEntry._meta.db_table
 _GROUPS = Group._meta.db_table
@@ -42,9 +41,9 @@ class _Totals(defaultdict[int, list[int]]):
         execute_many(f"DELETE FROM {_GROUPS} WHERE id = %s AND entries = 0", shrunk)
 
 
-def put_rows(cache: Cache, rows: Sequence[Row]) -> None:
+def put_rows(cache: Cache, reader: Reader, rows: Sequence[Row]) -> None:
     with transaction.atomic():
-        rows = [row for row in rows if files.stamp_of(layout.entry_path(cache.path, row.key)) == row.stamp]
+        rows = [row for row in rows if reader.is_current(row.key, row.stamp)]
         if not rows or not _bump_revision(cache):
             return
         keys, totals = [row.key for row in rows], _Totals()
@@ -60,20 +59,20 @@ def put_rows(cache: Cache, rows: Sequence[Row]) -> None:
         for row_id, row in enumerate(rows, first_id):
             group_id = groups[row.facets]
             totals.count(group_id, row.size, row.tokens, 1)
-            values.append((row_id, cache.pk, group_id, *row[:5], *use.get(row.key, (0, None))))
+            values.append((row_id, cache.pk, group_id, *row[:7], *use.get(row.key, (0, None))))
         execute_many(
-            f"INSERT INTO {_ENTRIES} (id, cache_id, group_id, key, stamp, created, size, tokens, hits, last_used) "
-            "VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
+            f"INSERT INTO {_ENTRIES} (id, cache_id, group_id, {', '.join(Row._fields[:7])}, hits, last_used) "
+            f"VALUES ({', '.join(['%s'] * 12)})",
             values,
         )
         search.insert(cache.pk, ((row_id, row.text, row.extra) for row_id, row in enumerate(rows, first_id)))
         totals.save()
 
 
-def remove_rows(cache: Cache, keys: Sequence[str]) -> None:
+def remove_rows(cache: Cache, reader: Reader, keys: Sequence[str]) -> None:
     """Drop the rows of those `keys` that are still not entries on disk."""
     with transaction.atomic():
-        gone = [key for key in keys if not cache.store.holds(key)]
+        gone = [key for key in keys if not reader.holds(key)]
         if gone and _bump_revision(cache):
             totals = _Totals()
             _shelve(cache, _take_out(cache, gone, totals))

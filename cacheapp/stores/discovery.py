@@ -1,0 +1,106 @@
+"""Tells the format of what a user points at, and finds the caches in a folder."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from cacheapp import files
+from cacheapp.core.errors import BadInput
+from cacheapp.formats import diskcache, harnessr
+from cacheapp.formats.tools import TOOLS
+from cacheapp.stores import layout, sums
+from cacheapp.stores.readers import Reader, open_reader
+
+TITLES = {harnessr.NAME: "harnessr"} | {name: tool.title for name, tool in TOOLS.items()}
+KNOWN = f"The formats that cacheapp knows are {', '.join(TITLES.values())}."
+
+_MAY_BE_A_CACHE = re.compile(r"(?i).*\.(db|sqlite3?)|cache\.json", re.DOTALL).fullmatch
+_NEAR_LEVELS, _NEAR_FOLDERS = 3, 5_000
+
+
+class Found(NamedTuple):
+    root: str
+    format: str = harnessr.NAME
+
+    def open(self) -> Reader:
+        return open_reader(self.root, self.format)
+
+
+def at(path: str) -> list[Found]:
+    """The caches that are exactly this folder or file. One folder can be in several formats at once."""
+    found = [Found(path)] if _is_harnessr(path) else []
+    for tool in TOOLS.values():
+        with suppress(OSError):
+            found += [Found(path, tool.name)] if tool.recognise(path) else []
+    return found
+
+
+def whole_of(path: str) -> str:
+    """The cache that a file or folder is a part of, such as DSPy's for `003/cache.db`. Or else the path itself."""
+    if os.path.basename(path) == diskcache.DATABASE and os.path.isfile(path) and not at(path):
+        path = os.path.dirname(path)
+    parent, name = os.path.split(path)
+    with suppress(OSError):
+        return parent if any(tool.owns(name) and tool.recognise(parent) for tool in TOOLS.values()) else path
+    return path
+
+
+def under(top: str) -> list[Found]:
+    """Every cache in or under a folder."""
+    return [found for each in _walk(top, None) for found in each]
+
+
+def locate(path: str) -> list[Found]:
+    """What to register for a path: the cache there, or those just below it, or a new one in an empty folder."""
+    path = whole_of(path)
+    if not os.path.isfile(path):
+        layout.check_existing(path)
+    near = (found for each in islice(_walk(path, _NEAR_LEVELS), _NEAR_FOLDERS) for found in each[:1])
+    return at(path)[:1] or list(near) or [as_new(path)]
+
+
+def as_new(path: str, shown_as: str | None = None) -> Found:
+    """A place with no entries is a harnessr cache if it has been one, or holds nothing to be seen."""
+    names = [child.name for child in files.children(path)]
+    has_been = layout.OWN in names or any(map(layout.is_shard, names))
+    if os.path.isfile(path) or not (has_been or all(name.startswith(".") for name in names)):
+        what = "is a file, and not a cache" if os.path.isfile(path) else "is not empty, and holds no cache"
+        raise BadInput(f"{shown_as or path} {what} in a known format. {KNOWN}")
+    return Found(path)
+
+
+def usual() -> list[Found]:
+    """The caches that exist where their tools put them unless told otherwise."""
+    places = [layout.usual_location(package) for package in ("harnessr", "readgpt")]
+    found = [Found(place) for place in places if os.path.isdir(place)]
+    for tool in TOOLS.values():
+        with suppress(OSError, BadInput):
+            found += [
+                Found(root, tool.name) for root in map(layout.resolve, tool.usual_places()) if tool.recognise(root)
+            ]
+    return found
+
+
+def _walk(top: str, levels: int | None) -> Iterator[list[Found]]:
+    for folder, subfolders, names in os.walk(top):
+        yield (here := at(folder))
+        yield from (at(os.path.join(folder, name)) for name in sorted(filter(_MAY_BE_A_CACHE, names)))
+        owners = [TOOLS[each.format].owns if each.format in TOOLS else layout.is_shard for each in here]
+        too_deep = levels is not None and folder[len(top) :].count(os.sep) >= levels
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not (too_deep or name in (layout.OWN, ".git") or any(owns(name) for owns in owners))
+        )
+
+
+def _is_harnessr(root: str) -> bool:
+    """A shard that we may not list counts, and so does a frozen list whose entries have gone: the audit says so."""
+    try:
+        listed = files.status(os.path.join(root, sums.PATH))
+        return bool(listed and listed.st_size) or any(layout.entry_files(root, shard) for shard in layout.shards(root))
+    except PermissionError:
+        return os.access(root, os.R_OK | os.X_OK)

@@ -1,0 +1,65 @@
+"""The operations on files that a store needs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from io import BufferedReader
+from typing import NamedTuple, Protocol
+
+from cacheapp.core.limits import MAX_BYTES
+
+
+class Info(NamedTuple):
+    """`stamp` changes whenever the file does."""
+
+    size: int
+    modified: float
+    stamp: int
+    is_folder: bool = False
+
+
+class Staged(NamedTuple):
+    """A whole file that has no name yet. `place` gives it one unless that is taken; `replace` always does."""
+
+    place: Callable[[], bool]
+    replace: Callable[[], None]
+
+
+class Medium(Protocol):
+    """Paths are relative to the cache, with forward slashes. No operation passes through a link.
+
+    A change is durable when its call returns. A failure is `OSError` or `Unavailable`.
+    """
+
+    root: str
+
+    def exists(self) -> bool: ...
+
+    def info(self, path: str) -> Info | None: ...
+
+    def read(self, path: str, limit: int = MAX_BYTES) -> bytes | None:
+        """None if nothing is there. Raises `Unusable` for a link, or a file past the limit."""
+
+    def open(self, path: str, limit: int) -> BufferedReader | None:
+        """As `read`, for a file that is too large to hold in memory."""
+
+    def files(self, folder: str) -> dict[str, Info]: ...
+
+    def folders(self, folder: str) -> list[str]: ...
+
+    def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> AbstractContextManager[Staged]: ...
+
+    def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        """Move files from one folder to another. Returns the names of those that were there."""
+
+    def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        """Overwrites nothing. Returns the names that were free in `target`."""
+
+    def delete(self, names: Sequence[str], folder: str) -> None: ...
+
+    def delete_folder(self, folder: str) -> None: ...
+
+    def drop_if_empty(self, folder: str) -> None:
+        """Remove a folder that holds nothing but empty folders."""
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Orders changes across processes, where the medium can."""

@@ -1,0 +1,117 @@
+"""Other tools' caches, through the command line, REST and the pages."""
+
+import json
+import shutil
+
+import diskcache
+import pytest
+
+from tests.support import peers
+from tests.support.programs import eventually, refusal
+from tests.support.samples import key, snapshot
+
+
+@pytest.mark.parametrize("sample", peers.SAMPLES)
+def test_it_is_browsed_and_not_one_byte_changes(serve, tmp_path, sample):
+    path = peers.copy(sample, tmp_path)
+    before, cache = snapshot(path), serve(path)
+    assert cache.stats("format", "entries", "hit_rate") == (peers.SAMPLES[sample][0], len(peers.expected(sample)), None)
+
+    tool_call = next(each for each in cache.listed(q="get_weather") if each["finish_reason"] == "tool_calls")
+    assert cache.api.get(cache.entry(tool_call["key"])).json()["tool_calls"][0]["name"] == "get_weather"
+    assert "Oslo" in cache.web.words(cache.entry(tool_call["key"]))
+    assert "not recorded" in cache.web.words(cache.url)
+    for page in ("", "/entries", "/audit", "/manage", f"/entries/{tool_call['key']}"):
+        response = cache.web.get(cache.url + page)
+        assert response.status_code == 200
+        assert [
+            word for word in ("Freeze", "Clear…", "Remove ", "Legacy", "Zip", "Trash") if f">{word}" in response.text
+        ] == []
+    assert len(cache.web.get(f"{cache.url}/export").text.splitlines()) == len(peers.expected(sample))
+    assert (cache.stats("hits"), snapshot(path)) == (0, before)
+
+
+def test_every_change_is_answered_read_only(serve, tmp_path):
+    path = peers.copy("inspect", tmp_path)
+    before, cache = snapshot(path), serve(path)
+    entry = f"/entries/{cache.listed()[0]['key']}"
+    for method, route, body in [
+        ("PUT", entry, {"text": "x"}),
+        ("DELETE", entry, None),
+        ("DELETE", "/entries?all=true", None),
+        ("PATCH", "", {"frozen": True}),
+        ("PATCH", "", {"frozen": False}),
+        ("POST", "/restore", None),
+        ("POST", "/prune", {"older_than": "1s"}),
+        ("POST", "/lookup", {"items": []}),
+        ("PUT", "/usage/run", {"hits": 1}),
+    ]:
+        response = cache.api.request(method, cache.url + route, json=body)
+        assert (response.status_code, response.json()["code"]) == (405, "read-only"), route
+    for route in ("clear", "freeze", "unfreeze", "restore", "empty-trash", "keep-prompts", "keys"):
+        assert cache.web.submit(f"{cache.url}/{route}").status_code == 405, route
+    assert snapshot(path) == before
+
+
+def test_caches_that_their_tools_are_writing_stay_current(serve, tmp_path):
+    litellm, inspect, promptfoo = (serve(peers.copy(name, tmp_path)) for name in ("litellm", "inspect", "promptfoo"))
+    pairs = promptfoo.root / "cache.json"
+    stored = json.loads(pairs.read_text("utf-8"))
+    rewritten = json.dumps({**stored, "cache": stored["cache"][1:]})
+    old = next(inspect.root.rglob("*.jsonl"))
+    new, lines = old.with_stem("f" * 32), old.read_bytes().replace(old.stem.encode(), b"f" * 32)
+
+    with diskcache.Cache(litellm.root) as writer:
+        writer.set(key("live"), peers.litellm_value("A zebra."))
+        new.write_bytes(lines[:120])
+        pairs.write_text(rewritten[:3000])
+        eventually(lambda: litellm.listed(q="zebra") and inspect.listed(usable="no"))
+        eventually(lambda: "Some entries may be missing" in promptfoo.web.words(promptfoo.url))
+        assert promptfoo.stats("entries") == 15
+
+        writer.delete(key("live"))
+        new.write_bytes(lines)
+        pairs.write_text(rewritten)
+        eventually(lambda: [each.stats("entries") for each in (litellm, inspect, promptfoo)] == [20, 15, 14])
+        eventually(lambda: not inspect.listed(usable="no"))
+    assert "may be missing" not in promptfoo.web.words(promptfoo.url)
+
+
+def test_an_uploaded_archive_of_several_tools_is_audited(server, tmp_path):
+    for name in ("ag2", "langchain"):
+        peers.copy(name, tmp_path / "sent")
+    with open(shutil.make_archive(tmp_path / "tools", "gztar", tmp_path / "sent"), "rb") as archive:
+        server.session().submit("/upload", files={"archive": archive})
+    api = server.api(server.admin_token)
+    added = {each["format"]: each["name"] for each in api.get("/caches").json()["items"] if not each["trusted"]}
+    assert {format: api.get(f"/caches/{name}/audit").json()["entries"] for format, name in added.items()} == {
+        "ag2": 12,
+        "langchain": 21,
+    }
+
+
+def test_the_commands_recognise_the_format(cli, tmp_path):
+    one, other = peers.copy("litellm", tmp_path), peers.copy("litellm", tmp_path / "other")
+    planted = peers.plant_row(other / "cache.db", peers.litellm_value("New."))
+    assert json.loads(cli("diff", one, other / "cache.db", "--json", status=1).stdout)["only_b"] == [planted]
+    assert len(cli("export", peers.copy("langchain", tmp_path) / ".langchain.db").stdout.splitlines()) == 21
+    assert "LiteLLM, read-only" in cli("add", one).stdout
+    assert "never changes" in refusal(cli("clear", "litellm", "--yes", status=2))
+    assert "cannot be imported" in refusal(cli("import", one, "./new", status=2))
+
+    (tmp_path / "papers").mkdir()
+    (tmp_path / "papers/notes.txt").write_text("No cache.")
+    for command in (("add", "papers"), ("audit", "papers"), ("export", "papers/notes.txt"), ("diff", one, "papers")):
+        assert "DSPy, LiteLLM, AG2, LangChain, Inspect AI, promptfoo" in refusal(cli(*command, status=2))
+
+
+def test_serve_offers_the_caches_in_the_usual_places(start_server, tmp_path):
+    peers.copy("litellm", tmp_path).rename(tmp_path / ".litellm_cache")
+    peers.copy("ag2", tmp_path).rename(tmp_path / ".cache")
+    shutil.copy(peers.copy("langchain", tmp_path) / ".langchain.db", tmp_path)
+    places = {"DSPY_CACHEDIR": "dspy", "INSPECT_CACHE_DIR": "inspect", "PROMPTFOO_CACHE_PATH": "promptfoo"}
+    server = start_server(cwd=tmp_path, env={name: str(peers.copy(each, tmp_path)) for name, each in places.items()})
+    page = server.session().words("/")
+    for title in ("DSPy", "LiteLLM", "AG2", "LangChain", "Inspect AI", "promptfoo"):
+        assert f"a cache of {title}" in server.output
+        assert f"a cache of {title}" in page
