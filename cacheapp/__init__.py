@@ -3,6 +3,8 @@
 The names here are the whole public Python API. Importing them loads no Django and writes nothing.
 """
 
+from typing import TYPE_CHECKING
+
 from cacheapp.client.cache import Cache, Stats
 from cacheapp.client.cautions import CacheWarning, LegacyKeyWarning
 from cacheapp.core.canonical import canonical_key
@@ -10,11 +12,16 @@ from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, CacheMis
 from cacheapp.core.reply import Reply, Usage
 from cacheapp.core.request import Request
 
+if TYPE_CHECKING:
+    from cacheapp.client.http.transports import AsyncCacheTransport, CacheTransport
+
 __all__ = [
     "AccessDenied",
+    "AsyncCacheTransport",
     "BadInput",
     "Cache",
     "CacheMiss",
+    "CacheTransport",
     "CacheWarning",
     "CacheappError",
     "Frozen",
@@ -27,3 +34,14 @@ __all__ = [
     "Usage",
     "canonical_key",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> type:
+        """The transports load httpx and httpx2, which most programs that import cacheapp do not need."""
+        if name not in __all__:
+            raise AttributeError(f"module 'cacheapp' has no attribute {name!r}")
+        from cacheapp.client.http import transports
+
+        return getattr(transports, name)

@@ -6,7 +6,7 @@ import sys
 import click
 
 from cacheapp import files
-from cacheapp.cli import auditing, exchange, managing, registry, serve, team, terminal
+from cacheapp.cli import auditing, exchange, managing, registry, serve, team, terminal, upstreams
 from cacheapp.core.errors import CacheappError
 
 _BAD_CALL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
@@ -21,7 +21,7 @@ def cacheapp() -> None:
     """
 
 
-for _module in (serve, registry, managing, auditing, exchange, team):
+for _module in (serve, registry, managing, auditing, exchange, team, upstreams):
     for _command in _module.COMMANDS:
         cacheapp.add_command(_command)
 

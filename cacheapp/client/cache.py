@@ -1,10 +1,12 @@
 """`Cache`: the same calls on memory, a directory or a server."""
 
+import dataclasses
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 from cacheapp.client import fetching
 from cacheapp.client.calls import Call, Mode, as_reply
@@ -16,9 +18,13 @@ from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Unavailable
 from cacheapp.core.reply import Reply
 from cacheapp.core.request import Request
+from cacheapp.core.wire import whole_number
 from cacheapp.stores.base import Size, Store
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.memory import MemoryStore
+
+if TYPE_CHECKING:
+    import httpx2
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +159,21 @@ class Cache:
             return partial(self.wrap, id=id)
         return Wrapped(self._session, self._mode, function, id)
 
+    def http_client(self, **options: Any) -> "httpx2.Client":
+        """For an SDK's `http_client=`: its model calls are cached. `options` are those of `httpx2.Client`."""
+        from cacheapp.client.http import transports  # httpx and httpx2 are slow to import.
+
+        return cast("httpx2.Client", transports.client(self, options, asynchronous=False))
+
+    def async_http_client(self, **options: Any) -> "httpx2.AsyncClient":
+        from cacheapp.client.http import transports
+
+        return cast("httpx2.AsyncClient", transports.client(self, options, asynchronous=True))
+
+    def draw(self, index: int) -> AbstractContextManager[None]:
+        """Within the block, calls in this thread or task are that draw, unless they name their own."""
+        return self._session.drawing(whole_number({"index": index}, "index") or 0)
+
     def close(self) -> None:
         """Write the usage report now, and close connections. Neither is needed, and the cache still works."""
         self._session.report()
@@ -184,6 +205,8 @@ class Cache:
 
     def _call(self, request: Request | str, check: Callable[[str], str], expect_json: bool) -> Call:
         if isinstance(request, Request):
+            if (draw := self._session.draw) and not request.draw_index:
+                request = dataclasses.replace(request, draw_index=draw)
             wants_json = expect_json or request.schema is not None
             known = (request.key, request.legacy_key, wants_json, request.model, request.messages)
             return Call(self._session, self._mode, *known)

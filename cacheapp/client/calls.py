@@ -76,31 +76,22 @@ class Call:
         entry = Entry(self.key, reply, prompt=self.prompt if self.mode.keep_prompts else None)
         try:
             written = session.store.put(entry, replace=overwrite or not self.mode.read, expect_json=self.expect_json)
-        except NotStorable:
-            pass
-        except Frozen:
-            session.warn_once("frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so.")
-        except BadInput as error:
-            session.warn_once("invalid", f"A reply was not stored. {error}")
         except CacheappError as error:
-            if isinstance(error, NotFound) or (isinstance(error, AccessDenied) and error.code != "forbidden"):
-                raise
-            self._warn_unavailable(error)
-        else:
-            if written.stored:
-                session.count(write=True)
-            return Outcome(written.entry.reply, held=True)
-        return Outcome(reply, held=False)
+            self._explain(error)
+            return Outcome(reply, held=False, refusal=error.code)
+        if written.stored:
+            session.count(write=True)
+        return Outcome(written.entry.reply, held=True)
 
-    def finish(self, computed: object) -> Outcome:
+    def finish(self, computed: object, *, overwrite: bool = False) -> Outcome:
         """Store what the model answered. It is paid for, so no refusal may keep it from the caller."""
         reply = as_reply(computed)
         try:
-            return self.store(reply)
+            return self.store(reply, overwrite=overwrite)
         except CacheappError as error:
             self.session.refusal = error
             self._warn_unavailable(error)
-            return Outcome(reply, held=False)
+            return Outcome(reply, held=False, refusal=error.code)
 
     def follow(self, outcome: Outcome) -> Reply:
         """Take the leader's result. Looking a stored one up counts the hit, on a server too."""
@@ -109,6 +100,16 @@ class Call:
         if self.mode.read:
             self.session.count(found=None)
         return outcome.reply
+
+    def _explain(self, error: CacheappError) -> None:
+        if isinstance(error, NotFound) or (isinstance(error, AccessDenied) and error.code != "forbidden"):
+            raise error
+        if isinstance(error, Frozen):
+            self.session.warn_once("frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so.")
+        elif not isinstance(error, BadInput):
+            self._warn_unavailable(error)
+        elif not isinstance(error, NotStorable):
+            self.session.warn_once("invalid", f"A reply was not stored. {error}")
 
     def _warn_unavailable(self, error: CacheappError) -> None:
         self.session.warn_once("unavailable", f"{error} Model calls go on, but their replies may not be cached.")

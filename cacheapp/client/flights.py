@@ -17,6 +17,8 @@ class Outcome(NamedTuple):
 
     reply: Reply
     held: bool
+    refusal: str | None = None
+    """The code of the reason why it does not."""
 
 
 class Flight:

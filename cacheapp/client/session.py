@@ -5,7 +5,10 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,6 +26,7 @@ _sessions: "WeakValueDictionary[str, Session]" = WeakValueDictionary()
 # A worker unpickles the cache anew for each task. Holding it here gives all those tasks one session.
 _adopted: "list[Session]" = []
 _forked = False
+_draws: ContextVar[Mapping[str, int]] = ContextVar("cacheapp_draws", default=MappingProxyType({}))
 
 
 class Session:
@@ -54,6 +58,18 @@ class Session:
 
     def __deepcopy__(self, memo: object) -> "Session":
         return self
+
+    @property
+    def draw(self) -> int:
+        return _draws.get().get(self._name, 0)
+
+    @contextmanager
+    def drawing(self, index: int) -> Iterator[None]:
+        token = _draws.set({**_draws.get(), self._name: index})
+        try:
+            yield
+        finally:
+            _draws.reset(token)
 
     def counts(self) -> Counts:
         with self._lock:

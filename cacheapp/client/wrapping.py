@@ -34,7 +34,8 @@ class Wrapped:
         self._session, self._mode, self._function = session, mode, function
         self._id = os.urandom(16).hex() if id is None else id
 
-    def __call__(self, *args: Any, draw_index: int = 0, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, draw_index: int | None = None, **kwargs: Any) -> Any:
+        draw_index = self._session.draw if draw_index is None else draw_index
         signature = inspect.signature(self._function)
         if "draw_index" in signature.parameters and "draw_index" not in signature.bind_partial(*args).arguments:
             kwargs["draw_index"] = draw_index

@@ -28,6 +28,12 @@ def parse_loosely(text: str | bytes, on_object: Callable[[dict[str, Any]], Any] 
     return _parse(text, MAX_BYTES, decoder.decode)
 
 
+def parse_objects(text: bytes, make: Callable[[list[tuple[str, Any]]], Any]) -> Any:
+    """Strict JSON, with each object made from its pairs by `make`, which may raise `ValueError`."""
+    decoder = json.JSONDecoder(object_pairs_hook=make, parse_constant=_refuse_constant, parse_float=_finite)
+    return _parse(text, MAX_BYTES, decoder.decode)
+
+
 def _parse(text: str | bytes, max_bytes: int, decode: Callable[[str], Any]) -> Any:
     if len(text) > max_bytes:
         limit = BYTES_LIMIT if max_bytes == MAX_BYTES else f"the limit of {max_bytes:,} bytes"

@@ -12,15 +12,41 @@ _SSE_FIELDS = ("", "event", "id", "retry")
 _MAX_LINES = 1_000_000
 
 
+# Inside a reply's text, quotes and line ends are escaped, so none of these can occur there.
+_DONE = rb"[\r\n]data: ?\[DONE\]"
+END_MARKERS = {
+    "chat": re.compile(_DONE),
+    "completions": re.compile(_DONE),
+    "responses": re.compile(rb'"type": ?"response\.completed"|event: ?response\.completed'),
+    "anthropic": re.compile(rb'"type": ?"message_stop"|event: ?message_stop'),
+    "ollama": re.compile(rb'"done": ?true'),
+    "gemini": re.compile(rb'"finishReason": ?"'),
+}
+"""Where a client may take a stream for finished, and stop reading."""
+
+_SERVER_SENT, _LINES = "text/event-stream", "application/x-ndjson"
+
+
+def is_stream(content_type: str) -> bool:
+    return _media_type(content_type) in (_SERVER_SENT, _LINES)
+
+
+def ends_an_event(content_type: str, tail: bytes) -> bool:
+    return tail.endswith(b"\n" if _media_type(content_type) == _LINES else (b"\n\n", b"\r\n\r\n", b"\r\r"))
+
+
+def _media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
 def split(content_type: str, body: str) -> Stream | None:
     """None if the content type is not that of a stream."""
-    media_type = content_type.partition(";")[0].strip().lower()
-    if media_type not in ("text/event-stream", "application/x-ndjson"):
+    if not is_stream(content_type):
         return None
     lines = _LINE_END.split(body.removeprefix("\ufeff"), _MAX_LINES)
     if len(lines) > _MAX_LINES:
         raise BadInput(f"past the limit of {_MAX_LINES:,} lines", "too-large")
-    if media_type == "text/event-stream":
+    if _media_type(content_type) == _SERVER_SENT:
         return _server_sent(lines)
     return _parsed([line for line in lines if line.strip()], done=False, cut_off=False)
 

@@ -64,6 +64,14 @@ def public_url() -> str | None:
     raise BadInput(f"CACHEAPP_URL must be like https://cache.example.org, with no path, not {given!r}.")
 
 
+def number(name: str, default: float) -> float:
+    given = os.environ.get(name, "").strip()
+    with suppress(ValueError):
+        if 0 < (value := float(given or default)) <= 100_000:
+            return value
+    raise BadInput(f"{name} must be a number above 0 and up to 100,000, not {given!r:.40}.")
+
+
 def address() -> str:
     """Where a browser finds the server: the public address, or the last one that was served on."""
     with suppress(OSError):

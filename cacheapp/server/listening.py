@@ -16,7 +16,9 @@ from typing import Any
 from cacheapp.core.errors import BadInput
 from cacheapp.server import home
 
-THREADS = 256
+_OPEN_FILES = 10_240
+SPARE_THREADS = 64
+"""Beside those that upstream calls may hold."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,7 @@ def claim(host: str, port: int) -> Address:
 
 def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> None:
     """Returns when the server has stopped. `when_ready` runs on a thread, once a request has been answered."""
+    from django.conf import settings
     from django.db import connections
     from django.urls import get_resolver
     from granian import Granian
@@ -80,6 +83,7 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
             """A closed terminal stops the server. Granian would fork new workers."""
             self.signal_handler_interrupt()
 
+    _allow_open_files()
     # Import every view once, before the fork, and hand the workers no open database connection.
     get_resolver().check()
     connections.close_all()
@@ -89,7 +93,7 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
         port=address.port,
         interface=Interfaces.WSGI,
         workers=workers,
-        blocking_threads=THREADS,
+        blocking_threads=settings.UPSTREAM_CALLS + SPARE_THREADS,
         log_level=LogLevels.error,
         workers_kill_timeout=10,
     ).serve()
@@ -110,3 +114,14 @@ def _wait_for(address: Address, when_ready: Callable[[], None]) -> None:
         except (OSError, HTTPException):
             time.sleep(0.02)
     when_ready()
+
+
+def _allow_open_files() -> None:
+    """Each call in flight holds two sockets, and macOS starts a process with room for 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 < soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,9 +1,14 @@
 """What every request passes through: the Host check, and the headers that keep a reply's text inert."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from http import HTTPStatus
+from wsgiref.types import StartResponse
 
+from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest
+from django.http.request import split_domain_port, validate_host
 from django.http.response import HttpResponseBase
 
 from cacheapp.server.api import problems
@@ -20,6 +25,22 @@ _HEADERS = {
 }
 
 Handler = Callable[[HttpRequest], HttpResponseBase]
+
+
+_HEADER_PAIRS = list(_HEADERS.items())
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+
+
+@lru_cache(maxsize=64)
+def is_our_host(host: str) -> bool:
+    """Django's own check, for the routes that it does not handle."""
+    domain, _ = split_domain_port(host)
+    return bool(domain) and validate_host(domain, settings.ALLOWED_HOSTS)
+
+
+def begin(start_response: StartResponse, status: int, headers: list[tuple[str, str]]) -> None:
+    """Start an answer outside Django, with the same protective headers."""
+    start_response(_STATUS_LINES.get(status) or f"{status} Unknown", headers + _HEADER_PAIRS)
 
 
 def guard(get_response: Handler) -> Handler:

@@ -245,6 +245,19 @@ class Token(models.Model):
         constraints = [UniqueConstraint(fields=["name"], condition=Q(revoked=None), name="one_live_token_per_name")]
 
 
+class Upstream(models.Model):
+    """Where the proxy may forward. The provider's key stays in the environment, under the name `key_env`."""
+
+    name = models.CharField(max_length=64, unique=True)
+    url = models.TextField()
+    key_env = models.TextField(blank=True)
+    all_caches = models.BooleanField(default=True)
+    caches = models.ManyToManyField(Cache, related_name="+")
+
+    class Meta:
+        ordering = ["name"]
+
+
 class SignInLink(models.Model):
     token = models.ForeignKey(Token, CASCADE, related_name="+")
     digest = models.CharField(max_length=64, unique=True)

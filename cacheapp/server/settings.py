@@ -16,6 +16,9 @@ HOME = home.prepare()
 SECRET_KEY = home.secret_key()
 PUBLIC_URL = home.public_url()
 
+UPSTREAM_CALLS = int(home.number("CACHEAPP_UPSTREAM_CALLS", 224))
+UPSTREAM_TIMEOUT = home.number("CACHEAPP_UPSTREAM_TIMEOUT", 600)
+
 # `serve --host` passes the names that it listens under to its workers in the second variable.
 ALLOWED_HOSTS = [*home.LOOPBACK_HOSTS, *os.environ.get("_CACHEAPP_HOSTS", "").split()]
 if PUBLIC_URL:

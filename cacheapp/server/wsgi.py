@@ -1,17 +1,31 @@
 """The WSGI application. It serves requests; whoever runs it also runs `services.watcher`."""
 
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
 from django.core.handlers.wsgi import WSGIHandler
 
 from cacheapp.server import boot
 
 
-def _load() -> WSGIHandler:
+def _load() -> WSGIApplication:
     boot.setup()
+    from cacheapp.server.middleware import is_our_host
+    from cacheapp.server.proxy import app as proxy
+    from cacheapp.server.proxy.incoming import PREFIX
     from cacheapp.server.services.ledger import ledger
 
     # Now, and not at the first count: its thread is also what ends a worker whose server was killed.
     ledger.start()
-    return WSGIHandler()
+    django = WSGIHandler()
+
+    def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        """A foreign host goes to Django, which refuses it."""
+        if environ["PATH_INFO"].startswith(PREFIX) and is_our_host(environ.get("HTTP_HOST", "")):
+            return proxy.application(environ, start_response)
+        return django(environ, start_response)
+
+    return dispatch
 
 
 application = _load()

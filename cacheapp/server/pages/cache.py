@@ -9,7 +9,7 @@ from cacheapp import files
 from cacheapp.server.models import Cache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import PageRequest, address, cache_page, page
-from cacheapp.server.services import audits, history, presence
+from cacheapp.server.services import audits, history, presence, upstreams
 from cacheapp.server.services.access import ADMIN
 from cacheapp.server.services.filters import NONE
 from cacheapp.server.services.savings import savings
@@ -45,6 +45,7 @@ def summary(request: PageRequest, cache: Cache) -> HttpResponse:
         digest=digest,
         audit=audits.last(cache, with_report=False),
         address=address(request),
+        upstreams=upstreams.for_cache(cache),
     )
 
 

@@ -28,15 +28,20 @@ def look_up(
 
 
 def store(actor: Actor, cache: Cache, entry: Entry, *, overwrite: bool = False, expect_json: bool = False) -> Written:
+    """As `put`, and recent activity says why a reply was refused."""
+    try:
+        return put(actor, cache, entry, overwrite=overwrite, expect_json=expect_json)
+    except (NotStorable, Frozen) as error:
+        ledger.refusal(actor, cache, entry.key, error.code)
+        raise
+
+
+def put(actor: Actor, cache: Cache, entry: Entry, *, overwrite: bool, expect_json: bool) -> Written:
     actor.require(WRITE)
     require_trusted(cache)
     presence.require(cache)
     entry = replace(entry, stored_by=actor.name, prompt=entry.prompt if cache.keep_prompts else None)
-    try:
-        written = cache.store.put(entry, replace=overwrite, expect_json=expect_json)
-    except (NotStorable, Frozen) as error:
-        ledger.refusal(actor, cache, entry.key, error.code)
-        raise
+    written = cache.store.put(entry, replace=overwrite, expect_json=expect_json)
     if written.stored:
         ledger.write(actor, cache, entry.key, replaced=written.replaced)
     return written

@@ -1,9 +1,11 @@
 """Named tokens and sign-in links. Only a secret's hash is stored."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Sequence
 from datetime import timedelta
+from urllib.parse import unquote
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
@@ -19,6 +21,7 @@ LINK_TOKEN = "sign-in-link"
 """The admin token that links sign in as. Nobody holds its secret, and revoking it ends those sign-ins."""
 
 LINK_LIFE = timedelta(minutes=15)
+_SECRET = re.compile("cacheapp_[0-9a-f]{48}")
 
 
 def create(actor: Actor, name: str, role: str, caches: Sequence[Cache] = ()) -> str:
@@ -58,6 +61,10 @@ def authenticate(secret: str) -> Actor:
     if actor is None:
         raise AccessDenied("The token is wrong or has been revoked.", "unauthorized")
     return actor
+
+
+def occurs_in(text: str) -> bool:
+    return _SECRET.search(unquote(text)) is not None
 
 
 def by_digest(digest: str) -> Actor | None:

@@ -1,0 +1,117 @@
+"""What an HTTP request to a model asks for, and its key."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from cacheapp.core import jsontext
+from cacheapp.providers import routes, state
+from cacheapp.providers.reading import Node
+from cacheapp.providers.routes import Route
+
+KEY_VERSION = "cacheapp-http-v1"
+KEYED_HEADERS = (
+    *("anthropic-beta", "anthropic-version", "openai-beta", "openai-version"),
+    *("api-version", "x-api-version", "azureml-model-deployment"),
+)
+CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+CREDENTIAL_PARAMETERS = ("key", "api-key", "api_key", "access_token")
+
+_USUAL_PORTS = {"http": 80, "https": 443}
+_INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A URL, split into what a key covers and what it must not."""
+
+    route: Route | None
+    keyed: tuple[object, ...]
+    credentials: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    api: str
+    key: str
+    model: str | None
+    streams: bool
+    expect_json: bool
+    stateful: str | None
+    body: bytes
+
+    def prompt(self) -> Any:
+        """The messages alone, since a body's other fields can hold credentials."""
+        body = Node(jsontext.parse(self.body))
+        asked = (body["messages"] or body["input"] or body["contents"] or body["prompt"]).value
+        system = [{"role": "system", "content": body[name].value} for name in _INSTRUCTIONS if body[name]]
+        if not system:
+            return asked
+        return system + (asked if isinstance(asked, list) else [{"role": "user", "content": asked}])
+
+    def named_state(self) -> str | None:
+        return state.named_state(self.api, Node(jsontext.parse(self.body)))
+
+
+@lru_cache(maxsize=256)
+def target(url: str) -> Target:
+    parts = urlsplit(url)
+    path = unquote(parts.path, errors="surrogateescape")
+    route = routes.route(path)
+    pairs = parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape")
+    # Ollama's Go client adds the time.
+    unkeyed = (*CREDENTIAL_PARAMETERS, "ts") if route and route.api == "ollama" else CREDENTIAL_PARAMETERS
+    query = sorted((pair for pair in pairs if pair[0] not in unkeyed), key=lambda pair: pair[0])
+    keyed = parts.scheme, parts.hostname, parts.port or _USUAL_PORTS.get(parts.scheme), path, query
+    return Target(route, keyed, tuple(value for name, value in pairs if name in CREDENTIAL_PARAMETERS))
+
+
+def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, draw: int) -> ModelRequest | None:
+    """None if the body is not a JSON object. `headers` are looked up by lower-case name."""
+    try:
+        fields = Node(jsontext.parse_objects(body, _keyed_object))
+    except ValueError:
+        return None
+    if not isinstance(fields.value, dict):
+        return None
+    versions = {name: sorted(map(str.strip, headers[name].split(","))) for name in KEYED_HEADERS if name in headers}
+    covered = json.dumps(
+        [KEY_VERSION, where.keyed, versions, draw, fields.value], separators=(",", ":"), sort_keys=True
+    )
+    stream = fields["stream"].value
+    return ModelRequest(
+        api=route.api,
+        key=hashlib.sha256(covered.encode()).hexdigest(),
+        model=route.model or fields["model"].text or None,
+        streams=route.streams or stream is True or (route.api == "ollama" and stream is not False),
+        expect_json=_expects_json(route.api, fields),
+        stateful=state.why_stateful(route.api, fields),
+        body=body,
+    )
+
+
+def _keyed_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    made = dict(pairs)
+    if len(made) < len(pairs):
+        raise ValueError("servers disagree on what a repeated field means")
+    # Fields are sorted for the key, but the order of a schema's properties sets the order of the reply.
+    if isinstance(properties := made.get("properties"), dict):
+        made["properties"] = [list(properties), properties]
+    return made
+
+
+def _expects_json(api: str, body: Node) -> bool:
+    if api == "ollama":
+        return bool(body["format"])
+    if api == "gemini":
+        config = body["generationConfig"] or body["generation_config"]
+        wanted = (
+            config["responseMimeType"] or config["response_mime_type"] or config["responseFormat"]["text"]["mimeType"]
+        )
+        return wanted.text.lower().endswith("json")
+    form = body["response_format"] or body["text"]["format"] or body["output_config"]["format"] or body["output_format"]
+    return form["type"].text in ("json_schema", "json_object")

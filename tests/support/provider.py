@@ -1,0 +1,131 @@
+"""A stand-in for every model provider, on loopback."""
+
+import json
+import select
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support import replies
+
+ENDINGS = {
+    "/chat/completions": "chat",
+    "/completions": "completions",
+    "/responses": "responses",
+    "/embeddings": "embeddings",
+    "/messages": "anthropic",
+    "Content": "gemini",
+    "/api/chat": "ollama",
+}
+BREAK = object()
+"""Among a script's chunks: drop the connection. A `threading.Event` there is waited for."""
+
+
+@dataclass
+class Script:
+    chunks: list
+    content_type: str = replies.JSON
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    before: threading.Event | None = None
+
+
+@dataclass
+class Received:
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+    left: bool = False
+
+
+class Provider(ThreadingHTTPServer):
+    """Unless a script is queued, it answers "Reply N." to its Nth call, in the API that the path names."""
+
+    request_queue_size = 512
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.lock = threading.Lock()
+        self.reset()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def reset(self):
+        self.calls, self.scripts, self.gate = [], [], None
+
+    def will_send(self, body, content_type=None, **more):
+        """`body` is JSON, bytes, or a list of a stream's chunks."""
+        if isinstance(body, list):
+            self.scripts.append(Script(body, content_type or replies.SSE, **more))
+        else:
+            data = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.scripts.append(Script([data], content_type or replies.JSON, **more))
+
+    def script_for(self, call):
+        with self.lock:
+            self.calls.append(call)
+            if self.scripts:
+                return self.scripts.pop(0)
+            text = f"Reply {len(self.calls)}."
+        path = call.path.partition("?")[0]
+        api = next((api for ending, api in ENDINGS.items() if path.endswith(ending)), "chat")
+        if b'"stream":true' in call.body.replace(b" ", b"") or ":stream" in path:
+            chunks = getattr(replies, f"{api}_events")(text)
+            return Script(chunks, replies.LINES if api == "ollama" else replies.SSE, before=self.gate)
+        return Script([json.dumps(getattr(replies, api)(text)).encode()], before=self.gate)
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        call = Received(self.command, self.path, {name.lower(): value for name, value in self.headers.items()}, body)
+        script = self.server.script_for(call)
+        self.close_connection = True
+        if script.before and not self._wait(script.before, call):
+            return
+        self.send_response(script.status)
+        for name, value in {
+            "content-type": script.content_type,
+            "transfer-encoding": "chunked",
+            **script.headers,
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for chunk in [*script.chunks, b""]:
+            if chunk is BREAK or (isinstance(chunk, threading.Event) and not self._wait(chunk, call)):
+                return
+            if isinstance(chunk, bytes):
+                try:
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+                except ConnectionError:
+                    call.left = True
+                    return
+        self.close_connection = False
+
+    do_GET = do_DELETE = do_POST
+
+    def _wait(self, event, call):
+        """False if the caller hangs up first."""
+        deadline = time.monotonic() + 60
+        while not event.wait(0.05) and time.monotonic() < deadline:
+            if select.select([self.connection], [], [], 0)[0]:
+                call.left = True
+                return False
+        return True
+
+    def log_message(self, *arguments):
+        """Quiet."""
