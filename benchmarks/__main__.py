@@ -5,23 +5,23 @@ from pathlib import Path
 
 import click
 
-from benchmarks import auditing, client, serving, tools
-from benchmarks.generate import generate
+from benchmarks import auditing, client, proxy, rest, scale, serving, tools
 from benchmarks.measure import Bench
 
-PARTS = {"serving": serving, "auditing": auditing, "client": client, "tools": tools}
+PARTS = {
+    module.__name__.rpartition(".")[2]: module for module in (rest, proxy, serving, auditing, client, tools, scale)
+}
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--entries", default=100_000, type=click.IntRange(min=5_000), show_default=True)
-def main(parts, entries):
-    """Measure PARTS, or all of them, on a generated cache in a temporary folder."""
+@click.option("--keep", type=click.Path(path_type=Path), help="Keep the generated caches, and LiteLLM, in this folder.")
+def main(parts, entries, keep):
+    """Measure PARTS, or all of them, in a temporary folder. `scale` makes a cache of ten times ENTRIES."""
     met = True
     with tempfile.TemporaryDirectory(prefix="cacheapp-bench-") as folder:
-        bench = Bench(Path(folder, "cache"), entries, Path(folder))
-        click.echo(f"Writing {entries:,} entries", err=True)
-        generate(bench.root, entries)
+        bench = Bench(entries, Path(folder), (keep or Path(folder)).resolve())
         click.echo("| Work | Measured | Baseline | Ratio | Target |\n|---|---|---|---|---|")
         for name in parts or PARTS:
             for figure in PARTS[name].measure(bench):

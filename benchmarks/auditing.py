@@ -7,13 +7,16 @@ from tests.support import samples
 from tests.support.programs import resource_limit
 
 
-def measure(bench):
-    home = bench.scratch / "unused"
+def whole(bench, size):
     baseline = bench.read_rate()
-    taken, memory = command("audit", bench.root, "--json", home=home, statuses=(0, 1))
-    yield Figure("Audit", bench.entries / taken, "/s", baseline, "read and gunzip", at_least=0.15)
-    yield Figure("Audit, memory", memory, "MB", at_most=250)
+    taken, memory = command("audit", bench.root, "--json", home=bench.scratch / "unused", statuses=(0, 1))
+    yield Figure(f"Audit{size}", bench.entries / taken, "/s", baseline, "read and gunzip", at_least=0.15)
+    yield Figure(f"Audit{size}, memory", memory, "MB", at_most=250)
 
+
+def measure(bench):
+    yield from whole(bench, "")
+    home = bench.scratch / "unused"
     slowest, capped = 0, resource_limit("RLIMIT_AS", 2**30)
     for number, path in enumerate(sorted((samples.DATA / "harnessr" / "suspect").glob("*/*.rds"))):
         alone = bench.scratch / f"suspect-{number}" / path.parent.name

@@ -17,8 +17,9 @@ REPEATED_KEYS = 1_000
 
 
 def measure(bench):
-    keys = list(islice(open_reader(str(bench.root)).all_keys(), KEYS))
-    baseline = read_rate([layout.entry_path(str(bench.root), key) for key in keys])
+    root = str(bench.root)
+    keys = list(islice(open_reader(root).all_keys(), KEYS))
+    baseline = read_rate([layout.entry_path(root, key) for key in keys])
     # Offline, a miss raises, so every look-up that is timed is a hit.
     first = median_seconds(lambda: _get_all(Cache(bench.root, offline=True), keys), 3)
     yield Figure("Client, first hit", len(keys) / first, "/s", baseline, "read and gunzip", at_least=0.2)

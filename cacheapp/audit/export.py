@@ -6,14 +6,15 @@ import io
 import json
 import re
 import tempfile
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 from cacheapp.audit.inspection import decode
+from cacheapp.audit.zipstream import ZipStream
 from cacheapp.core import jsontext, wire
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.stores import layout, sums
@@ -89,41 +90,14 @@ def _csv_row(cells: Iterable[object]) -> bytes:
 
 def _zip(entries: _Files) -> Iterator[bytes]:
     """The files as they are, and their SHA256SUMS: unpacked, that is a frozen cache."""
-    out = _Pipe()
-    with tempfile.SpooledTemporaryFile(32 << 20) as listing, zipfile.ZipFile(out, "w") as archive:
+    with tempfile.SpooledTemporaryFile(8 * MIB) as listing, closing(ZipStream()) as archive:
         for entry, data in entries:
-            listing.write(layout.checksum_line(layout.relative_path(entry.key), hashlib.sha256(data).hexdigest()))
-            archive.writestr(_zip_info(layout.relative_path(entry.key), zipfile.ZIP_STORED), data)
-            yield out.drain()
+            path = layout.relative_path(entry.key)
+            listing.write(layout.checksum_line(path, hashlib.sha256(data).hexdigest()))
+            yield from archive.add(path, [data], compress=False)
         listing.seek(0)
-        with archive.open(_zip_info(sums.PATH, zipfile.ZIP_DEFLATED), "w") as member:
-            while chunk := listing.read(1 << 20):
-                member.write(chunk)
-                yield out.drain()
-    yield out.drain()
-
-
-def _zip_info(name: str, method: int) -> zipfile.ZipInfo:
-    """With no date of its own, so that the same entries always make the same zip."""
-    info = zipfile.ZipInfo(name)
-    info.external_attr = 0o100644 << 16
-    info.compress_type = method
-    return info
-
-
-class _Pipe(io.RawIOBase):
-    """Takes what `zipfile` writes, so that it can be passed on as it is made."""
-
-    def __init__(self) -> None:
-        self._written = bytearray()
-
-    def write(self, data: Any) -> int:
-        self._written += data
-        return len(data)
-
-    def drain(self) -> bytes:
-        data, self._written = bytes(self._written), bytearray()
-        return data
+        yield from archive.add(sums.PATH, iter(lambda: listing.read(MIB), b""), compress=True)
+        yield from archive.finish()
 
 
 FORMATS = {

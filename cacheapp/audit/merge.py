@@ -2,22 +2,28 @@
 
 import io
 import json
+import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
-from cacheapp import providers
-from cacheapp.audit import compare, inspection, secrets
+from cacheapp import files, providers
+from cacheapp.audit import archive, compare, inspection, secrets
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE
 from cacheapp.audit.inspection import Inspection
+from cacheapp.audit.sources import open_source
 from cacheapp.core import jsontext, keys, wire
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MIB
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr
 from cacheapp.formats.records import Record
-from cacheapp.stores import layout
+from cacheapp.stores import discovery, layout
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.discovery import TITLES, Found
 
@@ -41,8 +47,27 @@ class Merged:
     already_there: int = 0
     skipped: list[Skip] = field(default_factory=list)
 
+    def describe(self) -> str:
+        reasons = ", ".join(f"{count:,} {why}" for why, count in Counter(skip.reason for skip in self.skipped).items())
+        counts = f"{self.already_there:,} already there, {len(self.skipped):,} skipped"
+        return f"Imported {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}."
+
 
 Candidate = tuple[str, Inspection]
+
+
+@contextmanager
+def from_path(path: str, name: str) -> Iterator[Iterator[Candidate | Skip]]:
+    """What a cache, an archive or a JSON Lines file offers."""
+    place = layout.resolve(path)
+    with files.explained(f"read {name}"):
+        is_lines = os.path.isfile(place) and not (archive.is_archive(place) or discovery.at(discovery.whole_of(place)))
+    if is_lines:
+        yield from_json_lines(place, name)
+        return
+    with open_source(path, name) as source:
+        refused = (Skip(secrets.mask(one.path or ""), one.code, one.message) for one in source.refused)
+        yield chain(refused, from_cache(source.only_cache()))
 
 
 def from_cache(cache: Found) -> Iterator[Candidate | Skip]:

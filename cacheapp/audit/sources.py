@@ -33,21 +33,22 @@ class Source:
 
 
 @contextmanager
-def open_source(path: str) -> Iterator[Source]:
+def open_source(path: str, name: str | None = None) -> Iterator[Source]:
     """A folder may be a cache, or a project with caches further down, or both.
 
     An archive is unpacked into a private temporary folder, which is gone afterwards.
     """
     place = discovery.whole_of(layout.resolve(path))
+    name = name or path
     if not os.path.isfile(place):
         layout.check_existing(place)
-        yield Source(path, place, discovery.under(place))
+        yield Source(name, place, discovery.under(place))
     elif found := discovery.at(place):
-        yield Source(path, place, found)
+        yield Source(name, place, found)
     else:
-        with files.explained(f"read {path}"):
+        with files.explained(f"read {name}"):
             if not archive.is_archive(place):
-                raise BadInput(f"{path} is not a cache in a known format, nor a zip or tar archive. {discovery.KNOWN}")
+                raise BadInput(f"{name} is not a cache in a known format, nor a zip or tar archive. {discovery.KNOWN}")
         with tempfile.TemporaryDirectory(prefix="cacheapp-") as folder:
-            refused = archive.unpack(place, folder, path)
-            yield Source(path, folder, discovery.under(folder), refused)
+            refused = archive.unpack(place, folder, name)
+            yield Source(name, folder, discovery.under(folder), refused)

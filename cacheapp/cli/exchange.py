@@ -3,15 +3,13 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import chain
 
 import click
 
-from cacheapp import files
-from cacheapp.audit import archive, compare, merge, secrets
+from cacheapp.audit import compare, merge
 from cacheapp.audit import export as exporting
 from cacheapp.cli import context, terminal
 from cacheapp.cli.output import write_file
@@ -19,7 +17,7 @@ from cacheapp.cli.registry import json_option
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.wording import counted
-from cacheapp.stores import discovery, layout
+from cacheapp.stores import layout
 from cacheapp.stores.readers import Reader
 
 _SHOWN = 20
@@ -65,7 +63,8 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
     SOURCE is a cache, an archive, or JSON Lines from `export`. On a conflict the existing entry stays.
     """
     layout.resolve(reference)
-    with _candidates(source_reference) as candidates:
+    named = context.registered(source_reference)
+    with merge.from_path(named.path if named else source_reference, source_reference) as candidates:
         first = next(candidates, None)
         if first is None:
             raise BadInput(f"{source_reference} holds no entries.")
@@ -78,8 +77,7 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
     if as_json:
         terminal.as_json(asdict(merged))
     else:
-        counts = f"{merged.already_there:,} already there, {len(merged.skipped):,} skipped"
-        terminal.say(f"Imported {counted(merged.copied)} into {cache.name}; {counts}.")
+        terminal.say(merged.describe())
         for skip in merged.skipped:
             result(styled(f"  {skip.where}: "), styled(skip.reason, "yellow"), styled(f": {skip.message}"))
     if malformed := [skip for skip in merged.skipped if skip.reason == "invalid"]:
@@ -87,19 +85,6 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
         raise BadInput(
             f"{source_reference} has {count} that cannot be read. See {first_bad.where}: {first_bad.message}"
         )
-
-
-@contextmanager
-def _candidates(reference: str) -> Iterator[Iterator[merge.Candidate | merge.Skip]]:
-    path = layout.resolve(reference)
-    with files.explained(f"read {reference}"):
-        is_lines = os.path.isfile(path) and not (archive.is_archive(path) or discovery.at(discovery.whole_of(path)))
-    if is_lines:
-        yield merge.from_json_lines(path, reference)
-        return
-    with context.source(reference) as source:
-        refused = (merge.Skip(secrets.mask(one.path or ""), one.code, one.message) for one in source.refused)
-        yield chain(refused, merge.from_cache(source.only_cache()))
 
 
 @click.command()

@@ -74,7 +74,9 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
     cache.store.refuse_if_frozen()
     if not yes:
         terminal.confirm(f"Clear {cache.name}? {_fate(cache.store.count(), purge)}")
-    _report(cache, changes.clear(actor, cache, purge=purge))
+    with terminal.progress(f"Clearing {cache.name}") as progress:
+        removal = changes.clear(actor, cache, purge=purge, progress=progress)
+    _report(cache, removal)
 
 
 @click.command()

@@ -27,7 +27,7 @@ _HEADERS = {
 Handler = Callable[[HttpRequest], HttpResponseBase]
 
 
-_HEADER_PAIRS = list(_HEADERS.items())
+_HEADER_PAIRS = [pair for pair in _HEADERS.items() if pair[0] != "Cache-Control"]
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
@@ -39,7 +39,7 @@ def is_our_host(host: str) -> bool:
 
 
 def begin(start_response: StartResponse, status: int, headers: list[tuple[str, str]]) -> None:
-    """Start an answer outside Django, with the same protective headers."""
+    """Start an answer outside Django, with the same protective headers. `headers` say how it may be cached."""
     start_response(_STATUS_LINES.get(status) or f"{status} Unknown", headers + _HEADER_PAIRS)
 
 

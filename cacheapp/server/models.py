@@ -215,6 +215,20 @@ class Audit(models.Model):
     total = models.BigIntegerField(default=0)
 
 
+class Job(models.Model):
+    """A freeze, clear or import that is under way, was interrupted, or has just ended."""
+
+    cache = models.ForeignKey(Cache, CASCADE, related_name="jobs")
+    kind = models.CharField(max_length=16)
+    actor = models.TextField()
+    done = models.BigIntegerField(default=0)
+    total = models.BigIntegerField(default=0)
+    heartbeat = models.FloatField()
+    ended = models.BooleanField(default=False)
+    failed = models.BooleanField(default=False)
+    message = models.TextField(blank=True)
+
+
 class RecordedStep(models.Model):
     """A step of an attached recording. Detaching drops its content and keeps the row, so it counts once."""
 

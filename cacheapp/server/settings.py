@@ -75,7 +75,6 @@ def _database() -> dict[str, Any]:
     return {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": path,
-        "CONN_MAX_AGE": None,
         "OPTIONS": {
             # A transaction that starts by reading cannot wait for the write lock; it would fail at once.
             "transaction_mode": "IMMEDIATE",

@@ -10,6 +10,7 @@ from cacheapp.server import boot
 
 def _load() -> WSGIApplication:
     boot.setup()
+    from cacheapp.server.api import hits
     from cacheapp.server.middleware import is_our_host
     from cacheapp.server.proxy import app as proxy
     from cacheapp.server.proxy.incoming import PREFIX
@@ -21,8 +22,11 @@ def _load() -> WSGIApplication:
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """A foreign host goes to Django, which refuses it."""
-        if environ["PATH_INFO"].startswith(PREFIX) and is_our_host(environ.get("HTTP_HOST", "")):
-            return proxy.application(environ, start_response)
+        if is_our_host(environ.get("HTTP_HOST", "")):
+            if environ["PATH_INFO"].startswith(PREFIX):
+                return proxy.application(environ, start_response)
+            if answered := hits.answer(environ, start_response):
+                return answered
         return django(environ, start_response)
 
     return dispatch

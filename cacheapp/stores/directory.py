@@ -154,6 +154,9 @@ class DirectoryStore:
             lines = open_reader(self.root).checksums(progress)
             with suppress(Frozen), self._changing(), self._medium.staged(sums.PATH, lines) as staged:
                 staged.place()
+                # What an interrupted freeze left. Where there is no lock, nothing is ever left.
+                leftovers = [name for name in self._medium.files(layout.OWN) if name.startswith(f"{sums.NAME}.tmp-")]
+                self._medium.delete(leftovers, layout.OWN)
             digest = sums.frozen_digest(self.root)
         if digest is None:
             raise BadInput(f"{self.root}/{sums.PATH} cannot be read. Unfreeze the cache, then freeze it again.")

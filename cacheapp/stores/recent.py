@@ -1,42 +1,23 @@
 """Remembers what the files that were read last decode to."""
 
+from cacheapp.core.bounded import Bounded
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 
+_entries: Bounded[bytes, Entry] = Bounded(48 * MIB)
 
-class _RecentEntries:
-    """Entries by the bytes of their file. Every look-up reads the file, so none can be stale."""
 
-    _BUDGET = 32 * MIB
-    _OVERHEAD = 1024
-
-    def __init__(self) -> None:
-        self._entries: dict[bytes, Entry] = {}
-        self._weight = 0
-
-    def decode(self, key: str, data: bytes) -> Entry:
-        entry = self._entries.get(data)
-        if entry is not None and entry.key == key:
-            return entry
-        entry = harnessr.decode(key, data).entry
-        # A prompt is left out because a caller could change it, and it has no simple weight.
-        if entry.prompt is None:
-            reply = entry.reply
-            labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
-            texts = (
-                reply.text,
-                reply.raw.body if reply.raw else None,
-                reply.usage.provenance,
-                entry.stored_by,
-                *labels,
-            )
-            self._weight += self._OVERHEAD + len(data) + 2 * sum(map(len, filter(None, texts)))
-            if self._weight > self._BUDGET:
-                self._entries, self._weight = {}, 0
-            else:
-                self._entries[data] = entry
+def decode(key: str, data: bytes) -> Entry:
+    """Entries are kept by the bytes of their file. Every look-up reads the file, so none can be stale."""
+    entry = _entries.get(data)
+    if entry is not None and entry.key == key:
         return entry
-
-
-decode = _RecentEntries().decode
+    entry = harnessr.decode(key, data).entry
+    # One with a prompt is not kept, because a caller could change that.
+    if entry.prompt is None:
+        reply = entry.reply
+        labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
+        texts = (reply.text, reply.raw and reply.raw.body, reply.usage.provenance, entry.stored_by, *labels)
+        _entries.put(data, entry, len(data) + 2 * sum(map(len, filter(None, texts))))
+    return entry

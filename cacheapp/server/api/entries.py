@@ -1,6 +1,5 @@
 """The routes for entries: look up, store, list and remove."""
 
-import hashlib
 from typing import Annotated, Any, Literal
 
 from django.http import HttpResponse, HttpResponseNotModified
@@ -13,7 +12,7 @@ from cacheapp.core.limits import MAX_BATCH, MAX_BYTES
 from cacheapp.core.reply import Entry, Reply
 from cacheapp.server.api import schemas
 from cacheapp.server.api.description import body
-from cacheapp.server.api.exchange import ApiRequest, answer, read_json, refuse_unknown
+from cacheapp.server.api.exchange import NO_ENTRY, ApiRequest, answer, read_json, refuse_unknown, rendered
 from cacheapp.server.models import IndexedEntry
 from cacheapp.server.services import caches, changes, filters, lookups, presence
 from cacheapp.server.services.access import ADMIN, WRITE
@@ -49,7 +48,7 @@ def look_up_entry(
     cache, counted = caches.recent(request.auth, name), request.method == "GET"
     found = lookups.look_up(request.auth, cache, key, legacy_key or None, expect_json=bool(expect), count=counted)
     if found is None:
-        raise CacheMiss("The cache holds no usable entry under this key.")
+        raise CacheMiss(NO_ENTRY)
     response = _entry_answer(found)
     held = [tag.removeprefix("W/") for tag in parse_etags(request.META.get("HTTP_IF_NONE_MATCH", ""))]
     if response["ETag"] in held or "*" in held:
@@ -149,10 +148,8 @@ def remove_entries(
 
 
 def _entry_answer(entry: Entry, status: int = 200) -> HttpResponse:
-    response = answer(wire.to_json(entry), status)
-    response["ETag"] = f'"{hashlib.sha256(response.content).hexdigest()[:32]}"'
-    response["Cache-Control"] = "private, no-cache"
-    return response
+    content, headers = rendered(entry)
+    return HttpResponse(content, status=status, headers=[*headers, ("Content-Length", str(len(content)))])
 
 
 def _batch_keys(given: Any) -> list[tuple[str, str | None]]:

@@ -1,18 +1,25 @@
 """Reading a REST request and writing its answer."""
 
+import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from ninja.security import HttpBearer
 
-from cacheapp.core import jsontext
+from cacheapp.core import jsontext, wire
+from cacheapp.core.bounded import Bounded
 from cacheapp.core.errors import AccessDenied, BadInput
-from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
+from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MIB
+from cacheapp.core.reply import Entry
 from cacheapp.server.services import tokens
 from cacheapp.server.services.access import Actor
 from cacheapp.server.services.ledger import ledger
+
+NO_ENTRY = "The cache holds no usable entry under this key."
+
+Rendered = tuple[bytes, list[tuple[str, str]]]
 
 
 class ApiRequest(HttpRequest):
@@ -21,16 +28,20 @@ class ApiRequest(HttpRequest):
 
 class BearerToken(HttpBearer):
     def __call__(self, request: HttpRequest) -> Actor:
-        # Straight from META: `request.headers` copies the whole environment, which doubles the cost of a hit.
-        scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise AccessDenied("Send a token as `Authorization: Bearer TOKEN`.", "unauthorized")
-        return self.authenticate(request, token)
+        return bearer(request.META)
 
     def authenticate(self, request: HttpRequest, token: str) -> Actor:
-        actor = tokens.authenticate(token)
-        ledger.token_used(actor)
-        return actor
+        return tokens.authenticate(token)
+
+
+def bearer(environ: Mapping[str, Any]) -> Actor:
+    """Straight from the environment: `request.headers` would copy all of it."""
+    scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise AccessDenied("Send a token as `Authorization: Bearer TOKEN`.", "unauthorized")
+    actor = tokens.authenticate(token)
+    ledger.token_used(actor)
+    return actor
 
 
 def read_json(request: HttpRequest, *, if_empty: Any = None) -> Any:
@@ -74,3 +85,19 @@ def flag(fields: dict[str, Any], name: str) -> bool | None:
 def answer(value: object, status: int = 200) -> HttpResponse:
     body = json.dumps(value, separators=(",", ":")).encode()
     return HttpResponse(body, content_type="application/json", status=status, headers={"Content-Length": len(body)})
+
+
+def rendered(entry: Entry) -> Rendered:
+    """An entry's JSON and its headers. The store gives the same object for as long as the file is the same."""
+    held = _rendered.get(entry.key)
+    if held and held[0] is entry:
+        return held[1]
+    body = json.dumps(wire.to_json(entry), separators=(",", ":")).encode()
+    tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+    made = body, [("Content-Type", "application/json"), ("ETag", tag), ("Cache-Control", "private, no-cache")]
+    if entry.reply.cached:
+        _rendered.put(entry.key, (entry, made), 3 * len(body))
+    return made
+
+
+_rendered: Bounded[str, tuple[Entry, Rendered]] = Bounded(48 * MIB)

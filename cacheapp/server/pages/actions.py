@@ -5,14 +5,14 @@ from django.shortcuts import redirect
 
 from cacheapp.server.models import Cache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, go_back, page, tell
-from cacheapp.server.services import caches, changes
+from cacheapp.server.services import caches, changes, jobs
 from cacheapp.server.services.access import ADMIN, OWNER
 
 
 @page(ADMIN, POST)
 def freeze(request: PageRequest, cache: Cache) -> HttpResponse:
-    changes.freeze(request.actor, cache)
-    tell(request, f"Froze {cache.name}. It answers look-ups, and refuses every change.")
+    if jobs.in_background(cache, lambda: changes.freeze(request.actor, cache)):
+        tell(request, f"Froze {cache.name}. It answers look-ups, and refuses every change.")
     return redirect("cache", cache.name)
 
 

@@ -9,7 +9,7 @@ from cacheapp import files
 from cacheapp.server.models import Cache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import PageRequest, address, cache_page, page
-from cacheapp.server.services import audits, history, presence, upstreams
+from cacheapp.server.services import audits, caches, history, jobs, presence, upstreams
 from cacheapp.server.services.access import ADMIN
 from cacheapp.server.services.filters import NONE
 from cacheapp.server.services.savings import savings
@@ -43,6 +43,7 @@ def summary(request: PageRequest, cache: Cache) -> HttpResponse:
         tokens_held=cache.groups.aggregate(total=Sum("tokens", default=0))["total"],
         activity=cache.activity.order_by("-time", "-pk")[:_ACTIVITY_SHOWN],
         digest=digest,
+        job=jobs.shown(cache),
         audit=audits.last(cache, with_report=False),
         address=address(request),
         upstreams=upstreams.for_cache(cache),
@@ -58,4 +59,5 @@ def manage_page(request: PageRequest, cache: Cache, status: int = 200, **context
     with files.explained(f"read the trash of {cache.name}"):
         batches = [] if cache.read_only or presence.why_missing(cache) else cache.store.trash.batches()
         shown = [(batch, batch.entries) for batch in batches[:_BATCHES_SHOWN]]
+    context["sources"] = caches.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
     return cache_page(request, "manage.html", cache, status, batches=shown, older=len(batches) - len(shown), **context)

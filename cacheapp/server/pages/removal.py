@@ -8,9 +8,11 @@ from cacheapp.core.wording import counted
 from cacheapp.server.models import Cache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, go_back, next_page, page, tell
 from cacheapp.server.pages.cache import manage_page
-from cacheapp.server.services import changes, presence, prune
+from cacheapp.server.services import changes, jobs, presence, prune
 from cacheapp.server.services.access import ADMIN, WRITE
 from cacheapp.server.services.filters import Filter
+from cacheapp.server.services.index import syncing
+from cacheapp.server.services.summary import summarise
 
 
 @page(WRITE, FORM)
@@ -41,9 +43,15 @@ def clear(request: PageRequest, cache: Cache) -> HttpResponse:
     if request.method != "POST":
         presence.require(cache)
         cache.store.refuse_if_frozen()
-        return cache_page(request, "confirm/clear.html", cache, count=cache.store.count())
+        return cache_page(
+            request,
+            "confirm/clear.html",
+            cache,
+            count=cache.store.count() if syncing.is_small(cache) else summarise(cache).entries,
+        )
     purge = "purge" in request.POST
-    _tell_removed(request, cache, changes.clear(request.actor, cache, purge=purge))
+    if removal := jobs.in_background(cache, lambda: changes.clear(request.actor, cache, purge=purge)):
+        _tell_removed(request, cache, removal)
     return go_back(request, "cache", cache.name)
 
 

@@ -36,7 +36,7 @@ def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iter
         failure = problems.database_failure(error) if isinstance(error, DatabaseError) else error
         status = 400 if failure.code == "invalid" else problems.STATUSES.get(failure.code, 503)
         result = answers.refusal(_api(incoming), status, failure.code, str(failure))
-    middleware.begin(start_response, result.head.status, result.head.all_headers())
+    middleware.begin(start_response, result.head.status, [*result.head.all_headers(), ("cache-control", "no-store")])
     return [result.body] if isinstance(result, Answer) else result
 
 

@@ -17,7 +17,7 @@ from cacheapp.core.errors import AccessDenied, BadInput
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.server.models import Audit, Cache, ShelvedUse
-from cacheapp.server.services import caches, history, log, presence, steps, usage
+from cacheapp.server.services import caches, history, jobs, log, presence, steps, usage
 from cacheapp.server.services.access import ADMIN, WRITE, Actor
 from cacheapp.server.services.browse import Selection
 from cacheapp.server.services.filters import Filter
@@ -76,19 +76,22 @@ def remove_matching(actor: Actor, cache: Cache, chosen: Filter, *, purge: bool =
     return remove(actor, cache, matching(cache, chosen), purge=purge)
 
 
-def clear(actor: Actor, cache: Cache, *, purge: bool = False) -> Removal:
+def clear(actor: Actor, cache: Cache, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
     actor.require(ADMIN)
     _prepare(cache)
-    if cache.registered:
-        usage.collect(cache)
-    removed = cache.store.remove_all(purge=purge)
-    if cache.registered:
-        history.reset(cache, time.time())
-        writing.reset(cache)
-        syncing.sync(cache)
-        if purge:
-            steps.blank(steps.attached(cache))
-    return _finish(actor, cache, removed, "cleared", purge=purge)
+    with jobs.tracked(actor, cache, "clear", progress) as job:
+        if cache.registered:
+            usage.collect(cache)
+        removed = cache.store.remove_all(purge=purge, progress=job)
+        if cache.registered:
+            history.reset(cache, time.time())
+            syncing.sync(cache)
+            ShelvedUse.objects.filter(cache=cache).delete()
+            if purge:
+                steps.blank(steps.attached(cache))
+        removal = _finish(actor, cache, removed, "cleared", purge=purge)
+        job.message = " ".join([removal.describe(), *removal.notes])
+    return removal
 
 
 def restore(actor: Actor, cache: Cache, batch: str | None = None) -> Restored:
@@ -121,15 +124,21 @@ def empty_trash(actor: Actor, cache: Cache) -> int:
 
 
 def import_entries(
-    actor: Actor, cache: Cache, candidates: Iterable[merge.Candidate | merge.Skip], source: str, progress: Progress
+    actor: Actor,
+    cache: Cache,
+    candidates: Iterable[merge.Candidate | merge.Skip],
+    source: str,
+    progress: Progress = no_progress,
 ) -> merge.Merged:
     actor.require(ADMIN)
     if cache.registered:
         presence.require(cache)
-    merged = merge.merge(candidates, cache.store, progress)
-    if cache.registered:
-        syncing.sync(cache)
-    log.record(actor, "imported", cache, f"{counted(merged.copied)} from {printable(source)}")
+    with jobs.tracked(actor, cache, "import", progress) as job:
+        merged = merge.merge(candidates, cache.store, job)
+        if cache.registered:
+            syncing.sync(cache)
+        log.record(actor, "imported", cache, f"{counted(merged.copied)} from {printable(source)}")
+        job.message = merged.describe()
     return merged
 
 
@@ -137,10 +146,12 @@ def freeze(actor: Actor, cache: Cache, progress: Progress = no_progress) -> str:
     """Returns the digest."""
     actor.require(ADMIN)
     presence.require(cache)
-    was_frozen = cache.store.frozen
-    digest = cache.store.freeze(progress)
-    if not was_frozen:
+    if cache.store.frozen:
+        return cache.store.freeze()
+    with jobs.tracked(actor, cache, "freeze", progress) as job:
+        digest = cache.store.freeze(job)
         log.record(actor, "froze", cache, f"digest {digest}")
+        job.message = f"Froze {cache.name}."
     return digest
 
 
@@ -183,7 +194,8 @@ def _prepare(cache: Cache) -> None:
 
 
 def _finish(actor: Actor, cache: Cache, removed: Removed, reason: str, *, purge: bool) -> Removal:
-    if purge and removed.count:
+    # A purging clear that was interrupted may have left text in the index and no file.
+    if purge and (removed.count or reason == "cleared"):
         _scrub(cache, removed.keys)
     if removed.count or reason == "cleared":
         what = removed.keys[0] if len(removed.keys) == 1 else counted(removed.count)

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from django.db import connection
+
 T = TypeVar("T")
 
-_SECONDS = 1.0
+_SECONDS, _GRACE_SECONDS = 1.0, 0.2
 
 
 class Memo(Generic[T]):
@@ -22,7 +24,16 @@ class Memo(Generic[T]):
         held = found.get(name)
         if held and now < held[1]:
             return held[0]
-        value = self._load(name)
+        if held and now < held[1] + _GRACE_SECONDS:
+            # One thread asks the database, and the others go on with what they have.
+            found[name] = held[0], held[1] + _GRACE_SECONDS
+        was_connected = connection.connection is not None
+        try:
+            value = self._load(name)
+        finally:
+            # Any of hundreds of threads may get here, outside a request that Django would tidy up after.
+            if not was_connected:
+                connection.close()
         if value is None:
             found.pop(name, None)
         else:

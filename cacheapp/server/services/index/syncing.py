@@ -1,7 +1,7 @@
 """Brings a cache's index into line with its directory, reading only the files that have changed."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 
@@ -33,15 +33,20 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
         # Counting first, and listing again shard by shard, keeps a million keys out of memory.
         pending = {shard: count for shard in shards if (count := sum(map(len, _differences(cache, reader, shard))))}
         total, done = sum(pending.values()), 0
-        if total >= _WORTH_SHOWING:
-            row.update(index_done=0, index_total=total)
-        jobs = _jobs(cache, reader, _keys_to_read(cache, reader, pending))
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done = min(total, done + count)
+            if total >= _WORTH_SHOWING:
+                row.update(index_done=done, index_total=total)
+            progress(done, total)
+
+        if total:
+            advance(0)
+        jobs = _jobs(cache, reader, _keys_to_read(cache, reader, pending, advance))
         with _large_page_cache(total), closing(spread(read_rows, jobs, entries=total)) as results:
             for result in results:
-                done = min(total, done + _store(cache, reader, *result))
-                if total >= _WORTH_SHOWING:
-                    row.update(index_done=done)
-                progress(done, total)
+                advance(_store(cache, reader, *result))
         gaps = _gaps(reader)
         if total or cache.indexing or cache.index_error or gaps != cache.index_gaps:
             folder = presence.folder_id(cache.path) if cache.groups.exists() else ""
@@ -112,7 +117,8 @@ def _differences(cache: Cache, reader: Reader, shard: str) -> tuple[list[str], l
     return sorted(changed), [] if reader.unfinished else list(indexed)
 
 
-def _keys_to_read(cache: Cache, reader: Reader, shards: Iterable[str]) -> Iterator[str]:
+def _keys_to_read(cache: Cache, reader: Reader, shards: Iterable[str], removed: Callable[[int], None]) -> Iterator[str]:
+    """The rows of entries that have gone are dropped on the way."""
     for shard in shards:
         changed, gone = _differences(cache, reader, shard)
         if gone:
@@ -120,6 +126,7 @@ def _keys_to_read(cache: Cache, reader: Reader, shards: Iterable[str]) -> Iterat
             presence.require(cache)
         for batch in batched(gone):
             writing.remove_rows(cache, reader, batch)
+            removed(len(batch))
         yield from changed
 
 

@@ -79,14 +79,6 @@ def remove_rows(cache: Cache, reader: Reader, keys: Sequence[str]) -> None:
             totals.save()
 
 
-def reset(cache: Cache) -> None:
-    """Empty the cache's index at once. The caller syncs afterwards, for any file that is there."""
-    with transaction.atomic():
-        if _bump_revision(cache):
-            drop(cache)
-            search.create_table(cache.pk)
-
-
 def drop(cache: Cache) -> None:
     for model in (IndexedEntry, Group):
         execute_many(f"DELETE FROM {model._meta.db_table} WHERE cache_id = %s", [(cache.pk,)])
