@@ -80,6 +80,6 @@ def _litellm(bench, provider):
         "general_settings": {"master_key": key},
     }
     (bench.scratch / "litellm.yaml").write_text(json.dumps(config))
-    command = [program, "--config=litellm.yaml", "--host=127.0.0.1", f"--port={port}", "--telemetry=False"]
+    command = [program, "--config=litellm.yaml", "--host=127.0.0.1", f"--port={port}"]
     with load.running(command, port, cwd=bench.scratch, env=os.environ | OFFLINE) as url:
         return _hits(url, "/v1/chat/completions", key, provider, bench.scratch)

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 import os
 import stat
 import sys
@@ -17,6 +18,7 @@ _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 # Without O_NONBLOCK, opening a named pipe waits for ever.
 _READ = os.O_RDONLY | _BINARY | _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
+_RUN, _staged = os.urandom(4).hex(), itertools.count()
 _JUNCTION = 0xA0000003
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -160,27 +162,42 @@ def make_folder(root: str, *names: str) -> str:
 @contextmanager
 def staged(target: str, chunks: Iterable[bytes], *, sync: bool = True, mode: int = 0o666) -> Iterator[str]:
     """A complete file beside `target`, to be linked or renamed into place. It is gone afterwards."""
-    path = f"{target}.tmp-{os.getpid()}-{os.urandom(4).hex()}"
+    path = f"{target}.tmp-{os.getpid()}-{_RUN}{next(_staged):x}"
     try:
-        with open(os.open(path, _CREATE, mode), "wb") as file:
-            file.writelines(chunks)
+        # Without a file object, whose own system calls would each hand the GIL to another thread.
+        descriptor = os.open(path, _CREATE, mode)
+        try:
+            for block in _blocks(chunks):
+                while block:
+                    block = block[os.write(descriptor, block) :]
             if sync:
-                file.flush()
-                os.fsync(file.fileno())
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
         yield path
     finally:
         with suppress(OSError):
             os.unlink(path)
 
 
-def place(source: str, target: str) -> bool:
+def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    block = bytearray()
+    for chunk in chunks:
+        block += chunk
+        if len(block) >= MIB:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
+
+
+def place(source: str, target: str, *, is_ours: bool = False) -> bool:
     """Give a file the name `target` unless that is taken. `source` may keep its name too.
 
     A hard link cannot overwrite, even against R, which takes no lock. Where there are
     no hard links, the check and the rename are one step only under the cache's lock.
     """
     try:
-        if not is_link(os.lstat(source)):
+        if is_ours or not is_link(os.lstat(source)):
             os.link(source, target)
             return True
     except FileExistsError:

@@ -1,5 +1,6 @@
 """The WSGI application. It serves requests; whoever runs it also runs `services.watcher`."""
 
+import gc
 from collections.abc import Iterable
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -10,7 +11,7 @@ from cacheapp.server import boot
 
 def _load() -> WSGIApplication:
     boot.setup()
-    from cacheapp.server.api import hits
+    from cacheapp.server.api import express
     from cacheapp.server.middleware import is_our_host
     from cacheapp.server.proxy import app as proxy
     from cacheapp.server.proxy.incoming import PREFIX
@@ -19,13 +20,15 @@ def _load() -> WSGIApplication:
     # Now, and not at the first count: its thread is also what ends a worker whose server was killed.
     ledger.start()
     django = WSGIHandler()
+    # What is loaded by now stays, so the garbage collector need not walk it again.
+    gc.freeze()
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """A foreign host goes to Django, which refuses it."""
         if is_our_host(environ.get("HTTP_HOST", "")):
             if environ["PATH_INFO"].startswith(PREFIX):
                 return proxy.application(environ, start_response)
-            if answered := hits.answer(environ, start_response):
+            if answered := express.answer(environ, start_response):
                 return answered
         return django(environ, start_response)
 

@@ -75,18 +75,23 @@ class DirectoryStore:
         def earlier() -> Entry | None:
             return None if replace else look_up([self.read], key, None, expect_json=expect_json)
 
+        def commit() -> Written:
+            # Checking under the lock closes the race with a freeze.
+            self.refuse_if_frozen()
+            if staged.place():
+                return Written(entry, stored=True)
+            if winner := earlier():
+                return Written(winner, stored=False)
+            if (found := self._medium.info(path)) and found.is_folder:
+                raise Unavailable(f"{self.root}/{path} is a folder, not an entry. Move it away.", "read-only")
+            self.trash.keep_replaced(key)
+            staged.replace()
+            return Written(entry, stored=True, replaced=True)
+
         if winner := earlier():
             return Written(winner, stored=False)
-        with files.explained(f"write to {self.root}"), self._medium.staged(path, [data]) as staged, self._locked():
-            taken = not staged.place()
-            if taken:
-                if winner := earlier():
-                    return Written(winner, stored=False)
-                if (found := self._medium.info(path)) and found.is_folder:
-                    raise Unavailable(f"{self.root}/{path} is a folder, not an entry. Move it away.", "read-only")
-                self.trash.keep_replaced(key)
-                staged.replace()
-        return Written(entry, stored=True, replaced=taken)
+        with files.explained(f"write to {self.root}"), self._medium.staged(path, [data]) as staged:
+            return self._medium.briefly(commit)
 
     def delete(self, key: str) -> bool:
         return bool(self.remove([keys.any_key(key)]).count)
@@ -181,14 +186,8 @@ class DirectoryStore:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        # This first check leaves no lock file in a frozen cache.
+        # The first check leaves no lock file in a frozen cache; the second closes the race with a freeze.
         self.refuse_if_frozen()
-        with self._locked():
-            yield
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Checking under the lock closes the race with a freeze."""
         with self._medium.locked():
             self.refuse_if_frozen()
             yield

@@ -1,10 +1,10 @@
 """Reading a REST request and writing its answer."""
 
-import hashlib
 import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import xxhash
 from django.http import HttpRequest, HttpResponse
 from ninja.security import HttpBearer
 
@@ -44,20 +44,29 @@ def bearer(environ: Mapping[str, Any]) -> Actor:
     return actor
 
 
-def read_json(request: HttpRequest, *, if_empty: Any = None) -> Any:
-    """The body, whatever its Content-Type says: `curl -d` calls everything a form."""
-    declared = request.META.get("CONTENT_LENGTH") or ""
-    if declared.isdigit() and int(declared) > MAX_BYTES:
-        raise BadInput(f"The body is larger than {BYTES_LIMIT}.", "too-large")
-    # Django reads no body that lacks a Content-Length, which a chunked one does.
-    chunked = not declared and request.META.get("wsgi.input_terminated")
-    data = (request.META["wsgi.input"] if chunked else request).read(MAX_BYTES + 1)
-    if not data and if_empty is not None:
-        return if_empty
+def read_body(environ: Mapping[str, Any]) -> bytes:
+    """Not through Django, which reads no body that lacks a Content-Length, as a chunked one does."""
+    declared = environ.get("CONTENT_LENGTH") or ""
+    size = int(declared) if declared.isdecimal() else 0
+    if size <= MAX_BYTES:
+        chunked = not declared and environ.get("wsgi.input_terminated")
+        body: bytes = environ["wsgi.input"].read(MAX_BYTES + 1 if chunked else size) if size or chunked else b""
+        if len(body) <= MAX_BYTES:
+            return body
+    raise BadInput(f"The body is larger than {BYTES_LIMIT}.", "too-large")
+
+
+def parsed(body: bytes) -> Any:
+    """Whatever its Content-Type says: `curl -d` calls everything a form."""
     try:
-        return jsontext.parse(data)
+        return jsontext.parse(body)
     except BadInput as error:
         raise BadInput(f"The body is {error}.", error.code) from None
+
+
+def read_json(request: HttpRequest, *, if_empty: Any = None) -> Any:
+    body = read_body(request.META)
+    return if_empty if not body and if_empty is not None else parsed(body)
 
 
 def read_fields(request: HttpRequest, known: Collection[str]) -> dict[str, Any]:
@@ -93,7 +102,7 @@ def rendered(entry: Entry) -> Rendered:
     if held and held[0] is entry:
         return held[1]
     body = json.dumps(wire.to_json(entry), separators=(",", ":")).encode()
-    tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+    tag = f'"{xxhash.xxh3_128_hexdigest(body)}"'
     made = body, [("Content-Type", "application/json"), ("ETag", tag), ("Cache-Control", "private, no-cache")]
     if entry.reply.cached:
         _rendered.put(entry.key, (entry, made), 3 * len(body))

@@ -17,8 +17,9 @@ from cacheapp.core.errors import AccessDenied, CacheappError
 from cacheapp.providers import errors, requests, routes, streams
 from cacheapp.server import middleware
 from cacheapp.server.api import problems
+from cacheapp.server.api.exchange import read_body
 from cacheapp.server.proxy import outgoing
-from cacheapp.server.proxy.incoming import Incoming, read_body
+from cacheapp.server.proxy.incoming import Incoming
 from cacheapp.server.proxy.keeping import Keeper
 from cacheapp.server.services import caches, lookups, tokens, upstreams
 from cacheapp.server.services.ledger import ledger

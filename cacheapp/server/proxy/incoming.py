@@ -7,7 +7,6 @@ from urllib.parse import parse_qsl, quote
 from wsgiref.types import WSGIEnvironment
 
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound
-from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
 from cacheapp.providers.requests import CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS
 from cacheapp.server.services import tokens
 
@@ -70,12 +69,3 @@ class Incoming:
         if sent is None:
             raise AccessDenied("Give a cacheapp token as the API key, or in the Cacheapp-Token header.", "unauthorized")
         return sent
-
-
-def read_body(environ: WSGIEnvironment) -> bytes:
-    declared = environ.get("CONTENT_LENGTH") or ""
-    length = int(declared) if declared.isdecimal() else MAX_BYTES + 1 if environ.get("wsgi.input_terminated") else 0
-    body: bytes = b"" if declared and length > MAX_BYTES else environ["wsgi.input"].read(length)
-    if len(body) > MAX_BYTES or (declared and length > MAX_BYTES):
-        raise BadInput(f"The body is larger than {BYTES_LIMIT}.", "too-large")
-    return body

@@ -23,6 +23,7 @@ from cacheapp.server.services.index import syncing
 FLUSH_SECONDS = 0.5
 _ACTIVITY_PER_FLUSH = 30
 _MOST_KEYS = 100_000
+_BURST, _MOST_LEFT = 50, 20_000
 _TOKEN_USE_SECONDS = 60
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class _Pending:
     counts: Counts = field(default_factory=Counts)
     entry_hits: Counter[str] = field(default_factory=Counter)
     written: set[str] = field(default_factory=set)
+    replaced: set[str] = field(default_factory=set)
     activity: deque[tuple[float, str, str, str, str]] = field(default_factory=lambda: deque(maxlen=_ACTIVITY_PER_FLUSH))
     last: float = 0.0
 
@@ -46,6 +48,7 @@ class Ledger:
         self._lock = threading.Lock()
         self._flushing = threading.Lock()
         self._pending: dict[int, _Pending] = {}
+        self._left: dict[int, deque[str]] = {}
         self._tokens_used: set[str] = set()
         self._token_noted: dict[str, float] = {}
         self._flusher: threading.Thread | None = None
@@ -67,8 +70,9 @@ class Ledger:
             pending = self._for(cache)
             pending.counts.writes += 1
             pending.note("replaced" if replaced else "stored", key, actor)
-            if len(pending.written) < _MOST_KEYS:
-                pending.written.add(key)
+            keys = pending.replaced if replaced else pending.written
+            if len(keys) < _MOST_KEYS:
+                keys.add(key)
 
     def refusal(self, actor: Actor, cache: Cache, key: str, reason: str) -> None:
         with self._lock:
@@ -82,12 +86,22 @@ class Ledger:
                 self._tokens_used.add(actor.digest)
                 self._start()
 
-    def flush(self) -> None:
-        """Whatever shows counters or entries calls this first, so that a client sees its own writes."""
+    def flush(self, *, asked: bool = True) -> None:
+        """Whatever shows counters or entries calls this first, so that a client sees its own writes.
+
+        Unless someone has `asked`, a burst of writes is left for the watcher to index, on another core.
+        """
         with self._flushing:
             with self._lock:
                 batches, self._pending = self._pending, {}
                 used, self._tokens_used = self._tokens_used, set()
+            for cache_id, pending in batches.items():
+                if len(pending.written) > _BURST and not asked:
+                    self._left.setdefault(cache_id, deque(maxlen=_MOST_LEFT)).extend(pending.written)
+                    pending.written = set()
+            while asked and self._left:
+                cache_id, keys = self._left.popitem()
+                batches.setdefault(cache_id, _Pending()).written.update(keys)
             try:
                 for cache_id in list(batches):
                     _save(cache_id, batches[cache_id])
@@ -133,12 +147,12 @@ class Ledger:
         main, parent = threading.main_thread(), multiprocessing.parent_process()
         while main.is_alive():
             main.join(FLUSH_SECONDS)
-            self.flush()
+            self.flush(asked=False)
             if parent and not parent.is_alive():
                 # The server was killed. A worker that lived on would keep the port and serve a stale index.
                 os.kill(os.getpid(), signal.SIGTERM)
                 parent = None
-        self.flush()
+        self.flush(asked=False)
         connection.close()
 
 
@@ -147,7 +161,7 @@ def _save(cache_id: int, pending: _Pending) -> None:
     if cache is None:
         return
     try:
-        syncing.refresh(cache, pending.written | _not_indexed(cache, list(pending.entry_hits)))
+        syncing.refresh(cache, pending.replaced | _not_indexed(cache, [*pending.written, *pending.entry_hits]))
     except (CacheappError, OSError):
         logger.debug("Left to the watcher", exc_info=True)
     with transaction.atomic():

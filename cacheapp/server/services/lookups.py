@@ -21,7 +21,7 @@ def look_up(
         return _shown(cache, key)
     found = cache.store.lookup(key, legacy_key, expect_json=expect_json)
     if found is None:
-        presence.require(cache)
+        presence.require_quickly(cache)
     if count:
         ledger.lookup(actor, cache, key, found)
     return found
@@ -39,7 +39,7 @@ def store(actor: Actor, cache: Cache, entry: Entry, *, overwrite: bool = False, 
 def put(actor: Actor, cache: Cache, entry: Entry, *, overwrite: bool, expect_json: bool) -> Written:
     actor.require(WRITE)
     require_trusted(cache)
-    presence.require(cache)
+    presence.require_quickly(cache)
     entry = replace(entry, stored_by=actor.name, prompt=entry.prompt if cache.keep_prompts else None)
     written = cache.store.put(entry, replace=overwrite, expect_json=expect_json)
     if written.stored:

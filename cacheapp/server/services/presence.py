@@ -1,6 +1,7 @@
 """Whether a registered directory is there. One that is not keeps its index and its history."""
 
 import os
+from contextlib import suppress
 
 from cacheapp import files
 from cacheapp.core.errors import Unavailable
@@ -42,3 +43,11 @@ def _is_bare(cache: Cache) -> bool:
     if cache.read_only:
         return os.path.isdir(cache.path) and not os.listdir(cache.path)
     return not layout.shards(cache.path) and not files.is_folder(os.path.join(cache.path, layout.OWN))
+
+
+def require_quickly(cache: Cache) -> None:
+    """For a look-up or a write, which would meet an unreadable folder by itself."""
+    with suppress(OSError):
+        if cache.folder_id and folder_id(cache.path) == cache.folder_id:
+            return
+    require(cache)

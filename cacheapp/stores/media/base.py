@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from io import BufferedReader
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from cacheapp.core.limits import MAX_BYTES
+
+T = TypeVar("T")
 
 
 class Info(NamedTuple):
@@ -63,3 +65,6 @@ class Medium(Protocol):
 
     def locked(self) -> AbstractContextManager[None]:
         """Orders changes across processes, where the medium can."""
+
+    def briefly(self, work: Callable[[], T]) -> T:
+        """Run a short piece of work as if inside `locked`."""

@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from io import BufferedReader
@@ -11,8 +11,8 @@ from io import BufferedReader
 from cacheapp import files
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MAX_BYTES
-from cacheapp.stores.media.base import Info, Staged
-from cacheapp.stores.media.lock import locked
+from cacheapp.stores.media.base import Info, Staged, T
+from cacheapp.stores.media.lock import briefly, locked
 
 
 class Disk:
@@ -46,12 +46,15 @@ class Disk:
 
     @contextmanager
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
-        if not self.exists():
+        try:
+            folder = self._made(path.rpartition("/")[0])
+        except FileNotFoundError:
             os.makedirs(self.root, exist_ok=True)
             files.sync_folder(os.path.dirname(self.root))
-        folder, target = self._made(path.rpartition("/")[0]), self._full(path)
+            folder = self._made(path.rpartition("/")[0])
+        target = self._full(path)
         with files.staged(target, chunks, sync=sync) as staged:
-            yield Staged(partial(files.place, staged, target), partial(os.replace, staged, target))
+            yield Staged(partial(files.place, staged, target, is_ours=True), partial(os.replace, staged, target))
         if sync:
             files.sync_folder(folder)
 
@@ -90,6 +93,9 @@ class Disk:
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(self.root)
+
+    def briefly(self, work: Callable[[], T]) -> T:
+        return briefly(self.root, work)
 
     def _full(self, path: str) -> str:
         return f"{self.root}{os.sep}{path}"
