@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from django.db import connection
 
+from cacheapp.core.limits import MIB
 from cacheapp.server.services.index.terms import Query
 
 _PREVIEW, _BEFORE_MATCH = 320, 50
@@ -22,6 +23,9 @@ def create_table(cache_id: int) -> None:
     drop_table(cache_id)
     with connection.cursor() as cursor:
         cursor.execute(f'CREATE VIRTUAL TABLE {name} USING fts5(text, extra, columnsize=0, tokenize="{tokenizer}")')
+        # Fewer, larger segments: by default, most of a first index goes into merging small ones.
+        for option, value in (("hashsize", 16 * MIB), ("automerge", 8)):
+            cursor.execute(f"INSERT INTO {name} ({name}, rank) VALUES (%s, %s)", [option, value])
 
 
 def drop_table(cache_id: int) -> None:

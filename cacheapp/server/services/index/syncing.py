@@ -13,6 +13,7 @@ from cacheapp.audit import secrets
 from cacheapp.audit.cores import spread
 from cacheapp.audit.hidden import printable
 from cacheapp.core.errors import CacheappError
+from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.server.models import Cache, IndexedEntry
 from cacheapp.server.services import presence, steps
@@ -22,7 +23,9 @@ from cacheapp.stores import layout
 from cacheapp.stores.readers import WHOLE, Reader, batches
 
 BATCH = 1_000
+_BULK_PRAGMAS = {"cache_size": -48_000, "wal_autocheckpoint": 15_000}
 _WORTH_SHOWING = 1_000
+_TRANSACTION_ROWS, _TRANSACTION_TEXT = 4_000, 6 * MIB
 
 
 def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no_progress) -> int:
@@ -45,8 +48,9 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
             advance(0)
         jobs = _jobs(cache, reader, _keys_to_read(cache, reader, pending, advance))
         with _large_page_cache(total), closing(spread(read_rows, jobs, entries=total)) as results:
-            for result in results:
-                advance(_store(cache, reader, *result))
+            for rows in _transactions(results):
+                writing.put_rows(cache, reader, rows)
+                advance(len(rows))
         gaps = _gaps(reader)
         if total or cache.indexing or cache.index_error or gaps != cache.index_gaps:
             folder = presence.folder_id(cache.path) if cache.groups.exists() else ""
@@ -86,8 +90,8 @@ def refresh(cache: Cache, keys: Iterable[str]) -> None:
             present = list(filter(reader.holds, batch))
             if len(present) < len(batch):
                 writing.remove_rows(cache, reader, batch)
-            for job in _jobs(cache, reader, present):
-                _store(cache, reader, *read_rows(job))
+            for rows in _transactions(map(read_rows, _jobs(cache, reader, present))):
+                writing.put_rows(cache, reader, rows)
             if present and not cache.folder_id:
                 Cache.objects.filter(pk=cache.pk).update(folder_id=presence.folder_id(cache.path))
 
@@ -135,14 +139,22 @@ def _jobs(cache: Cache, reader: Reader, keys: Iterable[str]) -> Iterator[Job]:
         yield Job(batch, steps.by_key(cache, [each.key for each in batch]))
 
 
-def _store(cache: Cache, reader: Reader, rows: list[Row], rest: Job | None) -> int:
-    count = len(rows)
-    writing.put_rows(cache, reader, rows)
-    while rest:
-        rows, rest = read_rows(rest)
-        writing.put_rows(cache, reader, rows)
-        count += len(rows)
-    return count
+def _transactions(results: Iterable[tuple[list[Row], Job | None]]) -> Iterator[list[Row]]:
+    """A commit writes every page that it touched, so large ones are cheaper. Other writers wait for each, though."""
+    waiting: list[Row] = []
+    length = 0
+    for rows, rest in results:
+        while True:
+            waiting += rows
+            length += sum(len(row.text) for row in rows)
+            if len(waiting) >= _TRANSACTION_ROWS or length >= _TRANSACTION_TEXT:
+                yield waiting
+                waiting, length = [], 0
+            if rest is None:
+                break
+            rows, rest = read_rows(rest)
+    if waiting:
+        yield waiting
 
 
 def _gaps(reader: Reader) -> str:
@@ -157,9 +169,11 @@ def _large_page_cache(entries: int) -> Iterator[None]:
         yield
         return
     with connection.cursor() as cursor:
-        (usual,) = cursor.execute("PRAGMA cache_size").fetchone()
-        cursor.execute("PRAGMA cache_size=-48000")
+        usual = {name: cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in _BULK_PRAGMAS}
         try:
+            for name, value in _BULK_PRAGMAS.items():
+                cursor.execute(f"PRAGMA {name}={value:d}")
             yield
         finally:
-            cursor.execute(f"PRAGMA cache_size={usual:d}")
+            for name, value in usual.items():
+                cursor.execute(f"PRAGMA {name}={value:d}")

@@ -8,10 +8,14 @@ import re
 import string
 import unicodedata
 from dataclasses import dataclass
+from functools import reduce
+from itertools import filterfalse
+from operator import add
 
 MAX_QUERY = 500
 _MAX_WORDS = 16
 _MAX_SYMBOLS = 4
+_FEW_SYMBOLS = 30
 
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar, Khmer
@@ -38,7 +42,7 @@ class Query:
 def extra_terms(text: str) -> str:
     terms = [term for mark, term in _PUNCTUATION if mark in text]
     if not text.isascii():
-        folded = _fold(" ".join(word for word in text.split() if not word.isascii()))
+        folded = _fold(" ".join(filterfalse(str.isascii, text.split())))
         symbols = _symbols(folded)
         terms += [*(_SYMBOL.format(ord(symbol)) for symbol in symbols), _segment(folded, symbols), folded]
     return " ".join(terms)
@@ -67,11 +71,8 @@ def _fold(text: str) -> str:
 
 
 def _symbols(text: str) -> list[str]:
-    return sorted(
-        character
-        for character in set(text)
-        if not (character.isalnum() or character.isspace() or unicodedata.category(character)[0] == "M")
-    )
+    others = filterfalse(str.isspace, filterfalse(str.isalnum, set(text)))
+    return sorted(character for character in others if unicodedata.category(character)[0] != "M")
 
 
 def _segment(text: str, symbols: list[str]) -> str:
@@ -79,6 +80,10 @@ def _segment(text: str, symbols: list[str]) -> str:
 
     def pairs(run: re.Match[str]) -> str:
         characters = run[0]
-        return f" {' '.join(characters[at : at + 2] for at in range(len(characters)))} "
+        return f" {' '.join(map(add, characters, characters[1:]))} {characters[-1]} "
 
-    return _UNSPACED_RUN.sub(pairs, text.translate(dict.fromkeys(map(ord, symbols), " ")))
+    if len(symbols) > _FEW_SYMBOLS:
+        text = text.translate(dict.fromkeys(map(ord, symbols), " "))
+    else:
+        text = reduce(lambda rest, symbol: rest.replace(symbol, " "), symbols, text)
+    return _UNSPACED_RUN.sub(pairs, text)
