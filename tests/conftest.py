@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import samples
+from tests.support import samples, services
 from tests.support.programs import CACHEAPP, run
 from tests.support.server import Server
 
@@ -22,10 +22,14 @@ def _own_directories(tmp_path_factory):
     base = tmp_path_factory.mktemp("user")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith("CACHEAPP_") or name.lower().endswith("_proxy"):
+            if name.startswith(
+                ("CACHEAPP_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")
+            ) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("CACHEAPP_HOME", str(base / "home"))
         patch.setenv("R_USER_CACHE_DIR", str(base / "r"))
+        for name, value in services.AWS.items():
+            patch.setenv(name, value)
         for name in ("DSPY_CACHEDIR", "INSPECT_CACHE_DIR", "PROMPTFOO_CACHE_PATH"):
             patch.setenv(name, str(base / name.lower()))
         yield
@@ -44,7 +48,7 @@ def suspect(tmp_path):
 @pytest.fixture
 def cli(tmp_path):
     def call(*arguments, prefix=(), env=None, **options):
-        env = {"CACHEAPP_HOME": str(tmp_path / "home"), **(env or {})}
+        env = {**services.settings_for(tmp_path / "home"), **(env or {})}
         return run([*prefix, *CACHEAPP, *arguments], env=env, cwd=tmp_path, **options)
 
     return call

@@ -186,7 +186,7 @@ def _count_entries(reader: Reader) -> int:
 
 
 def _relative(path: str, top: str) -> str:
-    return "." if len(path) <= len(top) else path[len(top) :].lstrip(os.sep).replace(os.sep, "/")
+    return "." if len(path) <= len(top) else path[len(top) :].lstrip(f"/{os.sep}").replace(os.sep, "/")
 
 
 def _from_cache(path: str | None, place: str) -> str | None:

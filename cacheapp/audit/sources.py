@@ -40,7 +40,9 @@ def open_source(path: str, name: str | None = None) -> Iterator[Source]:
     """
     place = discovery.whole_of(layout.resolve(path))
     name = name or path
-    if not os.path.isfile(place):
+    if layout.in_bucket(place):
+        yield Source(name, place, discovery.at(place))
+    elif not os.path.isfile(place):
         layout.check_existing(place)
         yield Source(name, place, discovery.under(place))
     elif found := discovery.at(place):

@@ -10,7 +10,8 @@ from cacheapp.audit.findings import Finding
 from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.wording import counted
 from cacheapp.formats import diskcache, harnessr
-from cacheapp.stores import layout, trash
+from cacheapp.formats.records import Record
+from cacheapp.stores import layout, media, trash
 from cacheapp.stores.discovery import Found
 from cacheapp.stores.readers.folder import EntryFile
 
@@ -23,6 +24,9 @@ _ARCHIVE = re.compile(r"(?i).*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.DOTALL).full
 def check(top: str, caches: list[Found]) -> Iterator[Finding]:
     """Findings in and under `top`, with paths relative to it. Entries of `caches` are left to the rules."""
     roots = {found.root for found in caches if found.format == harnessr.NAME}
+    if layout.in_bucket(top):
+        yield from _check_bucket(top, roots)
+        return
     others = {found.root for found in caches} - roots
     pending = [top]
     while pending:
@@ -54,14 +58,19 @@ def _problem(child: os.DirEntry[str], *, in_cache: bool) -> tuple[str, str] | No
         return "symlink", "It is a link."
     if child.is_dir():
         return None
-    if _STARTUP_FILES(child.name):
-        return "startup-file", "R loads it when it starts in this folder."
     if _ARCHIVE(child.name) and _packs_entries(child.path):
         return "uninspectable", "It is an archive with entry files in it, which were not read. Audit it by itself."
-    match = _LOOKS_LIKE_ENTRY(child.name)
+    return _problem_with_name(child.path, in_cache=in_cache)
+
+
+def _problem_with_name(path: str, *, in_cache: bool) -> tuple[str, str] | None:
+    parent, name = os.path.split(path)
+    if _STARTUP_FILES(name):
+        return "startup-file", "R loads it when it starts in this folder."
+    match = _LOOKS_LIKE_ENTRY(name)
     if match is None:
         return None
-    folder, name = os.path.basename(os.path.dirname(child.path)).lower(), child.name.lower()
+    folder, name = os.path.basename(parent).lower(), name.lower()
     if in_cache and layout.key_of(folder, name):
         return ("uninspectable", "Its name differs from an entry's only in case. R loads it on macOS and Windows.")
     if ".tmp" in name:
@@ -92,12 +101,35 @@ def _check_trash(bin_path: str, top: str) -> Iterator[Finding]:
             elif _STARTUP_FILES(name):
                 yield Finding("startup-file", path, None, "R loads it when it starts in this folder.")
             elif key and (record := EntryFile(os.path.dirname(folder), key).load()):
-                for code, message in inspection.inspect(record).problems:
-                    if code == "secret":
-                        yield Finding(code, path, None, f"{message} It is in the trash.")
+                yield from _secrets_in_trash(record, path)
     if count:
         yield Finding("trash", _relative(bin_path, top), None, f"The trash holds {counted(count)}.")
 
 
+def _secrets_in_trash(record: Record, path: str) -> Iterator[Finding]:
+    for code, message in inspection.inspect(record).problems:
+        if code == "secret":
+            yield Finding(code, path, None, f"{message} It is in the trash.")
+
+
+def _check_bucket(top: str, roots: set[str]) -> Iterator[Finding]:
+    """A bucket has no links, so only names and the trash are left to check."""
+    for path, _ in media.bucket_at(top).walk():
+        root, shard, name = f"{top}/{path}".rsplit("/", 2)
+        key = layout.key_of(shard, name)
+        if not (key and (root in roots or root.rpartition(f"/{trash.FOLDER}/")[0] in roots)) and (
+            problem := _problem_with_name(path, in_cache=root in roots)
+        ):
+            yield Finding(problem[0], path, None, problem[1])
+    for root in sorted(roots):
+        count = 0
+        for batch in trash.Trash(media.at(root)).batches():
+            for record in batch.reader().records():
+                count += 1
+                yield from _secrets_in_trash(record, _relative(f"{root}/{batch.folder}/{record.path}", top))
+        if count:
+            yield Finding("trash", _relative(f"{root}/{trash.FOLDER}", top), None, f"The trash holds {counted(count)}.")
+
+
 def _relative(path: str, top: str) -> str:
-    return path[len(top) :].lstrip(os.sep).replace(os.sep, "/") or "."
+    return path[len(top) :].lstrip(f"/{os.sep}").replace(os.sep, "/") or "."

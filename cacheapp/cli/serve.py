@@ -30,14 +30,13 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     socket_address = listening.claim(host, port)
     os.environ["_CACHEAPP_HOSTS"] = " ".join(socket_address.host_names)
     actor = context.start()
-    from django.db import transaction
 
     from cacheapp.server.demo import making
-    from cacheapp.server.services import caches, presence, tokens
+    from cacheapp.server.services import caches, database, presence, tokens
     from cacheapp.server.services.index import syncing
     from cacheapp.server.services.watcher import Watcher
 
-    with transaction.atomic():
+    with database.writing():
         given = [cache for directory in directories for cache in caches.add_all(actor, directory)]
     if demo:
         with terminal.progress("Making the sample caches") as progress:

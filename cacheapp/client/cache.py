@@ -46,7 +46,7 @@ class Stats:
 class Cache:
     """A cache of model replies.
 
-    `location` is a directory, or a server's address and a cache's name (`https://host/team`).
+    `location` is a directory, `s3://bucket/prefix`, or a server's address and a cache's name (`https://host/team`).
     Without one it is `CACHEAPP_LOCATION`, or else a temporary directory that goes with the process.
 
     `read=False` refreshes: every call reaches the model and replaces its entry. `write=False`

@@ -1,4 +1,4 @@
-"""Opens the store that a location names: a server's URL, a directory, or nothing for a temporary one."""
+"""Opens the store that a location names: a server's URL, a bucket, a directory, or nothing for a temporary one."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _HOST_AND_PORT = re.compile(r"[\w.-]{2,}:\d+/").match
 def open_store(location: Location, token: str | None, fallback: Location | None) -> tuple[Store, str]:
     """The store, and its location as it is shown to people."""
     scheme = _SCHEME(location.strip()) if isinstance(location, str) else None
-    if scheme is None:
+    if scheme is None or scheme[1].lower() == "s3":
         if isinstance(location, str) and _HOST_AND_PORT(location):
             raise BadInput(f"{location} looks like a server's address. Put http:// or https:// in front of it.")
         root = layout.resolve(location)
@@ -26,7 +26,7 @@ def open_store(location: Location, token: str | None, fallback: Location | None)
             layout.check_place(path)
         return DirectoryStore(root, second), root
     if scheme[1].lower() not in ("http", "https"):
-        raise BadInput(f"A cache is a directory or an http(s) address, not {scheme[0]}")
+        raise BadInput(f"A cache is a directory, an s3:// bucket or an http(s) address, not {scheme[0]}")
     if fallback is not None:
         raise BadInput("A server's cache takes its fallback on the server: cacheapp add --fallback")
     from cacheapp.stores.remote import RemoteStore  # httpx is slow to import, and only a server needs it.

@@ -1,10 +1,13 @@
 """Starts Django for a command, and brings the database up to date."""
 
+import atexit
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from cacheapp import files
 from cacheapp.core.errors import Unavailable
+from cacheapp.server import home
 
 
 def setup() -> None:
@@ -16,20 +19,59 @@ def setup() -> None:
 
 
 def migrate() -> None:
-    import filelock
-    from django.conf import settings
     from django.core.management import call_command
     from django.db import DatabaseError, connection
     from django.db.migrations.executor import MigrationExecutor
 
-    path = str(settings.DATABASES["default"]["NAME"])
+    name = str(connection.settings_dict["NAME"])
     try:
-        with files.explained(f"use the database {path}"), filelock.FileLock(f"{path}.lock"):
-            # SQLite gives its -wal and -shm files the mode of this one.
-            with suppress(FileExistsError):
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        with files.explained(f"use the database {name}"), _one_at_a_time(name):
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0, skip_checks=True)
     except DatabaseError as error:
-        raise Unavailable(f"Cannot use the database {path}: {error}.") from error
+        raise Unavailable(f"Cannot use the database {name}: {' '.join(str(error).split())}") from error
+
+
+def share_secret() -> None:
+    """Nodes on one PostgreSQL take the first one's key, so that a sign-in on any of them holds on all."""
+    from django.conf import settings
+
+    from cacheapp.server.models import SharedSecret
+    from cacheapp.server.services import database
+
+    if database.is_postgres() and not os.environ.get("CACHEAPP_SECRET_KEY"):
+        settings.SECRET_KEY = SharedSecret.objects.get_or_create(pk=1, defaults={"value": settings.SECRET_KEY})[0].value
+        settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME = home.cookie_names(settings.SECRET_KEY)
+        database.rest()
+
+
+def disconnect() -> None:
+    """Before a fork, and at the end."""
+    from django.db import connection
+
+    connection.close()
+    if close_pool := getattr(connection, "close_pool", None):
+        close_pool()
+
+
+@contextmanager
+def _one_at_a_time(name: str) -> Iterator[None]:
+    import filelock
+    from django.db import connection
+
+    from cacheapp.server.services import database
+
+    if database.is_postgres():
+        # Once without the pool, which would retry in silence and then hide the cause.
+        with connection.wrap_database_errors:
+            connection.Database.connect(**connection.get_connection_params()).close()  # type: ignore[attr-defined]
+        atexit.register(disconnect)
+        with database.alone(database.MIGRATING):
+            yield
+        return
+    with filelock.FileLock(f"{name}.lock"):
+        # SQLite gives its -wal and -shm files the mode of this one.
+        with suppress(FileExistsError):
+            os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        yield

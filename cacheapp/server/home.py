@@ -1,5 +1,6 @@
 """The data directory and the server's address, as the environment sets them. Needs no Django."""
 
+import hashlib
 import os
 import secrets
 from contextlib import suppress
@@ -49,6 +50,18 @@ def secret_key() -> str:
             with files.staged(str(path), [secrets.token_urlsafe(48).encode()], mode=0o600) as staged:
                 files.place(staged, str(path))
         return path.read_text().strip()
+
+
+def cookie_names(secret: str) -> tuple[str, str]:
+    """For the sign-in and for CSRF. Cookies ignore the port, so two servers on one machine need names of their own."""
+    instance = hashlib.sha256(f"cookie names {secret}".encode()).hexdigest()[:8]
+    return f"cacheapp_{instance}", f"cacheapp_csrf_{instance}"
+
+
+def storage() -> str:
+    """Where the caches that the server makes or unpacks are kept."""
+    given = os.environ.get("CACHEAPP_STORAGE", "").strip()
+    return layout.resolve(given) if given else str(directory())
 
 
 def public_url() -> str | None:

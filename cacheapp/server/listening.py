@@ -14,7 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 from cacheapp.core.errors import BadInput
-from cacheapp.server import home
+from cacheapp.server import boot, home
 
 _OPEN_FILES = 10_240
 SPARE_THREADS = 64
@@ -67,7 +67,6 @@ def claim(host: str, port: int) -> Address:
 def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> None:
     """Returns when the server has stopped. `when_ready` runs on a thread, once a request has been answered."""
     from django.conf import settings
-    from django.db import connections
     from django.urls import get_resolver
     from granian import Granian
     from granian.constants import Interfaces
@@ -86,7 +85,7 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
     _allow_open_files()
     # Import every view once, before the fork, and hand the workers no open database connection.
     get_resolver().check()
-    connections.close_all()
+    boot.disconnect()
     Server(
         "cacheapp.server.wsgi:application",
         address=address.ip,

@@ -9,6 +9,7 @@ from django.utils import timezone
 from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import ReadOnly
 from cacheapp.formats import harnessr
+from cacheapp.server.fields import JsonText
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.discovery import TITLES, Found
 from cacheapp.stores.readers import Reader
@@ -183,7 +184,8 @@ class UsageRun(models.Model):
 
     cache = models.ForeignKey(Cache, CASCADE, related_name="runs")
     run = models.CharField(max_length=128)
-    totals = models.JSONField()
+    totals = JsonText()
+    sent = models.FloatField(null=True)  # Over REST. None for a report that lies in the cache, and is read again.
 
     class Meta:
         constraints = [UniqueConstraint(fields=["cache", "run"], name="one_row_per_run")]
@@ -205,8 +207,8 @@ class Audit(models.Model):
 
     cache = models.OneToOneField(Cache, CASCADE, related_name="+")
     verdict = models.CharField(max_length=16, blank=True)
-    report = models.JSONField(null=True)
-    drift = models.JSONField(default=dict)
+    report = JsonText(null=True)
+    drift = JsonText(default=dict)
     error = models.TextField(blank=True)
     fingerprint = models.CharField(max_length=64, blank=True)
     finished = models.DateTimeField(null=True)
@@ -238,7 +240,7 @@ class RecordedStep(models.Model):
     key = models.CharField(max_length=64, blank=True, db_index=True)
     legacy_key = models.CharField(max_length=16, blank=True, db_index=True)
     match = models.CharField(max_length=64, blank=True, db_index=True)
-    content = models.JSONField(null=True)
+    content = JsonText(null=True)
 
     class Meta:
         constraints = [UniqueConstraint(fields=["cache", "identity"], name="one_row_per_step")]
@@ -277,6 +279,12 @@ class SignInLink(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     expires = models.DateTimeField()
     single_use = models.BooleanField()
+
+
+class SharedSecret(models.Model):
+    """The key that signs sign-ins, where several nodes must agree on it."""
+
+    value = models.TextField()
 
 
 class Event(models.Model):

@@ -1,7 +1,7 @@
 """Django's settings. Everything that a user may change comes from a `CACHEAPP_*` variable."""
 
-import hashlib
 import os
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,10 +25,7 @@ if PUBLIC_URL:
     ALLOWED_HOSTS.append(home.bracketed(urlsplit(PUBLIC_URL).hostname or ""))
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 
-# Cookies ignore the port, so two servers on one machine need names of their own.
-_INSTANCE = hashlib.sha256(f"cookie names {SECRET_KEY}".encode()).hexdigest()[:8]
-SESSION_COOKIE_NAME = f"cacheapp_{_INSTANCE}"
-CSRF_COOKIE_NAME = f"cacheapp_csrf_{_INSTANCE}"
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = home.cookie_names(SECRET_KEY)
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = bool(PUBLIC_URL and PUBLIC_URL.startswith("https:"))
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "cacheapp.server.pages.errors.csrf_failure"
@@ -65,10 +62,29 @@ WHITENOISE_USE_FINDERS = True
 WHITENOISE_ALLOW_ALL_ORIGINS = False
 
 
+def _postgres(url: str) -> dict[str, Any]:
+    if not (find_spec("psycopg") and find_spec("psycopg_pool")):
+        raise BadInput('PostgreSQL needs the `postgres` extra. In the checkout: pip install ".[postgres]"')
+    try:
+        given = dj_database_url.parse(url)
+    except ValueError:
+        raise BadInput("CACHEAPP_DATABASE_URL cannot be parsed. Percent-encode any marks in its password.") from None
+    options = {
+        "connect_timeout": 5,
+        # So that the locks of a node that has vanished are freed within half a minute.
+        # Our queries are too short to gain from JIT.
+        "options": "-c tcp_keepalives_idle=10 -c tcp_keepalives_interval=5 -c tcp_keepalives_count=3 -c jit=off",
+        "pool": {"min_size": 1, "max_size": 16, "timeout": 10},
+    }
+    return {**given, "CONN_HEALTH_CHECKS": True, "OPTIONS": options | given.get("OPTIONS", {})}
+
+
 def _database() -> dict[str, Any]:
     url = os.environ.get("CACHEAPP_DATABASE_URL", "").strip()
+    if url.startswith(("postgres://", "postgresql://")):
+        return _postgres(url)
     if url and not url.startswith("sqlite:///"):
-        raise BadInput("CACHEAPP_DATABASE_URL must name an SQLite file, as in sqlite:////var/lib/cacheapp.db")
+        raise BadInput("CACHEAPP_DATABASE_URL must be like postgres://user@host/name or sqlite:////var/lib/cacheapp.db")
     path = dj_database_url.parse(url)["NAME"] if url else str(home.database_file())
     # `secure_delete` overwrites removed text, which is what lets a purge leave none behind.
     pragmas = "journal_mode=WAL synchronous=NORMAL secure_delete=ON cache_size=-8000 journal_size_limit=67108864"
@@ -97,6 +113,7 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler"}},
     "loggers": {
         "cacheapp": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
+        "psycopg": {"handlers": [], "level": "CRITICAL"},
         # A miss is a 404, and is not worth a line.
         "django": {"handlers": ["stderr"], "level": "ERROR", "propagate": False},
     },

@@ -11,6 +11,7 @@ from cacheapp.server import boot
 
 def _load() -> WSGIApplication:
     boot.setup()
+    boot.share_secret()
     from cacheapp.server.api import express
     from cacheapp.server.middleware import is_our_host
     from cacheapp.server.proxy import app as proxy

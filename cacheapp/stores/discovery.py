@@ -31,11 +31,21 @@ class Found(NamedTuple):
 
 def at(path: str) -> list[Found]:
     """The caches that are exactly this folder or file. One folder can be in several formats at once."""
+    if layout.in_bucket(path):
+        return [Found(path)] if next(open_reader(path).all_keys(), None) or sums.is_frozen(path) else []
     found = [Found(path)] if _is_harnessr(path) else []
     for tool in TOOLS.values():
         with suppress(OSError):
             found += [Found(path, tool.name)] if tool.recognise(path) else []
     return found
+
+
+def check_existing(root: str) -> None:
+    """Refuse a place whose entries cannot be listed."""
+    if layout.in_bucket(root):
+        at(root)
+    else:
+        layout.check_existing(root)
 
 
 def whole_of(path: str) -> str:
@@ -55,6 +65,8 @@ def under(top: str) -> list[Found]:
 
 def locate(path: str) -> list[Found]:
     """What to register for a path: the cache there, or those just below it, or a new one in an empty folder."""
+    if layout.in_bucket(path):
+        return at(path) or [Found(path)]
     path = whole_of(path)
     if not os.path.isfile(path):
         layout.check_existing(path)

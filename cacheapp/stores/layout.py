@@ -13,6 +13,9 @@ OWN = ".cacheapp"
 """The folder for cacheapp's own files inside a cache."""
 
 SHARDS = tuple(f"{number:02x}" for number in range(256))
+BUCKET_SCHEME = "s3://"
+
+_BUCKET_ADDRESS = re.compile(r"s3://[A-Za-z0-9._-]+(/(?!\.\.?(/|$))[\w .,=@+()-]+)*").fullmatch
 _SHARD_NAMES = frozenset(SHARDS)
 _ENTRY_NAME = re.compile(rf"({KEY_PATTERN})\.rds").fullmatch
 
@@ -64,7 +67,20 @@ def resolve(path: str | os.PathLike[str]) -> str:
         raise BadInput("The path is blank. Is an environment variable unset?")
     if "\0" in text:
         raise BadInput("The path holds a NUL character.")
-    return os.path.realpath(os.path.expanduser(text))
+    return (
+        _bucket_address(text.strip()) if in_bucket(text.strip().lower()) else os.path.realpath(os.path.expanduser(text))
+    )
+
+
+def in_bucket(root: str) -> bool:
+    return root.startswith(BUCKET_SCHEME)
+
+
+def _bucket_address(text: str) -> str:
+    address = BUCKET_SCHEME + text[len(BUCKET_SCHEME) :].rstrip("/")
+    if not _BUCKET_ADDRESS(address):
+        raise BadInput("A cache in a bucket is s3://bucket/prefix, with plain names between the slashes.")
+    return address
 
 
 def check_place(root: str) -> None:

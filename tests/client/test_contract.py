@@ -11,6 +11,7 @@ import pytest
 from cacheapp import AccessDenied, BadInput, Cache, CacheMiss, CacheWarning, Reply, Request, Usage
 from tests.support.programs import eventually
 from tests.support.samples import key
+from tests.support.services import new_prefix
 
 pytestmark = pytest.mark.filterwarnings("error::cacheapp.CacheWarning")
 
@@ -31,11 +32,14 @@ def counters(cache):
     return stats.entries, stats.hits, stats.misses, stats.writes
 
 
-@pytest.fixture(params=["memory", "directory", "server"])
+@pytest.fixture(params=["memory", "directory", "server", "bucket"])
 def open_cache(request, tmp_path):
     """Opens the same entries again, with other options."""
     if request.param == "directory":
         return lambda **options: Cache(tmp_path / "cache", **options)
+    if request.param == "bucket":
+        prefix = new_prefix()
+        return lambda **options: Cache(prefix, **options)
     if request.param == "server":
         server = request.getfixturevalue("server")
         url = f"{server.url}/{server.add(tmp_path / 'cache')}"

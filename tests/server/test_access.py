@@ -2,8 +2,6 @@
 
 import json
 import re
-import sqlite3
-from contextlib import closing
 
 import httpx
 import pytest
@@ -61,6 +59,7 @@ PAGES = {
             "prune",
             "clear",
             "restore",
+            "import",
             "empty-trash",
             "freeze",
             "unfreeze",
@@ -173,6 +172,5 @@ def test_a_link_signs_in_until_it_expires_and_leads_only_to_our_pages(start_serv
     response = httpx.get(f"{link}&next=//attacker.example/")
     assert response.headers["location"] == "/"
     assert re.search("HttpOnly.*SameSite=Lax", response.headers["set-cookie"])
-    with closing(sqlite3.connect(server.home / "cacheapp.sqlite3")) as database, database:
-        database.execute("UPDATE cacheapp_signinlink SET expires = '2020-01-01 00:00:00'")
+    server.sql("UPDATE cacheapp_signinlink SET expires = '2020-01-01 00:00:00'")
     assert "has expired" in httpx.get(link).text

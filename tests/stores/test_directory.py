@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from cacheapp.core.errors import Frozen, NotFound, Unavailable
-from cacheapp.core.reply import Entry, Reply
-from cacheapp.stores import layout, trash
+from cacheapp.core.errors import NotFound, Unavailable
+from cacheapp.stores import layout
 from cacheapp.stores.directory import DirectoryStore
 from tests.support import samples
 from tests.support.programs import require, run
-from tests.support.samples import key, plant
+from tests.support.samples import key, plant, put, text_of
 
 A, B, LEGACY = key("a"), key("b"), "0123456789abcdef"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links and pipes")
@@ -31,15 +30,6 @@ print("ready", flush=True)
 sys.stdin.read()
 print(*(cache.put(f"{n:064x}", me).text for n in range(40)), cache.stats().writes)
 """
-
-
-def put(store, entry_key, text="A reply.", **options):
-    return store.put(Entry(entry_key, Reply(text)), **options)
-
-
-def text_of(store, *keys):
-    found = store.lookup(*keys)
-    return found and found.reply.text
 
 
 @pytest.fixture
@@ -125,50 +115,12 @@ def test_clear_takes_entry_files_and_nothing_else_and_restore_brings_them_back(s
         store.restore()
 
 
-def test_restore_overwrites_nothing_and_then_moves_on_to_the_batch_before(store):
-    put(store, A, "first")
-    put(store, B, "old")
-    store.delete(A)
-    store.delete(B)
-    put(store, B, "new")
-    assert (store.restore().skipped, text_of(store, B)) == (1, "new")
-    assert (store.restore().count, store.holds(A)) == (1, True)
-
-
-def test_every_replaced_version_is_kept_until_a_purge(store):
-    for text in ("one", "two", "three"):
-        put(store, A, text, replace=True)
-    assert store.trash.count() == 2
-    store.remove([A], purge=True)
-    assert not list(Path(store.root).rglob("*.rds"))
-
-
-def test_the_trash_is_kept_for_30_days(store):
-    put(store, A)
-    store.delete(A)
-    plant(Path(store.root, trash.FOLDER, "20200101T000000000000Z-removed"), B)
-    store.expire_trash()
-    assert [list(batch.reader().all_keys()) for batch in store.trash.batches()] == [[A]]
-
-
 def test_freezing_writes_what_sha256sum_checks(clean):
     digest = DirectoryStore(str(clean)).freeze()
     listing = (clean / ".cacheapp/SHA256SUMS").read_bytes()
     assert digest == hashlib.sha256(listing).hexdigest()
     assert [line[66:] for line in listing.decode().splitlines()] == sorted(e["path"] for e in samples.expected("clean"))
     assert run([require("sha256sum"), "-c", ".cacheapp/SHA256SUMS"], cwd=clean).stdout.count(": OK") == 25
-
-
-def test_a_frozen_cache_refuses_every_change_and_keeps_its_list(store):
-    put(store, A)
-    digest = store.freeze()
-    plant(store.root, B)
-    before = samples.snapshot(store.root)
-    for change in (lambda: put(store, A), lambda: store.delete(A), store.clear, store.restore, store.empty_trash):
-        with pytest.raises(Frozen):
-            change()
-    assert store.freeze() == digest
-    assert samples.snapshot(store.root) == before
 
 
 @posix

@@ -71,3 +71,12 @@ def rds(*items):
     """Uncompressed RDS of version 2, from 32-bit words and bytes."""
     words = (2, 0x040202, 0x020300, *items)
     return b"X\n" + b"".join(item if isinstance(item, bytes) else struct.pack(">i", item) for item in words)
+
+
+def put(store, entry_key, text="A reply.", **options):
+    return store.put(Entry(entry_key, Reply(text)), **options)
+
+
+def text_of(store, *keys):
+    found = store.lookup(*keys)
+    return found and found.reply.text

@@ -4,12 +4,17 @@ import html
 import itertools
 import os
 import re
+import sqlite3
 import subprocess
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
+from tests.support import services
 from tests.support.programs import CACHEAPP, eventually, run
+from tests.support.services import settings_for
 
 _numbers = itertools.count(1)
 
@@ -32,7 +37,7 @@ def words(response):
 class Server:
     def __init__(self, home, *arguments, env=None, command=None, **options):
         self.home = Path(home)
-        self.env = {"CACHEAPP_HOME": str(home), "PYTHONUTF8": "1", **(env or {})}
+        self.env = {**settings_for(home), "PYTHONUTF8": "1", **(env or {})}
         self._log = self.home.with_name(f"{self.home.name}-{next(_numbers)}.log")
         command = command or [*CACHEAPP, "serve", "--no-browser", "--port", "0"]
         with self._log.open("w") as log:
@@ -75,11 +80,25 @@ class Server:
 
     def add(self, path, **form):
         """Register a directory under a new name, and return that."""
-        if not Path(path).exists():
+        if not (Path(path).exists() or str(path).startswith("s3://")):
             Path(path).mkdir()
         name = f"cache{next(_numbers)}x"
         assert self.session().submit("/add", {"path": str(path), "name": name, **form}).status_code == 200
         return name
+
+    def sql(self, statement):
+        if url := self.env.get("CACHEAPP_DATABASE_URL"):
+            return services.sql(url, statement)
+        with closing(sqlite3.connect(self.home / "cacheapp.sqlite3", timeout=30)) as database, database:
+            return database.execute(statement).fetchall()
+
+    def kill(self):
+        """SIGKILL, to its workers too."""
+        main = psutil.Process(self.process.pid)
+        for process in [*main.children(recursive=True), main]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
 
     def close_clients(self):
         while self._clients:

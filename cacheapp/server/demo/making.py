@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from django.db import transaction
-
 from cacheapp import files
 from cacheapp.core.counts import Counts
 from cacheapp.core.progress import Progress
@@ -16,7 +14,7 @@ from cacheapp.core.reply import Entry
 from cacheapp.server import home
 from cacheapp.server.demo import entries, texts
 from cacheapp.server.models import Cache
-from cacheapp.server.services import caches, changes, history
+from cacheapp.server.services import caches, changes, database, history
 from cacheapp.server.services.access import Actor
 from cacheapp.server.services.index import syncing
 from cacheapp.stores.directory import DirectoryStore
@@ -42,7 +40,7 @@ def make(actor: Actor, progress: Progress) -> None:
         if untrusted:
             with files.explained(f"write to {root}"):
                 entries.spoil(store, held)
-        with transaction.atomic():
+        with database.writing():
             options = {"untrusted": untrusted, "keep_prompts": name == "demo-reports", "demo": True}
             cache = caches.add(actor, Found(root), name=caches.free_name(name), fallback=None, **options)
             syncing.sync(cache)

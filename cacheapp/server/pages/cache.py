@@ -1,11 +1,14 @@
 """A cache's own page, and the page that manages it."""
 
 from collections import Counter
+from contextlib import suppress
+from functools import lru_cache
 
 from django.db.models import Sum
 from django.http import HttpResponse
 
 from cacheapp import files
+from cacheapp.core.errors import Unavailable
 from cacheapp.server.models import Cache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import PageRequest, address, cache_page, page
@@ -13,7 +16,7 @@ from cacheapp.server.services import audits, caches, history, jobs, presence, up
 from cacheapp.server.services.access import ADMIN
 from cacheapp.server.services.filters import NONE
 from cacheapp.server.services.savings import savings
-from cacheapp.stores import sums
+from cacheapp.stores import media, sums
 
 # Hours in a bar, the number of bars, and how a bar's time is written.
 _RANGES = {"48h": (1, 48, "%d %b %H:00"), "30d": (24, 30, "%d %b"), "1y": (168, 52, "%d %b %Y")}
@@ -27,7 +30,9 @@ def summary(request: PageRequest, cache: Cache) -> HttpResponse:
     days = Counter(dict(cache.groups.values_list("day").annotate(count=Sum("entries"))))
     by_model = cache.groups.values_list("model").annotate(count=Sum("entries")).order_by("-count", "model")
     models = [(model or NONE, count, f"{100 * count / days.total():.1f}") for model, count in by_model]
-    digest = None if cache.read_only or presence.why_missing(cache) else sums.frozen_digest(cache.path)
+    digest = None
+    with suppress(Unavailable):
+        digest = None if cache.read_only or presence.why_missing(cache) else _frozen_digest(cache)
     return cache_page(
         request,
         "cache.html",
@@ -61,3 +66,14 @@ def manage_page(request: PageRequest, cache: Cache, status: int = 200, **context
         shown = [(batch, batch.entries) for batch in batches[:_BATCHES_SHOWN]]
     context["sources"] = caches.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
     return cache_page(request, "manage.html", cache, status, batches=shown, older=len(batches) - len(shown), **context)
+
+
+def _frozen_digest(cache: Cache) -> str | None:
+    """The page is asked for every few seconds, and the list of a large cache takes a while to hash."""
+    found = media.at(cache.path).info(sums.PATH)
+    return found and _digest_of(cache.path, found.stamp)
+
+
+@lru_cache(maxsize=64)
+def _digest_of(root: str, stamp: int) -> str | None:
+    return sums.frozen_digest(root)

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from cacheapp import files
@@ -17,9 +17,9 @@ from cacheapp.audit.sources import Source
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.server.models import Audit, Cache
-from cacheapp.server.services import presence, steps
+from cacheapp.server.services import database, presence, steps
 from cacheapp.server.services.index import syncing
-from cacheapp.stores import media, sums, trash
+from cacheapp.stores import layout, media, sums, trash
 
 KEPT_PER_KIND = 100
 _DRIFT_EXAMPLES = 5
@@ -82,7 +82,7 @@ def up_to_date(cache: Cache, *, start: bool = True) -> Audit | None:
 
 def claim(cache: Cache) -> bool:
     """Mark an audit as under way, unless one is. One whose process has died no longer counts."""
-    with transaction.atomic():
+    with database.writing():
         if is_running(last(cache, with_report=False)) or not Cache.objects.filter(pk=cache.pk).exists():
             return False
         Audit.objects.update_or_create(cache=cache, defaults={"heartbeat": time.time(), "done": 0, "total": 0})
@@ -109,10 +109,12 @@ def run_claimed(cache: Cache, also: Progress = no_progress) -> None:
 def fingerprint_of(cache: Cache) -> str:
     """Changes when a file is added or removed, when the indexer sees one change, and on a freeze."""
     stamps: list[object] = []
-    with suppress(OSError), cache.reader() as reader:
-        stamps.append(reader.marks())
-        if not cache.read_only:
-            stamps += [media.at(cache.path).info(path) for path in ("", sums.PATH, trash.FOLDER)]
+    with suppress(OSError, CacheappError), cache.reader() as reader:
+        paths = [] if cache.read_only else [sums.PATH]
+        if not layout.in_bucket(cache.path):
+            stamps.append(reader.marks())
+            paths += ["", trash.FOLDER] if paths else []
+        stamps += [media.at(cache.path).info(path) for path in paths]
     revision = Cache.objects.filter(pk=cache.pk).values_list("revision", flat=True).first()
     return hashlib.sha256(repr((revision, stamps)).encode()).hexdigest()
 
@@ -127,7 +129,7 @@ def _run_and_close(cache: Cache) -> None:
 
 
 def _save(cache: Cache, fingerprint: str, *, report: object, **fields: object) -> None:
-    with transaction.atomic():
+    with database.writing():
         if Cache.objects.filter(pk=cache.pk).exists():
             fields |= {"report": report, "fingerprint": fingerprint, "finished": timezone.now()}
             Audit.objects.update_or_create(cache=cache, defaults=fields)

@@ -1,8 +1,8 @@
 """Finds, counts and pages through a cache's entries in the index. Browsing counts as no look-up."""
 
-import json
 import math
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from django.db.models.expressions import RawSQL
 
 from cacheapp.core.errors import BadInput
 from cacheapp.server.models import Cache, IndexedEntry
+from cacheapp.server.services import database
 from cacheapp.server.services.filters import FACETS, Filter, facet_values
 from cacheapp.server.services.index import search, terms
 from cacheapp.server.services.index.rows import DAY, Facets
@@ -21,6 +22,7 @@ SORTS = {"date": "created", "size": "size", "tokens": "tokens", "hits": "hits"}
 COUNTED = 5_000
 """Up to this many matches are listed, counted and sorted. Beyond it, pages walk the sort order instead."""
 
+_TRIED_AT_ONCE, _TRYING_SECONDS = 100, 0.15
 _TABLE = IndexedEntry._meta.db_table
 _KEY_PREFIX = re.compile(r"(?:[0-9a-f]{2}/)?([0-9a-f]{4,64})(?:\.rds)?").fullmatch
 
@@ -102,14 +104,11 @@ class Selection:
 
     def page(self, order: Order, cursor: str | None, limit: int) -> list[IndexedEntry]:
         """The rows after `cursor`. A cursor is a place in the order, so a deep page costs what the first does."""
-        column = SORTS[order.sort]
-        sign, beyond = ("-", "lt") if order.descending else ("", "gt")
-        rows = self._rows().order_by(sign + column, sign + "pk")
-        if not cursor:
-            return list(rows[:limit])
-        value, pk = _parse_cursor(cursor)
-        ties = list(rows.filter(**{column: value, f"pk__{beyond}": pk})[:limit])
-        return ties + list(rows.filter(**{f"{column}__{beyond}": value})[: limit - len(ties)])
+        if self.query and not self.exact:
+            tried = self._page_by_trying(self.query, order, cursor, limit)
+            if tried is not None:
+                return tried
+        return _after(self._rows(), order, cursor, limit)
 
     def keys(self) -> list[str]:
         return sorted(self._rows().values_list("key", flat=True).iterator())
@@ -118,7 +117,23 @@ class Selection:
         word = self.query.words[0] if self.query and self.query.words else ""
         return search.previews(self.cache.pk, [row.pk for row in rows], word) if rows else {}
 
-    def _rows(self) -> QuerySet[IndexedEntry]:
+    def _page_by_trying(
+        self, query: terms.Query, order: Order, cursor: str | None, limit: int
+    ) -> list[IndexedEntry] | None:
+        """Where many entries match, testing the next few is quicker than finding them all. None if it is not."""
+        found: list[IndexedEntry] = []
+        rows, prefix, give_up = self._rows(searched=False), self._key_prefix(), time.monotonic() + _TRYING_SECONDS
+        while batch := _after(rows, order, cursor, _TRIED_AT_ONCE):
+            for row, matches in zip(batch, search.tried(self.cache.pk, query, (row.pk for row in batch)), strict=True):
+                found += [row] if matches or (prefix and row.key.startswith(prefix)) else []
+                if len(found) == limit or time.monotonic() > give_up:
+                    return found if len(found) == limit else None
+            if len(found) < _TRIED_AT_ONCE // 20:
+                return None
+            cursor = order.cursor(batch[-1])
+        return found
+
+    def _rows(self, *, searched: bool = True) -> QuerySet[IndexedEntry]:
         """Starts from whichever is few: the matches, the chosen groups' entries, or else the sort order."""
         groups, rows = self._chosen_groups, IndexedEntry.objects.all()
         in_groups = [_among("group_id", groups, indexed=False)] if len(groups) < len(self.groups) else []
@@ -130,7 +145,7 @@ class Selection:
             rows = rows.filter(*in_groups, cache=self.cache)
             if (self.filter.since or self.filter.until) and (days := self.filter.days()):
                 rows = rows.filter(created__gte=days.start * DAY, created__lt=days.stop * DAY)
-        if self.query is None:
+        if self.query is None or not searched:
             return rows
         sql, params = search.condition(self.cache.pk, self.query, f"{_TABLE}.id")
         if prefix := self._key_prefix():
@@ -139,7 +154,10 @@ class Selection:
 
     def _search(self, query: terms.Query, limit: int | None) -> list[int]:
         most = limit and limit + 1
-        ids = set(search.matching_ids(self.cache.pk, query, most))
+        # If the last word alone has more matches than are counted, the words that start with it need not be merged.
+        ids = set(search.matching_ids(self.cache.pk, query.finished(), most)) if most else set()
+        if len(ids) != most:
+            ids = set(search.matching_ids(self.cache.pk, query, most))
         if prefix := self._key_prefix():
             keyed = IndexedEntry.objects.filter(cache=self.cache, key__range=(prefix, prefix + "g"))
             ids.update(keyed.values_list("pk", flat=True)[:most])
@@ -151,10 +169,19 @@ class Selection:
         return match[1] if match and (self._limit or len(match[1]) >= 8) else None
 
 
+def _after(rows: QuerySet[IndexedEntry], order: Order, cursor: str | None, limit: int) -> list[IndexedEntry]:
+    column = SORTS[order.sort]
+    sign, beyond = ("-", "lt") if order.descending else ("", "gt")
+    rows = rows.order_by(sign + column, sign + "pk")
+    if not cursor:
+        return list(rows[:limit])
+    value, pk = _parse_cursor(cursor)
+    ties = list(rows.filter(**{column: value, f"pk__{beyond}": pk})[:limit])
+    return ties + list(rows.filter(**{f"{column}__{beyond}": value})[: limit - len(ties)])
+
+
 def _among(column: str, ids: list[int], *, indexed: bool = True) -> RawSQL:
-    """One parameter however long the list. A plus sign keeps SQLite from using the column's index."""
-    sql = f"{'' if indexed else '+'}{_TABLE}.{column} IN (SELECT value FROM json_each(%s))"
-    return RawSQL(sql, [json.dumps(ids)], output_field=BooleanField())
+    return RawSQL(*database.among(f"{_TABLE}.{column}", ids, indexed=indexed), output_field=BooleanField())
 
 
 def _parse_cursor(cursor: str) -> tuple[float, int]:

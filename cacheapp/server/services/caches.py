@@ -4,7 +4,6 @@ import os
 from itertools import count
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 
 from cacheapp import files
@@ -12,7 +11,7 @@ from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.formats import harnessr
 from cacheapp.server import home
 from cacheapp.server.models import Cache
-from cacheapp.server.services import log, names
+from cacheapp.server.services import database, log, names
 from cacheapp.server.services.access import ADMIN, OWNER, READ, Actor
 from cacheapp.server.services.index import search, syncing, writing
 from cacheapp.server.services.memo import Memo
@@ -71,7 +70,7 @@ def add_all(actor: Actor, path: str, *, name: str | None = None, **options: Any)
     found = [known.found] if known else discovery.locate(root)
     if len(found) > _MOST_AT_ONCE or (name and len(found) > 1):
         raise BadInput(f"{root} holds {len(found)} caches, such as {found[0].root}. Add them one by one.")
-    with transaction.atomic():
+    with database.writing():
         return [add(actor, each, name=name, **options) for each in found]
 
 
@@ -96,12 +95,12 @@ def add(
         raise BadInput(f"{root} is {discovery.TITLES[found.format]}'s cache, so it takes no fallback and no prompts.")
     second = "" if fallback is None else _storable(layout.resolve(fallback))
     if second:
-        layout.check_existing(second)
+        discovery.check_existing(second)
         if (there := discovery.at(second)) and there[0].format != harnessr.NAME:
             raise BadInput(f"The fallback {second} is not a harnessr cache.")
         if second == root:
             raise BadInput("A cache cannot be its own fallback.")
-    with transaction.atomic():
+    with database.writing():
         cache = _at(root)
         is_new = cache is None
         if cache is None:
@@ -116,7 +115,7 @@ def add(
             cache.name = name
         if start_over:
             if not (cache.read_only and os.path.isfile(root)):
-                layout.check_existing(root)
+                discovery.check_existing(root)
             cache.folder_id = ""
         cache.fallback = second or cache.fallback
         cache.keep_prompts |= keep_prompts
@@ -137,12 +136,13 @@ def _check_fallbacks(cache: Cache) -> None:
 
 
 def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Cache:
-    """A new cache, kept under the data directory."""
+    """A new cache, kept in the server's storage."""
     actor.require(OWNER)
-    with transaction.atomic():
+    with database.writing():
         check_free(name)
         with files.explained(f"make the cache {name}"):
-            root = files.make_folder(str(home.directory()), "caches", name)
+            base = home.storage()
+            root = f"{base}/caches/{name}" if layout.in_bucket(base) else files.make_folder(base, "caches", name)
         if _at(root):
             raise _taken(name)
         if discovery.at(root):
@@ -159,11 +159,11 @@ def remove(actor: Actor, cache: Cache) -> None:
     """Forget a cache and its history. No file of the cache is deleted."""
     actor.require(OWNER)
     require_registered(cache)
-    with transaction.atomic():
+    with database.writing():
         writing.drop(cache)
         log.record(actor, "unregistered", cache, cache.path)
         Cache.objects.filter(pk=cache.pk).delete()
-    writing.scrub()
+    database.scrub()
     _recent.forget()
 
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from django.db import transaction
-
 from cacheapp import files
 from cacheapp.audit import merge
 from cacheapp.audit.hidden import printable
@@ -17,11 +15,11 @@ from cacheapp.core.errors import AccessDenied, BadInput
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.server.models import Audit, Cache, ShelvedUse
-from cacheapp.server.services import caches, history, jobs, log, presence, steps, usage
+from cacheapp.server.services import caches, database, history, jobs, log, presence, steps, usage
 from cacheapp.server.services.access import ADMIN, WRITE, Actor
 from cacheapp.server.services.browse import Selection
 from cacheapp.server.services.filters import Filter
-from cacheapp.server.services.index import search, syncing, writing
+from cacheapp.server.services.index import search, syncing
 from cacheapp.server.services.ledger import ledger
 from cacheapp.stores.base import look_up
 from cacheapp.stores.directory import DirectoryStore, Removed
@@ -172,7 +170,7 @@ def trust(actor: Actor, cache: Cache, audited_digest: str | None = None) -> str:
         digest = reader.digest()
     if audited_digest and audited_digest != digest:
         raise BadInput("The cache has changed since that audit. Read the new one, then trust it.", "changed")
-    with transaction.atomic():
+    with database.writing():
         if not cache.trusted:
             usage.disregard(cache)
         caches.update(cache, trusted=True, trusted_digest=digest)
@@ -224,7 +222,7 @@ def _scrub(cache: Cache, keys: Sequence[str] = ()) -> None:
             ShelvedUse.objects.filter(cache=cache, key__in=batch).delete()
         Audit.objects.filter(cache=cache).delete()
         search.compact(cache.pk)
-        writing.scrub()
+        database.scrub()
 
 
 def _stand_ins(cache: Cache, removed: Sequence[str]) -> list[str]:

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from django.db import transaction
 from django.db.models import F, Sum
 from django.utils import timezone
 
 from cacheapp.core.counts import COUNTERS, SAVING_COUNTERS, Counts, hit_rate
 from cacheapp.server.models import Activity, Cache, IndexedEntry, ShelvedUse
-from cacheapp.server.services.index.writing import execute_many
+from cacheapp.server.services import database
 from cacheapp.stores.trash import KEEP
 
 HOUR = 60 * 60
@@ -50,7 +49,7 @@ def add(cache: Cache, counts: Counts, when: float) -> None:
 
 
 def add_entry_hits(cache: Cache, hits: Mapping[str, int], when: float) -> None:
-    execute_many(
+    database.execute_many(
         f"UPDATE {IndexedEntry._meta.db_table} SET hits = hits + %s, last_used = "
         "CASE WHEN last_used > %s THEN last_used ELSE %s END WHERE cache_id = %s AND key = %s",
         [(count, when, when, cache.pk, key) for key, count in hits.items()],
@@ -59,7 +58,7 @@ def add_entry_hits(cache: Cache, hits: Mapping[str, int], when: float) -> None:
 
 def add_activity(cache: Cache, items: Iterable[tuple[float, str, str, str, str]]) -> None:
     """Each item is a time, a kind, a key, an actor and a detail."""
-    execute_many(
+    database.execute_many(
         f"INSERT INTO {Activity._meta.db_table} (cache_id, time, kind, key, actor, detail) "
         "VALUES (%s, %s, %s, %s, %s, %s)",
         [(cache.pk, *item) for item in items],
@@ -71,7 +70,7 @@ def add_activity(cache: Cache, items: Iterable[tuple[float, str, str, str, str]]
 
 def reset(cache: Cache, when: float) -> None:
     """As R does on a clear. What usage reports said is kept, so only their later increases count."""
-    with transaction.atomic():
+    with database.writing():
         Cache.objects.filter(pk=cache.pk).update(cleared_at=when, **dict.fromkeys(COUNTERS, 0))
         for rows in (cache.traffic, cache.savings, cache.activity, ShelvedUse.objects.filter(cache=cache)):
             rows.all().delete()

@@ -17,6 +17,7 @@ from django.db import DatabaseError, connection
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.progress import Progress
 from cacheapp.server.models import Cache, Job
+from cacheapp.server.services import database
 from cacheapp.server.services.access import Actor
 
 T = TypeVar("T")
@@ -71,6 +72,7 @@ def tracked(actor: Actor, cache: Cache, kind: str, also: Progress) -> Iterator[T
         while not over.wait(_BEAT_SECONDS):
             with suppress(DatabaseError):
                 row.update(done=tracker.done, total=tracker.total, heartbeat=time.time())
+            database.rest()
         connection.close()
 
     def end(message: str, *, failed: bool) -> None:

@@ -9,14 +9,14 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.reply import Entry
 from cacheapp.server.models import Cache, IndexedEntry, Token
-from cacheapp.server.services import history
+from cacheapp.server.services import database, history
 from cacheapp.server.services.access import Actor
 from cacheapp.server.services.index import syncing
 
@@ -148,6 +148,7 @@ class Ledger:
         while main.is_alive():
             main.join(FLUSH_SECONDS)
             self.flush(asked=False)
+            database.rest()
             if parent and not parent.is_alive():
                 # The server was killed. A worker that lived on would keep the port and serve a stale index.
                 os.kill(os.getpid(), signal.SIGTERM)
@@ -164,7 +165,7 @@ def _save(cache_id: int, pending: _Pending) -> None:
         syncing.refresh(cache, pending.replaced | _not_indexed(cache, [*pending.written, *pending.entry_hits]))
     except (CacheappError, OSError):
         logger.debug("Left to the watcher", exc_info=True)
-    with transaction.atomic():
+    with database.writing():
         # Another process may have cleared or unregistered the cache since these were counted.
         if Cache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
             history.add(cache, pending.counts, pending.last)

@@ -10,11 +10,16 @@ from cacheapp.stores import layout
 
 
 def folder_id(root: str) -> str:
+    if layout.in_bucket(root):
+        return ""
     found = os.stat(root)
     return f"{found.st_dev}:{found.st_ino}"
 
 
 def why_missing(cache: Cache) -> str | None:
+    """A bucket cannot be unmounted. One that fails says so when it is used."""
+    if layout.in_bucket(cache.path):
+        return None
     try:
         if not cache.folder_id or folder_id(cache.path) == cache.folder_id:
             if not (cache.read_only and os.path.isfile(cache.path)):

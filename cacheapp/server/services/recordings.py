@@ -3,7 +3,6 @@
 import time
 from collections import Counter, defaultdict
 
-from django.db import transaction
 from django.db.models import Count
 
 from cacheapp.audit import recording
@@ -13,9 +12,9 @@ from cacheapp.core.errors import NotFound
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.server.models import Audit, Cache, RecordedStep
-from cacheapp.server.services import history, log, steps
+from cacheapp.server.services import database, history, log, steps
 from cacheapp.server.services.access import ADMIN, Actor
-from cacheapp.server.services.index import syncing, writing
+from cacheapp.server.services.index import syncing
 
 _FIELDS = ["recording", "key", "legacy_key", "match", "content"]
 
@@ -25,7 +24,7 @@ def attach(actor: Actor, cache: Cache, name: str, data: bytes) -> int:
     actor.require(ADMIN)
     cache.require_writable()
     recorded = recording.parse(data, name)
-    with transaction.atomic():
+    with database.writing():
         known = set(cache.steps.values_list("identity", flat=True))
         new = [step for step in recorded if step.identity not in known]
         RecordedStep.objects.bulk_create(
@@ -49,7 +48,7 @@ def detach(actor: Actor, cache: Cache, name: str) -> None:
         raise NotFound(f"No recording named {name!r:.80} is attached.")
     log.record(actor, "detached a recording", cache, name)
     _recheck(cache, keys)
-    writing.scrub()
+    database.scrub()
 
 
 def listed(cache: Cache) -> dict[str, int]:

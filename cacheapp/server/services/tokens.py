@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from urllib.parse import unquote
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound
 from cacheapp.server.models import Cache, SignInLink, Token
-from cacheapp.server.services import log, names
+from cacheapp.server.services import database, log, names
 from cacheapp.server.services.access import ADMIN, OWNER, ROLES, Actor
 from cacheapp.server.services.memo import Memo
 
@@ -33,7 +33,7 @@ def create(actor: Actor, name: str, role: str, caches: Sequence[Cache] = ()) -> 
         raise BadInput(f"The role must be read, write or admin, not {role!r:.40}.")
     secret = _new_secret()
     try:
-        with transaction.atomic():
+        with database.writing():
             token = Token.objects.create(name=name, role=role, digest=_digest(secret), all_caches=not caches)
             token.caches.set(caches)
             scope = ", ".join(cache.name for cache in caches) or "all caches"
@@ -74,7 +74,7 @@ def by_digest(digest: str) -> Actor | None:
 def new_link(address: str, *, single_use: bool = False) -> str:
     """A link that is handed to a browser shows in the process list, so that one works only once."""
     code = secrets.token_urlsafe(32)
-    with transaction.atomic():
+    with database.writing():
         SignInLink.objects.filter(expires__lt=timezone.now()).delete()
         token, _ = Token.objects.get_or_create(
             name=LINK_TOKEN, revoked=None, defaults={"role": ADMIN, "digest": _digest(_new_secret())}

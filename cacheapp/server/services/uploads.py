@@ -4,19 +4,20 @@ import os
 import re
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-
-from django.db import transaction
+from pathlib import Path
 
 from cacheapp import files
-from cacheapp.audit import archive
+from cacheapp.audit import archive, surroundings
 from cacheapp.audit.rules import quoted
 from cacheapp.core.errors import BadInput
+from cacheapp.formats import harnessr
 from cacheapp.server import home
 from cacheapp.server.models import Cache
-from cacheapp.server.services import caches, names
+from cacheapp.server.services import caches, database, names
 from cacheapp.server.services.access import OWNER, Actor
-from cacheapp.stores import discovery
+from cacheapp.stores import discovery, layout, media
 from cacheapp.stores.discovery import Found
 
 _MOST_CACHES = 50
@@ -32,7 +33,8 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
     with files.explained(f"unpack {shown_as}"):
         if not archive.is_archive(path):
             raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
-        parent = files.make_folder(str(home.directory()), "uploads")
+        storage = home.storage()
+        parent = files.make_folder(str(home.directory()) if layout.in_bucket(storage) else storage, "uploads")
         folder = tempfile.mkdtemp(prefix=f"{label}-", dir=parent)
     try:
         if refused := archive.unpack(path, folder, shown_as, stop_at_first=True):
@@ -44,7 +46,9 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
             raise BadInput(f"{shown_as} holds more than the limit of {_MOST_CACHES} caches.", "too-large")
         if len({found.root for found in roots}) < len(roots):
             raise BadInput(f"{shown_as} has caches of two formats in one folder. Check it with `cacheapp audit`.")
-        with transaction.atomic():
+        if layout.in_bucket(storage):
+            folder, roots = _moved_to_bucket(folder, roots, f"{storage}/uploads/{os.path.basename(folder)}")
+        with database.writing():
             return [_register(actor, root, folder, label, several=len(roots) > 1) for root in roots]
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -58,3 +62,18 @@ def _register(actor: Actor, found: Found, folder: str, label: str, *, several: b
     cache = caches.add(actor, found, name=caches.free_name(wanted), untrusted=True)
     caches.update(cache, archive_root=folder)
     return cache
+
+
+def _moved_to_bucket(folder: str, roots: list[Found], target: str) -> tuple[str, list[Found]]:
+    """So that every node sees it. What the audit can read only on a disk is refused."""
+    if any(found.format != harnessr.NAME for found in roots):
+        raise BadInput("This server keeps uploads in a bucket, which holds only harnessr caches. Use `cacheapp audit`.")
+    if unseen := [each for each in surroundings.check(folder, roots) if each.code == "uninspectable"]:
+        raise BadInput(f"The archive was refused for {quoted(unseen[0].path or '')}. {unseen[0].message}")
+    places = (Path(found.root).relative_to(folder).parts for found in roots)
+    moved = [Found(layout.resolve("/".join([target, *parts]))) for parts in places]
+    bucket, paths = media.bucket_at(target), [path for path in Path(folder).rglob("*") if path.is_file()]
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda path: bucket.overwrite(path.relative_to(folder).as_posix(), path), paths))
+    shutil.rmtree(folder)
+    return target, moved

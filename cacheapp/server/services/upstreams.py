@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 from django.db.models import QuerySet
 
 from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.server.models import Cache, Upstream
-from cacheapp.server.services import log, names
+from cacheapp.server.services import database, log, names
 from cacheapp.server.services.access import OWNER, Actor
 from cacheapp.server.services.memo import Memo
 
@@ -42,7 +42,7 @@ def add(actor: Actor, name: str, url: str, key_env: str | None, caches: Sequence
     for cache in caches:
         cache.require_writable()
     try:
-        with transaction.atomic():
+        with database.writing():
             upstream = Upstream.objects.create(
                 name=name, url=_checked(url), key_env=key_env or "", all_caches=not caches
             )

@@ -3,16 +3,17 @@
 import re
 import time
 
-from django.db import transaction
-
 from cacheapp import files
 from cacheapp.core.counts import COUNTERS, Counts
 from cacheapp.core.errors import BadInput
 from cacheapp.server.models import Cache
-from cacheapp.server.services import history, lookups
+from cacheapp.server.services import database, history, lookups
 from cacheapp.server.services.access import WRITE, Actor
 from cacheapp.stores import usage
 from cacheapp.stores.usage import RUN_PATTERN, Report
+
+KEPT_RUNS = 10_000
+"""Of those that report over REST. An older one that reports again is counted from zero."""
 
 
 def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
@@ -31,8 +32,12 @@ def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
     totals = Counts.from_json(body)
     if totals.legacy_hits > totals.hits:
         raise BadInput("`legacy_hits` is more than `hits`, which includes them.")
-    with transaction.atomic():
+    with database.writing():
         _count(cache, Report(run, totals, time.time()), Counts())
+        cache.runs.filter(run=run).update(sent=time.time())
+        sent = cache.runs.filter(sent__isnull=False)
+        for oldest in sent.order_by("-sent").values_list("sent", flat=True)[KEPT_RUNS : KEPT_RUNS + 1]:
+            sent.filter(sent__lte=oldest).delete()
 
 
 def collect(cache: Cache, seen: dict[str, int] | None = None) -> None:
@@ -44,7 +49,7 @@ def collect(cache: Cache, seen: dict[str, int] | None = None) -> None:
     with files.explained(f"read the usage reports in {cache.path}"):
         if usage.read_reports(cache.path, dict(seen)) or usage.last_clear(cache.path).time > cache.cleared_at:
             # Read again under the write lock: an older report counted after a newer would look like a reset.
-            with transaction.atomic():
+            with database.writing():
                 cleared = usage.last_clear(cache.path)
                 if Cache.objects.filter(pk=cache.pk, cleared_at__lt=cleared.time).exists():
                     history.reset(cache, cleared.time)

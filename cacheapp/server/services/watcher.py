@@ -11,12 +11,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from django.db import DatabaseError, connection
+from django.db import DatabaseError, Error, connection
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.server.models import Cache
-from cacheapp.server.services import audits, history, presence, usage
+from cacheapp.server.services import audits, database, history, presence, usage
 from cacheapp.server.services.index import syncing
+from cacheapp.stores import layout
 from cacheapp.stores.readers import WHOLE
 
 POLL_SECONDS = 2.0
@@ -39,12 +40,15 @@ class _Stopped(Exception):
 
 
 class Watcher:
-    """One thread for each cache, so that a large or unreachable one delays no other."""
+    """One thread for each cache, so that a large or unreachable one delays no other.
+
+    Of several nodes, the first to claim a cache watches it. Another takes over when its connection ends.
+    """
 
     def __init__(self, announce: Announce = lambda name, done, total: None) -> None:
         self._announce = announce
         self._stop = threading.Event()
-        self._threads: dict[int, threading.Thread] = {}
+        self._watches: dict[int, _Watch] = {}
 
     def start(self) -> None:
         threading.Thread(target=self._supervise, name="watcher", daemon=True).start()
@@ -52,26 +56,40 @@ class Watcher:
     def stop(self) -> None:
         self._stop.set()
         deadline = time.monotonic() + 3
-        for thread in list(self._threads.values()):
-            thread.join(max(0, deadline - time.monotonic()))
+        for watch in list(self._watches.values()):
+            watch.ended.set()
+        for watch in list(self._watches.values()):
+            watch.thread.join(max(0, deadline - time.monotonic()))
 
     def _supervise(self) -> None:
+        failing = False
         while not self._stop.is_set():
-            self._threads = {pk: thread for pk, thread in self._threads.items() if thread.is_alive()}
             try:
-                for pk in set(Cache.objects.values_list("pk", flat=True)) - self._threads.keys():
-                    thread = threading.Thread(target=_Watch(pk, self._announce, self._stop).run, daemon=True)
-                    thread.start()
-                    self._threads[pk] = thread
-            except DatabaseError as error:
-                logger.warning("The list of caches cannot be read: %s", error)
+                self._claim_caches()
+                failing = False
+            except Error as error:
+                if not failing:
+                    logger.warning("The list of caches cannot be read: %s", error)
+                failing = True
+                # The claims have gone with the connection.
+                while self._watches:
+                    self._watches.popitem()[1].ended.set()
+                database.rest()
             self._stop.wait(POLL_SECONDS / 2)
         connection.close()
 
+    def _claim_caches(self) -> None:
+        for pk in [pk for pk, watch in self._watches.items() if not watch.thread.is_alive()]:
+            del self._watches[pk]
+            database.release(database.WATCHING, pk)
+        for pk in set(Cache.objects.values_list("pk", flat=True)) - self._watches.keys():
+            if database.claim(database.WATCHING, pk):
+                self._watches[pk] = _Watch(pk, self._announce)
+
 
 class _Watch:
-    def __init__(self, pk: int, announce: Announce, stop: threading.Event) -> None:
-        self._pk, self._announce, self._stop = pk, announce, stop
+    def __init__(self, pk: int, announce: Announce) -> None:
+        self._pk, self._announce, self.ended = pk, announce, threading.Event()
         self._seen: dict[str, int | None] = {}
         self._settled: dict[str, int | None] = {}
         self._reports: dict[str, int] = {}
@@ -81,9 +99,11 @@ class _Watch:
         self._next_audit = self._next_tidy = 0.0
         self._audit: threading.Thread | None = None
         self._last_error = ""
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread.start()
 
-    def run(self) -> None:
-        while not self._stop.is_set():
+    def _run(self) -> None:
+        while not self.ended.is_set():
             try:
                 cache = Cache.objects.filter(pk=self._pk).first()
                 if cache is None:
@@ -95,7 +115,8 @@ class _Watch:
                 break
             except Exception as error:
                 self._report(error)
-            self._stop.wait(self._pause)
+            database.rest()
+            self.ended.wait(self._pause)
             self._pause = POLL_SECONDS
         connection.close()
 
@@ -109,7 +130,9 @@ class _Watch:
             started, first = time.monotonic(), cache.indexing
             syncing.sync(cache, changed, lambda done, total: self._progress(cache, done, total))
             if WHOLE in stamps and not first:
-                self._pause = max(POLL_SECONDS, min((time.monotonic() - started) / _LISTING_SHARE, _LONGEST_PAUSE))
+                self._pause = max(
+                    reader.pause, POLL_SECONDS, min((time.monotonic() - started) / _LISTING_SHARE, _LONGEST_PAUSE)
+                )
         # A second change within one tick of the file system's clock leaves the time as it was.
         # So a shard is read again until its time has stood still for a whole poll.
         self._settled = {shard: stamp for shard, stamp in stamps.items() if self._seen.get(shard, 0) == stamp}
@@ -119,7 +142,11 @@ class _Watch:
         if time.monotonic() >= self._next_tidy:
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
             history.trim(cache)
-            if cache.trusted and not cache.read_only and os.access(cache.path, os.W_OK):
+            if (
+                cache.trusted
+                and not cache.read_only
+                and (layout.in_bucket(cache.path) or os.access(cache.path, os.W_OK))
+            ):
                 cache.store.expire_trash()
 
     def _continue_round(self, cache: Cache) -> None:
@@ -157,12 +184,12 @@ class _Watch:
         self._announce(cache.name, done, total)
 
     def _check_stop(self) -> None:
-        if self._stop.is_set():
+        if self.ended.is_set():
             raise _Stopped
 
     def _report(self, error: Exception) -> None:
         """Say it once, and keep trying: a disk may come back, or gain space."""
-        if str(error) == self._last_error or self._stop.is_set():
+        if str(error) == self._last_error or self.ended.is_set():
             return
         self._last_error = str(error)
         expected = isinstance(error, CacheappError | OSError | DatabaseError)

@@ -32,6 +32,8 @@ class Reader(ABC):
     """Entries are grouped in shards by the first two digits of their key, whatever the format."""
 
     format = harnessr.NAME
+    pause = 0.0
+    """The least time that a watcher leaves between two listings."""
 
     def __init__(self, root: str) -> None:
         self.root = root

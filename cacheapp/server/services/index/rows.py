@@ -72,17 +72,23 @@ def read_row(record: Record, steps: Sequence[Step] = ()) -> Row:
     entry, codes = found.entry, [code for code, _ in found.problems]
     created = (record.time or 0) if entry is None or entry.created is None else entry.created
     if entry is None:
-        text, tokens, model, finish, writer = found.problems[0][1], None, None, None, None
+        text, tokens, model, finish, writer = (
+            found.problems[0][1].replace("\0", " ").encode(errors="replace").decode(),
+            None,
+            None,
+            None,
+            None,
+        )
     else:
         text, tokens = _searchable(entry), entry.reply.usage.total
         model, finish, writer = entry.reply.model, entry.reply.finish_reason, entry.stored_by
         if difference := recording.differs(steps, entry):
             codes.append(difference[0])
     facets = Facets(
-        model=(model or "")[:MAX_LABEL],
-        finish_reason=(finish or "")[:MAX_LABEL],
+        model=_label(model),
+        finish_reason=_label(finish),
         legacy=keys.is_legacy(key),
-        stored_by=(writer or "")[:MAX_LABEL],
+        stored_by=_label(writer),
         findings=" ".join(codes),
         usable=found.usable,
         day=int(created // DAY),
@@ -107,3 +113,7 @@ def _searchable(entry: Entry) -> str:
     if parts.embedding_sizes:
         texts.append(f"[embeddings: {len(parts.embedding_sizes)} × {parts.embedding_sizes[0]}]")
     return "\n".join(filter(None, texts))[:MAX_TEXT].replace("\0", " ")
+
+
+def _label(text: str | None) -> str:
+    return (text or "")[:MAX_LABEL].replace("\0", "\ufffd")

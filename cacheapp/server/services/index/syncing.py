@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, nullcontext, suppress
 from itertools import islice
 
 from django.db import connection
@@ -16,14 +16,13 @@ from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.server.models import Cache, IndexedEntry
-from cacheapp.server.services import presence, steps
-from cacheapp.server.services.index import writing
+from cacheapp.server.services import database, presence, steps
+from cacheapp.server.services.index import search, writing
 from cacheapp.server.services.index.rows import Job, Row, read_rows
 from cacheapp.stores import layout
 from cacheapp.stores.readers import WHOLE, Reader, batches
 
 BATCH = 1_000
-_BULK_PRAGMAS = {"cache_size": -48_000, "wal_autocheckpoint": 15_000}
 _WORTH_SHOWING = 1_000
 _TRANSACTION_ROWS, _TRANSACTION_TEXT = 4_000, 6 * MIB
 
@@ -32,7 +31,7 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
     """Returns how many entries were added, changed or removed. Raises `Unavailable` for a missing folder."""
     presence.require(cache)
     row, shards = Cache.objects.filter(pk=cache.pk), layout.SHARDS if WHOLE in shards else shards
-    with files.explained(f"index {cache.path}"), cache.reader() as reader:
+    with database.alone(database.INDEXING, cache.pk), files.explained(f"index {cache.path}"), cache.reader() as reader:
         # Counting first, and listing again shard by shard, keeps a million keys out of memory.
         pending = {shard: count for shard in shards if (count := sum(map(len, _differences(cache, reader, shard))))}
         total, done = sum(pending.values()), 0
@@ -47,7 +46,9 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
         if total:
             advance(0)
         jobs = _jobs(cache, reader, _keys_to_read(cache, reader, pending, advance))
-        with _large_page_cache(total), closing(spread(read_rows, jobs, entries=total)) as results:
+        tables = IndexedEntry._meta.db_table, search.table(cache.pk)
+        bulk = database.bulk_load(*tables) if total >= _WORTH_SHOWING else nullcontext()
+        with bulk, closing(spread(read_rows, jobs, entries=total)) as results:
             for rows in _transactions(results):
                 writing.put_rows(cache, reader, rows)
                 advance(len(rows))
@@ -76,7 +77,7 @@ def sync_if_small(cache: Cache) -> None:
 
 def is_small(cache: Cache) -> bool:
     """Whether reading all of it takes less time than a person would notice."""
-    with suppress(OSError), cache.reader() as reader:
+    with suppress(OSError, CacheappError), cache.reader() as reader:
         return next(islice(reader.all_keys(), _WORTH_SHOWING, None), None) is None
     return False
 
@@ -160,20 +161,3 @@ def _transactions(results: Iterable[tuple[list[Row], Job | None]]) -> Iterator[l
 def _gaps(reader: Reader) -> str:
     named = (f"{path}: {message}" for path, (_, message) in islice(reader.problems.items(), 3))
     return printable(secrets.mask(" ".join(named)))
-
-
-@contextmanager
-def _large_page_cache(entries: int) -> Iterator[None]:
-    """Rows arrive in key order, which is random order for every other index on them."""
-    if entries < _WORTH_SHOWING:
-        yield
-        return
-    with connection.cursor() as cursor:
-        usual = {name: cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in _BULK_PRAGMAS}
-        try:
-            for name, value in _BULK_PRAGMAS.items():
-                cursor.execute(f"PRAGMA {name}={value:d}")
-            yield
-        finally:
-            for name, value in usual.items():
-                cursor.execute(f"PRAGMA {name}={value:d}")

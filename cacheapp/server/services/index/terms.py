@@ -7,10 +7,11 @@ under extra terms: pairs of characters for scripts without spaces, and a term fo
 import re
 import string
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import filterfalse
 from operator import add
+from typing import NamedTuple
 
 MAX_QUERY = 500
 _MAX_WORDS = 16
@@ -30,13 +31,51 @@ _SYMBOL = "\ue000{:x}"
 _PUNCTUATION = [(mark, _SYMBOL.format(ord(mark))) for mark in string.punctuation]
 
 
+_ASCII_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
+
+
+class Phrase(NamedTuple):
+    """Terms that occur in a row. If it is `unfinished`, the last is only the start of one."""
+
+    text: str
+    unfinished: bool
+
+    @property
+    def pattern(self) -> str:
+        """How it occurs in what `words` gives."""
+        return f" {' '.join(self.text.split())}{'' if self.unfinished else ' '}"
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
-    """`match` is in FTS5's syntax. A reply must also hold each of `literals`, symbols and all."""
+    """A reply must have every phrase, and hold each of `literals`, symbols and all. `words` are as typed."""
 
-    match: str
+    phrases: list[Phrase]
     literals: list[str]
     words: list[str]
+
+    def finished(self) -> "Query":
+        """What matches this also matches the query itself, and is far quicker to find."""
+        return replace(self, phrases=[Phrase(phrase.text, unfinished=False) for phrase in self.phrases])
+
+    def matches(self, text: str, extra: str) -> bool:
+        """For a few rows at a time. The search tables give the same answer for all at once."""
+        found, lowered = words(text, extra), (text.lower(), extra)
+        has_literals = all(any(literal in each for each in lowered) for literal in self.literals)
+        return has_literals and all(phrase.pattern in found for phrase in self.phrases)
+
+
+def words(text: str, extra: str) -> str:
+    """Every term of a reply in order, each between spaces, as SQLite's tokenizer would find them."""
+    pieces = (piece if piece.isascii() else _bare(piece) for piece in f"{text} {extra}".split())
+    return f" {' '.join(' '.join(pieces).lower().encode().translate(_ASCII_SPACES).decode().split())} "
+
+
+def _bare(piece: str) -> str:
+    if piece[1:].isalnum() and piece[1:].isascii() and piece[0] == _SYMBOL[0]:
+        return piece
+    folded = _fold(piece)
+    return folded.translate({ord(symbol): " " for symbol in _symbols(folded) if symbol != _SYMBOL[0]})
 
 
 def extra_terms(text: str) -> str:
@@ -51,18 +90,18 @@ def extra_terms(text: str) -> str:
 def parse(text: str, *, shortest_prefix: int) -> Query:
     """Every word must occur, and the last may be unfinished. Words in quotes must occur together."""
     found = list(_PHRASE_OR_WORD.finditer(text.replace("\0", " ")))[:_MAX_WORDS]
-    words = [match[1] if match[1] and match[1].strip() else match[2] or match[0] for match in found]
+    typed = [match[1] if match[1] and match[1].strip() else match[2] or match[0] for match in found]
     terms, literals = [], []
-    for word, match in zip(words, found, strict=True):
+    for word, match in zip(typed, found, strict=True):
         folded = _fold(word)
         symbols = _symbols(folded)
         pieces = [folded] if word.isascii() else folded.split()
         for piece in filter(None, (_segment(piece, symbols).strip() for piece in pieces)):
             unfinished = match is found[-1] and not match[1] and len(piece) >= shortest_prefix
-            terms.append(f'"{piece}"' + ("*" if unfinished or _UNSPACED_RUN.match(piece[-1]) else ""))
-        terms += [f'"{_SYMBOL.format(ord(symbol))}"' for symbol in symbols[:_MAX_SYMBOLS]]
+            terms.append(Phrase(piece, unfinished or bool(_UNSPACED_RUN.match(piece[-1]))))
+        terms += [Phrase(_SYMBOL.format(ord(symbol)), False) for symbol in symbols[:_MAX_SYMBOLS]]
         literals += [piece for piece in folded.split() if len(piece) > 1 and _symbols(piece)]
-    return Query(" ".join(dict.fromkeys(terms)) or '""', literals, words)
+    return Query(list(dict.fromkeys(terms)), literals, typed)
 
 
 def _fold(text: str) -> str:

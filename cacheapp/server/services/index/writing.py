@@ -6,12 +6,12 @@ transaction, so an indexer that read a file just before a purge cannot bring its
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
-from django.db import connection, transaction
+from django.db import connection
 from django.db.models import F, Max
 
 from cacheapp.server.models import Cache, Group, IndexedEntry, ShelvedUse
+from cacheapp.server.services import database
 from cacheapp.server.services.index import search
 from cacheapp.server.services.index.rows import Facets, Row
 from cacheapp.stores.readers import Reader
@@ -33,16 +33,16 @@ class _Totals(defaultdict[int, list[int]]):
         totals[2] += sign * max(tokens, 0)
 
     def save(self) -> None:
-        execute_many(
+        database.execute_many(
             f"UPDATE {_GROUPS} SET entries = entries + %s, bytes = bytes + %s, tokens = tokens + %s WHERE id = %s",
             [(*totals, group_id) for group_id, totals in self.items()],
         )
         shrunk = [(group_id,) for group_id, totals in self.items() if totals[0] < 0]
-        execute_many(f"DELETE FROM {_GROUPS} WHERE id = %s AND entries = 0", shrunk)
+        database.execute_many(f"DELETE FROM {_GROUPS} WHERE id = %s AND entries = 0", shrunk)
 
 
 def put_rows(cache: Cache, reader: Reader, rows: Sequence[Row]) -> None:
-    with transaction.atomic():
+    with database.writing():
         rows = [row for row in rows if reader.is_current(row.key, row.stamp)]
         if not rows or not _bump_revision(cache):
             return
@@ -60,7 +60,7 @@ def put_rows(cache: Cache, reader: Reader, rows: Sequence[Row]) -> None:
             group_id = groups[row.facets]
             totals.count(group_id, row.size, row.tokens, 1)
             values.append((row_id, cache.pk, group_id, *row[:7], *use.get(row.key, (0, None))))
-        execute_many(
+        database.execute_many(
             f"INSERT INTO {_ENTRIES} (id, cache_id, group_id, {', '.join(Row._fields[:7])}, hits, last_used) "
             f"VALUES ({', '.join(['%s'] * 12)})",
             values,
@@ -71,7 +71,7 @@ def put_rows(cache: Cache, reader: Reader, rows: Sequence[Row]) -> None:
 
 def remove_rows(cache: Cache, reader: Reader, keys: Sequence[str]) -> None:
     """Drop the rows of those `keys` that are still not entries on disk."""
-    with transaction.atomic():
+    with database.writing():
         gone = [key for key in keys if not reader.holds(key)]
         if gone and _bump_revision(cache):
             totals = _Totals()
@@ -81,21 +81,8 @@ def remove_rows(cache: Cache, reader: Reader, keys: Sequence[str]) -> None:
 
 def drop(cache: Cache) -> None:
     for model in (IndexedEntry, Group):
-        execute_many(f"DELETE FROM {model._meta.db_table} WHERE cache_id = %s", [(cache.pk,)])
+        database.execute_many(f"DELETE FROM {model._meta.db_table} WHERE cache_id = %s", [(cache.pk,)])
     search.drop_table(cache.pk)
-
-
-def scrub() -> None:
-    """Empty the write-ahead log, which still holds pages as they were before a delete."""
-    with connection.cursor() as cursor:
-        cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def execute_many(sql: str, values: Sequence[Sequence[Any]]) -> None:
-    """For writes by the thousand, where building model instances would take most of the time."""
-    if values:
-        with connection.cursor() as cursor:
-            cursor.executemany(sql, values)
 
 
 def _bump_revision(cache: Cache) -> bool:
@@ -116,7 +103,7 @@ def _take_out(cache: Cache, keys: Sequence[str], totals: _Totals) -> dict[str, t
     for _, group_id, size, tokens, *_use in old:
         totals.count(group_id, size, tokens, -1)
     if old:
-        execute_many(f"DELETE FROM {_ENTRIES} WHERE id = %s", [(row[0],) for row in old])
+        database.execute_many(f"DELETE FROM {_ENTRIES} WHERE id = %s", [(row[0],) for row in old])
         search.delete(cache.pk, [row[0] for row in old])
     return {key: (hits, last_used) for *_, key, hits, last_used in old if hits}
 

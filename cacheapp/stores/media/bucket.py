@@ -1,0 +1,191 @@
+"""A cache's files in an S3 bucket. A conditional put lets the first writer win. There is no lock."""
+
+import os
+import re
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from io import BufferedReader
+from itertools import compress, islice
+from pathlib import Path
+from typing import Any
+
+from obstore.store import S3Store
+
+from cacheapp import files
+from cacheapp.core.errors import Unavailable
+from cacheapp.core.limits import MAX_BYTES, MIB
+from cacheapp.stores import layout
+from cacheapp.stores.media import s3
+from cacheapp.stores.media.base import Info, Staged, T
+
+_AT_ONCE = 16
+
+_RACE_SECONDS = 30
+_SHORTEST_PAUSE = 5
+_S3_MESSAGE = re.compile(r"<Code>([^<]*)</Code>(?:<Message>([^<]*))?").search
+
+_paused_until: dict[str, float] = {}
+
+
+class Bucket:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._bucket, _, prefix = root.removeprefix(layout.BUCKET_SCHEME).partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
+
+    def exists(self) -> bool:
+        return True
+
+    def info(self, path: str) -> Info | None:
+        with self._calling() as client, suppress(*_absent()):
+            return _info(client.head(self._prefix + path))
+        return None
+
+    def read(self, path: str, limit: int = MAX_BYTES) -> bytes | None:
+        found = self.read_with_info(path, limit)
+        return found and found[0]
+
+    def read_with_info(self, path: str, limit: int = MAX_BYTES) -> tuple[bytes, Info] | None:
+        with self._calling() as client:
+            if (result := self._get(client, path)) is None:
+                return None
+            info = _info(result.meta)
+            files.check_size(info.size, limit)
+            return bytes(result.bytes()), info
+
+    def open(self, path: str, limit: int) -> BufferedReader | None:
+        with self._calling() as client, tempfile.TemporaryFile() as copy:
+            if (result := self._get(client, path)) is None:
+                return None
+            files.check_size(result.meta["size"], limit)
+            copy.writelines(result.stream(MIB))
+            copy.seek(0)
+            return open(os.dup(copy.fileno()), "rb")
+
+    def walk(self, folder: str = "") -> Iterator[tuple[str, Info]]:
+        """Every file below a folder, in the order of their paths."""
+        with self._calling() as client:
+            for page in client.list(self._prefix + folder or None, chunk_size=1000):
+                yield from ((found["path"].removeprefix(self._prefix), _info(found)) for found in page)
+
+    def files(self, folder: str) -> dict[str, Info]:
+        with self._calling() as client:
+            found = client.list_with_delimiter(self._prefix + folder)["objects"]
+        return {each["path"].rpartition("/")[2]: _info(each) for each in found}
+
+    def folders(self, folder: str) -> list[str]:
+        """Some servers go on listing a folder for a while after its last file has gone."""
+        with self._calling() as client:
+            names = [
+                path.rpartition("/")[2] for path in client.list_with_delimiter(self._prefix + folder)["common_prefixes"]
+            ]
+        return [name for name in names if next(self.walk(f"{folder}/{name}"), None)]
+
+    @contextmanager
+    def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
+        data = b"".join(chunks)
+        yield Staged(partial(self._create, path, data), partial(self.overwrite, path, data))
+
+    def overwrite(self, path: str, data: bytes | Path) -> None:
+        with self._calling() as client:
+            client.put(self._prefix + path, data)
+
+    def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        def copy(name: str) -> bool:
+            with self._calling() as client, suppress(*_absent()):
+                client.copy(f"{self._prefix}{source}/{name}", f"{self._prefix}{target}/{name}")
+                return True
+            return False
+
+        self.delete(moved := _those_where(copy, names), source)
+        return moved
+
+    def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        """Through this machine, since S3's own copy always overwrites."""
+
+        def copy(name: str) -> bool:
+            with self._calling() as client:
+                result = self._get(client, f"{source}/{name}")
+                data = result and bytes(result.bytes())
+            return data is not None and self._create(f"{target}/{name}", data)
+
+        return _those_where(copy, names)
+
+    def delete(self, names: Sequence[str], folder: str) -> None:
+        if names:
+            with self._calling() as client:
+                client.delete([f"{self._prefix}{folder}/{name}" for name in names])
+
+    def delete_folder(self, folder: str) -> None:
+        paths = (path.removeprefix(f"{folder}/") for path, _ in self.walk(folder))
+        while names := list(islice(paths, 1000)):
+            self.delete(names, folder)
+
+    def drop_if_empty(self, folder: str) -> None:
+        """A bucket has no empty folders."""
+
+    def locked(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def briefly(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def _get(self, client: S3Store, path: str) -> Any:
+        try:
+            return client.get(self._prefix + path)
+        except _absent() as error:
+            if "NoSuchBucket" in str(error):
+                raise
+            return None
+
+    def _create(self, path: str, data: bytes) -> bool:
+        """S3 also refuses a put while a rival's is under way. If that one then fails, the name is still free."""
+        deadline = time.monotonic() + _RACE_SECONDS
+        while time.monotonic() < deadline:
+            with self._calling() as client, suppress(s3.errors().AlreadyExistsError, s3.errors().PreconditionError):
+                client.put(self._prefix + path, data, mode="create")
+                return True
+            if self.info(path):
+                return False
+            time.sleep(0.1)
+        raise Unavailable(f"{self.root}/{path} is being written by another program. Try again.", "busy")
+
+    @contextmanager
+    def _calling(self) -> Iterator[S3Store]:
+        """A server that did not answer is left alone for ten times as long as it made us wait, up to a minute."""
+        started = time.monotonic()
+        if started < _paused_until.get(self._bucket, 0):
+            raise Unavailable(f"The server of {self.root} is not answering.")
+        try:
+            yield s3.client(self._bucket)
+        except (s3.errors().PermissionDeniedError, s3.errors().UnauthenticatedError):
+            raise Unavailable(
+                f"No permission for {self.root}. Check the AWS_* variables and the bucket's policy."
+            ) from None
+        except (s3.errors().BaseError, FileNotFoundError) as error:
+            said = _S3_MESSAGE(str(error))
+            if said is None:
+                now = time.monotonic()
+                _paused_until[self._bucket] = now + min(60, max(_SHORTEST_PAUSE, 10 * (now - started)))
+            cause = " ".join(filter(None, said.groups())) if said else str(error).partition("\n")[0]
+            raise Unavailable(f"Cannot use {self.root}: {cause:.300}") from None
+
+
+def _absent() -> tuple[type[Exception], ...]:
+    return FileNotFoundError, s3.errors().NotFoundError
+
+
+def _info(found: Mapping[str, Any]) -> Info:
+    """Not from the time, which a listing gives more finely than a read does."""
+    stamp = found["size"] << 32 | zlib.crc32((found["e_tag"] or "").strip('"').encode())
+    return Info(found["size"], found["last_modified"].timestamp(), stamp % 2**62)
+
+
+def _those_where(test: Callable[[str], bool], names: Sequence[str]) -> list[str]:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(compress(names, pool.map(test, names)))

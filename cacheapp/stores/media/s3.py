@@ -1,0 +1,63 @@
+"""This process's connection to S3, through obstore."""
+
+import importlib
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from datetime import timedelta
+from typing import Any
+
+from obstore.store import S3Store
+
+from cacheapp.core.errors import Unavailable
+
+_NATIVE = "obstore._obstore"
+_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+
+# By process. A child keeps its parent's clients untouched, since even dropping one would wait for threads that it lacks.
+_clients: dict[int, dict[str, S3Store]] = {}
+_locks: dict[int, threading.Lock] = {}
+
+
+def client(bucket: str) -> S3Store:
+    """Credentials, region and endpoint come from the standard AWS variables."""
+    pid = os.getpid()
+    with _locks.setdefault(pid, threading.Lock()):
+        if _clients and pid not in _clients:
+            _load_afresh()
+        own = _clients.setdefault(pid, {})
+        if bucket not in own:
+            is_plain = next(filter(None, map(os.environ.get, _ENDPOINTS)), "").startswith("http://")
+            own[bucket] = importlib.import_module("obstore.store").S3Store(
+                bucket,
+                client_options={"connect_timeout": "3s", "timeout": "120s", "allow_http": is_plain},
+                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+            )
+        return own[bucket]
+
+
+def errors() -> Any:
+    """obstore's exceptions, which are other classes after a fork."""
+    return importlib.import_module("obstore.exceptions")
+
+
+def _load_afresh() -> None:
+    """obstore starts its threads once, and a forked child that lacks them hangs at its first request.
+
+    A copy of its native library is another library to the system, and starts threads of its own.
+    """
+    with tempfile.TemporaryDirectory(prefix="cacheapp-") as folder:
+        spec = importlib.util.spec_from_file_location(_NATIVE, shutil.copy(str(sys.modules[_NATIVE].__file__), folder))
+        assert spec is not None
+        assert spec.loader is not None
+        try:
+            native = importlib.util.module_from_spec(spec)
+        except ImportError as error:
+            raise Unavailable(f"S3 cannot be used after a fork here ({error}). Start workers with `spawn`.") from None
+        for name in [name for name in sys.modules if name.partition(".")[0] == "obstore"]:
+            del sys.modules[name]
+        sys.modules[_NATIVE] = native
+        spec.loader.exec_module(native)
