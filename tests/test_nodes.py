@@ -117,6 +117,20 @@ def test_an_upload_to_one_node_is_audited_on_the_other(nodes, suspect, tmp_path)
     assert not list(nodes[0].home.rglob("*.rds"))
 
 
+def test_a_key_is_found_by_its_index_in_a_cache_that_is_newer_than_the_statistics(nodes):
+    def fill(cache_id):
+        nodes[0].sql(
+            "INSERT INTO cacheapp_indexedentry (cache_id, group_id, key, stamp, place, created, size, tokens, hits) "
+            f"SELECT {cache_id}, 1, md5(n::text) || md5(n::text), 0, '', n, 1, 1, 0 FROM generate_series(1, 3000) n"
+        )
+
+    fill(100)
+    nodes[0].sql("ANALYZE")
+    fill(101)
+    plan = nodes[0].sql(f"EXPLAIN SELECT id FROM cacheapp_indexedentry WHERE cache_id = 101 AND key = '{key(1)}'")
+    assert "one_row_per_entry" in str(plan)
+
+
 def test_the_commands_take_a_bucket(cli, clean):
     prefix = services.new_prefix()
     assert "Imported" in cli("import", clean, prefix).stdout

@@ -35,7 +35,7 @@ def registered(reference: str) -> "Cache | None":
     if os.path.exists(layout.resolve(reference)) or os.path.basename(reference) != reference:
         return None
     if not home.has_database():
-        raise NotFound(f"There is no folder, archive or registered cache named {reference}")
+        raise NotFound(f"There is no cache named {reference}, and no such folder or archive.")
     _, cache = open_cache(reference)
     from cacheapp.server.services import presence
 

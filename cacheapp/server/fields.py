@@ -6,7 +6,7 @@ from typing import Any
 from django.db import models
 
 
-class JsonText(models.Field):  # type: ignore[type-arg]
+class JsonText(models.Field):
     """JSON kept as text. PostgreSQL's own type reorders fields, and refuses some characters that replies hold."""
 
     def get_internal_type(self) -> str:

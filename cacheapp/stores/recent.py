@@ -18,6 +18,6 @@ def decode(key: str, data: bytes) -> Entry:
     if entry.prompt is None:
         reply = entry.reply
         labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
-        texts = (reply.text, reply.raw and reply.raw.body, reply.usage.provenance, entry.stored_by, *labels)
-        _entries.put(data, entry, len(data) + 2 * sum(map(len, filter(None, texts))))
+        texts = (reply.text, reply.raw.body if reply.raw else "", reply.usage.provenance, entry.stored_by, *labels)
+        _entries.put(data, entry, len(data) + 2 * sum(len(text or "") for text in texts))
     return entry

@@ -46,7 +46,7 @@ def test_paths_as_people_write_them_name_one_cache(cli, tmp_path):
         (["add", "nowhere"], "no folder"),
         (["add", "clean", "--name", "a/b"], "cannot name a cache"),
         (["stats", "nothing"], "no cache named"),
-        (["audit", "nothing"], "no folder, archive or registered cache"),
+        (["audit", "nothing"], "no cache named"),
         (["delete", "clean", "xyz"], "Bad key"),
         (["delete", "clean", key(1)], "holds no entry"),
         (["prune", "clean"], "what to prune by"),

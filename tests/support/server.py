@@ -92,6 +92,13 @@ class Server:
         with closing(sqlite3.connect(self.home / "cacheapp.sqlite3", timeout=30)) as database, database:
             return database.execute(statement).fetchall()
 
+    def database_contents(self):
+        """Every byte of SQLite's files, or every row in PostgreSQL, whose files are not ours to scrub."""
+        if "CACHEAPP_DATABASE_URL" not in self.env:
+            return b"".join(path.read_bytes() for path in self.home.glob("cacheapp.sqlite3*"))
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        return repr([self.sql(f"SELECT * FROM {table}") for (table,) in tables]).encode()
+
     def kill(self):
         """SIGKILL, to its workers too."""
         main = psutil.Process(self.process.pid)

@@ -117,6 +117,7 @@ class Caller:
         self._blocking = not isinstance(wire, LoopWire)
         shares = not (asked.bypass or asked.offline) and (asked.read or asked.write)
         self._identity = (scope, asked.key, asked.read, asked.write) if shares else None
+        self._left: bool = False
         self._join()
 
     @property

@@ -83,19 +83,22 @@ def _play_month(cache: Cache, held: Sequence[Entry], an_hour: int, random: Rando
     now, step = time.time(), 3 * history.HOUR
     by_age = sorted(held, key=lambda entry: entry.created or 0)
     available, activity = 0, []
+    hits, last_hit = Counter[str](), dict[str, float]()
     for moment in (now - back * step for back in reversed(range(30 * 8))):
         made = sum((entry.created or 0) <= moment for entry in by_age[available:])
         available += made
         new = made if moment > now - 29.8 * entries.DAY and not frozen else 0
-        counts, hits = Counts(misses=new + random.randint(0, an_hour // 4), writes=new), Counter[str]()
+        counts = Counts(misses=new + random.randint(0, an_hour // 4), writes=new)
         when = time.gmtime(moment)
         busy = (0.25 if when.tm_wday > 4 else 1) * random.uniform(0.2, 1.8) * (0.25 + available / len(by_age))
         for _ in range(int(3 * an_hour * busy) if available else 0):
             entry = by_age[int(available * random.random() ** 0.6)]
             counts.count_lookup(entry)
             hits[entry.key] += 1
+            last_hit[entry.key] = moment
         history.add(cache, counts, moment)
-        history.add_entry_hits(cache, hits, moment)
+    for key, moment in last_hit.items():
+        history.add_entry_hits(cache, {key: hits[key]}, moment)
     for seconds in sorted(random.sample(range(20, 900), 14), reverse=True):
         entry, missed = random.choice(by_age), random.random() < 0.2
         kind = "miss" if missed else "legacy hit" if entry.legacy else "hit"

@@ -30,7 +30,7 @@ class Keeper:
     def look_up(self) -> Reply | None:
         found = self._find()
         self._count(found if found and found.reply.raw else None)
-        return found and found.reply
+        return found.reply if found else None
 
     def store(self, reply: Reply, *, overwrite: bool) -> Outcome:
         request = self._asked.request

@@ -94,7 +94,7 @@ def _destination(upstream: Upstream) -> Destination:
 
 def _load(name: str) -> Destination | None:
     found = listed().filter(name=name).first() if re.fullmatch(names.PATTERN, name) else None
-    return found and _destination(found)
+    return _destination(found) if found else None
 
 
 _recent = Memo(_load)

@@ -17,7 +17,7 @@ from cacheapp.core.errors import Unavailable
 _NATIVE = "obstore._obstore"
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
-# By process. A child keeps its parent's clients untouched, since even dropping one would wait for threads that it lacks.
+# By process. A child leaves its parent's clients alone: even dropping one would wait for threads that it lacks.
 _clients: dict[int, dict[str, S3Store]] = {}
 _locks: dict[int, threading.Lock] = {}
 
