@@ -131,6 +131,15 @@ def test_a_key_is_found_by_its_index_in_a_cache_that_is_newer_than_the_statistic
     assert "one_row_per_entry" in str(plan)
 
 
+def test_more_requests_than_connections_wait_their_turn(nodes):
+    node = nodes[0]
+    node.admin.put(entry(1), json={"text": "Kept."})
+    with ThreadPoolExecutor(48) as pool:
+        answers = pool.map(node.admin.get, ["/caches/team/entries", "/caches/team", entry(1)] * 150)
+        assert {answer.status_code for answer in answers} == {200}
+    assert "cannot be saved" not in node.output
+
+
 def test_the_commands_take_a_bucket(cli, clean):
     prefix = services.new_prefix()
     assert "Imported" in cli("import", clean, prefix).stdout

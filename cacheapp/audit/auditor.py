@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from cacheapp.audit import inspection, recording, secrets, surroundings
-from cacheapp.audit.cores import spread
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE, Finding
 from cacheapp.audit.recording import Coverage, Step, Witness
@@ -19,6 +18,7 @@ from cacheapp.audit.sources import Source
 from cacheapp.core import keys
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.cores import spread
 from cacheapp.formats import harnessr
 from cacheapp.stores import discovery, layout, sums
 from cacheapp.stores.readers import Pending, Reader, batches

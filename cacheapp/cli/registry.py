@@ -21,7 +21,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep_prompts: bool) -> None:
     """Register a cache of any known format, or those just below a folder. An empty folder is a new cache.
 
-    With --untrusted, PATH may also be a zip or tar archive, which is unpacked under the data directory.
+    With --untrusted, PATH may also be a zip or tar archive, which is unpacked into the server's storage.
     """
     place = layout.resolve(path)
     actor = context.start()

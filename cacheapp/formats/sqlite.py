@@ -1,13 +1,14 @@
 """Reads a stranger's SQLite file: no byte changed, no file left beside it, and no trust in its schema."""
 
 import os
+import re
 import shutil
 import sqlite3
 import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from cacheapp import files
@@ -32,6 +33,11 @@ class Changing(Unusable):
 
 def is_database(path: str) -> bool:
     return files.head(path, len(_MAGIC)) == _MAGIC
+
+
+def uri(path: PurePath) -> str:
+    """SQLite refuses a URI that names a host, so that of a Windows share goes in the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
 
 
 def mark(path: str) -> tuple[int | None, ...]:
@@ -125,8 +131,8 @@ class Database:
         if log and log.st_size:
             copy = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="cacheapp-")), "copy.db")
             _copy_with_log(self._path, copy)
-            return Path(copy).as_uri()
-        return Path(self._path).as_uri() + ("?mode=ro&immutable=1" if log or 2 in header[18:] else "?mode=ro")
+            return uri(Path(copy))
+        return uri(Path(self._path)) + ("?mode=ro&immutable=1" if log or 2 in header[18:] else "?mode=ro")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -14,9 +14,14 @@ from cacheapp.providers.reading import Node
 from cacheapp.providers.routes import Route
 
 KEY_VERSION = "cacheapp-http-v1"
-KEYED_HEADERS = (
+VERSION_HEADERS = (
     *("anthropic-beta", "anthropic-version", "openai-beta", "openai-version"),
     *("api-version", "x-api-version", "azureml-model-deployment"),
+)
+# With these, a gateway sends one URL's requests to different providers.
+_ROUTING_HEADERS = (
+    *("helicone-target-url", "helicone-openai-api-base"),
+    *(f"x-portkey-{name}" for name in ("provider", "config", "virtual-key", "custom-host", "azure-deployment-id")),
 )
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 CREDENTIAL_PARAMETERS = ("key", "api-key", "api_key", "access_token")
@@ -78,10 +83,9 @@ def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, d
         return None
     if not isinstance(fields.value, dict):
         return None
-    versions = {name: sorted(map(str.strip, headers[name].split(","))) for name in KEYED_HEADERS if name in headers}
-    covered = json.dumps(
-        [KEY_VERSION, where.keyed, versions, draw, fields.value], separators=(",", ":"), sort_keys=True
-    )
+    keyed = {name: sorted(map(str.strip, headers[name].split(","))) for name in VERSION_HEADERS if name in headers}
+    keyed |= {name: [headers[name]] for name in _ROUTING_HEADERS if name in headers}
+    covered = json.dumps([KEY_VERSION, where.keyed, keyed, draw, fields.value], separators=(",", ":"), sort_keys=True)
     stream = fields["stream"].value
     return ModelRequest(
         api=route.api,

@@ -1,6 +1,10 @@
 """The WSGI application. It serves requests; whoever runs it also runs `services.watcher`."""
 
 import gc
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Iterable
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -16,10 +20,8 @@ def _load() -> WSGIApplication:
     from cacheapp.server.middleware import is_our_host
     from cacheapp.server.proxy import app as proxy
     from cacheapp.server.proxy.incoming import PREFIX
-    from cacheapp.server.services.ledger import ledger
 
-    # Now, and not at the first count: its thread is also what ends a worker whose server was killed.
-    ledger.start()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     django = WSGIHandler()
     # What is loaded by now stays, so the garbage collector need not walk it again.
     gc.freeze()
@@ -34,6 +36,13 @@ def _load() -> WSGIApplication:
         return django(environ, start_response)
 
     return dispatch
+
+
+def _end_with_parent() -> None:
+    """A worker that outlived a killed server would keep the port, and serve a stale index."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 application = _load()

@@ -125,7 +125,7 @@ class DirectoryStore:
             count, total, listed = 0, reader.count() if wanted is None else len(wanted), []
             for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
                 named = list(group)
-                gone = named if wanted is None else list(filter(reader.holds, named))
+                gone = named if wanted is None else reader.held(named)
                 if purge:
                     # The copies go first: after an interruption, the entry itself says what is left to do.
                     forgotten = self.trash.forget(shard, named, copies)

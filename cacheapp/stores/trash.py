@@ -52,10 +52,13 @@ class Restored:
     """Entries left in the trash because the cache holds another file under their key."""
 
 
+# By cache, the batch that this process puts replaced entries in.
+_replacements: dict[str, Batch] = {}
+
+
 class Trash:
     def __init__(self, medium: Medium) -> None:
         self._medium = medium
-        self._replacements: Batch | None = None
 
     def batches(self) -> list[Batch]:
         """Newest first."""
@@ -76,15 +79,15 @@ class Trash:
         return [name.partition(".")[0] for name in moved]
 
     def keep_replaced(self, key: str) -> None:
-        """Keep an entry that is about to be overwritten. One run's replacements share a batch."""
-        batch = self._replacements
+        """Keep an entry that is about to be overwritten. A process's replacements share a batch, for up to an hour."""
+        batch = _replacements.get(self._medium.root)
         if (
             batch is None
             or datetime.now(UTC) - batch.time > timedelta(hours=1)
             or self._medium.info(f"{batch.folder}/{layout.relative_path(key)}")
         ):
             self.expire()
-            batch = self._replacements = self.new_batch(REPLACED)
+            batch = _replacements[self._medium.root] = self.new_batch(REPLACED)
         self._medium.copy(_names([key]), key[:2], f"{batch.folder}/{key[:2]}")
 
     def restore(self, name: str | None = None) -> Restored:

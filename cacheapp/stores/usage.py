@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -51,6 +52,16 @@ def read_reports(root: str, seen: dict[str, int] | None = None) -> list[Report]:
                 totals = Counts.from_json(jsontext.parse(medium.read(f"{_FOLDER}/{name}", MIB) or b""))
                 reports.append(Report(match[1], totals, found.modified))
     return reports
+
+
+def drop_old_reports(root: str, counted: Mapping[str, int], keep: int) -> list[str]:
+    """Delete all but the newest `keep`, unless one has changed since it was counted. Returns the runs that went."""
+    medium = media.at(root)
+    reports = [(match[1], found) for name, found in medium.files(_FOLDER).items() if (match := _REPORT_NAME(name))]
+    reports.sort(key=lambda report: report[1].modified, reverse=True)
+    old = [run for run, found in reports[keep:] if counted.get(run) == found.stamp and not found.is_folder]
+    medium.delete([f"{run}.json" for run in old], _FOLDER)
+    return old
 
 
 def mark_cleared(root: str) -> None:

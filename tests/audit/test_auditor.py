@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from cacheapp.audit import auditor, cores, recording
+from cacheapp import cores
+from cacheapp.audit import auditor, recording
 from cacheapp.audit.sources import open_source
 from cacheapp.core.errors import BadInput
 from cacheapp.stores.directory import DirectoryStore

@@ -1,5 +1,5 @@
+import io
 import pickle
-import re
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -26,6 +26,20 @@ def refusal(data):
     return raised.value
 
 
+def imported_by_python(data):
+    """What the real unpickler asks for, as far as it gets. It is handed stand-ins."""
+    asked = set()
+
+    class Recorder(pickle._Unpickler):
+        def find_class(self, module, name):
+            asked.add(f"{module}.{name}")
+            return lambda *arguments: None
+
+    with suppress(Exception):
+        Recorder(io.BytesIO(data)).load()
+    return asked
+
+
 @given(PLAIN, st.integers(0, 5))
 def test_plain_data_reads_as_python_would_load_it(value, protocol):
     assert pickles.read(pickle.dumps(value, protocol), EXPECTED).value == value
@@ -40,7 +54,7 @@ def test_mangled_bytes_give_data_or_a_finding_and_never_hide_a_global(changes):
     with suppress(Unusable):
         read = pickles.read(bytes(data), EXPECTED)
         assert read.classes <= {"datetime.datetime", "datetime.timezone", "datetime.timedelta"}
-        assert ("datetime.datetime" in read.classes) == bool(re.search(rb"\x8c\x08datetime", data))
+        assert imported_by_python(data) <= read.classes
 
 
 @pytest.mark.parametrize("protocol", range(6))

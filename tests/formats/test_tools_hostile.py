@@ -4,12 +4,14 @@ import json
 import pickle
 import sqlite3
 from contextlib import closing
+from pathlib import PurePosixPath, PureWindowsPath
 
 import diskcache
 import pytest
 
 from cacheapp.audit import secrets
 from cacheapp.core.errors import BadInput
+from cacheapp.formats import sqlite
 from cacheapp.stores import discovery
 from tests.support import peers
 from tests.support.samples import SECRET, key, snapshot
@@ -160,3 +162,8 @@ def test_a_diskcache_of_no_known_tool_is_an_error_and_never_clean(tmp_path):
 )
 def test_a_setting_is_a_secret_by_its_name_unless_it_is_masked(name, value, is_secret):
     assert list(secrets.named_fields([{"headers": {name: value}}])) == [name] * is_secret
+
+
+def test_a_database_on_a_windows_share_gets_a_uri_with_no_host():
+    paths = PureWindowsPath(r"\\nas\lab\a b.db"), PureWindowsPath(r"C:\a.db"), PurePosixPath("/a?.db")
+    assert list(map(sqlite.uri, paths)) == ["file:////nas/lab/a%20b.db", "file:///C:/a.db", "file:///a%3F.db"]

@@ -50,6 +50,8 @@ def test_whatever_can_change_the_reply_changes_the_key(door, provider):
         (f"/openai/deployments/b{CHAT[3:]}?api-version=1", ASK, {}),
         (f"/openai/deployments/b{CHAT[3:]}?api-version=2", ASK, {}),
         *((CHAT, ASK, {name: "2"}) for name in ("anthropic-version", "anthropic-beta", "OpenAI-Beta", "Cacheapp-Draw")),
+        *((CHAT, ASK, {"X-Portkey-Provider": name}) for name in ("openai", "anthropic")),
+        (CHAT, ASK, {"Helicone-Target-Url": "https://llm.example.org"}),
     ]
     for wanted in (False, True):
         hits = [is_hit(door.client.post(path, json=body, headers=headers)) for path, body, headers in different]
@@ -239,6 +241,12 @@ def test_no_credential_cookie_or_account_reaches_the_cache(door, provider):
     assert "my-" not in str(door.client.post(CHAT, json=ASK).headers.multi_items())
     (stored,) = (gzip.decompress(data) for name, data in snapshot(door.root).items() if name.endswith(".rds"))
     assert (b"Seven." in stored, b"my-" in stored, b"Name a prime" in stored) == (True, False, False)
+
+
+def test_our_own_headers_stay_behind_also_where_a_gateway_has_proxy_in_its_path(transport_door, provider):
+    headers = {"Cacheapp-Token": "cacheapp_secret", "Cacheapp-Draw": "1"}
+    transport_door.client.post(f"/llm/proxy{CHAT}", json=ASK, headers=headers)
+    assert [name for name in provider.calls[0].headers if name.startswith("cacheapp")] == []
 
 
 def test_stateful_requests_and_unknown_routes_pass_through(door, provider):

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import replies
 from tests.support.programs import eventually, refusal, run_python
+from tests.support.provider import BREAK
 
 CHAT = "/v1/chat/completions"
 
@@ -125,6 +126,10 @@ def test_an_upstream_that_is_down_slow_or_without_its_key(start_server, provider
 
         def post(upstream, **body):
             return client.post(f"{server.url}/proxy/team/{upstream}/v1/messages", json=body)
+
+        provider.will_send([b"Half of a file", BREAK], "application/octet-stream")
+        with pytest.raises(httpx.RemoteProtocolError):
+            client.get(f"{server.url}/proxy/team/slow/v1/files/1/content")
 
         post("slow", recorded=True)
         provider.gate = threading.Event()

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -108,3 +109,15 @@ def test_a_missing_directory_is_shown_as_such_and_keeps_its_history(served, moun
     shutil.rmtree(served.root, ignore_errors=True)
     away.rename(served.root)
     assert served.listed(q="xz")[0]["hits"] == 1
+
+
+def test_old_usage_reports_go_once_they_are_counted(start_server, clean):
+    folder = clean / ".cacheapp" / "usage"
+    folder.mkdir(parents=True)
+    for run in range(10_003):
+        (folder / f"{run}.json").write_text('{"hits": 1}' if run < 5 else "{}")
+        os.utime(folder / f"{run}.json", (run, run))
+    server = start_server(clean)
+    eventually(lambda: server.sql("SELECT count(*) FROM cacheapp_usagerun") == [(10_000,)])
+    assert sorted(int(path.stem) for path in folder.iterdir()) == list(range(3, 10_003))
+    assert server.api().get("/caches/clean").json()["hits"] == 5

@@ -92,6 +92,12 @@ def test_every_replaced_version_is_kept_until_a_purge(store):
     assert (store.count(), store.trash.batches()) == (0, [])
 
 
+def test_the_replacements_of_one_process_share_a_batch(store):
+    for each in (A, A, B, B):
+        DirectoryStore(store.root).put(Entry(each, Reply("Again.")), replace=True)
+    assert [batch.entries for batch in store.trash.batches()] == [2]
+
+
 def test_the_trash_is_kept_for_30_days(store):
     put(store, A)
     store.delete(A)

@@ -1,6 +1,7 @@
 """Transports that put a cache under any httpx or httpx2 client."""
 
 import logging
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 CONNECTION_OPTIONS = ("transport", "verify", "cert", "trust_env", "http1", "http2", "proxy", "mounts", "limits")
 _OWN_HEADERS = ("cacheapp-draw", "cacheapp-token", "cache-control")
+_IS_OUR_PROXY = re.compile(r"/proxy/[^/]+/[^/]+/").match
 
 logger = logging.getLogger("cacheapp")
 
@@ -50,7 +52,7 @@ class _Transport:
     def _send(self, request: Any) -> Any:
         """Gives the streamed response, or in an event loop something to await for it."""
         headers = request.headers.copy()
-        if "/proxy/" not in request.url.path:
+        if not _IS_OUR_PROXY(request.url.path):
             for name in _OWN_HEADERS:
                 headers.pop(name, None)
         elif draw := self._session.draw:

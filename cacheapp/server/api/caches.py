@@ -23,7 +23,7 @@ def list_caches(request: ApiRequest) -> HttpResponse:
 
 @router.post("/caches", response={201: schemas.CacheOut}, openapi_extra=body(schemas.CacheIn))
 def create_cache(request: ApiRequest) -> HttpResponse:
-    """A new, empty cache under the server's data directory."""
+    """A new, empty cache in the server's storage."""
     request.auth.require(OWNER)
     fields = read_fields(request, schemas.CacheIn.model_fields)
     cache = caches.create(request.auth, fields.get("name", ""), keep_prompts=bool(flag(fields, "keep_prompts")))

@@ -70,7 +70,7 @@ def store_entry(request: ApiRequest, name: str, key: str, replace: bool = False,
     cache = caches.recent(request.auth, name, WRITE)
     cache.require_writable()
     entry = wire.from_json(keys.current_key(key), read_json(request))
-    written = lookups.store(request.auth, cache, entry, overwrite=replace, expect_json=bool(expect))
+    written = lookups.put_noting_refusal(request.auth, cache, entry, overwrite=replace, expect_json=bool(expect))
     return _entry_answer(written.entry, 201 if written.stored and not replace else 200)
 
 

@@ -39,7 +39,7 @@ def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[
             cache = caches.recent(actor, name, WRITE)
             cache.require_writable()
             sent = wire.from_json(key, exchange.parsed(read_body(environ)))
-            written = lookups.store(actor, cache, sent, expect_json=expect_json)
+            written = lookups.put_noting_refusal(actor, cache, sent, expect_json=expect_json)
             entry, status = written.entry, 201 if written.stored else 200
     except (CacheappError, DatabaseError) as error:
         problem = problems.from_error(problems.database_failure(error) if isinstance(error, DatabaseError) else error)

@@ -104,7 +104,10 @@ class _Stream:
                 yield self._prepared.cleaned(chunk)
         except httpx.HTTPError as error:
             event = errors.event(self._api, self.head.content_type, self._failure(error).body)
-            yield event if streams.ends_an_event(self.head.content_type, tail) else event and b"\n\n" + event
+            if not event:
+                # Only a broken connection tells the client that this body is not whole.
+                raise ConnectionAbortedError(f"The upstream {self._upstream} broke off its answer.") from None
+            yield event if streams.ends_an_event(self.head.content_type, tail) else b"\n\n" + event
         finally:
             self.close()
 

@@ -13,7 +13,7 @@ from cacheapp.client.http.answers import Headers
 from cacheapp.client.http.asking import Asked
 from cacheapp.core.errors import AccessDenied, BadInput, Unavailable
 from cacheapp.providers import routes
-from cacheapp.providers.requests import CREDENTIAL_HEADERS, KEYED_HEADERS
+from cacheapp.providers.requests import CREDENTIAL_HEADERS, VERSION_HEADERS
 from cacheapp.server.models import Cache
 from cacheapp.server.proxy.incoming import TOKEN_HEADER, Incoming
 from cacheapp.server.services import tokens
@@ -25,7 +25,7 @@ _NEVER_SENT = re.compile(
 ).fullmatch
 # With the server's key a caller must not choose the account, or anything else that the key of an entry lacks.
 _SENT_WITH_OUR_KEY = re.compile(
-    "|".join([*KEYED_HEADERS, "content-type|accept|user-agent|idempotency-key|x-goog-api-client|x-stainless-.*"])
+    "|".join([*VERSION_HEADERS, "content-type|accept|user-agent|idempotency-key|x-goog-api-client|x-stainless-.*"])
 ).fullmatch
 _RETURNED = re.compile(
     "content-type|content-disposition|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-processing-ms"

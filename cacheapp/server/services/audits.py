@@ -17,13 +17,12 @@ from cacheapp.audit.sources import Source
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.server.models import Audit, Cache
-from cacheapp.server.services import database, presence, steps
+from cacheapp.server.services import database, jobs, presence, steps
 from cacheapp.server.services.index import syncing
 from cacheapp.stores import layout, media, sums, trash
 
 KEPT_PER_KIND = 100
 _DRIFT_EXAMPLES = 5
-_STALLED_SECONDS = 30
 _DRIFT_KINDS = {findings.ADDED: "added", findings.CHANGED: "changed", findings.REMOVED: "removed"}
 
 logger = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ def last(cache: Cache, *, with_report: bool = True) -> Audit | None:
 
 
 def is_running(audit: Audit | None) -> bool:
-    return audit is not None and time.time() - audit.heartbeat < _STALLED_SECONDS
+    return audit is not None and time.time() - audit.heartbeat < jobs.STALLED_SECONDS
 
 
 def is_current(cache: Cache, audit: Audit | None) -> bool:
@@ -90,18 +89,10 @@ def claim(cache: Cache) -> bool:
 
 
 def run_claimed(cache: Cache, also: Progress = no_progress) -> None:
-    row, next_note = Audit.objects.filter(cache=cache), 0.0
-
-    def note(done: int, total: int) -> None:
-        nonlocal next_note
-        also(done, total)
-        if time.monotonic() >= next_note:
-            next_note = time.monotonic() + 0.5
-            row.update(done=done, total=total, heartbeat=time.time())
-
+    row = Audit.objects.filter(cache=cache)
     try:
-        with suppress(CacheappError):
-            run(cache, note)
+        with suppress(CacheappError), jobs.beating(row, also) as progress:
+            run(cache, progress)
     finally:
         row.update(heartbeat=0)
 

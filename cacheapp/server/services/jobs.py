@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from django.db import DatabaseError, connection
+from django.db.models import QuerySet
 
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.progress import Progress
-from cacheapp.server.models import Cache, Job
+from cacheapp.server.models import Audit, Cache, Job
 from cacheapp.server.services import database
 from cacheapp.server.services.access import Actor
 
@@ -25,7 +26,7 @@ T = TypeVar("T")
 QUICK_SECONDS = 1.0
 """What ends sooner is reported by the page that asked for it."""
 
-_BEAT_SECONDS, _STALLED_SECONDS = 0.5, 10
+_BEAT_SECONDS, STALLED_SECONDS = 0.5, 10
 _SHOWN_SECONDS = {"ended": 120, "interrupted": 24 * 60 * 60}
 
 logger = logging.getLogger(__name__)
@@ -55,25 +56,38 @@ def shown(cache: Cache) -> Shown | None:
     if job is None:
         return None
     silent = time.time() - job.heartbeat
-    state = "ended" if job.ended else "running" if silent < _STALLED_SECONDS else "interrupted"
+    state = "ended" if job.ended else "running" if silent < STALLED_SECONDS else "interrupted"
     return Shown(job, state) if state == "running" or silent < _SHOWN_SECONDS[state] else None
 
 
 @contextmanager
-def tracked(actor: Actor, cache: Cache, kind: str, also: Progress) -> Iterator[Tracker]:
-    tracker, started, over = Tracker(also), time.monotonic(), threading.Event()
-    if not cache.registered:
-        yield tracker
-        return
-    cache.jobs.all().delete()
-    row = Job.objects.filter(pk=cache.jobs.create(kind=kind, actor=actor.name, heartbeat=time.time()).pk)
+def beating(row: QuerySet[Job] | QuerySet[Audit], also: Progress) -> Iterator[Tracker]:
+    """Keeps a row's progress current. Its heartbeat goes on while the work waits, and stops if the process dies."""
+    tracker, over = Tracker(also), threading.Event()
 
     def beat() -> None:
         while not over.wait(_BEAT_SECONDS):
             with suppress(DatabaseError):
-                row.update(done=tracker.done, total=tracker.total, heartbeat=time.time())
+                # A heartbeat of 0 says that the work has ended.
+                row.exclude(heartbeat=0).update(done=tracker.done, total=tracker.total, heartbeat=time.time())
             database.rest()
         connection.close()
+
+    threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+    try:
+        yield tracker
+    finally:
+        over.set()
+
+
+@contextmanager
+def tracked(actor: Actor, cache: Cache, kind: str, also: Progress) -> Iterator[Tracker]:
+    if not cache.registered:
+        yield Tracker(also)
+        return
+    started = time.monotonic()
+    cache.jobs.all().delete()
+    row = Job.objects.filter(pk=cache.jobs.create(kind=kind, actor=actor.name, heartbeat=time.time()).pk)
 
     def end(message: str, *, failed: bool) -> None:
         with suppress(DatabaseError):
@@ -82,16 +96,13 @@ def tracked(actor: Actor, cache: Cache, kind: str, also: Progress) -> Iterator[T
                 row.delete()
             row.update(ended=True, failed=failed, message=message, heartbeat=time.time())
 
-    threading.Thread(target=beat, name=f"{kind} {cache.name}", daemon=True).start()
-    try:
-        yield tracker
-    except CacheappError as error:
-        end(str(error), failed=True)
-        raise
-    else:
+    with beating(row, also) as tracker:
+        try:
+            yield tracker
+        except CacheappError as error:
+            end(str(error), failed=True)
+            raise
         end(tracker.message, failed=False)
-    finally:
-        over.set()
 
 
 def in_background(cache: Cache, work: Callable[[], T]) -> T | None:

@@ -1,9 +1,6 @@
 """Gathers this process's counts in memory and writes them in batches, so that a hit makes no query."""
 
 import logging
-import multiprocessing
-import os
-import signal
 import threading
 import time
 from collections import Counter, deque
@@ -91,33 +88,37 @@ class Ledger:
 
         Unless someone has `asked`, a burst of writes is left for the watcher to index, on another core.
         """
-        with self._flushing:
-            with self._lock:
-                batches, self._pending = self._pending, {}
-                used, self._tokens_used = self._tokens_used, set()
-            for cache_id, pending in batches.items():
-                if len(pending.written) > _BURST and not asked:
-                    self._left.setdefault(cache_id, deque(maxlen=_MOST_LEFT)).extend(pending.written)
-                    pending.written = set()
-            while asked and self._left:
-                cache_id, keys = self._left.popitem()
-                batches.setdefault(cache_id, _Pending()).written.update(keys)
-            try:
-                for cache_id in list(batches):
-                    _save(cache_id, batches[cache_id])
-                    del batches[cache_id]
-                if used:
-                    Token.objects.filter(digest__in=used).update(last_used=timezone.now())
-                self._failing = False
-            except DatabaseError as error:
-                self._keep(batches)
-                if not self._failing:
-                    logger.warning("The counters cannot be saved (%s). They are kept in memory until they can.", error)
-                self._failing = True
+        try:
+            # Before the lock: those who wait for that hold connections, and the pool may have no more.
+            connection.ensure_connection()
+            with self._flushing:
+                self._save_all(asked=asked)
+            self._failing = False
+        except DatabaseError as error:
+            if not self._failing:
+                logger.warning("The counters cannot be saved (%s). They are kept in memory until they can.", error)
+            self._failing = True
 
-    def start(self) -> None:
+    def _save_all(self, *, asked: bool) -> None:
         with self._lock:
-            self._start()
+            batches, self._pending = self._pending, {}
+            used, self._tokens_used = self._tokens_used, set()
+        for cache_id, pending in batches.items():
+            if len(pending.written) > _BURST and not asked:
+                self._left.setdefault(cache_id, deque(maxlen=_MOST_LEFT)).extend(pending.written)
+                pending.written = set()
+        while asked and self._left:
+            cache_id, keys = self._left.popitem()
+            batches.setdefault(cache_id, _Pending()).written.update(keys)
+        try:
+            for cache_id in list(batches):
+                _save(cache_id, batches[cache_id])
+                del batches[cache_id]
+        except DatabaseError:
+            self._keep(batches)
+            raise
+        if used:
+            Token.objects.filter(digest__in=used).update(last_used=timezone.now())
 
     def _for(self, cache: Cache) -> _Pending:
         pending = self._pending.get(cache.pk)
@@ -144,16 +145,15 @@ class Ledger:
             self._flusher.start()
 
     def _run(self) -> None:
-        main, parent = threading.main_thread(), multiprocessing.parent_process()
-        while main.is_alive():
+        main, is_last = threading.main_thread(), False
+        while not is_last:
             main.join(FLUSH_SECONDS)
-            self.flush(asked=False)
+            is_last = not main.is_alive()
+            try:
+                self.flush(asked=False)
+            except Exception:
+                logger.exception("A batch of counts was lost")
             database.rest()
-            if parent and not parent.is_alive():
-                # The server was killed. A worker that lived on would keep the port and serve a stale index.
-                os.kill(os.getpid(), signal.SIGTERM)
-                parent = None
-        self.flush(asked=False)
         connection.close()
 
 

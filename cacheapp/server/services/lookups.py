@@ -27,8 +27,10 @@ def look_up(
     return found
 
 
-def store(actor: Actor, cache: Cache, entry: Entry, *, overwrite: bool = False, expect_json: bool = False) -> Written:
-    """As `put`, and recent activity says why a reply was refused."""
+def put_noting_refusal(
+    actor: Actor, cache: Cache, entry: Entry, *, overwrite: bool = False, expect_json: bool = False
+) -> Written:
+    """Recent activity says why a reply was refused."""
     try:
         return put(actor, cache, entry, overwrite=overwrite, expect_json=expect_json)
     except (NotStorable, Frozen) as error:

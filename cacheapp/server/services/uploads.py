@@ -1,4 +1,4 @@
-"""Unpacks an archive under the data directory, and registers its caches as untrusted."""
+"""Unpacks an archive into the server's storage, and registers its caches as untrusted."""
 
 import os
 import re

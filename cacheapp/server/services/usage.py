@@ -2,18 +2,20 @@
 
 import re
 import time
+from collections import defaultdict
 
 from cacheapp import files
 from cacheapp.core.counts import COUNTERS, Counts
 from cacheapp.core.errors import BadInput
-from cacheapp.server.models import Cache
+from cacheapp.server.models import Cache, UsageRun
 from cacheapp.server.services import database, history, lookups
 from cacheapp.server.services.access import WRITE, Actor
+from cacheapp.server.services.index import syncing
 from cacheapp.stores import usage
 from cacheapp.stores.usage import RUN_PATTERN, Report
 
 KEPT_RUNS = 10_000
-"""Of those that report over REST. An older one that reports again is counted from zero."""
+"""For reports over REST, and for those in the directory. An older run that reports again is counted from zero."""
 
 
 def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
@@ -33,7 +35,7 @@ def receive(actor: Actor, cache: Cache, run: str, body: object) -> None:
     if totals.legacy_hits > totals.hits:
         raise BadInput("`legacy_hits` is more than `hits`, which includes them.")
     with database.writing():
-        _count(cache, Report(run, totals, time.time()), Counts())
+        _count(cache, [Report(run, totals, time.time())], {})
         cache.runs.filter(run=run).update(sent=time.time())
         sent = cache.runs.filter(sent__isnull=False)
         for oldest in sent.order_by("-sent").values_list("sent", flat=True)[KEPT_RUNS : KEPT_RUNS + 1]:
@@ -54,9 +56,19 @@ def collect(cache: Cache, seen: dict[str, int] | None = None) -> None:
                 if Cache.objects.filter(pk=cache.pk, cleared_at__lt=cleared.time).exists():
                     history.reset(cache, cleared.time)
                     _take_as_counted(cache, cleared.runs)
-                for report in usage.read_reports(cache.path, now_seen):
-                    _count(cache, report, cleared.runs.get(report.run, Counts()))
+                _count(cache, usage.read_reports(cache.path, now_seen), cleared.runs)
     seen.update(now_seen)
+
+
+def trim(cache: Cache, seen: dict[str, int]) -> None:
+    """`seen` is what `collect` has counted. Those counts stay."""
+    if not cache.store.frozen:
+        with files.explained(f"tidy the usage reports in {cache.path}"):
+            dropped = usage.drop_old_reports(cache.path, seen, KEPT_RUNS)
+        for runs in syncing.batched(dropped):
+            cache.runs.filter(run__in=runs).delete()
+        for run in dropped:
+            del seen[run]
 
 
 def disregard(cache: Cache) -> None:
@@ -66,8 +78,8 @@ def disregard(cache: Cache) -> None:
 
 
 def _take_as_counted(cache: Cache, runs: dict[str, Counts]) -> None:
-    for run, totals in runs.items():
-        cache.runs.update_or_create(run=run, defaults={"totals": totals.to_json()})
+    rows = [UsageRun(cache=cache, run=run, totals=totals.to_json()) for run, totals in runs.items()]
+    UsageRun.objects.bulk_create(rows, update_conflicts=True, unique_fields=["cache", "run"], update_fields=["totals"])
 
 
 def totals_in(cache: Cache) -> Counts:
@@ -78,14 +90,23 @@ def totals_in(cache: Cache) -> Counts:
     return totals
 
 
-def _count(cache: Cache, report: Report, if_new: Counts) -> None:
-    run, _ = cache.runs.get_or_create(run=report.run, defaults={"totals": if_new.to_json()})
-    gain = report.totals.since(Counts.from_json(run.totals))
-    cache.runs.filter(pk=run.pk).update(totals=report.totals.to_json())
-    if gain:
-        history.add(cache, gain, report.modified)
-        detail = f"{gain.hits:,} hit, {gain.misses:,} missed, {gain.writes:,} stored"
-        history.add_activity(cache, [(min(max(report.modified, 0), time.time()), "report", "", report.run, detail)])
+def _count(cache: Cache, reports: list[Report], if_new: dict[str, Counts]) -> None:
+    """A directory can hold thousands of reports, and other writers wait meanwhile. So there is no query for each."""
+    counted, now = dict(if_new), time.time()
+    for runs in syncing.batched([report.run for report in reports]):
+        known = cache.runs.filter(run__in=runs).values_list("run", "totals")
+        counted |= {run: Counts.from_json(totals) for run, totals in known}
+    by_hour, activity = defaultdict[float, Counts](Counts), []
+    for report in sorted(reports, key=lambda report: report.modified):
+        if gain := report.totals.since(counted.get(report.run, Counts())):
+            when = min(max(report.modified, 0), now)
+            by_hour[when - when % history.HOUR].add(gain)
+            detail = f"{gain.hits:,} hit, {gain.misses:,} missed, {gain.writes:,} stored"
+            activity.append((when, "report", "", report.run, detail))
+    _take_as_counted(cache, {report.run: report.totals for report in reports})
+    for hour, gain in by_hour.items():
+        history.add(cache, gain, hour)
+    history.add_activity(cache, activity[-history.KEPT_ACTIVITY :])
 
 
 def _only_item(value: object) -> object:

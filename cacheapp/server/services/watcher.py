@@ -8,12 +8,13 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from django.db import DatabaseError, Error, connection
 
 from cacheapp.core.errors import CacheappError
+from cacheapp.cores import WORTH_PROCESSES
 from cacheapp.server.models import Cache
 from cacheapp.server.services import audits, database, history, presence, usage
 from cacheapp.server.services.index import syncing
@@ -27,10 +28,16 @@ _ROUND_SHARE = 0.005
 _AUDIT_SHARE = 0.05
 # A cache that can only be listed whole is listed less often, the longer that takes.
 _LISTING_SHARE, _LONGEST_PAUSE = 0.25, 300
+# Looking at one usage report takes about a two-hundredth of this.
+_SECONDS_PER_REPORT = 0.002
 _TIDY_SECONDS = 60 * 60
 
 Announce = Callable[[str, int, int], None]
 """Told a cache's name, how many of its entries are indexed, and how many are to be."""
+
+# A first index or an audit holds a database connection throughout, so they take turns.
+# A small cache waits for no large one.
+_SMALL_TURNS, _LARGE_TURNS = threading.Semaphore(4), threading.Semaphore(2)
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +103,7 @@ class _Watch:
         self._round: list[str] = []
         self._round_credit = 0.0
         self._pause = POLL_SECONDS
-        self._next_audit = self._next_tidy = 0.0
+        self._next_audit = self._next_reports = self._next_tidy = 0.0
         self._audit: threading.Thread | None = None
         self._last_error = ""
         self.thread = threading.Thread(target=self._run, daemon=True)
@@ -121,33 +128,47 @@ class _Watch:
         connection.close()
 
     def _look(self, cache: Cache) -> None:
-        usage.collect(cache, self._reports)
+        self._count_reports(cache)
         with cache.reader() as reader:
             stamps = reader.marks()
+        self._pause = max(POLL_SECONDS, reader.pause)
         moved = {shard for shard, stamp in stamps.items() if self._settled.get(shard, 0) != stamp}
         changed = sorted(moved | syncing.due_shards(cache))
         if changed or cache.indexing or cache.index_error:
             started, first = time.monotonic(), cache.indexing
-            syncing.sync(cache, changed, lambda done, total: self._progress(cache, done, total))
+            with self._turn(cache) if first else nullcontext():
+                syncing.sync(cache, changed, lambda done, total: self._progress(cache, done, total))
             if WHOLE in stamps and not first:
-                self._pause = max(
-                    reader.pause, POLL_SECONDS, min((time.monotonic() - started) / _LISTING_SHARE, _LONGEST_PAUSE)
-                )
+                self._pause = max(self._pause, min((time.monotonic() - started) / _LISTING_SHARE, _LONGEST_PAUSE))
         # A second change within one tick of the file system's clock leaves the time as it was.
         # So a shard is read again until its time has stood still for a whole poll.
         self._settled = {shard: stamp for shard, stamp in stamps.items() if self._seen.get(shard, 0) == stamp}
         self._seen = stamps
-        self._continue_round(cache)
+        if WHOLE not in changed:
+            self._continue_round(cache)
         self._audit_if_due(cache)
-        if time.monotonic() >= self._next_tidy:
-            self._next_tidy = time.monotonic() + _TIDY_SECONDS
-            history.trim(cache)
-            if (
-                cache.trusted
-                and not cache.read_only
-                and (layout.in_bucket(cache.path) or os.access(cache.path, os.W_OK))
-            ):
-                cache.store.expire_trash()
+        self._tidy_if_due(cache)
+
+    def _count_reports(self, cache: Cache) -> None:
+        if time.monotonic() >= self._next_reports:
+            usage.collect(cache, self._reports)
+            self._next_reports = time.monotonic() + len(self._reports) * _SECONDS_PER_REPORT
+
+    def _tidy_if_due(self, cache: Cache) -> None:
+        if time.monotonic() < self._next_tidy:
+            return
+        self._next_tidy = time.monotonic() + _TIDY_SECONDS
+        history.trim(cache)
+        if cache.trusted and not cache.read_only and (layout.in_bucket(cache.path) or os.access(cache.path, os.W_OK)):
+            cache.store.expire_trash()
+            usage.trim(cache, self._reports)
+
+    @contextmanager
+    def _turn(self, cache: Cache) -> Iterator[None]:
+        database.rest()
+        with _SMALL_TURNS if syncing.is_small(cache, WORTH_PROCESSES) else _LARGE_TURNS:
+            self._check_stop()
+            yield
 
     def _continue_round(self, cache: Cache) -> None:
         self._round_credit = min(self._round_credit, 0) + _ROUND_SHARE * POLL_SECONDS
@@ -166,17 +187,19 @@ class _Watch:
             self._audit.start()
 
     def _run_audit(self, cache: Cache) -> None:
-        started = time.monotonic()
         try:
-            if audits.claim(cache):
-                audits.run_claimed(cache, lambda done, total: self._check_stop())
+            with self._turn(cache):
+                started = time.monotonic()
+                try:
+                    if audits.claim(cache):
+                        audits.run_claimed(cache, lambda done, total: self._check_stop())
+                finally:
+                    self._next_audit = time.monotonic() + (time.monotonic() - started) / _AUDIT_SHARE
         except _Stopped:
             pass
         except Exception as error:
             self._report(error)
         finally:
-            now = time.monotonic()
-            self._next_audit = now + (now - started) / _AUDIT_SHARE
             connection.close()
 
     def _progress(self, cache: Cache, done: int, total: int) -> None:

@@ -1,13 +1,18 @@
 """The operations on files that a store needs."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from io import BufferedReader
+from itertools import compress
 from typing import NamedTuple, Protocol, TypeVar
 
 from cacheapp.core.limits import MAX_BYTES
 
 T = TypeVar("T")
+
+AT_ONCE = 16
+"""Requests in flight, where each operation is one."""
 
 
 class Info(NamedTuple):
@@ -68,3 +73,8 @@ class Medium(Protocol):
 
     def briefly(self, work: Callable[[], T]) -> T:
         """Run a short piece of work as if inside `locked`."""
+
+
+def those_where(test: Callable[[str], bool], names: Sequence[str]) -> list[str]:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return list(compress(names, pool.map(test, names)))

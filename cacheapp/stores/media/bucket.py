@@ -6,11 +6,10 @@ import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from io import BufferedReader
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +20,7 @@ from cacheapp.core.errors import Unavailable
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.stores import layout
 from cacheapp.stores.media import s3
-from cacheapp.stores.media.base import Info, Staged, T
-
-_AT_ONCE = 16
+from cacheapp.stores.media.base import Info, Staged, T, those_where
 
 _RACE_SECONDS = 30
 _SHORTEST_PAUSE = 5
@@ -102,7 +99,7 @@ class Bucket:
                 return True
             return False
 
-        self.delete(moved := _those_where(copy, names), source)
+        self.delete(moved := those_where(copy, names), source)
         return moved
 
     def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
@@ -114,7 +111,7 @@ class Bucket:
                 data = result and bytes(result.bytes())
             return data is not None and self._create(f"{target}/{name}", data)
 
-        return _those_where(copy, names)
+        return those_where(copy, names)
 
     def delete(self, names: Sequence[str], folder: str) -> None:
         if names:
@@ -184,8 +181,3 @@ def _info(found: Mapping[str, Any]) -> Info:
     """Not from the time, which a listing gives more finely than a read does."""
     stamp = found["size"] << 32 | zlib.crc32((found["e_tag"] or "").strip('"').encode())
     return Info(found["size"], found["last_modified"].timestamp(), stamp % 2**62)
-
-
-def _those_where(test: Callable[[str], bool], names: Sequence[str]) -> list[str]:
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(compress(names, pool.map(test, names)))

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, Self
 
 from cacheapp.core.limits import MIB
@@ -73,9 +73,18 @@ class Reader(ABC):
         """One entry. `hint` is where the index last saw it, which can spare a listing."""
         return next(self.records([key]), None) if self.holds(key) else None
 
+    def held(self, keys: Sequence[str]) -> list[str]:
+        return list(filter(self.holds, keys))
+
+    # The next two are asked inside the index's transactions, so they answer only where that takes no time.
+
     def is_current(self, key: str, stamp: int) -> bool:
         """False if the entry is known to have changed since it was read."""
         return True
+
+    def is_back(self, key: str) -> bool:
+        """True if an entry that had gone is known to be there again."""
+        return False
 
     @property
     def problems(self) -> Mapping[str, Problem]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
@@ -12,11 +12,9 @@ from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.formats.records import Record, Slot
 from cacheapp.stores import layout, media
 from cacheapp.stores.base import Size
-from cacheapp.stores.media.base import Info
+from cacheapp.stores.media.base import AT_ONCE, Info, those_where
 from cacheapp.stores.readers.base import WHOLE
 from cacheapp.stores.readers.listed import ListedReader
-
-_AT_ONCE = 16
 
 
 class BucketReader(ListedReader):
@@ -36,8 +34,8 @@ class BucketReader(ListedReader):
 
     def pending(self, keys: Iterable[str]) -> Iterator[Record]:
         wanted = iter(keys)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            while batch := list(islice(wanted, _AT_ONCE)):
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            while batch := list(islice(wanted, AT_ONCE)):
                 yield from filter(None, pool.map(self.find, batch))
 
     def find(self, key: str, hint: Slot | None = None) -> Record | None:
@@ -50,6 +48,9 @@ class BucketReader(ListedReader):
 
     def holds(self, key: str) -> bool:
         return self._bucket.info(layout.relative_path(key)) is not None
+
+    def held(self, keys: Sequence[str]) -> list[str]:
+        return those_where(self.holds, keys)
 
     def size(self) -> Size:
         entries = total = 0

@@ -59,6 +59,9 @@ class FolderReader(Reader):
     def is_current(self, key: str, stamp: int) -> bool:
         return files.stamp_of(layout.entry_path(self.root, key)) == stamp
 
+    def is_back(self, key: str) -> bool:
+        return self.holds(key)
+
     def size(self) -> Size:
         entries = total = 0
         for shard in self.shards():

@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from cacheapp import files
 from cacheapp.audit import secrets
-from cacheapp.audit.cores import spread
 from cacheapp.audit.hidden import printable
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.cores import spread
 from cacheapp.server.models import Cache, IndexedEntry
 from cacheapp.server.services import database, presence, steps
 from cacheapp.server.services.index import search, writing
@@ -75,10 +75,10 @@ def sync_if_small(cache: Cache) -> None:
             sync(cache)
 
 
-def is_small(cache: Cache) -> bool:
-    """Whether reading all of it takes less time than a person would notice."""
+def is_small(cache: Cache, most: int = _WORTH_SHOWING) -> bool:
+    """By default, whether reading all of it takes less time than a person would notice."""
     with suppress(OSError, CacheappError), cache.reader() as reader:
-        return next(islice(reader.all_keys(), _WORTH_SHOWING, None), None) is None
+        return next(islice(reader.all_keys(), most, None), None) is None
     return False
 
 
@@ -88,9 +88,9 @@ def refresh(cache: Cache, keys: Iterable[str]) -> None:
         return
     with cache.reader() as reader:
         for batch in batched(sorted(keys)):
-            present = list(filter(reader.holds, batch))
-            if len(present) < len(batch):
-                writing.remove_rows(cache, reader, batch)
+            present = reader.held(batch)
+            if gone := sorted(set(batch).difference(present)):
+                writing.remove_rows(cache, reader, gone)
             for rows in _transactions(map(read_rows, _jobs(cache, reader, present))):
                 writing.put_rows(cache, reader, rows)
             if present and not cache.folder_id:

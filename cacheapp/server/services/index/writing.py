@@ -70,9 +70,9 @@ def put_rows(cache: Cache, reader: Reader, rows: Sequence[Row]) -> None:
 
 
 def remove_rows(cache: Cache, reader: Reader, keys: Sequence[str]) -> None:
-    """Drop the rows of those `keys` that are still not entries on disk."""
+    """For `keys` that were found to have gone."""
     with database.writing():
-        gone = [key for key in keys if not reader.holds(key)]
+        gone = [key for key in keys if not reader.is_back(key)]
         if gone and _bump_revision(cache):
             totals = _Totals()
             _shelve(cache, _take_out(cache, gone, totals))

@@ -52,7 +52,7 @@ def delete(cache_id: int, ids: Iterable[int]) -> None:
 
 
 def compact(cache_id: int) -> None:
-    """A delete only marks its text as gone. This rewrites the table without it."""
+    """A delete only marks its text as gone. This takes it out."""
     _engine().compact(table(cache_id))
 
 

@@ -40,8 +40,9 @@ def insert(table: str, rows: Iterable[tuple[int, str, str]]) -> None:
 
 
 def compact(table: str) -> None:
+    """Not FULL, which would lock the table, and behind it every writer of every cache."""
     with connection.cursor() as cursor:
-        cursor.execute(f"VACUUM FULL {table}")
+        cursor.execute(f"VACUUM (INDEX_CLEANUP ON) {table}")
 
 
 def has_phrases(table: str, query: Query) -> tuple[str, list[str]]:
