@@ -5,20 +5,21 @@ from pathlib import Path
 
 import click
 
-from benchmarks import auditing, client, proxy, rest, scale, serving, tools
+from benchmarks import auditing, client, proxy, rest, scale, scale_serving, serving, tools
 from benchmarks.measure import Bench
 
 PARTS = {
-    module.__name__.rpartition(".")[2]: module for module in (rest, proxy, serving, auditing, client, tools, scale)
+    module.__name__.rpartition(".")[2]: module
+    for module in (rest, proxy, serving, auditing, client, tools, scale, scale_serving)
 }
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--entries", default=100_000, type=click.IntRange(min=5_000), show_default=True)
-@click.option("--keep", type=click.Path(path_type=Path), help="Keep the generated caches, and LiteLLM, in this folder.")
+@click.option("--keep", type=click.Path(path_type=Path), help="Keep the caches, their indexes and LiteLLM here.")
 def main(parts, entries, keep):
-    """Measure PARTS, or all of them, in a temporary folder. `scale` makes a cache of ten times ENTRIES."""
+    """Measure PARTS, or all of them, in a temporary folder. The two `scale` parts use ten times ENTRIES."""
     met = True
     with tempfile.TemporaryDirectory(prefix="cacheapp-bench-") as folder:
         bench = Bench(entries, Path(folder), (keep or Path(folder)).resolve())

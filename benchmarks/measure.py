@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.generate import generate
@@ -79,6 +79,9 @@ class Bench:
             root.with_suffix(".partial").rename(root)
             os.sync()
         return root
+
+    def tenfold(self):
+        return replace(self, entries=10 * self.entries)
 
     def read_rate(self):
         """Files read and gunzipped per second, on one core. Taken anew beside each figure."""

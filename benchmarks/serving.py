@@ -1,6 +1,7 @@
 """The first index, a rescan, starting and idling, and every page of a cache."""
 
 import os
+import shutil
 import statistics
 import sys
 import time
@@ -26,11 +27,12 @@ def measure(bench):
 
 
 def home_of(bench):
-    return bench.scratch / f"home-{bench.entries}"
+    return bench.kept / f"home-{bench.entries}"
 
 
 def index(bench, size):
     home = home_of(bench)
+    shutil.rmtree(home, ignore_errors=True)
     command("add", bench.root, "--name", "big", home=home)
     baseline = bench.read_rate()
     first, memory = command("index", home=home)
@@ -71,6 +73,7 @@ def pages(server, bench):
         "Entries, one model by size": f"{listing}?model={MODELS[1]}&sort=size",
         "Search, a common word": f"{listing}?q=the",
         "Search, a common word, far down": f"{listing}?q=the&{deep}",
+        "Search, an unfinished word": f"{listing}?q=rev",
         "Search, a rare word": f"{listing}?q=d{bench.entries // 2}",
         "Search, two words and a model": f"{listing}?q=revenue+risk&model={MODELS[1]}",
         "Search, a key prefix": f"{listing}?q={middle.key[:6]}",
