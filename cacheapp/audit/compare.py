@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cacheapp.audit import secrets
-from cacheapp.audit.inspection import decode
+from cacheapp.audit.inspection import decode, gaps
 from cacheapp.core.errors import Unusable
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
@@ -29,10 +29,12 @@ class Comparison:
     only_b: list[str] = field(default_factory=list)
     same: list[str] = field(default_factory=list)
     different: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    """A sentence for each file that could not be read to its end, and whose entries may be missing above."""
 
     @property
     def identical(self) -> bool:
-        return not (self.only_a or self.only_b or self.different)
+        return not (self.only_a or self.only_b or self.different or self.unread)
 
 
 def compare(a: Reader, b: Reader, progress: Progress = no_progress) -> Comparison:
@@ -46,6 +48,9 @@ def compare(a: Reader, b: Reader, progress: Progress = no_progress) -> Compariso
             first, second = next(a.records([key]), None), next(b.records([key]), None)
             (result.same if _agree(first, second) else result.different).append(key)
         progress(done, len(layout.SHARDS))
+    result.unread = [
+        f"In the {side} cache, {gap}" for side, each in (("first", a), ("second", b)) for gap in gaps(each)
+    ]
     return result
 
 

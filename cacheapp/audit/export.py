@@ -6,11 +6,12 @@ import io
 import json
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from cacheapp.audit.inspection import decode
+from cacheapp.audit.inspection import decode, gaps
 from cacheapp.audit.zipstream import ZipStream
 from cacheapp.core import jsontext, wire
 from cacheapp.core.errors import BadInput, Unusable
@@ -20,8 +21,14 @@ from cacheapp.formats import harnessr
 from cacheapp.stores import layout, sums
 from cacheapp.stores.discovery import TITLES, Found
 
-Skipped = Callable[[str, Unusable], None]
-"""Told of each file that is left out because it cannot be decoded."""
+
+@dataclass(slots=True)
+class LeftOut:
+    """Filled in as an export goes: the entries that cannot be decoded, by code, and files that hold more."""
+
+    entries: Counter[str] = field(default_factory=Counter)
+    unread: list[str] = field(default_factory=list)
+
 
 _Files = Iterable[tuple[Entry, bytes]]
 
@@ -36,22 +43,23 @@ class Format:
     write: Callable[[_Files], Iterator[bytes]]
 
 
-def export(cache: Found, keys: Iterable[str] | None, format: str, skipped: Skipped) -> Iterator[bytes]:
+def export(cache: Found, keys: Iterable[str] | None, format: str, left_out: LeftOut) -> Iterator[bytes]:
     """`keys` must be sorted. None means every entry."""
     if format == "zip" and cache.format != harnessr.NAME:
         raise BadInput(f"A zip holds harnessr's files, and this is a {TITLES[cache.format]} cache. Use jsonl or csv.")
-    return FORMATS[format].write(_decoded(cache, keys, skipped))
+    return FORMATS[format].write(_decoded(cache, keys, left_out))
 
 
-def _decoded(cache: Found, keys: Iterable[str] | None, skipped: Skipped) -> _Files:
+def _decoded(cache: Found, keys: Iterable[str] | None, left_out: LeftOut) -> _Files:
     with cache.open() as reader:
         for record in reader.records(keys):
             try:
                 yield decode(record), record.data or b""
             except Unusable as error:
-                skipped(record.key, error)
-        for path, (code, message) in reader.problems.items():
-            skipped(path, Unusable(message, code))
+                left_out.entries[error.code] += 1
+        left_out.unread = gaps(reader)
+        if left_out.unread and keys is None and not reader.count():
+            raise BadInput(f"There is nothing to export: {left_out.unread[0]}")
 
 
 def _json_lines(entries: _Files) -> Iterator[bytes]:

@@ -28,7 +28,7 @@ KINDS = {
     "uninspectable": Kind(
         DANGER,
         "The cache's own tool might load the file, but the audit cannot look inside it.",
-        "Remove these files, or ask for them in the format that the tool itself writes.",
+        "If its tool is writing, audit again later. Otherwise remove these files, or ask for the originals.",
     ),
     "too-large": Kind(
         DANGER,

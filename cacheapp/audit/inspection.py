@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from cacheapp.audit import rules
+from cacheapp.audit import rules, secrets
+from cacheapp.audit.hidden import printable
 from cacheapp.core.errors import Unusable
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.formats.rds.unpack import unpack
 from cacheapp.formats.records import Problem, Record
 from cacheapp.formats.tools import TOOLS
-from cacheapp.stores.readers import Pending
+from cacheapp.stores.readers import Pending, Reader
 
 _LENGTH = re.compile(r"[\x00-\x1f\x8c][0-9A-Za-z_-]")
 
@@ -71,3 +72,9 @@ def _secrets_in(record: Record) -> list[Problem]:
     text = b"\n".join([data, *(column for column in record.columns if isinstance(column, bytes))]).decode("latin-1")
     # In a binary file, the last byte of a string's length can be a letter, and would hide the word that follows it.
     return rules.check_secrets(text) or rules.check_secrets(_LENGTH.sub("  ", text))
+
+
+def gaps(reader: Reader) -> list[str]:
+    """For people: the files that a reader could not list to their end."""
+    named = (f"{path} cannot be read in full. {message}" for path, (_, message) in reader.problems.items())
+    return [printable(secrets.mask(each)) for each in named]

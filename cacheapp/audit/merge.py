@@ -53,6 +53,10 @@ class Merged:
         return f"Imported {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}."
 
 
+class _Foreign(Exception):
+    """A line that is well formed, and of which an entry would keep only a part."""
+
+
 Candidate = tuple[str, Inspection]
 
 
@@ -99,6 +103,8 @@ def from_json_lines(path: str, name: str) -> Iterator[Candidate | Skip]:
             seen = True
             try:
                 yield f"line {number}", _read_line(line)
+            except _Foreign as error:
+                yield Skip(f"line {number}", "other-tool", str(error))
             except (BadInput, Unusable) as error:
                 yield Skip(f"line {number}", "invalid", secrets.mask(str(error)))
 
@@ -162,6 +168,8 @@ def _read_line(line: str) -> Inspection:
         raise BadInput(f"The line is {error}.") from None
     if not isinstance(body, dict) or "key" not in body:
         raise BadInput("The line is not an object with a `key`.")
+    if not body.get("raw") and any(map(body.get, ("tool_calls", "further_choices", "embeddings"))):
+        raise _Foreign("It has another tool's tool calls, choices or embeddings, which harnessr cannot hold.")
     entry = wire.from_json(keys.any_key(body["key"]), body)
     if body.get("text") is None:
         entry = replace(entry, reply=providers.with_raw(entry.reply))

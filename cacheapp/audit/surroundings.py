@@ -27,7 +27,7 @@ def check(top: str, caches: list[Found]) -> Iterator[Finding]:
     if layout.in_bucket(top):
         yield from _check_bucket(top, roots)
         return
-    others = {found.root for found in caches} - roots
+    others = {found.root for found in caches if found.format != harnessr.NAME}
     pending = [top]
     while pending:
         folder = pending.pop()

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import chain
@@ -15,7 +14,7 @@ from cacheapp.cli import context, terminal
 from cacheapp.cli.output import write_file
 from cacheapp.cli.registry import json_option
 from cacheapp.cli.terminal import result, styled
-from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.errors import BadInput
 from cacheapp.core.wording import counted
 from cacheapp.stores import layout
 from cacheapp.stores.readers import Reader
@@ -34,13 +33,9 @@ def export(reference: str, format: str | None, output: str | None) -> None:
     to_terminal = output in (None, "-") and sys.stdout.isatty()
     if to_terminal and format == "zip":
         raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
-    skipped: Counter[str] = Counter()
-
-    def skip(key: str, error: Unusable) -> None:
-        skipped[error.code] += 1
-
+    left_out = exporting.LeftOut()
     with context.source(reference) as source:
-        chunks = exporting.export(source.only_cache(), None, format, skip)
+        chunks = exporting.export(source.only_cache(), None, format, left_out)
         if to_terminal:
             for chunk in chunks:
                 terminal.say(chunk.decode("utf-8-sig").rstrip("\r\n"))
@@ -48,7 +43,9 @@ def export(reference: str, format: str | None, output: str | None) -> None:
             sys.stdout.buffer.writelines(chunks)
         else:
             write_file(output, chunks)
-    if skipped:
+    for gap in left_out.unread:
+        terminal.note(f"Entries may be missing: {gap}")
+    if skipped := left_out.entries:
         reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
         terminal.note(f"Left out {counted(skipped.total())} that cannot be decoded: {reasons}.")
 
@@ -92,7 +89,7 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
 @click.argument("b")
 @json_option
 def diff(a: str, b: str, as_json: bool) -> None:
-    """Compare two caches reply by reply. Exit 1 if they differ."""
+    """Compare two caches reply by reply. Exit 1 if they differ, or if one cannot be read in full."""
     with ExitStack() as stack:
         sources = [stack.enter_context(context.source(reference)) for reference in (a, b)]
         readers = [stack.enter_context(source.only_cache().open()) for source in sources]
@@ -110,6 +107,8 @@ def _print(comparison: compare.Comparison, names: tuple[str, str], readers: list
     only = [(f"Only in {names[0]}", comparison.only_a), (f"Only in {names[1]}", comparison.only_b)]
     parts = [*only, ("The same in both", comparison.same), ("Different replies", comparison.different)]
     terminal.facts([(label, f"{len(keys):,}") for label, keys in parts])
+    for gap in comparison.unread:
+        result(styled(gap, "yellow"))
     for key in comparison.different[:_SHOWN]:
         result()
         result(styled(key, bold=True))

@@ -1,13 +1,11 @@
 """The commands that register caches and report on them."""
 
-import os
-
 import click
 
 from cacheapp.cli import context, terminal
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheappError
-from cacheapp.stores import discovery, layout, sums
+from cacheapp.stores import layout, sums
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -21,13 +19,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep_prompts: bool) -> None:
     """Register a cache of any known format, or those just below a folder. An empty folder is a new cache.
 
-    With --untrusted, PATH may also be a zip or tar archive, which is unpacked into the server's storage.
+    PATH may also be a zip or tar archive. It is unpacked into the server's storage, and is untrusted.
     """
     place = layout.resolve(path)
     actor = context.start()
     from cacheapp.server.services import caches, uploads
 
-    if untrusted and os.path.isfile(place) and not discovery.at(discovery.whole_of(place)):
+    if uploads.is_packed(path):
         if fallback or keep_prompts:
             raise BadInput("An archive takes neither --fallback nor --keep-prompts.")
         added = uploads.add_archive(actor, place, path, name)
@@ -38,7 +36,9 @@ def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep
         terminal.say(
             f"Registered {cache.name}: {cache.path}" + (f" ({cache.format_title}, read-only)" * cache.read_only)
         )
-        if not cache.trusted:
+        if not cache.trusted and cache.read_only:
+            terminal.note(f"Run `cacheapp audit {cache.name}` before {cache.format_title} loads it.")
+        elif not cache.trusted:
             terminal.note(f"It answers no look-up yet. Run `cacheapp audit {cache.name}`, then `cacheapp trust`.")
 
 

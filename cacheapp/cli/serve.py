@@ -24,7 +24,7 @@ _WORTH_A_LINE = 500
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(1, 256), help="Server processes.")
 @click.option("--no-browser", is_flag=True, help="Print the sign-in link, and do not open it.")
 def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers: int, no_browser: bool) -> None:
-    """Serve the dashboard and REST, and keep the index current. Each DIR is registered first."""
+    """Serve the dashboard and REST, and keep the index current. Each DIR, file or archive is registered first."""
     for directory in directories:
         layout.resolve(directory)
     socket_address = listening.claim(host, port)
@@ -32,12 +32,14 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     actor = context.start()
 
     from cacheapp.server.demo import making
-    from cacheapp.server.services import caches, database, presence, tokens
+    from cacheapp.server.services import caches, database, presence, tokens, uploads
     from cacheapp.server.services.index import syncing
     from cacheapp.server.services.watcher import Watcher
 
+    archives = list(filter(uploads.is_packed, directories))
     with database.writing():
-        given = [cache for directory in directories for cache in caches.add_all(actor, directory)]
+        given = [cache for path in directories if path not in archives for cache in caches.add_all(actor, path)]
+    given += [cache for path in archives for cache in uploads.add_once(actor, path)]
     if demo:
         with terminal.progress("Making the sample caches") as progress:
             making.make(actor, progress)

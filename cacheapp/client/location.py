@@ -2,8 +2,10 @@
 
 import os
 import re
+from contextlib import suppress
 
 from cacheapp.core.errors import BadInput
+from cacheapp.formats import harnessr
 from cacheapp.stores import layout
 from cacheapp.stores.base import Store
 from cacheapp.stores.directory import DirectoryStore
@@ -24,6 +26,7 @@ def open_store(location: Location, token: str | None, fallback: Location | None)
         second = None if fallback is None else layout.resolve(fallback)
         for path in filter(None, (root, second)):
             layout.check_place(path)
+        _refuse_another_tools(root)
         return DirectoryStore(root, second), root
     if scheme[1].lower() not in ("http", "https"):
         raise BadInput(f"A cache is a directory, an s3:// bucket or an http(s) address, not {scheme[0]}")
@@ -33,6 +36,16 @@ def open_store(location: Location, token: str | None, fallback: Location | None)
 
     store = RemoteStore(str(location).strip(), os.environ.get("CACHEAPP_TOKEN") if token is None else token)
     return store, store.url
+
+
+def _refuse_another_tools(root: str) -> None:
+    if os.path.isdir(root) and not os.path.isdir(os.path.join(root, layout.OWN)):
+        from cacheapp.stores import discovery  # It loads every format, and most programs never get here.
+
+        with suppress(OSError):
+            if (found := discovery.at(root)) and found[0].format != harnessr.NAME:
+                title = discovery.TITLES[found[0].format]
+                raise BadInput(f"{root} is {title}'s cache, which cacheapp never changes. Choose another folder.")
 
 
 def temporary_directory() -> str:

@@ -34,8 +34,8 @@ def is_blank(reply: Reply) -> bool:
 
 
 def is_json(reply: Reply) -> bool:
-    """Whether the reply can answer a schema request. One that only calls tools has nothing to parse."""
-    if reply.parts.tool_calls and not reply.text.strip():
+    """Whether the reply can answer a schema request. One that calls tools may have a remark in place of its JSON."""
+    if reply.parts.tool_calls and not reply.text.lstrip().startswith(("{", "[")):
         return True
     return all(map(jsontext.parses, (reply.text, *reply.parts.further_choices)))
 

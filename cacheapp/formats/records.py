@@ -98,8 +98,8 @@ class Tool:
     open: Callable[[str], Container]
     decode: Callable[[Record], Reading]
     usual_places: Callable[[], Iterable[str]]
-    owns: Callable[[str], object] = lambda name: False
-    """Whether a subfolder by this name is part of the cache, and so not a cache of its own."""
+    owns: Callable[[str, str], object] = lambda root, name: False
+    """Whether what has this name in a cache's folder is part of the cache, and so not a cache of its own."""
 
 
 def short_key(key: bytes) -> str:

@@ -52,7 +52,7 @@ class Database:
         self._deadline = 0.0
         with ExitStack() as stack, self._explained():
             self._connection = connection = sqlite3.connect(
-                self._address(stack), uri=True, timeout=5, check_same_thread=False
+                self._address(stack), uri=True, timeout=2, check_same_thread=False
             )
             stack.callback(connection.close)
             connection.text_factory = bytes

@@ -16,13 +16,16 @@ FINISH = {
     "refusal": FILTERED,
     "schema_enforcement_failed": ERROR,
 }
+# Of a tool that the provider runs. The model answers without its result, and might not next time.
+_PASSING_ERRORS = ("too_many_requests", "unavailable")
 
 
 def read(body: Node) -> Reply:
     blocks = list(body["content"])
+    failed = any(block["content"]["error_code"].text in _PASSING_ERRORS for block in blocks)
     choice = Choice(
         text="".join(block["text"].text for block in blocks if block["type"].text == "text"),
-        finish=reading.finish(body["stop_reason"], FINISH),
+        finish=ERROR if failed else reading.finish(body["stop_reason"], FINISH),
         tool_calls=[
             reading.tool_call(block["name"], block["input"])
             for block in blocks

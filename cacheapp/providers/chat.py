@@ -5,7 +5,7 @@ from typing import Any
 
 from cacheapp.core.reply import Reply
 from cacheapp.providers import reading
-from cacheapp.providers.reading import FILTERED, TOOL_CALLS, Choice, Node, Stream
+from cacheapp.providers.reading import FILTERED, STOP, TOOL_CALLS, Choice, Node, Stream
 
 FINISH = {"function_call": TOOL_CALLS}
 _TEXT_FIELDS = ("content", "refusal", "reasoning_content")
@@ -57,5 +57,7 @@ def _fold_choice(pieces: list[Node]) -> dict[str, Any]:
             calls[0].append(delta["function_call"])
     functions = [reading.joined(calls[index], ("name", "arguments", "input")) for index in sorted(calls)]
     message = {**reading.joined(deltas, _TEXT_FIELDS), "tool_calls": [{"function": call} for call in functions]}
-    reason = next((piece["finish_reason"].value for piece in reversed(pieces) if piece["finish_reason"]), None)
+    # Some gateways end every stream with a `stop` of their own.
+    reasons = [piece["finish_reason"].value for piece in pieces if piece["finish_reason"]]
+    reason = next((each for each in reasons if each not in (STOP, TOOL_CALLS)), reasons[0] if reasons else None)
     return {"message": message, "finish_reason": reason, **reading.joined(pieces, ("text",))}

@@ -58,6 +58,12 @@ class ModelRequest:
             return asked
         return system + (asked if isinstance(asked, list) else [{"role": "user", "content": asked}])
 
+    def tools_with_schema(self) -> set[str]:
+        """Their arguments are JSON. A custom tool takes any text."""
+        body = Node(jsontext.parse(self.body))
+        tools = (tool["function"] or tool for tool in [*body["tools"], *body["functions"]])
+        return {tool["name"].text for tool in tools if tool["parameters"] or tool["input_schema"]}
+
     def named_state(self) -> str | None:
         return state.named_state(self.api, Node(jsontext.parse(self.body)))
 

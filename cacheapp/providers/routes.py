@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 _OPENAI = "chat/completions|completions|responses|embeddings"
-_GEMINI = r"models/(?P<model>[^/:]+):(?P<method>generateContent|streamGenerateContent)"
+_GEMINI = r"(?:models|tunedModels)/(?P<model>[^/:]+):(?P<method>generateContent|streamGenerateContent)"
 # By their end, since Azure, gateways and compatible servers put all sorts of things in front.
 _ENDING = re.compile(
     rf"/(?:(?P<openai>{_OPENAI})|(?P<anthropic>v1/messages)|{_GEMINI}|api/(?:chat|generate))/?\Z"

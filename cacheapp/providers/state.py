@@ -28,7 +28,7 @@ def why_stateful(api: str, body: Node) -> str | None:
     """The field for which a stored reply would be wrong, or would skip a side effect."""
     if handle := _handle(api, body):
         return handle
-    if body["mcp_servers"] or any(map(_acts, body["tools"])):
+    if body["mcp_servers"] or any(map(_acts, [*body["tools"]] or [body["tools"]])):
         return "tools"
     if body["prompt_cache_options"]["prewarm"] or (api == "anthropic" and body["max_tokens"].value == 0):
         return "prompt cache"
@@ -41,8 +41,6 @@ def named_state(api: str, body: Node) -> str | None:
     """The field that names something in the provider's account: a conversation, a response, a file, a container."""
     if handle := _handle(api, body):
         return handle
-    if any(message["audio"]["id"] for message in body["messages"]):
-        return "audio"
     if any(item["id"] and item["type"].text == "reasoning" and not item["encrypted_content"] for item in body["input"]):
         return "input"
     waiting: list[Any] = [body.value]
@@ -63,6 +61,8 @@ def _handle(api: str, body: Node) -> str | None:
     for name, value in body.mapping.items():
         if value and _plain(name) in _HANDLES:
             return name
+    if any(message["audio"]["id"] for message in body["messages"]):
+        return "audio"
     if api != "responses":
         return None
     if body["prompt"]:

@@ -65,6 +65,9 @@ def _server_sent(lines: list[str]) -> Stream:
             data = []
         elif name not in _SSE_FIELDS:
             stray = True
+    if [*data, *filter(None, lines[-1:])] in (["[DONE]"], ["data: [DONE]"]):
+        payloads, data, lines = [*payloads, "[DONE]"], [], [""]
+    payloads = [payload for payload in payloads if payload.strip()]
     done = payloads[-1:] == ["[DONE]"]
     return _parsed(payloads[:-1] if done else payloads, done=done, cut_off=stray or bool(data or lines[-1]))
 

@@ -84,9 +84,11 @@ class DirectoryStore:
                 return Written(winner, stored=False)
             if (found := self._medium.info(path)) and found.is_folder:
                 raise Unavailable(f"{self.root}/{path} is a folder, not an entry. Move it away.", "read-only")
-            self.trash.keep_replaced(key)
+            is_new = not _only_adds_a_tail(entry, look_up([self.read], key, None, expect_json=False))
+            if is_new:
+                self.trash.keep_replaced(key)
             staged.replace()
-            return Written(entry, stored=True, replaced=True)
+            return Written(entry, stored=is_new, replaced=is_new)
 
         if winner := earlier():
             return Written(winner, stored=False)
@@ -199,3 +201,11 @@ def _read(medium: Medium, key: str) -> Entry | None:
     except OSError as error:
         raise files.failure(error, f"read from {medium.root}") from error
     return None if data is None else recent.decode(key, data)
+
+
+def _only_adds_a_tail(new: Entry, old: Entry | None) -> bool:
+    """A stream is stored at its end marker, and again if more bytes follow. That is still the one reply."""
+    if not (old and old.reply.raw and new.reply.raw):
+        return False
+    longer = len(new.reply.raw.body) > len(old.reply.raw.body) and new.reply.raw.body.startswith(old.reply.raw.body)
+    return longer and (new.reply.text, new.reply.parts) == (old.reply.text, old.reply.parts)

@@ -17,7 +17,7 @@ from cacheapp.stores.readers import Reader, open_reader
 TITLES = {harnessr.NAME: "harnessr"} | {name: tool.title for name, tool in TOOLS.items()}
 KNOWN = f"The formats that cacheapp knows are {', '.join(TITLES.values())}."
 
-_MAY_BE_A_CACHE = re.compile(r"(?i).*\.(db|sqlite3?)|cache\.json", re.DOTALL).fullmatch
+_MAY_BE_A_CACHE = re.compile(r"(?i).*\.(db|sqlite3?)|cache.*\.json", re.DOTALL).fullmatch
 _NEAR_LEVELS, _NEAR_FOLDERS = 3, 5_000
 
 
@@ -54,7 +54,7 @@ def whole_of(path: str) -> str:
         path = os.path.dirname(path)
     parent, name = os.path.split(path)
     with suppress(OSError):
-        return parent if any(tool.owns(name) and tool.recognise(parent) for tool in TOOLS.values()) else path
+        return parent if any(tool.owns(parent, name) and tool.recognise(parent) for tool in TOOLS.values()) else path
     return path
 
 
@@ -100,13 +100,16 @@ def _walk(top: str, levels: int | None) -> Iterator[list[Found]]:
     for folder, subfolders, names in os.walk(top):
         yield (here := at(folder))
         yield from (at(os.path.join(folder, name)) for name in sorted(filter(_MAY_BE_A_CACHE, names)))
-        owners = [TOOLS[each.format].owns if each.format in TOOLS else layout.is_shard for each in here]
         too_deep = levels is not None and folder[len(top) :].count(os.sep) >= levels
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not (too_deep or name in (layout.OWN, ".git") or any(owns(name) for owns in owners))
+            if not (too_deep or name in (layout.OWN, ".git") or any(_owns(each, name) for each in here))
         )
+
+
+def _owns(cache: Found, name: str) -> object:
+    return TOOLS[cache.format].owns(cache.root, name) if cache.format in TOOLS else layout.is_shard(name)
 
 
 def _is_harnessr(root: str) -> bool:

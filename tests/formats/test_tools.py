@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from cacheapp import BadInput, Cache
 from cacheapp.audit import inspection
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.formats.records import Slot
@@ -129,3 +130,9 @@ def test_a_listing_reads_no_value(tmp_path):
     with discovery.at(str(path))[0].open() as reader:
         assert planted in reader.stamps(planted[:2])
         assert reader.find(planted).problem[0] == "too-large"
+
+
+def test_the_client_refuses_to_write_into_it(sample):
+    root = sample / peers.SAMPLES[sample.name][1]
+    with pytest.raises(BadInput, match=r"never changes|is a file"):
+        Cache(root)

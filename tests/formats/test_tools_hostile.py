@@ -14,7 +14,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.formats import sqlite
 from cacheapp.stores import discovery
 from tests.support import peers
-from tests.support.samples import SECRET, key, snapshot
+from tests.support.samples import SECRET, key, plant, snapshot
 
 
 def readable(path):
@@ -167,3 +167,17 @@ def test_a_setting_is_a_secret_by_its_name_unless_it_is_masked(name, value, is_s
 def test_a_database_on_a_windows_share_gets_a_uri_with_no_host():
     paths = PureWindowsPath(r"\\nas\lab\a b.db"), PureWindowsPath(r"C:\a.db"), PurePosixPath("/a?.db")
     assert list(map(sqlite.uri, paths)) == ["file:////nas/lab/a%20b.db", "file:///C:/a.db", "file:///a%3F.db"]
+
+
+@pytest.mark.parametrize("sample", ["inspect", "inspect-legacy"])
+def test_one_models_folder_from_inspect_is_audited_beside_another_cache(sample, clean, tmp_path):
+    alone = peers.audit(clean).contents.entries
+    (peers.copy(sample, tmp_path) / "generate" / "openai").rename(clean / "openai")
+    inside = sum(path.is_file() for path in (clean / "openai").rglob("*"))
+    assert peers.audit(clean).contents.entries == alone + inside > alone
+
+
+def test_a_folder_in_two_formats_has_no_false_danger(tmp_path):
+    plant(root := peers.copy("dspy", tmp_path), key(1), "From R.")
+    report = peers.audit(root)
+    assert (report.verdict, report.contents.entries) == ("review", 20)

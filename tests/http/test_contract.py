@@ -5,33 +5,12 @@ import json
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-
-import httpx
 
 from cacheapp import Cache
 from tests.support import replies
+from tests.support.asks import ASK, CHAT, GEMINI, GEMINI_STREAM, MESSAGES, RESPONSES, STREAM, is_hit
 from tests.support.programs import eventually
-from tests.support.provider import BREAK
-from tests.support.replies import event
 from tests.support.samples import snapshot
-
-CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
-GEMINI, GEMINI_STREAM = "/v1/models/m:generateContent", "/v1/models/m:streamGenerateContent?alt=sse"
-ASK = {"model": "m", "messages": [{"role": "user", "content": "Name a prime."}]}
-STREAM = {**ASK, "stream": True}
-STREAMS = {
-    CHAT: replies.chat_events,
-    "/v1/completions": replies.completions_events,
-    RESPONSES: replies.responses_events,
-    MESSAGES: replies.anthropic_events,
-    GEMINI_STREAM: replies.gemini_events,
-    "/api/chat": replies.ollama_events,
-}
-
-
-def is_hit(response):
-    return response.headers["cache-status"].startswith("cacheapp; hit")
 
 
 def schema(*names):
@@ -77,7 +56,13 @@ def test_nothing_volatile_changes_the_key_and_the_upstream_gets_the_bytes_unchan
 def test_a_bad_reply_reaches_the_caller_unchanged_and_is_not_stored(door, provider):
     as_json = {**ASK, "response_format": {"type": "json_object"}}
     two = {**replies.chat("A"), "choices": [*replies.chat("A")["choices"], *replies.chat("B", "length")["choices"]]}
+    with_tool = {**ASK, "tools": [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]}
+    half_call = replies.chat(None, "tool_calls", tool_calls=[{"function": {"name": "f", "arguments": '{"a":'}}])
+    no_search = replies.anthropic("From memory.")
+    no_search["content"].append({"type": "web_search_tool_result", "content": {"error_code": "too_many_requests"}})
     bad = [
+        (CHAT, with_tool, half_call, 200, "broken-json"),
+        (MESSAGES, ASK, no_search, 200, "failed"),
         (CHAT, ASK, replies.chat("Fine."), 500, "error-status"),
         (CHAT, ASK, {"error": {"message": "Overloaded."}}, 200, "failed"),
         (CHAT, ASK, replies.chat(None, refusal="No."), 200, "refused"),
@@ -111,19 +96,6 @@ def test_a_bad_reply_reaches_the_caller_unchanged_and_is_not_stored(door, provid
     assert door.entries == 0
 
 
-def test_a_stream_without_its_proper_end_is_not_stored(door, provider):
-    for path, make in STREAMS.items():
-        events, kind = make("Seven."), replies.LINES if path == "/api/chat" else replies.SSE
-        error = b'{"error": "x"}\n' if path == "/api/chat" else event({"type": "error", "error": {"message": "x"}})
-        for chunks in (events[:-1], [*events[:-1], events[-1][:-4]], [events[0], error, *events[1:]]):
-            provider.will_send(chunks, kind)
-            assert door.client.post(path, json=STREAM).content == b"".join(chunks)
-        provider.will_send([*events[:-1], BREAK], kind)
-        with suppress(httpx.RemoteProtocolError):
-            assert b"cacheapp: The connection" in door.client.post(path, json=STREAM).content
-    assert door.entries == 0
-
-
 def test_a_failed_refresh_keeps_the_old_entry_and_a_good_one_replaces_it(door, provider):
     def text(**headers):
         return door.client.post(CHAT, json=ASK, headers=headers).json()["choices"][0]["message"]["content"]
@@ -144,44 +116,6 @@ def test_strict_replay_calls_nothing(door, provider):
     assert (
         "whole number" in door.client.post(CHAT, json=ASK, headers={"Cacheapp-Draw": "two"}).json()["error"]["message"]
     )
-
-
-def test_a_miss_arrives_chunk_by_chunk_and_a_hit_is_the_same_bytes(door, provider):
-    for path, make in STREAMS.items():
-        go_on, events = threading.Event(), make("Sève\u2028n [DONE].")
-        # One byte at a time splits every marker and character, and some servers go on after the marker.
-        rest = b"".join(events[1:]) + (event("[DONE]") if path == RESPONSES else b"")
-        kind = replies.LINES if path == "/api/chat" else replies.SSE
-        provider.will_send([events[0], go_on, *(bytes([byte]) for byte in rest)], kind)
-        with door.client.stream("POST", path, json=STREAM) as response:
-            chunks = response.iter_bytes()
-            assert next(chunks) == events[0]
-            go_on.set()
-            assert b"".join(chunks) == rest
-        again = door.client.post(path, json=STREAM)
-        assert (is_hit(again), again.content, again.headers["content-type"]) == (True, events[0] + rest, kind)
-
-
-def test_a_client_that_stops_at_the_end_marker_leaves_an_entry(door, provider):
-    never = threading.Event()
-    provider.will_send([*replies.chat_events("Seven."), never])
-    with door.client.stream("POST", CHAT, json=STREAM) as response:
-        lines = response.iter_lines()
-        next(line for line in lines if line == "data: [DONE]")
-        assert door.entries == 1
-    never.set()
-
-
-def test_a_client_that_leaves_early_leaves_no_entry_and_frees_the_upstream(door, provider):
-    events, gone, never = replies.chat_events("Seven."), threading.Event(), threading.Event()
-    provider.will_send([events[0], gone, *[b": still here\n\n"] * 2000, never, *events[1:]])
-    with door.client.stream("POST", CHAT, json=STREAM) as response:
-        next(response.iter_bytes())
-    gone.set()
-    eventually(lambda: provider.calls[0].left)
-    assert door.entries == 0
-    assert door.client.post(CHAT, json=STREAM).content.endswith(b"[DONE]\n\n")
-    assert len(provider.calls) == 2
 
 
 def test_a_compressed_reply_replays_to_every_client(door, provider):
@@ -261,6 +195,8 @@ def test_stateful_requests_and_unknown_routes_pass_through(door, provider):
         (MESSAGES, {**ASK, "max_tokens": 0}),
         *((GEMINI, {name: "x"}) for name in ("cachedContent", "cached_content", "continuationToken")),
         (GEMINI, {"tools": [{"codeExecution": {}}]}),
+        (GEMINI, {"tools": {"code_execution": {}}}),
+        (CHAT, {"messages": [{"role": "assistant", "audio": {"id": "x"}}]}),
         ("/api/chat", {"model": "m", "keep_alive": 0}),
         ("/v1/batches", ASK),
         ("/v1/messages/count_tokens", ASK),

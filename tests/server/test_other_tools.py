@@ -115,3 +115,29 @@ def test_serve_offers_the_caches_in_the_usual_places(start_server, tmp_path):
     for title in ("DSPy", "LiteLLM", "AG2", "LangChain", "Inspect AI", "promptfoo"):
         assert f"a cache of {title}" in server.output
         assert f"a cache of {title}" in page
+
+
+def test_a_cache_that_cannot_be_read_in_full_is_not_taken_for_a_small_one(cli, serve, tmp_path):
+    database = peers.copy("langchain", tmp_path) / ".langchain.db"
+    pairs = peers.copy("promptfoo", tmp_path) / "cache.json"
+    for path in (database, pairs):
+        path.write_bytes(path.read_bytes()[:-4096])
+    assert "cannot be read in full" in cli("diff", database, database, status=1).stdout
+    assert "nothing to export" in refusal(cli("export", database, status=2))
+    exported = cli("export", pairs)
+    assert (bool(exported.stdout), "Entries may be missing: cache.json" in exported.stderr) == (True, True)
+    one, other = serve(database), serve(pairs)
+    assert "comparison is incomplete" in one.web.words(f"/compare?a={one.name}&b={other.name}")
+
+
+def test_add_and_serve_take_an_archive_and_serve_unpacks_it_once(cli, start_server, tmp_path):
+    packed = shutil.make_archive(tmp_path / "sent", "gztar", peers.copy("dspy", tmp_path))
+    assert "DSPy, read-only" in cli("add", packed).stdout
+    (cache,) = start_server(packed).api().get("/caches").json()["items"]
+    assert (cache["name"], cache["entries"], cache["trusted"]) == ("sent", 19, False)
+
+
+def test_import_does_not_drop_what_only_another_tool_can_hold(cli, tmp_path):
+    cli("export", peers.copy("litellm", tmp_path), "-o", "all.jsonl")
+    skipped = [each["reason"] for each in json.loads(cli("import", "all.jsonl", "./new", "--json").stdout)["skipped"]]
+    assert (skipped.count("empty"), skipped.count("other-tool")) == (1, 4)

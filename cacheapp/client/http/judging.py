@@ -2,7 +2,7 @@
 
 from cacheapp import providers
 from cacheapp.client.http.asking import Asked
-from cacheapp.core import storing
+from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput, NotStorable
 from cacheapp.core.limits import BYTES_LIMIT
 from cacheapp.core.reply import Raw, Reply
@@ -21,6 +21,7 @@ REASONS = {
     "too-large": f"it is past {BYTES_LIMIT}",
     "left-early": "the caller left before the end",
     "upstream-failed": "the connection to the upstream failed",
+    "invalid": "it holds text that R could not read, such as a NUL",
     "no-store": "the caller asked for that",
     "frozen": "the cache is frozen",
     "stateful": "the request uses state at the provider",
@@ -46,6 +47,9 @@ def judge(asked: Asked, status: int, content_type: str, body: bytes) -> Reply | 
         if not reply.ok:
             return {FILTERED: "refused", ERROR: "failed"}.get(reply.finish_reason or "", "unfinished")
         storing.check_storable(reply, expect_json=request.expect_json)
+        odd = {call.name for call in reply.parts.tool_calls if not jsontext.parses(call.arguments or "{}")}
+        if odd and odd & request.tools_with_schema():
+            return "broken-json"
     except NotStorable as error:
         return error.code
     except (BadInput, UnicodeDecodeError):

@@ -68,5 +68,5 @@ TOOL = Tool(
     open=lambda root: diskcache.DiskCache("dspy", root, _shards(root)),
     decode=_decode,
     usual_places=_usual_places,
-    owns=_is_shard,
+    owns=lambda root, name: _is_shard(name),
 )

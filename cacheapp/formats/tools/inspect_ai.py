@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from cacheapp import files, providers
 from cacheapp.core.errors import BadInput, Unusable
@@ -28,14 +29,24 @@ EXPECTED = Expected(
 
 _FOLDER = "generate"
 _ENTRY_NAME = re.compile(r"([0-9a-f]{32})(\.jsonl)?").fullmatch
-_MAX_LEVELS = 64
+_MAX_LEVELS, _MOST_TRIED = 64, 1_000
 
 
 def _recognise(path: str) -> bool:
     if not files.is_folder(os.path.join(path, _FOLDER)) and os.path.basename(path) != _FOLDER:
-        return False
+        return any(map(_looks_like_entry, islice(files.children(path), _MOST_TRIED)))
     named = os.path.basename(path) == "inspect_ai"
     return named or any(_ENTRY_NAME(child.name) for _, child in _Files(path).walk())
+
+
+def _looks_like_entry(child: os.DirEntry[str]) -> bool:
+    """For one model's folder, sent by itself. Other programs name files by their MD5 too."""
+    head = files.head(child.path, 1024) if _ENTRY_NAME(child.name) else b""
+    return b"inspect_ai.model" in head or (b'"expiry"' in head and b'"key"' in head)
+
+
+def _owns(root: str, name: str) -> bool:
+    return name == _FOLDER or not files.is_folder(os.path.join(root, _FOLDER))
 
 
 class _Files:
@@ -164,4 +175,4 @@ def _usual_places() -> Iterator[str]:
     yield os.environ.get("INSPECT_CACHE_DIR") or platformdirs.user_cache_dir("inspect_ai")
 
 
-TOOL = Tool("inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places, owns=lambda name: name == _FOLDER)
+TOOL = Tool("inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places, owns=_owns)

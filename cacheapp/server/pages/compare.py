@@ -31,6 +31,7 @@ def side_by_side(request: PageRequest) -> HttpResponse:
         labels = ("Different replies", f"Only in {a.name}", f"Only in {b.name}", "The same in both")
         context |= {"a": a, "b": b, "shown": shown, "page": keys, "holder": b if shown == "only_b" else a}
         context["parts"] = [(part, label, counts[part]) for part, label in zip(_PARTS, labels, strict=True)]
+        context["unread"] = comparison.unread[:5]
         with a.reader() as in_a, b.reader() as in_b:
             context["rows"] = [(key, _shown(shown, [(a, in_a), (b, in_b)], key)) for key in keys]
     return render(request, "compare.html", context)

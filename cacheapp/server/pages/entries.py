@@ -112,7 +112,7 @@ def export(request: PageRequest, cache: Cache) -> StreamingHttpResponse:
     presence.require(cache)
     keys = changes.matching(cache, chosen) if chosen else None
     return StreamingHttpResponse(
-        exporting.export(cache.found, keys, format, skipped=lambda key, error: None),
+        exporting.export(cache.found, keys, format, exporting.LeftOut()),
         content_type=exporting.FORMATS[format].content_type,
         headers={"Content-Disposition": content_disposition_header(True, f"{cache.name}.{format}")},
     )

@@ -104,7 +104,7 @@ def add(
         cache = _at(root)
         is_new = cache is None
         if cache is None:
-            cache = Cache(name=free_name(_label(found)), path=root, format=found.format, demo=demo)
+            cache = Cache(name=free_name(label_of(found)), path=root, format=found.format, demo=demo)
         if name is not None:
             if Cache.objects.filter(name__iexact=names.check(name, "cache")).exclude(path=root).exists():
                 raise _taken(name)
@@ -191,7 +191,7 @@ def offered() -> list[Found]:
     return [found for found in discovery.usual() if _at(found.root) is None]
 
 
-def _label(found: Found) -> str:
+def label_of(found: Found) -> str:
     """Other tools' own names for their caches say little: `.dspy_cache`, `41`, `cache.json`."""
     name = os.path.basename(found.root)
     if found.format == harnessr.NAME:

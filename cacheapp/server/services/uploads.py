@@ -21,7 +21,27 @@ from cacheapp.stores import discovery, layout, media
 from cacheapp.stores.discovery import Found
 
 _MOST_CACHES = 50
-_EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|bz2|xz)$")
+_EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|tbz2?|txz|bz2|xz)$")
+
+
+def is_packed(path: str) -> bool:
+    """Whether a path that a user gave is an archive, and not a cache that is one file."""
+    place = layout.resolve(path)
+    with files.explained(f"read {path}"):
+        return os.path.isfile(place) and archive.is_archive(place) and not discovery.at(place)
+
+
+def add_once(actor: Actor, path: str) -> list[Cache]:
+    """For `serve ARCHIVE`, which people run again and again."""
+    place = layout.resolve(path)
+    earlier = Cache.objects.filter(archive_root__contains=_mark(place))
+    return list(earlier) or add_archive(actor, place, path)
+
+
+def _mark(path: str) -> str:
+    """Part of the name of the folder that an archive is unpacked into."""
+    with files.explained(f"read {path}"):
+        return f"-{files.sha256(path)!s:.16}-"
 
 
 def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None) -> list[Cache]:
@@ -35,7 +55,7 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
             raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
         storage = home.storage()
         parent = files.make_folder(str(home.directory()) if layout.in_bucket(storage) else storage, "uploads")
-        folder = tempfile.mkdtemp(prefix=f"{label}-", dir=parent)
+        folder = tempfile.mkdtemp(prefix=label + _mark(path), dir=parent)
     try:
         if refused := archive.unpack(path, folder, shown_as, stop_at_first=True):
             raise BadInput(f"{shown_as} was refused for {quoted(refused[0].path or '')}. {refused[0].message}")
@@ -58,7 +78,7 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
 
 
 def _register(actor: Actor, found: Found, folder: str, label: str, *, several: bool) -> Cache:
-    wanted = f"{label}-{os.path.basename(found.root).lstrip('.')}" if several and found.root != folder else label
+    wanted = f"{label}-{caches.label_of(found)}" if several and found.root != folder else label
     cache = caches.add(actor, found, name=caches.free_name(wanted), untrusted=True)
     caches.update(cache, archive_root=folder)
     return cache

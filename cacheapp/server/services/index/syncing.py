@@ -9,8 +9,7 @@ from django.db import connection
 from django.utils import timezone
 
 from cacheapp import files
-from cacheapp.audit import secrets
-from cacheapp.audit.hidden import printable
+from cacheapp.audit import inspection
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
@@ -52,7 +51,7 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
             for rows in _transactions(results):
                 writing.put_rows(cache, reader, rows)
                 advance(len(rows))
-        gaps = _gaps(reader)
+        gaps = " ".join(inspection.gaps(reader)[:3])
         if total or cache.indexing or cache.index_error or gaps != cache.index_gaps:
             folder = presence.folder_id(cache.path) if cache.groups.exists() else ""
             finished = {"index_done": 0, "index_total": 0, "index_error": "", "index_gaps": gaps}
@@ -156,8 +155,3 @@ def _transactions(results: Iterable[tuple[list[Row], Job | None]]) -> Iterator[l
             rows, rest = read_rows(rest)
     if waiting:
         yield waiting
-
-
-def _gaps(reader: Reader) -> str:
-    named = (f"{path}: {message}" for path, (_, message) in islice(reader.problems.items(), 3))
-    return printable(secrets.mask(" ".join(named)))
