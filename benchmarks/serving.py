@@ -74,6 +74,7 @@ def pages(server, bench):
         "Search, a common word": f"{listing}?q=the",
         "Search, a common word, far down": f"{listing}?q=the&{deep}",
         "Search, an unfinished word": f"{listing}?q=rev",
+        "Search, two Japanese characters": f"{listing}?q=売上",
         "Search, a rare word": f"{listing}?q=d{bench.entries // 2}",
         "Search, two words and a model": f"{listing}?q=revenue+risk&model={MODELS[1]}",
         "Search, a key prefix": f"{listing}?q={middle.key[:6]}",

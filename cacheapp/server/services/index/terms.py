@@ -60,9 +60,16 @@ class Query:
 
     def matches(self, text: str, extra: str) -> bool:
         """For a few rows at a time. The search tables give the same answer for all at once."""
-        found, lowered = words(text, extra), (text.lower(), extra)
-        has_literals = all(any(literal in each for each in lowered) for literal in self.literals)
-        return has_literals and all(phrase.pattern in found for phrase in self.phrases)
+        lowered = (text.lower(), extra)
+        if not all(any(literal in each for each in lowered) for literal in self.literals):
+            return False
+        # Splitting a reply into terms is slow, and most rows can be decided without it.
+        plain = f" {lowered[0]} {extra} "
+        doubtful = [phrase for phrase in self.phrases if phrase.pattern not in plain]
+        if not all(term in plain for phrase in doubtful for term in phrase.text.split()):
+            return False
+        found = words(text, extra) if doubtful else ""
+        return all(phrase.pattern in found for phrase in doubtful)
 
 
 def words(text: str, extra: str) -> str:
