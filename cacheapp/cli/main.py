@@ -1,5 +1,6 @@
 """The `cacheapp` command: its subcommands, and how they fail."""
 
+import gc
 import os
 import sys
 
@@ -50,6 +51,7 @@ def main() -> None:
         if "django.db" not in sys.modules or not isinstance(error, sys.modules["django.db"].DatabaseError):
             raise
         status = _fail(f"The database failed: {error}.")
+    gc.freeze()  # Or the interpreter would spend a tenth of a second freeing memory as it ends.
     sys.exit(status)
 
 

@@ -1,6 +1,7 @@
 """Starts Django for a command, and brings the database up to date."""
 
 import atexit
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +12,15 @@ from cacheapp.server import home
 
 
 def setup() -> None:
+    # What is imported here stays for good, and looking for garbage in it would be a fifth of a command's time.
+    gc.disable()
     import django
 
     # Not `setdefault`: the user may have this set for a Django project of their own.
     os.environ["DJANGO_SETTINGS_MODULE"] = "cacheapp.server.settings"
     django.setup()
+    gc.freeze()
+    gc.enable()
 
 
 def migrate() -> None:
@@ -23,6 +28,7 @@ def migrate() -> None:
     from django.db import DatabaseError, connection
     from django.db.migrations.executor import MigrationExecutor
 
+    atexit.register(disconnect)
     name = str(connection.settings_dict["NAME"])
     try:
         with files.explained(f"use the database {name}"), _one_at_a_time(name):
@@ -66,7 +72,6 @@ def _one_at_a_time(name: str) -> Iterator[None]:
         # Once without the pool, which would retry in silence and then hide the cause.
         with connection.wrap_database_errors:
             connection.Database.connect(**connection.get_connection_params()).close()  # type: ignore[attr-defined]
-        atexit.register(disconnect)
         with database.alone(database.MIGRATING):
             yield
         return

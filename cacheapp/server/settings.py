@@ -31,7 +31,7 @@ CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "cacheapp.server.pages.errors.csrf_failure"
 MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
 
-INSTALLED_APPS = ["cacheapp.server", "django.contrib.staticfiles", "django_htmx", "ninja"]
+INSTALLED_APPS = ["cacheapp.server", "django.contrib.staticfiles", "django_htmx"]
 
 # A hit must be cheap, so sign-in, CSRF and messages are applied by `pages.base.page`, to pages alone.
 MIDDLEWARE = ["cacheapp.server.middleware.guard", "whitenoise.middleware.WhiteNoiseMiddleware"]
@@ -44,7 +44,7 @@ FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHand
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [assets.TEMPLATES],
+        "DIRS": [assets.TEMPLATES, assets.NINJA / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": ["cacheapp.server.templatetags.figures"],
@@ -57,7 +57,7 @@ TEMPLATES = [
 ]
 
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [assets.STATIC]
+STATICFILES_DIRS = [assets.STATIC, assets.NINJA / "static"]
 WHITENOISE_USE_FINDERS = True
 WHITENOISE_ALLOW_ALL_ORIGINS = False
 

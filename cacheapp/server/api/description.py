@@ -1,8 +1,10 @@
 """The parts of the OpenAPI document that django-ninja cannot infer, and the page that shows it."""
 
+import json
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 from ninja import NinjaAPI, Schema, Swagger
 
 from cacheapp.server.api import problems, schemas
@@ -42,7 +44,8 @@ class DescribedApi(NinjaAPI):
 class DocsPage(Swagger):
     def render_page(self, request: HttpRequest, api: NinjaAPI, **options: Any) -> HttpResponse:
         """Swagger UI draws with inline styles and images. This page shows no text from a cache as markup."""
-        response = super().render_page(request, api, **options)
+        settings = json.dumps({**self.settings, "url": self.get_openapi_url(api, options)})
+        response = render(request, self.template, {"swagger_settings": settings, "api": api})
         relaxed = CONTENT_SECURITY_POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
         response["Content-Security-Policy"] = relaxed.replace("img-src 'self'", "img-src 'self' data:")
         return response
