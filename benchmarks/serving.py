@@ -90,9 +90,14 @@ def idle(server, size):
     def used():
         return sum(sum(each.cpu_times()[:2]) for each in load.processes(server))
 
-    before = used()
-    time.sleep(IDLE_SECONDS)
-    return Figure(f"Idle server{size}, share of a core", 100 * (used() - before) / IDLE_SECONDS, "%", at_most=2)
+    def share(seconds):
+        before = used()
+        time.sleep(seconds)
+        return 100 * (used() - before) / seconds
+
+    # A server that has just started looks for what changed while it was down.
+    eventually(lambda: share(5) < 10, seconds=300)
+    return Figure(f"Idle server{size}, share of a core", share(IDLE_SECONDS), "%", at_most=2)
 
 
 def start(bench, size):

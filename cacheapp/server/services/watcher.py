@@ -132,6 +132,10 @@ class _Watch:
         with cache.reader() as reader:
             stamps = reader.marks()
         self._pause = max(POLL_SECONDS, reader.pause)
+        if not (self._seen or cache.indexing):
+            # After a restart, one poll's wait spares reading every shard twice.
+            self._seen = stamps
+            return
         moved = {shard for shard, stamp in stamps.items() if self._settled.get(shard, 0) != stamp}
         changed = sorted(moved | syncing.due_shards(cache))
         if changed or cache.indexing or cache.index_error:
