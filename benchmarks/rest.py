@@ -42,7 +42,8 @@ def measure(bench):
         yield _level_memory(server, root.name, token, scratch)
     finally:
         server.stop()
-    yield _writes(scratch)
+    yield replace(_writes(scratch / "one", 1), work="Durable PUTs, one worker")
+    yield replace(_writes(scratch / "two", 2), work="Durable PUTs, two workers", at_least=0.15)
 
 
 def _bare(root, files, scratch):
@@ -82,12 +83,12 @@ def _level_memory(server, name, token, scratch):
     )
 
 
-def _writes(scratch):
+def _writes(scratch, workers):
     """The server has every core here, as the baseline's threads do."""
     sample = entry(0)
     body = json.dumps(wire.to_json(sample))
-    (scratch / "written").mkdir()
-    server = Server(scratch / "home-writes", scratch / "written")
+    (scratch / "written").mkdir(parents=True)
+    server = Server(scratch / "home-writes", scratch / "written", "--workers", workers)
     try:
         token, ours, bare = server.token("write"), [], []
         for run in range(load.RUNS):
@@ -98,9 +99,7 @@ def _writes(scratch):
             )
     finally:
         server.stop()
-    return Figure(
-        "Durable PUTs", statistics.median(ours), "/s", statistics.median(bare), "write, fsync, link", at_least=0.15
-    )
+    return Figure("Durable PUTs", statistics.median(ours), "/s", statistics.median(bare), "write, fsync, link")
 
 
 def _bare_writes(root, data, count=16_000):
