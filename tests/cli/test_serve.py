@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import sys
@@ -61,7 +62,8 @@ def test_a_large_cache_is_served_while_it_is_indexed_and_shows_runs_that_never_m
     server = start_server(root)
     api = server.api()
     assert api.get(f"/caches/large/entries/{key(4499)}").status_code == 200
-    eventually(lambda: "Indexed large: 4,500 entries" in server.output, seconds=90)
+    # That hit may have indexed its entry first.
+    eventually(lambda: re.search("Indexed large: 4,(499|500) entries", server.output), seconds=90)
     assert [api.get("/caches/large").json()[name] for name in ("entries", "hits")] == [4500, 2]
     assert len(api.get("/caches/large/entries?q=number4499").json()["items"]) == 1
     web = server.session()

@@ -4,8 +4,9 @@ import shutil
 import pytest
 
 from tests.support import samples
-from tests.support.programs import eventually, run_r
+from tests.support.programs import eventually, run_python, run_r
 from tests.support.samples import about, key, plant
+from tests.support.services import settings_for
 
 TEXTS = {
     "japanese": "要約：今期の売上は12%増加しました。GPU代も",
@@ -121,3 +122,19 @@ def test_old_usage_reports_go_once_they_are_counted(start_server, clean):
     eventually(lambda: server.sql("SELECT count(*) FROM cacheapp_usagerun") == [(10_000,)])
     assert sorted(int(path.stem) for path in folder.iterdir()) == list(range(3, 10_003))
     assert server.api().get("/caches/clean").json()["hits"] == 5
+
+
+def test_progress_reaches_its_end_although_an_entry_goes_meanwhile(tmp_path):
+    for number in range(3):
+        plant(tmp_path / "team", key(number), "Seven.")
+    code = """
+import pathlib
+from cacheapp.cli import context
+actor = context.start()
+from cacheapp.server.services import caches
+from cacheapp.server.services.index import syncing
+(cache,), doomed = caches.add_all(actor, "team"), next(pathlib.Path("team").rglob("*.rds"))
+syncing.sync(cache, progress=lambda done, total: print(done, total) or doomed.unlink(missing_ok=True))
+"""
+    printed = run_python(code, cwd=tmp_path, env=settings_for(tmp_path / "home")).stdout
+    assert printed.splitlines() == ["0 3", "2 3", "3 3"]

@@ -37,7 +37,8 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
 
         def advance(count: int) -> None:
             nonlocal done
-            done = min(total, done + count)
+            # Others index and remove entries meanwhile, so the count alone cannot say when the work has ended.
+            done = min(total - 1, done + count)
             if total >= _WORTH_SHOWING:
                 row.update(index_done=done, index_total=total)
             progress(done, total)
@@ -58,6 +59,8 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
             row.update(indexed_at=timezone.now(), folder_id=folder, **finished)
             with suppress(Cache.DoesNotExist):
                 cache.refresh_from_db()
+    if total:
+        progress(total, total)
     return total
 
 
