@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from contextlib import suppress
 
 import filelock
 import httpx
+import psutil
 import pytest
 
 from cacheapp import Cache
@@ -211,3 +213,11 @@ def test_a_zip_of_more_files_than_the_old_format_can_count_reads_back(tmp_path):
     archive.close()
     with zipfile.ZipFile(tmp_path / "many.zip") as read:
         assert (len(read.namelist()), read.read("65999")) == (66_000, b"65999")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="aims a signal at one thread")
+def test_sigterm_stops_the_server_whichever_thread_receives_it(start_server):
+    server = start_server()
+    threads = [thread.id for thread in psutil.Process(server.process.pid).threads()]
+    os.kill(min(set(threads) - {server.process.pid}), signal.SIGTERM)
+    assert server.process.wait(20) == 0

@@ -48,6 +48,15 @@ class Address:
         )
 
 
+class _WakefulEvent(threading.Event):
+    """Python handles a signal only once the main thread runs, and one that reaches another thread does not wake it."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        while timeout is None and not super().wait(0.25):
+            pass
+        return super().wait(timeout)
+
+
 def claim(host: str, port: int) -> Address:
     """Check that the port is free. Granian would share one with another server, and say nothing."""
     host = host.strip().strip("[]")
@@ -73,6 +82,10 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
     from granian.log import LogLevels
 
     class Server(Granian):  # type: ignore[misc,valid-type]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            self.main_loop_interrupt = _WakefulEvent()
+
         def startup(self, *arguments: Any, **options: Any) -> None:
             super().startup(*arguments, **options)
             # Only now, so that the workers were forked from a process with no threads.
