@@ -181,3 +181,12 @@ def test_a_folder_in_two_formats_has_no_false_danger(tmp_path):
     plant(root := peers.copy("dspy", tmp_path), key(1), "From R.")
     report = peers.audit(root)
     assert (report.verdict, report.contents.entries) == ("review", 20)
+
+
+def test_a_loose_inspect_entry_hides_no_cache_below_it(suspect, tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    suspect.rename(project / "cache")
+    entry = next(peers.copy("inspect", tmp_path).rglob("*.jsonl"))
+    entry.rename(project / entry.name)
+    assert "code" in {finding.code for finding in peers.audit(project).findings}

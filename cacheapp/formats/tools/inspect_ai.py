@@ -46,7 +46,10 @@ def _looks_like_entry(child: os.DirEntry[str]) -> bool:
 
 
 def _owns(root: str, name: str) -> bool:
-    return name == _FOLDER or not files.is_folder(os.path.join(root, _FOLDER))
+    """A folder with loose entries owns only those: another cache may lie below it."""
+    return _FOLDER in (name, os.path.basename(root)) or bool(
+        _ENTRY_NAME(name) and not os.path.isdir(os.path.join(root, name))
+    )
 
 
 class _Files:
