@@ -84,7 +84,8 @@ class DirectoryStore:
                 return Written(winner, stored=False)
             if (found := self._medium.info(path)) and found.is_folder:
                 raise Unavailable(f"{self.root}/{path} is a folder, not an entry. Move it away.", "read-only")
-            is_new = not _only_adds_a_tail(entry, look_up([self.read], key, None, expect_json=False))
+            old = look_up([self.read], key, None, expect_json=False) if entry.reply.raw else None
+            is_new = not _only_adds_a_tail(entry, old)
             if is_new:
                 self.trash.keep_replaced(key)
             staged.replace()

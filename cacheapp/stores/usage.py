@@ -13,6 +13,7 @@ from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.providers.reading import Node
 from cacheapp.stores import layout, media, sums
+from cacheapp.stores.media.base import Info, Medium
 
 RUN_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}"
 _REPORT_NAME = re.compile(rf"({RUN_PATTERN})\.json").fullmatch
@@ -45,20 +46,19 @@ def read_reports(root: str, seen: dict[str, int] | None = None) -> list[Report]:
     """The reports that have changed since `seen`, which is brought up to date. Bad ones are passed over."""
     medium, reports = media.at(root), []
     seen = {} if seen is None else seen
-    for name, found in medium.files(_FOLDER).items():
-        if (match := _REPORT_NAME(name)) and seen.get(match[1]) != found.stamp:
-            seen[match[1]] = found.stamp
+    for run, found in _listed(medium):
+        if seen.get(run) != found.stamp:
+            seen[run] = found.stamp
             with suppress(Unusable, BadInput):
-                totals = Counts.from_json(jsontext.parse(medium.read(f"{_FOLDER}/{name}", MIB) or b""))
-                reports.append(Report(match[1], totals, found.modified))
+                totals = Counts.from_json(jsontext.parse(medium.read(f"{_FOLDER}/{run}.json", MIB) or b""))
+                reports.append(Report(run, totals, found.modified))
     return reports
 
 
 def drop_old_reports(root: str, counted: Mapping[str, int], keep: int) -> list[str]:
     """Delete all but the newest `keep`, unless one has changed since it was counted. Returns the runs that went."""
     medium = media.at(root)
-    reports = [(match[1], found) for name, found in medium.files(_FOLDER).items() if (match := _REPORT_NAME(name))]
-    reports.sort(key=lambda report: report[1].modified, reverse=True)
+    reports = sorted(_listed(medium), key=lambda report: report[1].modified, reverse=True)
     old = [run for run, found in reports[keep:] if counted.get(run) == found.stamp and not found.is_folder]
     medium.delete([f"{run}.json" for run in old], _FOLDER)
     return old
@@ -77,6 +77,10 @@ def last_clear(root: str) -> Clear:
         if isinstance(when := marked["time"].value, float) and when < time.time():
             return Clear(when, {run: Counts.from_json(totals) for run, totals in marked["runs"].mapping.items()})
     return Clear(0, {})
+
+
+def _listed(medium: Medium) -> list[tuple[str, Info]]:
+    return [(match[1], found) for name, found in medium.files(_FOLDER).items() if (match := _REPORT_NAME(name))]
 
 
 def _write(root: str, path: str, value: object) -> None:

@@ -93,9 +93,9 @@ class Server:
             return database.execute(statement).fetchall()
 
     def database_contents(self):
-        """Every byte of SQLite's files, or every row in PostgreSQL, whose files are not ours to scrub."""
+        """Every byte in the data directory, or every row in PostgreSQL, whose files are not ours to scrub."""
         if "CACHEAPP_DATABASE_URL" not in self.env:
-            return b"".join(path.read_bytes() for path in self.home.glob("cacheapp.sqlite3*"))
+            return b"".join(path.read_bytes() for path in self.home.rglob("*") if path.is_file())
         tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
         return repr([self.sql(f"SELECT * FROM {table}") for (table,) in tables]).encode()
 

@@ -19,6 +19,7 @@ from cacheapp.server.services import caches, database, names
 from cacheapp.server.services.access import OWNER, Actor
 from cacheapp.stores import discovery, layout, media
 from cacheapp.stores.discovery import Found
+from cacheapp.stores.media.base import AT_ONCE
 
 _MOST_CACHES = 50
 _EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|tbz2?|txz|bz2|xz)$")
@@ -93,7 +94,7 @@ def _moved_to_bucket(folder: str, roots: list[Found], target: str) -> tuple[str,
     places = (Path(found.root).relative_to(folder).parts for found in roots)
     moved = [Found(layout.resolve("/".join([target, *parts]))) for parts in places]
     bucket, paths = media.bucket_at(target), [path for path in Path(folder).rglob("*") if path.is_file()]
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         list(pool.map(lambda path: bucket.overwrite(path.relative_to(folder).as_posix(), path), paths))
     shutil.rmtree(folder)
     return target, moved
