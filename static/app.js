@@ -22,6 +22,12 @@ document.addEventListener("change", ({ target }) => {
   for (const box of target.form.querySelectorAll("[name=key]")) box.checked = target.checked;
 });
 
+// The search box shows, and takes text, before the scripts have arrived.
+document.addEventListener("DOMContentLoaded", () => {
+  const box = document.getElementById("q");
+  if (box && box.value !== box.defaultValue) htmx.trigger(box, "input");
+});
+
 const SHORTCUTS = { "/": "#q", j: "#next", k: "#previous" };
 
 document.addEventListener("keydown", (event) => {
@@ -44,6 +50,13 @@ function holdIfInUse(region, event) {
 }
 document.addEventListener("htmx:beforeRequest", (event) => holdIfInUse(event.detail.elt, event));
 document.addEventListener("htmx:beforeSwap", (event) => holdIfInUse(event.detail.requestConfig.elt, event));
+
+// An answer for a page that was left would still set the address and the title. The listener goes on the
+// element, since the events of one that is no longer on the page do not reach the document.
+function dropIfLeft(event) {
+  if (!event.detail.target.isConnected) event.preventDefault();
+}
+document.addEventListener("htmx:beforeSend", (event) => event.detail.target.addEventListener("htmx:beforeSwap", dropIfLeft));
 
 // Swapping in the same markup would only close tooltips and lose a click that is under way.
 document.addEventListener("htmx:beforeSwap", (event) => {

@@ -209,3 +209,39 @@ def test_the_list_of_entries_is_live(open_page, served):
     page = open_page(f"{served.url}/entries")
     plant(served.root, key(1))
     expect(page.locator("#total")).to_have_text("26 entries")
+
+
+def test_a_page_listens_from_the_moment_it_shows(open_page, served):
+    page = open_page()
+    page.clock.install(time=0)
+    page.goto(served.url)
+    page.clock.pause_at(3600)
+    press(page, "Entries")
+    page.locator("#q").fill("saved")
+    page.clock.resume()
+    expect(page.locator("#total")).to_have_text("4 entries")
+
+
+def test_a_search_typed_before_the_scripts_arrive_is_run(open_page, served):
+    page, held = open_page(), []
+    page.route("**/htmx*.js", lambda route: held.append(route))
+    page.goto(f"{served.url}/entries", wait_until="commit")
+    page.locator("#q").fill("saved")
+    held.pop().continue_()
+    expect(page.locator("#total")).to_have_text("4 entries")
+
+
+def test_a_late_answer_for_a_page_that_was_left_changes_nothing(open_page, served):
+    page, held = open_page(f"{served.url}/entries"), []
+    page.route("**/entries?q=saved*", lambda route: held.append(route))
+    page.locator("#search").evaluate("""form => {
+        window.answered = new Promise(done => form.addEventListener("htmx:xhr:loadend", () => setTimeout(done)));
+    }""")
+    with page.expect_request("**/entries?q=saved*"):
+        page.locator("#q").fill("saved")
+    press(page, "Keys")
+    expect(page.locator("textarea")).to_be_visible()
+    title = page.title()
+    held.pop().continue_()
+    page.evaluate("window.answered")
+    assert page.evaluate("[location.pathname, document.title]") == [f"{served.url}/keys", title]
