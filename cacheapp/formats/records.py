@@ -100,6 +100,8 @@ class Tool:
     usual_places: Callable[[], Iterable[str]]
     owns: Callable[[str, str], object] = lambda root, name: False
     """Whether what has this name in a cache's folder is part of the cache, and so not a cache of its own."""
+    parts_look_like: tuple[str, ...] = ()
+    """The formats that such a part would be taken for by itself."""
 
 
 def short_key(key: bytes) -> str:

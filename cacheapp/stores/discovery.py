@@ -60,7 +60,17 @@ def whole_of(path: str) -> str:
 
 def under(top: str) -> list[Found]:
     """Every cache in or under a folder."""
-    return [found for each in _walk(top, None) for found in each]
+    caches: list[Found] = []
+    covered = {top: frozenset[str]()}
+    for folder, subfolders, names in _walk(top):
+        parts = covered.pop(folder)
+        here = [found for found in _at_or_in(folder, subfolders, names) if found.format not in parts]
+        caches += here
+        # A cache's own folders are searched too: a sender can put a second cache anywhere.
+        for name in subfolders:
+            owners = (TOOLS[each.format] for each in here if each.format in TOOLS and _owns(each, name))
+            covered[os.path.join(folder, name)] = parts.union(*(tool.parts_look_like for tool in owners))
+    return caches
 
 
 def locate(path: str) -> list[Found]:
@@ -70,8 +80,7 @@ def locate(path: str) -> list[Found]:
     path = whole_of(path)
     if not os.path.isfile(path):
         layout.check_existing(path)
-    near = (found for each in islice(_walk(path, _NEAR_LEVELS), _NEAR_FOLDERS) for found in each[:1])
-    return at(path)[:1] or list(near) or [as_new(path)]
+    return at(path)[:1] or _near(path) or [as_new(path)]
 
 
 def as_new(path: str, shown_as: str | None = None) -> Found:
@@ -96,16 +105,32 @@ def usual() -> list[Found]:
     return found
 
 
-def _walk(top: str, levels: int | None) -> Iterator[list[Found]]:
+def _near(top: str) -> list[Found]:
+    """One cache for each place in the first few levels."""
+    caches: dict[str, Found] = {}
+    for folder, subfolders, names in islice(_walk(top), _NEAR_FOLDERS):
+        here = _at_or_in(folder, subfolders, names)
+        for found in here:
+            caches.setdefault(found.root, found)
+        too_deep = folder[len(top) :].count(os.sep) >= _NEAR_LEVELS
+        owners = [found for found in here if found.root == folder]
+        subfolders[:] = [name for name in subfolders if not (too_deep or any(_owns(each, name) for each in owners))]
+    return list(caches.values())
+
+
+def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
     for folder, subfolders, names in os.walk(top):
-        yield (here := at(folder))
-        yield from (at(os.path.join(folder, name)) for name in sorted(filter(_MAY_BE_A_CACHE, names)))
-        too_deep = levels is not None and folder[len(top) :].count(os.sep) >= levels
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not (too_deep or name in (layout.OWN, ".git") or any(_owns(each, name) for each in here))
-        )
+        subfolders[:] = sorted(name for name in subfolders if name not in (layout.OWN, ".git"))
+        yield folder, subfolders, names
+
+
+def _at_or_in(folder: str, subfolders: list[str], names: list[str]) -> list[Found]:
+    """The caches that are this folder, or a file in it. A shard of harnessr's is not listed again for each tool."""
+    only_entries = names and not subfolders and all(name.endswith(".rds") for name in names)
+    if only_entries and layout.is_shard(os.path.basename(folder)):
+        return []
+    places = [folder, *(os.path.join(folder, name) for name in sorted(filter(_MAY_BE_A_CACHE, names)))]
+    return [found for place in places for found in at(place)]
 
 
 def _owns(cache: Found, name: str) -> object:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import PurePosixPath, PureWindowsPath
@@ -190,3 +191,18 @@ def test_a_loose_inspect_entry_hides_no_cache_below_it(suspect, tmp_path):
     entry = next(peers.copy("inspect", tmp_path).rglob("*.jsonl"))
     entry.rename(project / entry.name)
     assert "code" in {finding.code for finding in peers.audit(project).findings}
+
+
+@pytest.mark.parametrize("inner", ["harnessr", "langchain", "promptfoo"])
+@pytest.mark.parametrize(
+    ("outer", "place"), [("inspect", "generate/more"), ("dspy", "003"), ("dspy", "003/more"), ("harnessr", "8a")]
+)
+def test_a_cache_in_the_own_folders_of_another_is_audited(outer, place, inner, clean, suspect, tmp_path):
+    root = clean if outer == "harnessr" else peers.copy(outer, tmp_path)
+    hidden = suspect if inner == "harnessr" else peers.copy(inner, tmp_path)
+    apart = [peers.audit(each) for each in (root, hidden)]
+    shutil.copytree(hidden, root / place, dirs_exist_ok=True)
+    together = peers.audit(root)
+    assert len(together.caches) == 2
+    assert together.contents.entries == sum(each.contents.entries for each in apart)
+    assert {one.code for one in together.findings} >= {one.code for each in apart for one in each.findings}

@@ -69,4 +69,5 @@ TOOL = Tool(
     decode=_decode,
     usual_places=_usual_places,
     owns=lambda root, name: _is_shard(name),
+    parts_look_like=("litellm", "ag2"),
 )

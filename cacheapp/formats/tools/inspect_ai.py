@@ -178,4 +178,6 @@ def _usual_places() -> Iterator[str]:
     yield os.environ.get("INSPECT_CACHE_DIR") or platformdirs.user_cache_dir("inspect_ai")
 
 
-TOOL = Tool("inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places, owns=_owns)
+TOOL = Tool(
+    "inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places, owns=_owns, parts_look_like=("inspect",)
+)
