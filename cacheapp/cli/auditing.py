@@ -10,7 +10,7 @@ from cacheapp.audit.drift import parse_digest
 from cacheapp.audit.findings import DANGER, NOTE, SEVERITIES, WARNING
 from cacheapp.audit.report import Report
 from cacheapp.cli import context, terminal
-from cacheapp.cli.output import write_file
+from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.registry import json_option
 from cacheapp.cli.terminal import result, styled
 from cacheapp.stores import layout
@@ -39,6 +39,7 @@ def audit(
 
         steps = [stored.from_row(row) for row in stored.attached(cache)] or None
     with context.source(reference) as source, terminal.progress("Auditing") as progress:
+        check_not_input(html_file, [reference, *(found.root for found in source.caches), recording_file])
         report = auditor.audit(source, expect=digest, steps=steps, progress=progress)
     if html_file is not None:
         from cacheapp.cli import report_page

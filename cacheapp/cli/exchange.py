@@ -11,7 +11,7 @@ import click
 from cacheapp.audit import compare, merge
 from cacheapp.audit import export as exporting
 from cacheapp.cli import context, terminal
-from cacheapp.cli.output import write_file
+from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.registry import json_option
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput
@@ -35,6 +35,7 @@ def export(reference: str, format: str | None, output: str | None) -> None:
         raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
     left_out = exporting.LeftOut()
     with context.source(reference) as source:
+        check_not_input(output, [reference, *(found.root for found in source.caches)])
         chunks = exporting.export(source.only_cache(), None, format, left_out)
         if to_terminal:
             for chunk in chunks:

@@ -4,7 +4,17 @@ import os
 from collections.abc import Iterable
 
 from cacheapp import files
+from cacheapp.core.errors import BadInput
 from cacheapp.stores import layout
+
+
+def check_not_input(path: str | None, inputs: Iterable[str | None]) -> None:
+    """Refuse to write over a file that the command reads."""
+    if path is None or not os.path.isfile(target := layout.resolve(path)):
+        return
+    for each in map(layout.resolve, filter(None, inputs)):
+        if os.path.isfile(each) and os.path.samefile(each, target):
+            raise BadInput(f"{path} is what this command reads, and would be lost. Name another file to write.")
 
 
 def write_file(path: str, chunks: Iterable[bytes]) -> None:

@@ -1,11 +1,12 @@
 import csv
 import io
 import json
+import shutil
 import zipfile
 
 import pytest
 
-from tests.support import samples
+from tests.support import peers, samples
 from tests.support.programs import refusal, run_r
 from tests.support.samples import about, key, plant
 
@@ -87,6 +88,21 @@ def test_r_uses_an_exported_zip_which_has_the_digest_of_its_source(cli, clean, t
     cli("audit", "e.zip", "--expect", cli("freeze", clean).stdout.strip())
     code = "unzip(args[1], exdir = args[2]); cat(readRDS(file.path(args[2], args[3]))$result$text)"
     assert run_r(code, tmp_path / "e.zip", tmp_path / "out", about("xz")["path"]) == "Saved with xz."
+
+
+def test_no_command_writes_over_what_it_reads(cli, clean, tmp_path):
+    cli("export", clean, "-o", "e.zip")
+    shutil.copy(samples.RECORDING, tmp_path / "run.json")
+    promptfoo = peers.copy("promptfoo", tmp_path) / "cache.json"
+    before = {path: path.read_bytes() for path in (tmp_path / "e.zip", tmp_path / "run.json", promptfoo)}
+    for arguments in (
+        ["export", "e.zip", "-o", "./e.zip"],
+        ["export", promptfoo.parent, "-o", promptfoo],
+        ["audit", "e.zip", "--html", tmp_path / "e.zip"],
+        ["audit", clean, "--recording", "run.json", "--html", "run.json"],
+    ):
+        assert "is what this command reads" in cli(*arguments, status=2).stderr
+    assert {path: path.read_bytes() for path in before} == before
 
 
 def test_diff_compares_replies_and_marks_the_differences(cli, clean, tmp_path):
