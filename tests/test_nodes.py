@@ -4,7 +4,7 @@ import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
@@ -13,7 +13,7 @@ from cacheapp import Cache
 from cacheapp.server.services import database
 from tests.support import services
 from tests.support.programs import eventually, refusal, run_python
-from tests.support.samples import key
+from tests.support.samples import key, plant
 from tests.support.server import Server
 
 
@@ -138,6 +138,17 @@ def test_more_requests_than_connections_wait_their_turn(nodes):
         answers = pool.map(node.admin.get, ["/caches/team/entries", "/caches/team", entry(1)] * 150)
         assert {answer.status_code for answer in answers} == {200}
     assert "cannot be saved" not in node.output
+
+
+def test_downloads_that_stall_hold_no_connection(nodes, clean):
+    node = nodes[0]
+    for number in range(24):
+        plant(clean, key(number), "." * 1_000_000)
+    browser, url = node.session(), f"/caches/{node.add(clean)}/export"
+    with ExitStack() as stack:
+        downloads = [stack.enter_context(browser.stream("GET", url)) for _ in range(18)]
+        assert {download.status_code for download in downloads} == {200}
+        assert node.admin.get("/caches").status_code == 200
 
 
 def test_the_commands_take_a_bucket(cli, clean):

@@ -15,7 +15,7 @@ from cacheapp.audit import hidden
 from cacheapp.core.errors import BadInput
 from cacheapp.server.models import Cache, IndexedEntry
 from cacheapp.server.pages.base import PageRequest, page
-from cacheapp.server.services import changes, presence
+from cacheapp.server.services import changes, database, presence
 from cacheapp.server.services.browse import SORTS, Order, Selection
 from cacheapp.server.services.filters import NONE, Filter
 from cacheapp.server.services.index.rows import Facets
@@ -111,6 +111,8 @@ def export(request: PageRequest, cache: Cache) -> StreamingHttpResponse:
         raise BadInput(f"`format` must be one of {', '.join(exporting.FORMATS)}.")
     presence.require(cache)
     keys = changes.matching(cache, chosen) if chosen else None
+    # A download takes as long as its reader likes, and needs only the files.
+    database.rest()
     return StreamingHttpResponse(
         exporting.export(cache.found, keys, format, exporting.LeftOut()),
         content_type=exporting.FORMATS[format].content_type,

@@ -54,7 +54,7 @@ def release(lock: int, cache_id: int) -> None:
 
 
 def rest() -> None:
-    """For a thread of our own, between pieces of work: hand its connection back, and drop a broken one."""
+    """Between pieces of work, or before a long wait: hand this thread's connection back, and drop a broken one."""
     if is_postgres():
         connection.close()
 
