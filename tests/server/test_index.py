@@ -138,3 +138,24 @@ syncing.sync(cache, progress=lambda done, total: print(done, total) or doomed.un
 """
     printed = run_python(code, cwd=tmp_path, env=settings_for(tmp_path / "home")).stdout
     assert printed.splitlines() == ["0 3", "2 3", "3 3"]
+
+
+def test_a_disk_that_goes_during_a_first_index_keeps_its_history(clean, tmp_path):
+    code = """
+import copy, os
+from cacheapp.cli import context
+actor = context.start()
+from cacheapp.server.services import caches
+from cacheapp.server.services.index import syncing
+(cache,) = caches.add_all(actor, "clean")
+waiting = copy.copy(cache)
+syncing.sync(cache)
+os.rename("clean", "away")
+os.mkdir("clean")
+try:
+    syncing.sync(waiting)
+except Exception as error:
+    print(error.code)
+print(sum(group.entries for group in cache.groups.all()))
+"""
+    assert run_python(code, cwd=tmp_path, env=settings_for(tmp_path / "home")).stdout == "missing\n25\n"

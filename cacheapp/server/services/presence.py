@@ -1,5 +1,6 @@
 """Whether a registered directory is there. One that is not keeps its index and its history."""
 
+import copy
 import os
 from contextlib import suppress
 
@@ -42,6 +43,15 @@ def require(cache: Cache) -> None:
     """Before a change, so that nothing is written under a mount point in the absent disk's place."""
     if reason := why_missing(cache):
         raise Unavailable(f"The cache {cache.name} is not there. {reason}", "missing")
+
+
+def pinned(cache: Cache) -> Cache:
+    """A copy for which only the folder that is there now counts as present. `cache` may be out of date."""
+    pin, here = copy.copy(cache), folder_id(cache.path)
+    pin.folder_id = Cache.objects.filter(pk=cache.pk).values_list("folder_id", flat=True).first() or ""
+    require(pin)
+    pin.folder_id = here
+    return pin
 
 
 def _is_bare(cache: Cache) -> bool:

@@ -31,6 +31,7 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
     presence.require(cache)
     row, shards = Cache.objects.filter(pk=cache.pk), layout.SHARDS if WHOLE in shards else shards
     with database.alone(database.INDEXING, cache.pk), files.explained(f"index {cache.path}"), cache.reader() as reader:
+        pin = presence.pinned(cache)
         # Counting first, and listing again shard by shard, keeps a million keys out of memory.
         pending = {shard: count for shard in shards if (count := sum(map(len, _differences(cache, reader, shard))))}
         total, done = sum(pending.values()), 0
@@ -45,7 +46,7 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
 
         if total:
             advance(0)
-        jobs = _jobs(cache, reader, _keys_to_read(cache, reader, pending, advance))
+        jobs = _jobs(cache, reader, _keys_to_read(pin, reader, pending, advance))
         tables = IndexedEntry._meta.db_table, search.table(cache.pk)
         bulk = database.bulk_load(*tables) if total >= _WORTH_SHOWING else nullcontext()
         with bulk, closing(spread(read_rows, jobs, entries=total)) as results:
@@ -54,7 +55,7 @@ def sync(cache: Cache, shards: Sequence[str] = (WHOLE,), progress: Progress = no
                 advance(len(rows))
         gaps = " ".join(inspection.gaps(reader)[:3])
         if total or cache.indexing or cache.index_error or gaps != cache.index_gaps:
-            folder = presence.folder_id(cache.path) if cache.groups.exists() else ""
+            folder = pin.folder_id if cache.groups.exists() else ""
             finished = {"index_done": 0, "index_total": 0, "index_error": "", "index_gaps": gaps}
             row.update(indexed_at=timezone.now(), folder_id=folder, **finished)
             with suppress(Cache.DoesNotExist):
