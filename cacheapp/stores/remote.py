@@ -24,7 +24,8 @@ from cacheapp.stores.base import Size, Written, admit
 
 _TIMEOUT = httpx.Timeout(10, connect=3)
 _CLEAR_TIMEOUT = httpx.Timeout(600, connect=3)
-_SHORTEST_PAUSE = 5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 120
+_SLOW_SECONDS = 2
 _PROMPT_SETTING_SECONDS = 60
 
 _ERRORS: dict[str, type[CacheappError]] = {
@@ -134,6 +135,9 @@ class RemoteStore:
         is_problem = response.headers.get("content-type", "").startswith("application/problem+json")
         if not is_problem and (response.is_server_error or response.status_code in (408, 429)):
             raise self._down(started, f"HTTP {response.status_code}")
+        if response.is_server_error and time.monotonic() - started > _SLOW_SECONDS:
+            # So it is while the server waits for a database or a bucket that is down.
+            raise self._down(started, str(self._json(response).get("detail")).rstrip("."))
         self._pause = self._paused_until = 0.0
         if response.is_success:
             return response
@@ -144,9 +148,9 @@ class RemoteStore:
         raise _ERRORS.get(code, Unavailable)(f"{self.url}: {problem.get('detail')}", code)
 
     def _down(self, started: float, cause: str) -> Unavailable:
-        """Leave the server alone for ten times as long as it made us wait."""
+        """Leave the server alone for ten times as long as it made us wait, up to two minutes."""
         now = time.monotonic()
-        self._pause = max(_SHORTEST_PAUSE, 10 * (now - started))
+        self._pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, 10 * (now - started)))
         self._paused_until = now + self._pause
         return Unavailable(f"The server of {self.url} is not answering ({cause}).")
 

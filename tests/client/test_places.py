@@ -4,13 +4,16 @@ import json
 import socket
 import sys
 import threading
+import time
 from pathlib import Path
+from wsgiref.simple_server import make_server
 
 import filelock
 import pytest
 
 import cacheapp
 from cacheapp import AccessDenied, BadInput, Cache, CacheWarning, Frozen, LegacyKeyWarning, NotFound, Request
+from cacheapp.stores import remote
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.media import lock
 from tests.support import samples
@@ -175,6 +178,25 @@ def test_a_dead_server_costs_one_warning_and_is_not_tried_on_every_call():
         with pytest.warns(CacheWarning, match="not answering") as warned:
             assert [cache.fetch(key(n), lambda: "paid").text for n in range(20)] == ["paid"] * 20
         assert (ours(warned), len(connections), cache.stats().entries) == (1, 1, None)
+
+
+def test_a_server_that_is_slow_to_fail_is_not_tried_on_every_call(monkeypatch):
+    asked = []
+
+    def failing(environ, start_response):
+        asked.append(environ["REQUEST_METHOD"])
+        time.sleep(0.05)
+        start_response("503 Service Unavailable", [("Content-Type", "application/problem+json")])
+        return [b'{"code": "unavailable", "detail": "The database failed."}']
+
+    monkeypatch.setattr(remote, "_SLOW_SECONDS", 0.01)
+    with make_server("127.0.0.1", 0, failing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        cache = Cache(f"http://127.0.0.1:{server.server_port}/team", token="t")
+        with pytest.warns(CacheWarning, match="The database failed"):
+            assert [cache.fetch(key(n), lambda: "paid").text for n in range(5)] == ["paid"] * 5
+        server.shutdown()
+    assert asked == ["GET"]
 
 
 def test_a_wrong_token_or_an_unknown_cache_is_an_error(empty):
