@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import filelock
@@ -103,6 +103,31 @@ def test_a_clear_and_a_restore_that_are_killed_lose_nothing_and_can_be_run_again
     assert "Left" not in cli("restore", root).stdout + cli("restore", root).stdout
     assert samples.entry_files(root) == before
     assert not list(root.glob(".cacheapp/trash/*"))
+
+
+def test_a_purge_that_is_killed_is_in_the_log_and_a_second_run_finishes_it(cli, killed, start_server, root):
+    plant(root, key("secret"), "zyxpassword")
+    cli("add", root)
+    cli("index")
+    killed("cacheapp.server.services.index.syncing", "refresh", 1, "delete", "cache", key("secret"), "--purge")
+    cli("delete", "cache", key("secret"), "--purge", status=2)
+    killed("os", "rename", 100, "clear", "cache", "--yes")
+    cli("restore", "cache")
+    cli("restore", "cache", status=2)
+    server = start_server()
+    assert b"zyxpassword" not in server.database_contents()
+    logged = [action for (action,) in server.sql("SELECT action FROM cacheapp_event ORDER BY id")]
+    assert logged == ["added", "began to purge entries", "began to clear", "restored"]
+
+
+def test_a_small_change_is_reported_with_its_undo_although_it_has_to_wait(served):
+    (served.root / ".cacheapp").mkdir()
+    with ThreadPoolExecutor(1) as pool:
+        with filelock.FileLock(served.root / ".cacheapp/lock"):
+            answer = pool.submit(served.web.submit, f"{served.url}/clear")
+            assert not wait([answer], 2).done
+        page = answer.result().text
+    assert (page.count("Moved 25 entries"), "Undo" in page) == (1, True)
 
 
 def test_an_index_an_import_and_a_freeze_that_are_killed_can_be_run_again(cli, killed, start_server, root, tmp_path):

@@ -17,6 +17,8 @@ from cacheapp.server.pages.base import POST, PageRequest, page, tell
 from cacheapp.server.services import caches, changes, jobs, lookups, presence
 from cacheapp.server.services.access import ADMIN
 
+_SMALL_FILE = 100_000
+
 
 @page(ADMIN, POST, max_bytes=MAX_ARCHIVE_BYTES)
 def import_entries(request: PageRequest, cache: Cache) -> HttpResponse:
@@ -27,11 +29,12 @@ def import_entries(request: PageRequest, cache: Cache) -> HttpResponse:
         # Django deletes an upload when its request ends, and the import may outlast that.
         path, name = os.path.join(folder.name, "upload"), file.name or "the file"
         file_move_safe(file.temporary_file_path(), path)
+        small = os.path.getsize(path) <= _SMALL_FILE
     elif other and not file:
         source = caches.get(request.actor, other)
         lookups.require_trusted(source)
         presence.require(source)
-        path, name = source.path, source.name
+        path, name, small = source.path, source.name, jobs.is_small(source)
     else:
         folder.cleanup()
         raise BadInput("Choose either a file or a cache to import from.")
@@ -40,7 +43,7 @@ def import_entries(request: PageRequest, cache: Cache) -> HttpResponse:
         with folder:
             return changes.import_entries(request.actor, cache, _candidates(path, name), name)
 
-    if merged := jobs.in_background(cache, work):
+    if merged := jobs.in_background(cache, work, small=small and jobs.is_small(cache)):
         tell(request, merged.describe())
     return redirect("cache", cache.name)
 

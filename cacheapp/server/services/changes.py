@@ -49,11 +49,14 @@ def remove(actor: Actor, cache: Cache, keys: Sequence[str], *, purge: bool = Fal
     """A writer may move single entries to the trash. More than that takes an admin."""
     actor.require(WRITE if len(keys) == 1 and not purge else ADMIN)
     _prepare(cache)
-    if purge:
-        _forget_recorded(cache, [key_shapes.any_key(key) for key in keys])
-    removed = cache.store.remove(keys, purge=purge, reason=reason)
-    syncing.refresh(cache, keys)
-    return _finish(actor, cache, removed, reason, purge=purge)
+    with log.unfinished(actor, "purge entries" if purge else "remove entries", cache):
+        if purge:
+            _forget_recorded(cache, [key_shapes.any_key(key) for key in keys])
+        removed = cache.store.remove(keys, purge=purge, reason=reason)
+        syncing.refresh(cache, keys)
+        if purge and keys:
+            _scrub(cache, keys)
+        return _finish(actor, cache, removed, reason, purge=purge)
 
 
 def matching(cache: Cache, chosen: Filter) -> list[str]:
@@ -77,7 +80,7 @@ def remove_matching(actor: Actor, cache: Cache, chosen: Filter, *, purge: bool =
 def clear(actor: Actor, cache: Cache, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
     actor.require(ADMIN)
     _prepare(cache)
-    with jobs.tracked(actor, cache, "clear", progress) as job:
+    with jobs.tracked(actor, cache, "clear", progress) as job, log.unfinished(actor, "clear", cache):
         if cache.registered:
             usage.collect(cache)
         removed = cache.store.remove_all(purge=purge, progress=job)
@@ -87,6 +90,7 @@ def clear(actor: Actor, cache: Cache, *, purge: bool = False, progress: Progress
             ShelvedUse.objects.filter(cache=cache).delete()
             if purge:
                 steps.blank(steps.attached(cache))
+                _scrub(cache)
         removal = _finish(actor, cache, removed, "cleared", purge=purge)
         job.message = " ".join([removal.describe(), *removal.notes])
     return removal
@@ -100,10 +104,11 @@ def restore(actor: Actor, cache: Cache, batch: str | None = None) -> Restored:
             f"The trash of {cache.name} may be a stranger's. Trust the cache before you restore from it.", "untrusted"
         )
     _prepare(cache)
-    restored = cache.store.restore(batch)
-    if cache.registered:
-        syncing.sync(cache, restored.shards)
-    log.record(actor, "restored", cache, counted(restored.count))
+    with log.unfinished(actor, "restore", cache):
+        restored = cache.store.restore(batch)
+        if cache.registered:
+            syncing.sync(cache, restored.shards)
+        log.record(actor, "restored", cache, counted(restored.count))
     return restored
 
 
@@ -115,9 +120,10 @@ def describe_restored(restored: Restored) -> str:
 def empty_trash(actor: Actor, cache: Cache) -> int:
     actor.require(ADMIN)
     _prepare(cache)
-    count = cache.store.empty_trash()
-    _scrub(cache)
-    log.record(actor, "emptied the trash", cache, counted(count))
+    with log.unfinished(actor, "empty the trash", cache):
+        count = cache.store.empty_trash()
+        _scrub(cache)
+        log.record(actor, "emptied the trash", cache, counted(count))
     return count
 
 
@@ -131,7 +137,8 @@ def import_entries(
     actor.require(ADMIN)
     if cache.registered:
         presence.require(cache)
-    with jobs.tracked(actor, cache, "import", progress) as job:
+    cache.store.refuse_if_frozen()
+    with jobs.tracked(actor, cache, "import", progress) as job, log.unfinished(actor, "import", cache):
         merged = merge.merge(candidates, cache.store, job)
         if cache.registered:
             syncing.sync(cache)
@@ -192,9 +199,6 @@ def _prepare(cache: Cache) -> None:
 
 
 def _finish(actor: Actor, cache: Cache, removed: Removed, reason: str, *, purge: bool) -> Removal:
-    # A purging clear that was interrupted may have left text in the index and no file.
-    if purge and (removed.count or reason == "cleared"):
-        _scrub(cache, removed.keys)
     if removed.count or reason == "cleared":
         what = removed.keys[0] if len(removed.keys) == 1 else counted(removed.count)
         log.record(actor, reason, cache, f"{what}, purged" if purge else what)
@@ -216,7 +220,10 @@ def _forget_recorded(cache: Cache, keys: Sequence[str]) -> None:
 
 
 def _scrub(cache: Cache, keys: Sequence[str] = ()) -> None:
-    """Leave no text of removed entries in the database's files. A stored audit quotes some."""
+    """Leave no text of removed entries in the database's files. A stored audit quotes some.
+
+    This runs also where no file was found: an earlier purge may have failed after it deleted them.
+    """
     if cache.registered:
         for batch in syncing.batched(keys):
             ShelvedUse.objects.filter(cache=cache, key__in=batch).delete()

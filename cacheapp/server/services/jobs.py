@@ -1,6 +1,6 @@
 """Long changes to a cache: their progress for the pages, and running them behind a page's back.
 
-A job's row only reports. The cache's own lock orders the work, and each job is safe to run again.
+Each job is safe to run again. A folder's own lock orders the work. A bucket has none, so a job's row stands in.
 """
 
 import logging
@@ -13,19 +13,20 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from django.db import DatabaseError, connection
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Sum
 
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.progress import Progress
 from cacheapp.server.models import Audit, Cache, Job
 from cacheapp.server.services import database
 from cacheapp.server.services.access import Actor
+from cacheapp.stores import layout
 
 T = TypeVar("T")
 
-QUICK_SECONDS = 1.0
-"""What ends sooner is reported by the page that asked for it."""
-
+# What ends sooner is reported by the page that asked for it. A small job is slow only on a busy machine.
+_QUICK_SECONDS, _SMALL_SECONDS = 1.0, 15.0
+_SMALL_ENTRIES = 100
 _BEAT_SECONDS, STALLED_SECONDS = 0.5, 10
 _SHOWN_SECONDS = {"ended": 120, "interrupted": 24 * 60 * 60}
 
@@ -86,13 +87,16 @@ def tracked(actor: Actor, cache: Cache, kind: str, also: Progress) -> Iterator[T
         yield Tracker(also)
         return
     started = time.monotonic()
-    cache.jobs.all().delete()
-    row = Job.objects.filter(pk=cache.jobs.create(kind=kind, actor=actor.name, heartbeat=time.time()).pk)
+    with database.writing():
+        if layout.in_bucket(cache.path):
+            _refuse_if_busy(cache)
+        cache.jobs.all().delete()
+        row = Job.objects.filter(pk=cache.jobs.create(kind=kind, actor=actor.name, heartbeat=time.time()).pk)
 
     def end(message: str, *, failed: bool) -> None:
         with suppress(DatabaseError):
             # Half, so that no job slips between this and the page's own wait.
-            if time.monotonic() - started < QUICK_SECONDS / 2:
+            if time.monotonic() - started < _QUICK_SECONDS / 2:
                 row.delete()
             row.update(ended=True, failed=failed, message=message, heartbeat=time.time())
 
@@ -105,10 +109,9 @@ def tracked(actor: Actor, cache: Cache, kind: str, also: Progress) -> Iterator[T
         end(tracker.message, failed=False)
 
 
-def in_background(cache: Cache, work: Callable[[], T]) -> T | None:
+def in_background(cache: Cache, work: Callable[[], T], *, small: bool) -> T | None:
     """The result if it comes at once. Otherwise None, and the work goes on."""
-    if (current := shown(cache)) and current.state == "running":
-        raise Unavailable(f"A {current.job.kind} of {cache.name} is under way. Wait for it to end.", "busy")
+    _refuse_if_busy(cache)
     result: Future[T] = Future()
 
     def run() -> None:
@@ -122,4 +125,17 @@ def in_background(cache: Cache, work: Callable[[], T]) -> T | None:
             connection.close()
 
     threading.Thread(target=run, daemon=True).start()
-    return result.result() if wait([result], QUICK_SECONDS).done else None
+    if not wait([result], _SMALL_SECONDS if small else _QUICK_SECONDS).done:
+        return None
+    with suppress(DatabaseError):
+        cache.jobs.filter(ended=True).delete()
+    return result.result()
+
+
+def is_small(cache: Cache) -> bool:
+    return not cache.indexing and cache.groups.aggregate(all=Sum("entries", default=0))["all"] <= _SMALL_ENTRIES
+
+
+def _refuse_if_busy(cache: Cache) -> None:
+    if (current := shown(cache)) and current.state == "running":
+        raise Unavailable(f"The {current.job.kind} of {cache.name} is still under way. Wait for it to end.", "busy")
