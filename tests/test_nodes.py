@@ -12,7 +12,7 @@ import pytest
 from cacheapp import Cache
 from cacheapp.server.services import database
 from tests.support import services
-from tests.support.programs import eventually, refusal, run_python
+from tests.support.programs import CACHEAPP, eventually, refusal, run, run_python
 from tests.support.samples import key, plant
 from tests.support.server import Server
 
@@ -93,9 +93,31 @@ def test_one_node_watches_and_killing_it_loses_nothing(nodes):
     direct.put(key("direct"), "From the Python client.")
     direct.close()
     assert {other.admin.get(entry(number)).json()["text"] for number in range(20)} == {"Kept."}
-    eventually(lambda: figures(other, "entries", "verdict") == [21, "clean"], seconds=40)
+    eventually(lambda: figures(other, "entries", "verdict") == [21, "clean"])
     assert len(watchers(other)) == 1
     assert watchers(other) != [claim]
+
+
+def test_a_node_that_cannot_read_a_cache_leaves_it_to_another(start_server):
+    prefix, env = services.new_prefix(), {"CACHEAPP_DATABASE_URL": services.new_database()}
+    Cache(f"{prefix}/team").put(key(1), "Kept.")
+    wrong = start_server(env=env | {"AWS_SECRET_ACCESS_KEY": "wrong"})
+    run([*CACHEAPP, "add", f"{prefix}/team"], env=wrong.env | services.AWS)
+    eventually(lambda: "The index is behind" in wrong.output)
+    api = start_server(env=env).api()
+    Cache(f"{prefix}/team").put(key(2), "Kept.")
+    eventually(lambda: api.get("/caches/team").json()["entries"] == 2)
+    assert wrong.output.count("The index is behind") == 1
+
+
+def test_a_bucket_takes_one_long_change_at_a_time(nodes):
+    one, two = nodes
+    one.sql(
+        "INSERT INTO cacheapp_job (cache_id, kind, actor, heartbeat, done, total, ended, failed, message) "
+        "SELECT id, 'clear', 'boss', 1e12, 0, 0, false, false, '' FROM cacheapp_cache"
+    )
+    refused = two.admin.patch("/caches/team", json={"frozen": True}).json()
+    assert (refused["code"], figures(two, "frozen")) == ("busy", [False])
 
 
 def test_nodes_go_on_after_their_connections_to_the_database_are_cut(nodes):
@@ -162,6 +184,34 @@ def test_the_commands_take_a_bucket(cli, clean):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_prefix_is_searched_for_caches_and_a_mistyped_one_is_refused(cli):
+    prefix = services.new_prefix()
+    for name in ("one", "more/two"):
+        Cache(f"{prefix}/caches/{name}").put(key(1), "Kept.")
+    Cache(f"{prefix}/caches/one").put(key(2), "Removed.")
+    Cache(f"{prefix}/caches/one").delete(key(2))
+    assert "nothing under" in refusal(cli("freeze", f"{prefix}/typo", status=2))
+    cli("add", f"{prefix}/caches")
+    assert sorted(cli("index").stdout.splitlines()) == ["one: 1 entry, 1 updated", "two: 1 entry, 1 updated"]
+
+
+@pytest.mark.parametrize("setting", [{"AWS_ENDPOINT_URL": "127.0.0.1:9"}, {"AWS_ACCESS_KEY_ID": "test\n"}])
+def test_a_malformed_aws_variable_is_a_clear_error_and_costs_no_model_call(cli, setting):
+    prefix = services.new_prefix()
+    assert "AWS_" in cli("audit", prefix, env=setting, status=2).stderr.splitlines()[-1]
+    code = "import sys; from cacheapp import Cache; print(Cache(sys.argv[1]).fetch('a' * 64, lambda: 'paid').text)"
+    assert run_python(code, prefix, env=setting).stdout == "paid\n"
+
+
+def test_a_silent_bucket_is_given_up_and_costs_no_model_call():
+    services.new_prefix()
+    code = "from cacheapp import Cache; c = Cache('s3://b')\nfor k in 'abc': print(c.fetch(k * 64, lambda: k).text)"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        # `run` ends the program before the two minutes that an upload may take have passed.
+        done = run_python(code, env={"AWS_ENDPOINT_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"})
+    assert (done.stdout, done.stderr.count("CacheWarning")) == ("a\nb\nc\n", 1)
+
+
 def test_a_bucket_works_after_a_fork_and_in_a_server_that_was_started_on_one(start_server):
     prefix = services.new_prefix()
     code = """

@@ -127,6 +127,8 @@ class DirectoryStore:
             copies = {each: each.reader() for each in self.trash.batches()} if purge else {}
             count, total, listed = 0, reader.count() if wanted is None else len(wanted), []
             for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
+                # Where there is no lock, a freeze can come in between.
+                self.refuse_if_frozen()
                 named = list(group)
                 gone = named if wanted is None else reader.held(named)
                 if purge:

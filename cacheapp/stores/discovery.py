@@ -11,7 +11,7 @@ from cacheapp import files
 from cacheapp.core.errors import BadInput
 from cacheapp.formats import diskcache, harnessr
 from cacheapp.formats.tools import TOOLS
-from cacheapp.stores import layout, sums
+from cacheapp.stores import layout, media, sums
 from cacheapp.stores.readers import Reader, open_reader
 
 TITLES = {harnessr.NAME: "harnessr"} | {name: tool.title for name, tool in TOOLS.items()}
@@ -76,7 +76,7 @@ def under(top: str) -> list[Found]:
 def locate(path: str) -> list[Found]:
     """What to register for a path: the cache there, or those just below it, or a new one in an empty folder."""
     if layout.in_bucket(path):
-        return at(path) or [Found(path)]
+        return at(path) or _near_in_bucket(path) or [Found(path)]
     path = whole_of(path)
     if not os.path.isfile(path):
         layout.check_existing(path)
@@ -116,6 +116,15 @@ def _near(top: str) -> list[Found]:
         owners = [found for found in here if found.root == folder]
         subfolders[:] = [name for name in subfolders if not (too_deep or any(_owns(each, name) for each in owners))]
     return list(caches.values())
+
+
+def _near_in_bucket(top: str) -> list[Found]:
+    roots = set()
+    for path, _ in media.bucket_at(top).walk():
+        *above, shard, name = ["", *path.split("/")]
+        if layout.key_of(shard, name) and layout.OWN not in above and len(above) <= _NEAR_LEVELS + 1:
+            roots.add(top + "/".join(above))
+    return [Found(root) for root in sorted(roots)]
 
 
 def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:

@@ -92,6 +92,15 @@ def test_every_replaced_version_is_kept_until_a_purge(store):
     assert (store.count(), store.trash.batches()) == (0, [])
 
 
+def test_a_removal_stops_at_a_freeze_that_no_lock_held_back():
+    store = DirectoryStore(new_prefix())
+    for each in ("a" * 64, "b" * 64):
+        put(store, each, "Kept.")
+    with pytest.raises(Frozen):
+        store.remove_all(progress=lambda done, total: store.freeze())
+    assert store.count() == 1
+
+
 def test_the_replacements_of_one_process_share_a_batch(store):
     for each in (A, A, B, B):
         DirectoryStore(store.root).put(Entry(each, Reply("Again.")), replace=True)

@@ -15,7 +15,7 @@ from cacheapp.server.services import database, log, names
 from cacheapp.server.services.access import ADMIN, OWNER, READ, Actor
 from cacheapp.server.services.index import search, syncing, writing
 from cacheapp.server.services.memo import Memo
-from cacheapp.stores import discovery, layout
+from cacheapp.stores import discovery, layout, media
 from cacheapp.stores.discovery import Found
 
 _MOST_AT_ONCE = 50
@@ -50,6 +50,8 @@ def named_or_at(actor: Actor, reference: str, *, may_be_new: bool = False) -> Ca
         raise NotFound(f"There is no cache named {reference}, and no such folder. See `cacheapp list`.{how}")
     if may_be_new and not os.path.lexists(root):
         return Cache(name=reference, path=root)
+    if layout.in_bucket(root) and next(media.bucket_at(root).walk(), None) is None:
+        raise NotFound(f"There is nothing under {root}.")
     found_there, *others = discovery.locate(root)
     if others or (found_there.format == harnessr.NAME and found_there.root != root):
         raise BadInput(f"{reference} is not a cache, but holds {found_there.root}. Name the cache itself.")

@@ -31,6 +31,7 @@ _LISTING_SHARE, _LONGEST_PAUSE = 0.25, 300
 # Looking at one usage report takes about a two-hundredth of this.
 _SECONDS_PER_REPORT = 0.002
 _TIDY_SECONDS = 60 * 60
+_HANDOVER_SECONDS = 3
 
 Announce = Callable[[str, int, int], None]
 """Told a cache's name, how many of its entries are indexed, and how many are to be."""
@@ -49,13 +50,15 @@ class _Stopped(Exception):
 class Watcher:
     """One thread for each cache, so that a large or unreachable one delays no other.
 
-    Of several nodes, the first to claim a cache watches it. Another takes over when its connection ends.
+    Of several nodes, the first to claim a cache watches it. Another takes over when its connection ends,
+    or when it cannot read the cache.
     """
 
     def __init__(self, announce: Announce = lambda name, done, total: None) -> None:
         self._announce = announce
         self._stop = threading.Event()
         self._watches: dict[int, _Watch] = {}
+        self._given_up: dict[int, float] = {}
 
     def start(self) -> None:
         threading.Thread(target=self._supervise, name="watcher", daemon=True).start()
@@ -89,7 +92,9 @@ class Watcher:
         for pk in [pk for pk, watch in self._watches.items() if not watch.thread.is_alive()]:
             del self._watches[pk]
             database.release(database.WATCHING, pk)
-        for pk in set(Cache.objects.values_list("pk", flat=True)) - self._watches.keys():
+            self._given_up[pk] = time.monotonic() + _HANDOVER_SECONDS
+        self._given_up = {pk: until for pk, until in self._given_up.items() if time.monotonic() < until}
+        for pk in set(Cache.objects.values_list("pk", flat=True)) - self._watches.keys() - self._given_up.keys():
             if database.claim(database.WATCHING, pk):
                 self._watches[pk] = _Watch(pk, self._announce)
 
@@ -111,17 +116,23 @@ class _Watch:
 
     def _run(self) -> None:
         while not self.ended.is_set():
+            readable = False
             try:
                 cache = Cache.objects.filter(pk=self._pk).first()
                 if cache is None:
                     break
                 if not presence.why_missing(cache):
                     self._look(cache)
+                    readable = True
+                    self._tidy_if_due(cache)
                 self._last_error = ""
             except _Stopped:
                 break
             except Exception as error:
                 self._report(error)
+            if database.is_postgres() and not readable:
+                # Another node may have the disk or the credentials that this one lacks.
+                self.ended.set()
             database.rest()
             self.ended.wait(self._pause)
             self._pause = POLL_SECONDS
@@ -151,7 +162,6 @@ class _Watch:
         if WHOLE not in changed:
             self._continue_round(cache)
         self._audit_if_due(cache)
-        self._tidy_if_due(cache)
 
     def _count_reports(self, cache: Cache) -> None:
         if time.monotonic() >= self._next_reports:
@@ -218,8 +228,10 @@ class _Watch:
         """Say it once, and keep trying: a disk may come back, or gain space."""
         if str(error) == self._last_error or self.ended.is_set():
             return
-        self._last_error = str(error)
-        expected = isinstance(error, CacheappError | OSError | DatabaseError)
-        logger.warning("The index is behind: %s", error, exc_info=not expected)
+        self._last_error, is_news = str(error), True
         with suppress(DatabaseError):
-            Cache.objects.filter(pk=self._pk).update(index_error=str(error))
+            row = Cache.objects.filter(pk=self._pk).exclude(index_error=str(error))
+            is_news = bool(row.update(index_error=str(error)))
+        if is_news:
+            expected = isinstance(error, CacheappError | OSError | DatabaseError)
+            logger.warning("The index is behind: %s", error, exc_info=not expected)

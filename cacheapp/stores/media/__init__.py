@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cacheapp.core.errors import BadInput
+from cacheapp.core.errors import Unavailable
 from cacheapp.stores import layout
 from cacheapp.stores.media.base import Medium
 from cacheapp.stores.media.disk import Disk
@@ -21,5 +21,5 @@ def bucket_at(root: str) -> "Bucket":
     try:
         from cacheapp.stores.media.bucket import Bucket
     except ModuleNotFoundError:
-        raise BadInput(f'{root} needs the `s3` extra. In the checkout: pip install ".[s3]"') from None
+        raise Unavailable(f'{root} needs the `s3` extra. In the checkout: pip install ".[s3]"') from None
     return Bucket(root)

@@ -89,12 +89,12 @@ class Bucket:
         yield Staged(partial(self._create, path, data), partial(self.overwrite, path, data))
 
     def overwrite(self, path: str, data: bytes | Path) -> None:
-        with self._calling() as client:
+        with self._calling(changing=True) as client:
             client.put(self._prefix + path, data)
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         def copy(name: str) -> bool:
-            with self._calling() as client, suppress(*_absent()):
+            with self._calling(changing=True) as client, suppress(*_absent()):
                 client.copy(f"{self._prefix}{source}/{name}", f"{self._prefix}{target}/{name}")
                 return True
             return False
@@ -115,7 +115,7 @@ class Bucket:
 
     def delete(self, names: Sequence[str], folder: str) -> None:
         if names:
-            with self._calling() as client:
+            with self._calling(changing=True) as client:
                 client.delete([f"{self._prefix}{folder}/{name}" for name in names])
 
     def delete_folder(self, folder: str) -> None:
@@ -144,7 +144,10 @@ class Bucket:
         """S3 also refuses a put while a rival's is under way. If that one then fails, the name is still free."""
         deadline = time.monotonic() + _RACE_SECONDS
         while time.monotonic() < deadline:
-            with self._calling() as client, suppress(s3.errors().AlreadyExistsError, s3.errors().PreconditionError):
+            with (
+                self._calling(changing=True) as client,
+                suppress(s3.errors().AlreadyExistsError, s3.errors().PreconditionError),
+            ):
                 client.put(self._prefix + path, data, mode="create")
                 return True
             if self.info(path):
@@ -153,13 +156,13 @@ class Bucket:
         raise Unavailable(f"{self.root}/{path} is being written by another program. Try again.", "busy")
 
     @contextmanager
-    def _calling(self) -> Iterator[S3Store]:
+    def _calling(self, *, changing: bool = False) -> Iterator[S3Store]:
         """A server that did not answer is left alone for ten times as long as it made us wait, up to a minute."""
         started = time.monotonic()
         if started < _paused_until.get(self._bucket, 0):
             raise Unavailable(f"The server of {self.root} is not answering.")
         try:
-            yield s3.client(self._bucket)
+            yield s3.client(self._bucket, changing=changing)
         except (s3.errors().PermissionDeniedError, s3.errors().UnauthenticatedError):
             raise Unavailable(
                 f"No permission for {self.root}. Check the AWS_* variables and the bucket's policy."
@@ -171,6 +174,10 @@ class Bucket:
                 _paused_until[self._bucket] = now + min(60, max(_SHORTEST_PAUSE, 10 * (now - started)))
             cause = " ".join(filter(None, said.groups())) if said else str(error).partition("\n")[0]
             raise Unavailable(f"Cannot use {self.root}: {cause:.300}") from None
+        except BaseException as error:
+            if not s3.is_panic(error):
+                raise
+            raise Unavailable(f"Cannot use {self.root}. Check the AWS_* variables for a stray character.") from None
 
 
 def _absent() -> tuple[type[Exception], ...]:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -16,32 +17,47 @@ from cacheapp.core.errors import Unavailable
 
 _NATIVE = "obstore._obstore"
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_SILENCE = timedelta(seconds=10)
 
 # By process. A child leaves its parent's clients alone: even dropping one would wait for threads that it lacks.
-_clients: dict[int, dict[str, S3Store]] = {}
+_clients: dict[int, dict[tuple[str, bool], S3Store]] = {}
 _locks: dict[int, threading.Lock] = {}
 
 
-def client(bucket: str) -> S3Store:
+def client(bucket: str, *, changing: bool) -> S3Store:
     """Credentials, region and endpoint come from the standard AWS variables."""
     pid = os.getpid()
     with _locks.setdefault(pid, threading.Lock()):
         if _clients and pid not in _clients:
             _load_afresh()
         own = _clients.setdefault(pid, {})
-        if bucket not in own:
-            is_plain = next(filter(None, map(os.environ.get, _ENDPOINTS)), "").startswith("http://")
-            own[bucket] = importlib.import_module("obstore.store").S3Store(
+        if (bucket, changing) not in own:
+            options = {"connect_timeout": "3s", "timeout": "120s", "allow_http": _endpoint().startswith("http://")}
+            own[bucket, changing] = importlib.import_module("obstore.store").S3Store(
                 bucket,
-                client_options={"connect_timeout": "3s", "timeout": "120s", "allow_http": is_plain},
-                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+                # A change may be silent for long: while its body is sent, or a thousand files are deleted.
+                client_options=options if changing else options | {"read_timeout": _SILENCE},
+                retry_config={"max_retries": 3, "retry_timeout": _SILENCE},
             )
-        return own[bucket]
+        return own[bucket, changing]
+
+
+def is_panic(error: BaseException) -> bool:
+    """obstore's answer to a setting that makes no valid request. The class cannot be imported."""
+    return type(error).__name__ == "PanicException"
 
 
 def errors() -> Any:
     """obstore's exceptions, which are other classes after a fork."""
     return importlib.import_module("obstore.exceptions")
+
+
+def _endpoint() -> str:
+    name = next(filter(os.environ.get, _ENDPOINTS), "")
+    endpoint = os.environ.get(name, "")
+    if name and not re.fullmatch(r"https?://\S+", endpoint):
+        raise Unavailable(f"{name} must be an address that starts with https:// or http://, and has no space.")
+    return endpoint
 
 
 def _load_afresh() -> None:
