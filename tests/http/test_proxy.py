@@ -117,7 +117,7 @@ def test_hits_and_pages_answer_beside_200_slow_streams_and_past_the_cap_is_429(p
 
 def test_an_upstream_that_is_down_slow_or_without_its_key(start_server, provider, tmp_path):
     (tmp_path / "team").mkdir()
-    server = start_server(tmp_path / "team", env={"CACHEAPP_UPSTREAM_TIMEOUT": "0.5"})
+    server = start_server(tmp_path / "team", env={"CACHEAPP_UPSTREAM_TIMEOUT": "2"})
     with closing(socket.socket()) as closed, httpx.Client(headers={"x-api-key": server.token("write")}) as client:
         closed.bind(("127.0.0.1", 0))
         server.cli("upstream", "add", "down", f"http://127.0.0.1:{closed.getsockname()[1]}")

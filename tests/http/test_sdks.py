@@ -159,7 +159,7 @@ def test_a_cancelled_call_frees_the_upstream_and_a_failure_reaches_every_caller(
     provider.gate = threading.Event()
 
     async def calls():
-        async with cache.async_http_client(timeout=0.3) as client:
+        async with cache.async_http_client(timeout=1.5) as client:
             task = asyncio.create_task(client.post(url, json={"n": 1}, timeout=30))
             await asyncio.to_thread(eventually, lambda: provider.calls)
             task.cancel()

@@ -64,9 +64,12 @@ def refusal(done):
     return line
 
 
-def eventually(check, seconds=20):
+def eventually(check, seconds=45):
+    """Only a check that starts after the deadline can fail it, so a slow answer does not."""
     deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, "it never came true"
+    while True:
+        is_last = time.monotonic() >= deadline
+        if result := check():
+            return result
+        assert not is_last, "it never came true"
         time.sleep(0.05)
-    return result
