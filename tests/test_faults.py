@@ -18,7 +18,7 @@ import pytest
 from cacheapp import Cache
 from cacheapp.audit.zipstream import ZipStream
 from tests.support import peers, samples, services
-from tests.support.programs import eventually, run
+from tests.support.programs import eventually, run, run_python
 from tests.support.samples import key, plant
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
@@ -227,6 +227,20 @@ def test_distinct_requests_do_not_grow_the_database(empty):
         empty.api.post(f"{empty.url}/lookup", json={"items": [{"key": key((batch, n))} for n in range(1000)]})
         activity, hours, *per_key = rows()
     assert (empty.stats("misses"), activity, hours <= 2, per_key) == (12_000, 200, True, [0, 0])
+
+
+def test_the_log_keeps_only_its_newest_lines(tmp_path):
+    code = """
+from cacheapp.cli import context
+actor = context.start()
+from cacheapp.server.services import database, log
+log.KEPT = 3
+with database.writing():
+    for number in range(1000):
+        log.record(actor, str(number))
+print(*(event.action for event in log.events(actor)))
+"""
+    assert run_python(code, env=services.settings_for(tmp_path / "home")).stdout == "999 998 997\n"
 
 
 def test_a_zip_of_more_files_than_the_old_format_can_count_reads_back(tmp_path):
