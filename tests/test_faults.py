@@ -21,7 +21,7 @@ from tests.support import peers, samples, services
 from tests.support.programs import eventually, run, run_python
 from tests.support.samples import key, plant
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
 
 ENTRIES = 300
 # Runs the command, and kills it after the Nth call of a function.

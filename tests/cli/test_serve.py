@@ -53,6 +53,7 @@ def test_usual_locations_are_offered_and_the_fallback_rule_holds(start_server, t
     assert api.get(f"/caches/{name}/entries/{key(2)}").json()["text"] == "From readgpt."
 
 
+@pytest.mark.slow
 def test_a_large_cache_is_served_while_it_is_indexed_and_shows_runs_that_never_met_the_server(start_server, tmp_path):
     root = tmp_path / "large"
     for number in range(4500):

@@ -96,6 +96,7 @@ def test_no_path_or_redirect_leads_anywhere_else(proxy, proxy_door, provider):
             other.accept()
 
 
+@pytest.mark.slow
 def test_hits_and_pages_answer_beside_200_slow_streams_and_past_the_cap_is_429(proxy, proxy_door, provider):
     events, go_on = replies.chat_events("Seven."), threading.Event()
     proxy_door.client.post(CHAT, json={})

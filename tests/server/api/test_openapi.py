@@ -1,9 +1,12 @@
 import sys
 
+import pytest
+
 from tests.support.programs import run
 from tests.support.samples import about
 
 
+@pytest.mark.slow
 def test_schemathesis_meets_no_server_error_and_no_answer_outside_the_schema(start_server, clean, tmp_path):
     server = start_server(clean)
     # Half the runs would otherwise stop at an unknown cache or a bad key.
