@@ -113,8 +113,7 @@ def _near(top: str) -> list[Found]:
         for found in here:
             caches.setdefault(found.root, found)
         too_deep = folder[len(top) :].count(os.sep) >= _NEAR_LEVELS
-        owners = [found for found in here if found.root == folder]
-        subfolders[:] = [name for name in subfolders if not (too_deep or any(_owns(each, name) for each in owners))]
+        subfolders[:] = [name for name in subfolders if not (too_deep or any(_owns(each, name) for each in here))]
     return list(caches.values())
 
 

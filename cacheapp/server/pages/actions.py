@@ -11,7 +11,7 @@ from cacheapp.server.services.access import ADMIN, OWNER
 
 @page(ADMIN, POST)
 def freeze(request: PageRequest, cache: Cache) -> HttpResponse:
-    if jobs.in_background(cache, lambda: changes.freeze(request.actor, cache), small=jobs.is_small(cache)):
+    if jobs.in_background(cache, lambda: changes.freeze(request.actor, cache)):
         tell(request, f"Froze {cache.name}. It answers look-ups, and refuses every change.")
     return redirect("cache", cache.name)
 

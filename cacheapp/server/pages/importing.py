@@ -16,6 +16,7 @@ from cacheapp.server.models import Cache
 from cacheapp.server.pages.base import POST, PageRequest, page, tell
 from cacheapp.server.services import caches, changes, jobs, lookups, presence
 from cacheapp.server.services.access import ADMIN
+from cacheapp.server.services.index import syncing
 
 _SMALL_FILE = 100_000
 
@@ -34,7 +35,7 @@ def import_entries(request: PageRequest, cache: Cache) -> HttpResponse:
         source = caches.get(request.actor, other)
         lookups.require_trusted(source)
         presence.require(source)
-        path, name, small = source.path, source.name, jobs.is_small(source)
+        path, name, small = source.path, source.name, syncing.is_small(source, jobs.SMALL_ENTRIES)
     else:
         folder.cleanup()
         raise BadInput("Choose either a file or a cache to import from.")
@@ -43,7 +44,7 @@ def import_entries(request: PageRequest, cache: Cache) -> HttpResponse:
         with folder:
             return changes.import_entries(request.actor, cache, _candidates(path, name), name)
 
-    if merged := jobs.in_background(cache, work, small=small and jobs.is_small(cache)):
+    if merged := jobs.in_background(cache, work, small_input=small):
         tell(request, merged.describe())
     return redirect("cache", cache.name)
 

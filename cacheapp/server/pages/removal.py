@@ -49,8 +49,8 @@ def clear(request: PageRequest, cache: Cache) -> HttpResponse:
             cache,
             count=cache.store.count() if syncing.is_small(cache) else summarise(cache).entries,
         )
-    purge, small = "purge" in request.POST, jobs.is_small(cache)
-    if removal := jobs.in_background(cache, lambda: changes.clear(request.actor, cache, purge=purge), small=small):
+    purge = "purge" in request.POST
+    if removal := jobs.in_background(cache, lambda: changes.clear(request.actor, cache, purge=purge)):
         _tell_removed(request, cache, removal)
     return go_back(request, "cache", cache.name)
 

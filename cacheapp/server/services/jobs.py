@@ -13,20 +13,21 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from django.db import DatabaseError, connection
-from django.db.models import QuerySet, Sum
+from django.db.models import QuerySet
 
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.progress import Progress
 from cacheapp.server.models import Audit, Cache, Job
 from cacheapp.server.services import database
 from cacheapp.server.services.access import Actor
+from cacheapp.server.services.index import syncing
 from cacheapp.stores import layout
 
 T = TypeVar("T")
 
 # What ends sooner is reported by the page that asked for it. A small job is slow only on a busy machine.
 _QUICK_SECONDS, _SMALL_SECONDS = 1.0, 15.0
-_SMALL_ENTRIES = 100
+SMALL_ENTRIES = 100
 _BEAT_SECONDS, STALLED_SECONDS = 0.5, 10
 _SHOWN_SECONDS = {"ended": 120, "interrupted": 24 * 60 * 60}
 
@@ -109,9 +110,10 @@ def tracked(actor: Actor, cache: Cache, kind: str, also: Progress) -> Iterator[T
         end(tracker.message, failed=False)
 
 
-def in_background(cache: Cache, work: Callable[[], T], *, small: bool) -> T | None:
+def in_background(cache: Cache, work: Callable[[], T], *, small_input: bool = True) -> T | None:
     """The result if it comes at once. Otherwise None, and the work goes on."""
     _refuse_if_busy(cache)
+    small = small_input and syncing.is_small(cache, SMALL_ENTRIES)
     result: Future[T] = Future()
 
     def run() -> None:
@@ -130,10 +132,6 @@ def in_background(cache: Cache, work: Callable[[], T], *, small: bool) -> T | No
     with suppress(DatabaseError):
         cache.jobs.filter(ended=True).delete()
     return result.result()
-
-
-def is_small(cache: Cache) -> bool:
-    return not cache.indexing and cache.groups.aggregate(all=Sum("entries", default=0))["all"] <= _SMALL_ENTRIES
 
 
 def _refuse_if_busy(cache: Cache) -> None:
