@@ -9,8 +9,8 @@ import diskcache
 
 from benchmarks.measure import Figure, median_seconds, read_rate
 from cacheapp import Cache
-from cacheapp.stores import layout
-from cacheapp.stores.readers import open_reader
+from cacheapp.formats import layout
+from cacheapp.stores.opener import open_store
 
 KEYS = 20_000
 REPEATED_KEYS = 1_000
@@ -18,7 +18,7 @@ REPEATED_KEYS = 1_000
 
 def measure(bench):
     root = str(bench.root)
-    keys = list(islice(open_reader(root).all_keys(), KEYS))
+    keys = list(islice(open_store(root).reader().all_keys(), KEYS))
     baseline = read_rate([layout.entry_path(root, key) for key in keys])
     # Offline, a miss raises, so every look-up that is timed is a hit.
     first = median_seconds(lambda: _get_all(Cache(bench.root, offline=True), keys), 3)

@@ -7,9 +7,8 @@ from pathlib import Path
 from random import Random
 
 from cacheapp.core.reply import Entry, Reply, Usage
-from cacheapp.formats import harnessr
+from cacheapp.formats import harnessr, layout
 from cacheapp.server.demo import texts
-from cacheapp.stores import layout
 
 MODELS = ("gpt-4o-mini", "gpt-5", "claude-sonnet-4-5", "gemini-2.5-flash")
 REPLY_CHARACTERS = 1600

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.generate import generate
-from cacheapp.stores import layout
-from cacheapp.stores.readers import open_reader
+from cacheapp.formats import layout
+from cacheapp.stores.opener import open_store
 
 CACHEAPP = [sys.executable, "-m", "cacheapp"]
 
@@ -86,7 +86,7 @@ class Bench:
     def read_rate(self):
         """Files read and gunzipped per second, on one core. Taken anew beside each figure."""
         root = str(self.root)
-        return read_rate([layout.entry_path(root, key) for key in open_reader(root).all_keys()])
+        return read_rate([layout.entry_path(root, key) for key in open_store(root).reader().all_keys()])
 
 
 def seconds(work):

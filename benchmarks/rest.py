@@ -13,8 +13,7 @@ from benchmarks.generate import entry
 from benchmarks.measure import Figure, seconds
 from benchmarks.serving import settled
 from cacheapp.core import wire
-from cacheapp.formats import harnessr
-from cacheapp.stores import layout
+from cacheapp.formats import harnessr, layout
 from tests.support.samples import ROOT
 from tests.support.server import Server
 

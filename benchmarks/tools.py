@@ -9,7 +9,7 @@ import diskcache
 
 from benchmarks.generate import entry
 from benchmarks.measure import Figure, command
-from cacheapp.stores.readers import open_reader
+from cacheapp.stores.opener import open_store
 from tests.support.samples import DATA
 
 SHARDS = 16
@@ -30,7 +30,7 @@ def measure(bench):
 
 def generate(root, entries):
     """Each value is a chat reply from the DSPy sample, with another text wherever that has its own."""
-    with open_reader(str(DATA / "peers/dspy/cache"), "dspy") as reader:
+    with open_store(DATA / "peers/dspy/cache").reader() as reader:
         values = [pickle.loads(record.data) for record in reader.records()]
     model = next(value for value in values if "Paris" in str(value) and len(value["responses"]) == 1)
     old = model["responses"][0]["message"]["parts"][0]["text"]

@@ -6,14 +6,14 @@ The names here are the whole public Python API. Importing them loads no Django a
 from typing import TYPE_CHECKING
 
 from cacheapp.client.cache import Cache, Stats
-from cacheapp.client.cautions import CacheWarning, LegacyKeyWarning
-from cacheapp.core.canonical import canonical_key
+from cacheapp.client.session import CacheWarning, LegacyKeyWarning
 from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, CacheMiss, Frozen, NotFound, Unavailable
+from cacheapp.core.keys.skill_bench import canonical_key
 from cacheapp.core.reply import Reply, Usage
 from cacheapp.core.request import Request
 
 if TYPE_CHECKING:
-    from cacheapp.client.http.transports import AsyncCacheTransport, CacheTransport
+    from cacheapp.client.transports import AsyncCacheTransport, CacheTransport
 
 __all__ = [
     "AccessDenied",
@@ -42,6 +42,6 @@ if not TYPE_CHECKING:
         """The transports load httpx and httpx2, which most programs that import cacheapp do not need."""
         if name not in __all__:
             raise AttributeError(f"module 'cacheapp' has no attribute {name!r}")
-        from cacheapp.client.http import transports
+        from cacheapp.client import transports
 
         return getattr(transports, name)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cacheapp.cli import context
 from tests.support import samples, services
 from tests.support.programs import CACHEAPP, run
 from tests.support.server import Server
@@ -26,6 +27,8 @@ def _own_directories(tmp_path_factory):
                 ("CACHEAPP_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")
             ) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
+        # The tests start hundreds of processes, and each would compile the package again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("CACHEAPP_HOME", str(base / "home"))
         patch.setenv("R_USER_CACHE_DIR", str(base / "r"))
         for name, value in services.AWS.items():
@@ -52,6 +55,18 @@ def cli(tmp_path):
         return run([*prefix, *CACHEAPP, *arguments], env=env, cwd=tmp_path, **options)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def admin(_own_directories, tmp_path_factory):
+    """Starts Django in this process, on a database of its own, and gives the command line's actor.
+
+    Import the server's modules inside the test, since they need Django started.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in services.settings_for(tmp_path_factory.mktemp("django")).items():
+            patch.setenv(name, value)
+        return context.start()
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from cacheapp.audit.findings import KINDS
-from tests.support.programs import require, run, run_python
+from tests.support.programs import require, require_r, require_ruby, run, run_python
 from tests.support.provider import Provider
 from tests.support.samples import ROOT
 
@@ -17,17 +17,22 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    ("language", "program"), [("bash", "bash"), ("python", sys.executable), ("r", "Rscript"), ("ruby", "ruby")]
-)
-def test_a_rest_example_stores_a_reply_that_python_then_finds(server, tmp_path, language, program):
-    if language == "bash":
-        require("curl")
+INTERPRETERS = {
+    "bash": lambda: require("curl") and require("bash"),
+    "python": lambda: sys.executable,
+    "r": lambda: require_r("httr", "jsonlite"),
+    "ruby": lambda: require_ruby("json", "net/http"),
+}
+
+
+@pytest.mark.parametrize("language", INTERPRETERS)
+def test_a_rest_example_stores_a_reply_that_python_then_finds(server, tmp_path, language):
+    program = INTERPRETERS[language]()
     api = server.api(server.admin_token)
     assert api.post("/caches", json={"name": f"docs-{language}"}).status_code == 201
     env = {"CACHEAPP_URL": server.url, "CACHEAPP_TOKEN": server.token("write", [f"docs-{language}"])}
 
-    for each, runner in ((language, require(program)), ("python", sys.executable)):
+    for each, runner in ((language, program), ("python", sys.executable)):
         (code,) = examples("docs/rest.md", each)
         (tmp_path / "example").write_text(code.replace("/team", f"/docs-{language}"))
         assert "Seven." in run([runner, tmp_path / "example"], env=env).stdout

@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 from cacheapp import Cache
-from cacheapp.audit.zipstream import ZipStream
+from cacheapp.transfer.zipstream import ZipStream
 from tests.support import peers, samples, services
-from tests.support.programs import eventually, run, run_python
+from tests.support.programs import eventually, run
 from tests.support.samples import key, plant
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
@@ -109,7 +109,7 @@ def test_a_purge_that_is_killed_is_in_the_log_and_a_second_run_finishes_it(cli, 
     plant(root, key("secret"), "zyxpassword")
     cli("add", root)
     cli("index")
-    killed("cacheapp.server.services.index.syncing", "refresh", 1, "delete", "cache", key("secret"), "--purge")
+    killed("cacheapp.server.index.indexer", "refresh", 1, "delete", "cache", key("secret"), "--purge")
     cli("delete", "cache", key("secret"), "--purge", status=2)
     killed("os", "rename", 100, "clear", "cache", "--yes")
     cli("restore", "cache")
@@ -135,7 +135,7 @@ def test_an_index_an_import_and_a_freeze_that_are_killed_can_be_run_again(cli, k
     cli("add", "copy")
     killed("os", "link", 100, "import", root, "copy")
     assert peers.audit(tmp_path / "copy").verdict == "clean"
-    killed("cacheapp.server.services.index.search", "insert", 1, "index")
+    killed("cacheapp.server.index.search", "insert", 1, "index")
     merged = json.loads(cli("import", root, "copy", "--json").stdout)
     assert (merged["copied"] + merged["already_there"], merged["already_there"] >= 100) == (ENTRIES, True)
     killed("os", "fsync", 1, "freeze", "copy")
@@ -229,18 +229,16 @@ def test_distinct_requests_do_not_grow_the_database(empty):
     assert (empty.stats("misses"), activity, hours <= 2, per_key) == (12_000, 200, True, [0, 0])
 
 
-def test_the_log_keeps_only_its_newest_lines(tmp_path):
-    code = """
-from cacheapp.cli import context
-actor = context.start()
-from cacheapp.server.services import database, log
-log.KEPT = 3
-with database.writing():
-    for number in range(1000):
-        log.record(actor, str(number))
-print(*(event.action for event in log.events(actor)))
-"""
-    assert run_python(code, env=services.settings_for(tmp_path / "home")).stdout == "999 998 997\n"
+def test_the_log_keeps_only_its_newest_lines(admin, monkeypatch):
+    from cacheapp.server import database
+    from cacheapp.server.auth import log
+
+    monkeypatch.setattr(log, "KEPT", 3)
+    with database.write_transaction():
+        lines = [log.record(admin, "first")]
+        while lines[-1].pk % 1000 or len(lines) < 4:
+            lines.append(log.record(admin, "later"))
+    assert list(log.events(admin)) == lines[:-4:-1]
 
 
 def test_a_zip_of_more_files_than_the_old_format_can_count_reads_back(tmp_path):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from cacheapp import Cache
-from cacheapp.server.services import database
+from cacheapp.server import database
 from tests.support import services
 from tests.support.programs import CACHEAPP, eventually, refusal, run, run_python
 from tests.support.samples import key, plant

@@ -1,1 +1,1 @@
-"""Checking, comparing and copying caches without trusting them."""
+"""Checks a cache without trusting it: the rules, and the report."""

@@ -12,16 +12,17 @@ from itertools import groupby
 from cacheapp.audit import inspection, recording, secrets, surroundings
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE, Finding
-from cacheapp.audit.recording import Coverage, Step, Witness
+from cacheapp.audit.recording import Coverage, Step, StepMatcher
 from cacheapp.audit.report import Contents, Report
-from cacheapp.audit.sources import Source
 from cacheapp.core import keys
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.cores import spread
-from cacheapp.formats import harnessr
-from cacheapp.stores import discovery, layout, sums
-from cacheapp.stores.readers import Pending, Reader, batches
+from cacheapp.formats import harnessr, layout
+from cacheapp.formats.registry import FORMATS, KNOWN
+from cacheapp.stores.base import Store
+from cacheapp.stores.opener import Source
+from cacheapp.stores.reader import Pending, Reader, batches
+from cacheapp.system.parallel import parallel_map
 
 _ORDER = {code: position for position, code in enumerate(KINDS)}
 _MOST_CLASSES = 200
@@ -29,7 +30,7 @@ _NO_SIGN_OF_A_CACHE = {code for code, kind in KINDS.items() if kind.severity == 
 
 
 @dataclass(frozen=True, slots=True)
-class _Job:
+class _Batch:
     shard: str
     entries: list[Pending]
     steps: dict[str, list[Step]]
@@ -53,16 +54,19 @@ class _Checked:
 def audit(
     source: Source, *, expect: str | None = None, steps: list[Step] | None = None, progress: Progress = no_progress
 ) -> Report:
-    """Raises `BadInput` where there is nothing to audit: a place with no entries is never clean."""
+    """Audit every cache in a source. Raises `BadInput` where it holds no entries: that is never clean."""
     if expect and len(source.caches) > 1:
         raise BadInput(f"{source.name} holds {len(source.caches)} caches, and a digest belongs to one.")
-    found = [*source.refused, *surroundings.check(source.top, [*source.caches, *source.passed_over])]
+    found = [
+        *(Finding(code, path, None, message) for code, path, message in source.refused),
+        *surroundings.check(source.top, [*source.caches, *source.passed_over]),
+    ]
     alone, digest = len(source.caches) == 1, None
     with ExitStack() as stack:
-        readers = [stack.enter_context(cache.open()) for cache in source.caches]
-        run = _Run(steps, sum(map(_count_entries, readers)), progress)
-        for reader in readers:
-            digest, inside = run.check(reader)
+        readers = [stack.enter_context(cache.reader()) for cache in source.caches]
+        auditor = _Auditor(steps, sum(map(_count_entries, readers)), progress)
+        for cache, reader in zip(source.caches, readers, strict=True):
+            digest, inside = auditor.check(cache, reader)
             place = _relative(reader.folder, source.top)
             if alone:
                 found = [replace(one, path=_from_cache(one.path, place)) for one in found]
@@ -72,40 +76,39 @@ def audit(
             found += [one for one in inside if one.key or one.path not in links]
 
     # Links in place of entries, or a frozen list whose files have all gone, are worth a verdict.
-    if not run.contents.entries and all(one.code in _NO_SIGN_OF_A_CACHE for one in found):
-        advice = "" if source.caches else f" {discovery.KNOWN}"
+    if not auditor.contents.entries and all(one.code in _NO_SIGN_OF_A_CACHE for one in found):
+        advice = "" if source.caches else f" {KNOWN}"
         raise BadInput(f"{source.name} holds no entries, so there is nothing to audit.{advice}", "no-entries")
     if expect and expect != digest:
         found.append(Finding("drift", None, None, f"The digest is {digest}, not the expected {expect}."))
-    formats = list(dict.fromkeys(cache.format for cache in source.caches)) or [harnessr.NAME]
+    formats = list(dict.fromkeys(cache.format.name for cache in source.caches)) or [harnessr.FORMAT.name]
     return Report(
         digest=digest if alone else None,
-        contents=run.contents,
+        contents=auditor.contents,
         findings=sorted(map(_masked, found), key=lambda one: (_ORDER[one.code], one.path or "")),
-        frozen=alone and formats == [harnessr.NAME] and sums.is_frozen(source.caches[0].root),
-        caches=[_clean(_relative(cache.root, source.top)) for cache in source.caches],
-        recording=run.coverage(),
+        frozen=alone and source.caches[0].frozen,
+        caches=[_clean(_relative(cache.location, source.top)) for cache in source.caches],
+        recording=auditor.coverage(),
         format=formats[0] if len(formats) == 1 else "mixed",
     )
 
 
-class _Run:
+class _Auditor:
     def __init__(self, steps: list[Step] | None, total: int, progress: Progress) -> None:
         self.contents = Contents()
         self._steps, self._total, self._progress = steps, total, progress
         self._vouched: Counter[str] = Counter()
 
-    def check(self, reader: Reader) -> tuple[str, list[Finding]]:
+    def check(self, store: Store, reader: Reader) -> tuple[str, list[Finding]]:
         """One cache's digest and findings."""
-        native = reader.format == harnessr.NAME
-        frozen, digest = FrozenList(reader.root) if native else None, hashlib.sha256()
-        found, witness = list[Finding](), Witness(self._steps or [], reader.holds)
+        frozen, digest = FrozenList(store) if store.format.is_native else None, hashlib.sha256()
+        found, matcher = list[Finding](), StepMatcher(self._steps or [], reader.holds)
         classes: set[str] | None = None
-        with closing(spread(_check, _jobs(reader, witness), entries=self._total)) as results:
+        with closing(parallel_map(_check, _batches(reader, matcher), entries=self._total)) as results:
             for shard, parts in groupby(results, lambda part: part.shard):
                 checksums: dict[str, str | None] = {}
                 for part in parts:
-                    self._count(part, witness)
+                    self._count(part, matcher)
                     found += part.findings
                     checksums |= part.checksums
                     checksums |= {key: reader.file_sha256(layout.relative_path(key)) for key in part.oversized}
@@ -124,9 +127,9 @@ class _Run:
         vouched = self._vouched.total()
         return Coverage(len(self._steps), vouched, self._vouched["text"], self.contents.entries - vouched)
 
-    def _count(self, part: _Checked, witness: Witness) -> None:
+    def _count(self, part: _Checked, matcher: StepMatcher) -> None:
         self.contents.add(part.contents)
-        self._vouched.update(key=part.vouched, text=sum(map(witness.claims, part.text_matches)))
+        self._vouched.update(key=part.vouched, text=sum(map(matcher.claims, part.text_matches)))
         self._progress(self.contents.entries, self._total)
 
 
@@ -141,21 +144,21 @@ def _about_container(reader: Reader, classes: set[str] | None) -> Iterator[Findi
         yield Finding("pickle", None, None, f"Its pickles name {names}." if names else "Its pickles name no class.")
 
 
-def _jobs(reader: Reader, witness: Witness) -> Iterator[_Job]:
+def _batches(reader: Reader, matcher: StepMatcher) -> Iterator[_Batch]:
     for shard in reader.shards():
-        steps = {key: each for key, each in witness.by_key.items() if key.startswith(shard)}
+        steps = {key: each for key, each in matcher.by_key.items() if key.startswith(shard)}
         for batch in batches(reader.pending(_listed_keys(reader, shard))):
-            yield _Job(shard, batch, steps, witness.needs_text)
+            yield _Batch(shard, batch, steps, matcher.needs_text)
 
 
-def _check(job: _Job) -> _Checked:
-    part = _Checked(job.shard)
-    for found in inspection.inspect_all(job.entries):
+def _check(batch: _Batch) -> _Checked:
+    part = _Checked(batch.shard)
+    for found in inspection.inspect_all(batch.entries):
         record, key, entry, problems = found.record, found.key, found.entry, found.problems
         part.contents.entries += 1
         part.contents.legacy += keys.is_legacy(key)
         part.contents.bytes += record.size
-        if record.format == harnessr.NAME:
+        if FORMATS[record.format].is_native:
             part.checksums[key] = record.sha256
             if record.problem and record.problem[0] == "too-large":
                 part.oversized.append(key)
@@ -163,11 +166,11 @@ def _check(job: _Job) -> _Checked:
             part.classes = (part.classes or set()) | found.classes
         if entry is not None:
             part.contents.count(entry)
-            if key in job.steps:
-                difference = recording.differs(job.steps[key], entry)
+            if key in batch.steps:
+                difference = recording.differs(batch.steps[key], entry)
                 problems += [difference] if difference else []
                 part.vouched += difference is None and entry.reply.ok
-            elif job.match_text and entry.reply.ok:
+            elif batch.match_text and entry.reply.ok:
                 part.text_matches.append(recording.text_match(entry.reply.model, entry.reply.text))
         part.findings += [Finding(code, record.path, key, message) for code, message in problems]
     return part

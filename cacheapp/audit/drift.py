@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from cacheapp.audit.findings import ADDED, CHANGED, REMOVED, Finding
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_ARCHIVE_FILES
-from cacheapp.stores import layout, sums
+from cacheapp.formats import layout
+from cacheapp.stores.base import Store
 
 _LINE = re.compile(rb"(?:\xef\xbb\xbf)?([0-9a-fA-F]{64}) [ *](?:\./)?([0-9a-f]{2})/([0-9a-f]+\.rds)\r?\n?").fullmatch
 _LONGEST_LINE = 4096
@@ -17,15 +18,15 @@ _RECORD = 65
 class FrozenList:
     """The list, packed by shard so that a million lines take 65 MB."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, store: Store) -> None:
         self.problems: list[Finding] = []
         self._shards: dict[str, bytearray] = {}
         try:
-            file = sums.open_frozen(root)
+            file = store.open_checksums()
         except Unusable as error:
             file = None
             if error.code != "symlink":
-                self.problems.append(Finding(error.code, sums.PATH, None, str(error)))
+                self.problems.append(Finding(error.code, layout.CHECKSUMS, None, str(error)))
         self.usable = file is not None
         if file is not None:
             with file:
@@ -70,7 +71,7 @@ class FrozenList:
             self._bad(f"Line {number:,} is not the checksum of an entry file.")
 
     def _bad(self, message: str) -> None:
-        self.problems.append(Finding("drift", sums.PATH, None, message))
+        self.problems.append(Finding("drift", layout.CHECKSUMS, None, message))
 
 
 def parse_digest(text: str) -> str:

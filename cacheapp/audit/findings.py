@@ -137,7 +137,7 @@ class Finding:
 
     @property
     def place(self) -> str:
-        """For people. Where many entries share a file, the start of the key says which."""
+        """The path, for people. Where many entries share a file, the start of the key says which."""
         if self.path is None:
             return "the whole cache"
         return self.path if self.key is None or self.key in self.path else f"{self.path}, entry {self.key[:10]}"

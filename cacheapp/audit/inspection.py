@@ -8,11 +8,9 @@ from cacheapp.audit import rules, secrets
 from cacheapp.audit.hidden import printable
 from cacheapp.core.errors import Unusable
 from cacheapp.core.reply import Entry
-from cacheapp.formats import harnessr
-from cacheapp.formats.rds.unpack import unpack
 from cacheapp.formats.records import Problem, Record
-from cacheapp.formats.tools import TOOLS
-from cacheapp.stores.readers import Pending, Reader
+from cacheapp.formats.registry import FORMATS
+from cacheapp.stores.reader import Pending, Reader
 
 _LENGTH = re.compile(r"[\x00-\x1f\x8c][0-9A-Za-z_-]")
 
@@ -32,41 +30,36 @@ class Inspection:
 
     @property
     def usable(self) -> bool:
-        """Other tools replay whatever they can load."""
-        return self.entry is not None and (self.entry.reply.ok or self.record.format != harnessr.NAME)
+        """Whether the cache's own tool would serve it. Other tools replay whatever they can load."""
+        return self.entry is not None and (self.entry.reply.ok or not FORMATS[self.record.format].is_native)
 
 
 def decode(record: Record) -> Entry:
-    """Raises `Unusable`."""
+    """The entry in a record. Raises `Unusable`."""
     if record.problem:
         raise Unusable(record.problem[1], record.problem[0])
-    if record.format == harnessr.NAME:
-        return harnessr.decode(record.key, record.data or b"").entry
-    return TOOLS[record.format].decode(record).entry
+    return FORMATS[record.format].decode(record).entry
 
 
 def inspect(record: Record) -> Inspection:
     if record.problem:
         return Inspection(record, None, [record.problem])
     try:
-        if record.format == harnessr.NAME:
-            decoded = harnessr.decode(record.key, record.data or b"")
-            return Inspection(record, decoded.entry, rules.check_file(decoded))
-        reading = TOOLS[record.format].decode(record)
+        reading = FORMATS[record.format].decode(record)
     except Unusable as error:
         return Inspection(record, None, [(error.code, str(error)), *_secrets_in(record)])
     return Inspection(record, reading.entry, rules.check_reading(reading), reading.classes)
 
 
 def inspect_all(entries: Iterable[Pending]) -> Iterator[Inspection]:
-    """Passes over those that have gone."""
+    """Load and inspect each entry, passing over those that have gone."""
     return (inspect(record) for each in entries if (record := each.load()))
 
 
 def _secrets_in(record: Record) -> list[Problem]:
-    """What holds no entry still travels with the cache."""
+    """Find credentials in a file that holds no entry, since it still travels with the cache."""
     try:
-        data = unpack(record.data or b"")[0] if record.format == harnessr.NAME else record.data or b""
+        data = FORMATS[record.format].unpack(record.data or b"")
     except Unusable:
         return []
     text = b"\n".join([data, *(column for column in record.columns if isinstance(column, bytes))]).decode("latin-1")
@@ -75,6 +68,6 @@ def _secrets_in(record: Record) -> list[Problem]:
 
 
 def gaps(reader: Reader) -> list[str]:
-    """For people: the files that a reader could not list to their end."""
+    """Describe the files that a reader could not list to their end."""
     named = (f"{path} cannot be read in full. {message}" for path, (_, message) in reader.problems.items())
     return [printable(secrets.mask(each)) for each in named]

@@ -11,12 +11,12 @@ from typing import Any
 from cacheapp.audit import rules
 from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, Reply, Usage
 from cacheapp.core.request import Request
 from cacheapp.core.wire import parse_time
 from cacheapp.formats.records import Problem
-from cacheapp.providers.reading import Node
 
 MAX_BYTES = 128 * MIB
 
@@ -85,7 +85,7 @@ def differs(steps: Iterable[Step], entry: Entry) -> Problem | None:
     return None
 
 
-class Witness:
+class StepMatcher:
     """A recording's steps, arranged to be checked against the entries of one cache."""
 
     def __init__(self, steps: list[Step], exists: Callable[[str], bool]) -> None:
@@ -103,7 +103,7 @@ class Witness:
         return bool(self._by_text)
 
     def claims(self, match: str) -> bool:
-        """One prompt vouches for one entry, however many others happen to say the same."""
+        """Match an entry to a recorded prompt. One prompt vouches for only one entry."""
         if self._claimed[match] >= len(self._by_text.get(match, ())):
             return False
         self._claimed[match] += 1

@@ -13,7 +13,7 @@ from cacheapp.core import wording
 from cacheapp.core.counts import MAX_LABEL, MAX_MODELS
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import iso_time, parse_time
-from cacheapp.stores.discovery import TITLES
+from cacheapp.formats.registry import FORMATS
 
 _MEANINGS = {
     "clean": "The files are inert and well formed. That does not show that the answers are true.",
@@ -61,7 +61,7 @@ class Contents:
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class FindingGroup:
     code: str
     kind: Kind
     findings: list[Finding]
@@ -106,7 +106,7 @@ class Report:
         facts = [("Digest", digest)]
         if len(self.caches) > 1:
             facts.append(("Caches", ", ".join(self.caches[:20]) + (" and more" if self.caches[20:] else "")))
-        form = f"the {TITLES[self.format]} format" if self.format in TITLES else "several formats"
+        form = f"the {FORMATS[self.format].title} format" if self.format in FORMATS else "several formats"
         frozen = ", frozen" if self.frozen else ""
         facts.append(("Entries", f"{held.entries:,} in {form}, {wording.size(held.bytes)}{frozen}"))
         if held.models:
@@ -129,13 +129,13 @@ class Report:
         worst = findings.worst(finding.code for finding in self.findings)
         return worst is not None and SEVERITIES.index(worst) <= SEVERITIES.index(threshold)
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[FindingGroup]:
         """The findings by kind, the most serious first."""
         by_code = groupby(self.findings, lambda one: one.code)
-        return [Group(code, KINDS[code], list(each), self.omitted.get(code, 0)) for code, each in by_code]
+        return [FindingGroup(code, KINDS[code], list(each), self.omitted.get(code, 0)) for code, each in by_code]
 
     def shortened(self, most: int) -> "Report":
-        """With at most this many findings of each kind."""
+        """A copy with at most this many findings of each kind."""
         groups = self.groups()
         omitted = {group.code: group.total - most for group in groups if group.total > most}
         return replace(self, findings=[one for group in groups for one in group.findings[:most]], omitted=omitted)

@@ -11,9 +11,7 @@ from cacheapp.core import jsontext, storing, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import iso_time
-from cacheapp.formats.harnessr import Decoded
-from cacheapp.formats.rds.values import walk_text
-from cacheapp.formats.records import Problem, Reading
+from cacheapp.formats.records import Claims, Problem, Reading
 
 DAY = 24 * 60 * 60
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+(?:"|\Z)|\s*+\[\s*+(?:"|\{\s*+\})').match
@@ -23,25 +21,27 @@ _PROSE = re.compile(
 ).match
 
 
-def check_file(decoded: Decoded) -> list[Problem]:
-    """The rules for any entry, and those that compare a harnessr file's fields with one another."""
-    entry, problems = decoded.entry, []
-    if decoded.stated_key != entry.key:
-        inside = "names no key" if decoded.stated_key is None else f"has the key {quoted(decoded.stated_key)}"
+def _check_claims(entry: Entry, claims: Claims) -> list[Problem]:
+    """Compare a harnessr file's fields with one another."""
+    problems = []
+    if claims.key != entry.key:
+        inside = "names no key" if claims.key is None else f"has the key {quoted(claims.key)}"
         problems.append(("key-mismatch", f"Inside, the entry {inside}."))
-    if decoded.raw_error:
-        problems.append(("raw-mismatch", secrets.mask(decoded.raw_error)))
-    elif decoded.stated_text != entry.reply.text:
-        texts = "`text` is {}, but `raw` says {}.".format(*quoted_difference(decoded.stated_text, entry.reply.text))
+    if claims.raw_error:
+        problems.append(("raw-mismatch", secrets.mask(claims.raw_error)))
+    elif claims.text != entry.reply.text:
+        texts = "`text` is {}, but `raw` says {}.".format(*quoted_difference(claims.text, entry.reply.text))
         problems.append(("raw-mismatch", texts))
     if entry.legacy:
         problems.append(("legacy-key", "It is stored under a legacy key."))
-    return problems + check_entry(entry, walk_text(decoded.value))
+    return problems
 
 
 def check_reading(reading: Reading) -> list[Problem]:
-    """The rules for any entry, and those for what other tools keep with one."""
+    """Apply the rules for any entry, and those for what its format keeps with it."""
     entry = reading.entry
+    if reading.claims:
+        return _check_claims(entry, reading.claims) + check_entry(entry, reading.contents)
     problems = [*reading.problems, *check_entry(entry, _strings(list(reading.contents)))]
     if reading.problems and reading.problems[0][0] == "unreadable":
         problems = [problem for problem in problems if problem[0] != "broken-json"]

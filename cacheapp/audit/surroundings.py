@@ -4,16 +4,16 @@ import os
 import re
 from collections.abc import Iterator
 
-from cacheapp import files
-from cacheapp.audit import archive, inspection
+from cacheapp.audit import inspection
 from cacheapp.audit.findings import Finding
 from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.wording import counted
-from cacheapp.formats import diskcache, harnessr
+from cacheapp.formats import diskcache, layout
 from cacheapp.formats.records import Record
-from cacheapp.stores import layout, media, trash
-from cacheapp.stores.discovery import Found
-from cacheapp.stores.readers.folder import EntryFile
+from cacheapp.stores import archive, locations, trash
+from cacheapp.stores.base import Store
+from cacheapp.stores.disk import EntryFile
+from cacheapp.system import files
 
 # In any case, because macOS and Windows find these files under any spelling.
 _STARTUP_FILES = re.compile(r"(?i)\.rprofile|\.rdata|\.renviron(\.(x64|i386|x86_64|arm64))?").fullmatch
@@ -21,13 +21,13 @@ _LOOKS_LIKE_ENTRY = re.compile(rf"(?i)({KEY_PATTERN})( ?\(\d+\)| \d+| copy)?\.rd
 _ARCHIVE = re.compile(r"(?i).*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.DOTALL).fullmatch
 
 
-def check(top: str, caches: list[Found]) -> Iterator[Finding]:
+def check(top: str, caches: list[Store]) -> Iterator[Finding]:
     """Findings in and under `top`, with paths relative to it. Entries of `caches` are left to the rules."""
-    roots = {found.root for found in caches if found.format == harnessr.NAME}
-    if layout.in_bucket(top):
+    roots = {each.location for each in caches if each.format.is_native}
+    if locations.in_bucket(top):
         yield from _check_bucket(top, roots)
         return
-    others = {found.root for found in caches if found.format != harnessr.NAME}
+    others = {each.location for each in caches if not each.format.is_native}
     pending = [top]
     while pending:
         folder = pending.pop()
@@ -114,7 +114,7 @@ def _secrets_in_trash(record: Record, path: str) -> Iterator[Finding]:
 
 def _check_bucket(top: str, roots: set[str]) -> Iterator[Finding]:
     """A bucket has no links, so only names and the trash are left to check."""
-    for path, _ in media.bucket_at(top).walk():
+    for path, _ in locations.bucket_at(top).walk():
         root, shard, name = f"{top}/{path}".rsplit("/", 2)
         key = layout.key_of(shard, name)
         if not (key and (root in roots or root.rpartition(f"/{trash.FOLDER}/")[0] in roots)) and (
@@ -123,7 +123,7 @@ def _check_bucket(top: str, roots: set[str]) -> Iterator[Finding]:
             yield Finding(problem[0], path, None, problem[1])
     for root in sorted(roots):
         count = 0
-        for batch in trash.Trash(media.at(root)).batches():
+        for batch in trash.Trash(locations.medium_at(root)).batches():
             for record in batch.reader().records():
                 count += 1
                 yield from _secrets_in_trash(record, _relative(f"{root}/{batch.folder}/{record.path}", top))

@@ -1,55 +1,95 @@
-"""Turns a command's CACHE argument into something to work on. Django starts only where it is needed."""
+"""Turns a command's CACHE argument into a store. A path needs no database, so Django starts only if there is one."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cacheapp.audit.sources import Source, open_source
 from cacheapp.core.errors import NotFound
 from cacheapp.server import boot, home
-from cacheapp.server.services.access import Actor, command_line
-from cacheapp.stores import layout
+from cacheapp.server.auth.access import Actor, command_line
+from cacheapp.stores import locations, opener
+from cacheapp.stores.base import Capability, Store
+from cacheapp.stores.opener import Source
 
 if TYPE_CHECKING:
-    from cacheapp.server.models import Cache
+    from cacheapp.server.caches.changes import Changes
+    from cacheapp.server.models import RegisteredCache
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    store: Store
+    registration: "RegisteredCache | None"
+
+    @property
+    def changes(self) -> "Store | Changes":
+        """What to make changes through. For a registered cache that also keeps the log and the index."""
+        return self.store if self.registration is None else changes_to(self.registration)
 
 
 def start() -> Actor:
-    """Call before importing a service: they need Django's models."""
+    """Start Django. Call this before importing anything that uses the models."""
     boot.setup()
     boot.migrate()
     return command_line()
 
 
-def open_cache(reference: str) -> "tuple[Actor, Cache]":
-    layout.resolve(reference)
-    actor = start()
-    from cacheapp.server.services import caches
+def open_cache(reference: str, need: Capability) -> Opened:
+    """Open a registered name or any location."""
+    if cache := _registration(reference):
+        return Opened(cache.store.require(need), cache)
+    _refuse_unknown_name(reference, f" To make the folder, write .{os.sep}{reference}" if need == "write" else "")
+    store = opener.open_store(reference, need)
+    store.name = store.location if locations.is_server(reference) else reference
+    return Opened(store, None)
 
-    return actor, caches.named_or_at(actor, reference)
+
+def open_source(reference: str) -> Source:
+    """Open every cache that a name or a location stands for, to read them."""
+    if cache := named(reference):
+        from cacheapp.server.background import audits
+
+        return audits.source_of(cache)
+    return opener.open_source(reference)
 
 
-def registered(reference: str) -> "Cache | None":
-    """For commands that only read. A path that exists is taken as a path, and needs no database."""
-    if os.path.exists(layout.resolve(reference)) or os.path.basename(reference) != reference:
+def named(reference: str) -> "RegisteredCache | None":
+    """The registered cache of this name, or None for a location. An existing path needs no database."""
+    if os.path.basename(reference) != reference or os.path.exists(locations.resolve(reference)):
         return None
-    if not home.has_database():
-        raise NotFound(f"There is no cache named {reference}, and no such folder or archive.")
-    _, cache = open_cache(reference)
-    from cacheapp.server.services import presence
-
-    presence.require(cache)
+    cache = _registration(reference)
+    if cache is None:
+        _refuse_unknown_name(reference)
+    else:
+        cache.store.require_present()
     return cache
 
 
-@contextmanager
-def source(reference: str) -> Iterator[Source]:
-    cache = registered(reference)
-    if cache is None:
-        with open_source(reference) as opened:
-            yield opened
-    else:
-        from cacheapp.server.services import audits
+def registered(reference: str) -> "RegisteredCache":
+    """The registered cache with this name or path. Anything else is refused."""
+    if cache := _registration(reference):
+        return cache
+    _refuse_unknown_name(reference)
+    raise NotFound(f"{locations.resolve(reference)} is not registered. Register it with `cacheapp add`.")
 
-        yield audits.source_of(cache)
+
+def changes_to(cache: "RegisteredCache") -> "Changes":
+    from cacheapp.server.caches.changes import Changes
+
+    return Changes(command_line(), cache)
+
+
+def _registration(reference: str) -> "RegisteredCache | None":
+    if locations.is_server(reference) or not (locations.resolve(reference) and home.has_database()):
+        return None
+    start()
+    from cacheapp.server.caches import registry
+
+    return registry.find(reference)
+
+
+def _refuse_unknown_name(reference: str, advice: str = "") -> None:
+    if os.path.basename(reference) == reference and not os.path.lexists(locations.resolve(reference)):
+        raise NotFound(
+            f"There is no cache named {reference}, and no such folder or archive. See `cacheapp list`.{advice}"
+        )

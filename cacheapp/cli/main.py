@@ -3,28 +3,50 @@
 import gc
 import os
 import sys
+from importlib import import_module
 
 import click
 
-from cacheapp import files
-from cacheapp.cli import auditing, exchange, managing, registry, serve, team, terminal, upstreams
+from cacheapp.cli import terminal
 from cacheapp.core.errors import CacheappError
+from cacheapp.system import files
 
 _BAD_CALL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_COMMANDS = {
+    "serve": "serve",
+    "caches": "add remove list index stats",
+    "manage": "freeze unfreeze trust clear delete restore trash prune",
+    "audit": "audit",
+    "transfer": "export import diff",
+    "tokens": "token link",
+    "upstreams": "upstream",
+}
+_MODULES = {command: module for module, commands in _COMMANDS.items() for command in commands.split()}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _LazyGroup(click.Group):
+    """Imports only the module of the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        # For a mistyped name, every command is loaded so that click can suggest one.
+        for module in [_MODULES[name]] if name in _MODULES else _COMMANDS:
+            for value in vars(import_module(f"cacheapp.cli.{module}")).values():
+                if isinstance(value, click.Command) and value.name in _COMMANDS[module].split():
+                    self.add_command(value)
+        return self.commands.get(name)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="cacheapp")
 def cacheapp() -> None:
     """Browse, share and audit caches of LLM replies.
 
-    To look around, run `cacheapp serve --demo`. A CACHE is a registered name or a path.
+    To look around, run `cacheapp serve --demo`. A CACHE is a registered name, a path, s3://bucket/prefix,
+    or a server's cache such as https://host/team.
     """
-
-
-for _module in (serve, registry, managing, auditing, exchange, team, upstreams):
-    for _command in _module.COMMANDS:
-        cacheapp.add_command(_command)
 
 
 def main() -> None:
@@ -46,7 +68,9 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = _PIPE_CLOSED
     except OSError as error:
-        status = _fail(str(files.failure(error, f"use {error.filename}" if error.filename else "write the output")))
+        status = _fail(
+            str(files.translate_os_error(error, f"use {error.filename}" if error.filename else "write the output"))
+        )
     except Exception as error:
         if "django.db" not in sys.modules or not isinstance(error, sys.modules["django.db"].DatabaseError):
             raise

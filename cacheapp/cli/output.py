@@ -3,24 +3,24 @@
 import os
 from collections.abc import Iterable
 
-from cacheapp import files
 from cacheapp.core.errors import BadInput
-from cacheapp.stores import layout
+from cacheapp.stores import locations
+from cacheapp.system import files
 
 
 def check_not_input(path: str | None, inputs: Iterable[str | None]) -> None:
     """Refuse to write over a file that the command reads."""
-    if path is None or not os.path.isfile(target := layout.resolve(path)):
+    if path is None or not os.path.isfile(target := locations.resolve(path)):
         return
-    for each in map(layout.resolve, filter(None, inputs)):
+    for each in map(locations.resolve, filter(None, inputs)):
         if os.path.isfile(each) and os.path.samefile(each, target):
             raise BadInput(f"{path} is what this command reads, and would be lost. Name another file to write.")
 
 
 def write_file(path: str, chunks: Iterable[bytes]) -> None:
-    """A failure half-way leaves any earlier file of that name as it was."""
-    target = layout.resolve(path)
-    with files.explained(f"write {path}"):
+    """Write a file atomically. A failure half-way leaves any earlier file of that name as it was."""
+    target = locations.resolve(path)
+    with files.translate_os_errors(f"write {path}"):
         if os.path.exists(path) and not os.path.isfile(path):
             # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
             with open(path, "wb") as stream:

@@ -9,9 +9,9 @@ import click
 from cacheapp.cli import context, terminal
 from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
-from cacheapp.server import home, listening
-from cacheapp.stores import layout
-from cacheapp.stores.discovery import TITLES
+from cacheapp.server import home, webserver
+from cacheapp.stores import locations
+from cacheapp.stores.opener import is_archive
 
 _WORTH_A_LINE = 500
 
@@ -26,30 +26,32 @@ _WORTH_A_LINE = 500
 def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers: int, no_browser: bool) -> None:
     """Serve the dashboard and REST, and keep the index current. Each DIR, file or archive is registered first."""
     for directory in directories:
-        layout.resolve(directory)
-    socket_address = listening.claim(host, port)
+        locations.resolve(directory)
+    socket_address = webserver.claim(host, port)
     os.environ["_CACHEAPP_HOSTS"] = " ".join(socket_address.host_names)
     actor = context.start()
 
-    from cacheapp.server.demo import making
-    from cacheapp.server.services import caches, database, presence, tokens, uploads
-    from cacheapp.server.services.index import syncing
-    from cacheapp.server.services.watcher import Watcher
+    from cacheapp.server import database
+    from cacheapp.server.auth import tokens
+    from cacheapp.server.background.watcher import Watcher
+    from cacheapp.server.caches import registry, uploads
+    from cacheapp.server.demo import setup
+    from cacheapp.server.index import indexer
 
-    archives = list(filter(uploads.is_packed, directories))
-    with database.writing():
-        given = [cache for path in directories if path not in archives for cache in caches.add_all(actor, path)]
+    archives = [path for path in directories if is_archive(locations.resolve(path))]
+    with database.write_transaction():
+        given = [cache for path in directories if path not in archives for cache in registry.add_all(actor, path)]
     given += [cache for path in archives for cache in uploads.add_once(actor, path)]
     if demo:
         with terminal.progress("Making the sample caches") as progress:
-            making.make(actor, progress)
+            setup.make(actor, progress)
     for cache in given:
-        syncing.sync_if_small(cache)
-    for cache in caches.visible(actor):
-        missing = presence.why_missing(cache)
+        indexer.sync_if_small(cache)
+    for cache in registry.visible(actor):
+        missing = cache.store.why_missing()
         terminal.note(f"{cache.name}: {cache.path}" + (f". {missing}" if missing else ""))
-    for root, format in [] if directories else caches.offered():
-        terminal.note(f"Found a cache of {TITLES[format]}. Add it on the dashboard, or run: cacheapp add {root}")
+    for root, format in [] if directories else registry.offered():
+        terminal.note(f"Found a cache of {format.title}. Add it on the dashboard, or run: cacheapp add {root}")
     address = home.public_url() or socket_address.url
     home.remember_address(address)
     link = tokens.new_link(address)
@@ -65,11 +67,11 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
         watcher.start()
         terminal.say(f"Sign in (for 15 minutes; `cacheapp link` prints another): {link}")
         terminal.note("Press Ctrl-C to stop.")
-        if browser_link and listening.has_display():
+        if browser_link and webserver.has_display():
             webbrowser.open(browser_link)
 
     try:
-        listening.serve(socket_address, workers, when_ready)
+        webserver.serve(socket_address, workers, when_ready)
     finally:
         watcher.stop()
 
@@ -91,6 +93,3 @@ class _IndexProgress:
         else:
             del self._running[name]
             terminal.note(f"Indexed {name}: {counted(total)}")
-
-
-COMMANDS = [serve]

@@ -23,12 +23,12 @@ def prepare_streams() -> None:
 
 
 def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
-    """For `result`. The styles are dropped when the output is not a terminal."""
+    """Escape and colour text for `result`. The styles are dropped when the output is not a terminal."""
     return click.style(printable(text), fg=colour, bold=bold or None, dim=dim or None)
 
 
 def result(*pieces: str) -> None:
-    """A line of standard output, from `styled` pieces."""
+    """Print `styled` pieces as a line of standard output."""
     click.echo("".join(pieces))
 
 
@@ -51,7 +51,7 @@ def facts(pairs: Sequence[tuple[str, str]]) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Never cut or wrapped to fit, so that a name or a path can be copied whole."""
+    """Print a table. It is never cut or wrapped to fit, so that a name or a path can be copied whole."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -81,7 +81,7 @@ def confirm(question: str) -> None:
 
 @contextmanager
 def progress(label: str) -> Iterator[Progress]:
-    """A bar on a terminal. In a log, a line every few seconds. A total of 0 means that it is not known."""
+    """Show progress: a bar on a terminal, or in a log a line every few seconds."""
     if not sys.stderr.isatty():
         yield plain_progress(label)
         return

@@ -22,9 +22,9 @@ def upstream() -> None:
 def add(name: str, url: str, key_env: str | None, cache_names: Sequence[str]) -> None:
     """URL is the base URL that a client would use without the proxy."""
     actor = context.start()
-    from cacheapp.server.services import caches, upstreams
+    from cacheapp.server.proxy import upstreams
 
-    scope = [caches.require_registered(caches.named_or_at(actor, each)) for each in cache_names]
+    scope = [context.registered(each) for each in cache_names]
     upstreams.add(actor, name, url, key_env, scope)
     terminal.say(f"Added {name}. Its base URL: {home.address()}/proxy/{scope[0].name if scope else 'CACHE'}/{name}")
     if key_env and not os.environ.get(key_env):
@@ -35,7 +35,7 @@ def add(name: str, url: str, key_env: str | None, cache_names: Sequence[str]) ->
 def list_upstreams() -> None:
     """List the upstreams."""
     context.start()
-    from cacheapp.server.services import upstreams
+    from cacheapp.server.proxy import upstreams
 
     rows = [
         (
@@ -57,10 +57,7 @@ def list_upstreams() -> None:
 def remove(name: str) -> None:
     """The entries that came from it stay."""
     actor = context.start()
-    from cacheapp.server.services import upstreams
+    from cacheapp.server.proxy import upstreams
 
     upstreams.remove(actor, name)
     terminal.say(f"Removed {name}.")
-
-
-COMMANDS = [upstream]

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast, overload
 
-from cacheapp.client import fetching
-from cacheapp.client.calls import Call, Mode, as_reply
-from cacheapp.client.location import Location, open_store, temporary_directory
-from cacheapp.client.session import Session
+from cacheapp.client import calls
+from cacheapp.client.calls import Call
+from cacheapp.client.session import Mode, Session
 from cacheapp.client.wrapping import Wrapped
 from cacheapp.core import keys
 from cacheapp.core.counts import hit_rate
@@ -19,9 +18,12 @@ from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Unavaila
 from cacheapp.core.reply import Reply
 from cacheapp.core.request import Request
 from cacheapp.core.wire import whole_number
-from cacheapp.stores.base import Size, Store
-from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.base import Store
+from cacheapp.stores.locations import Location
 from cacheapp.stores.memory import MemoryStore
+from cacheapp.stores.opener import open_store
+from cacheapp.stores.reader import Size
+from cacheapp.system import files
 
 if TYPE_CHECKING:
     import httpx2
@@ -67,12 +69,10 @@ class Cache:
         mode = _mode(read, write, offline, keep_prompts)
         if location is None:
             location = os.environ.get("CACHEAPP_LOCATION")
-        store, shown = open_store(temporary_directory() if location is None else location, token, fallback)
-        if not isinstance(store, DirectoryStore):
-            # For a server's cache, the server says whether prompts are kept.
-            self._open(store, shown, _mode(read, write, offline, keep_prompts=True))
-        else:
-            self._open(store, shown, mode, report_to=shown if mode.write and location is not None else None)
+        place = os.path.join(files.temporary_folder()[0], "cache") if location is None else location
+        store = open_store(place, "look_up", token=token, fallback=fallback)
+        mode = dataclasses.replace(mode, keep_prompts=keep_prompts or store.decides_prompts)
+        self._session = Session(store, mode, store.usage if mode.write and location is not None else None)
 
     @classmethod
     def in_memory(
@@ -80,7 +80,7 @@ class Cache:
     ) -> Self:
         """A cache in this process's memory. A worker process gets a copy of its entries."""
         cache = cls.__new__(cls)
-        cache._open(MemoryStore(), "memory", _mode(read, write, offline, keep_prompts))
+        cache._session = Session(MemoryStore(), _mode(read, write, offline, keep_prompts))
         return cache
 
     @classmethod
@@ -89,16 +89,13 @@ class Cache:
         if os.environ.get("CACHEAPP_ENABLED", "").strip().lower() in ("1", "true", "yes", "on"):
             return cls() if "CACHEAPP_LOCATION" in os.environ else cls.in_memory()
         cache = cls.__new__(cls)
-        cache._open(None, "off", _mode(read=False, write=False, offline=False, keep_prompts=False))
+        cache._session = Session(None, _mode(read=False, write=False, offline=False, keep_prompts=False))
         return cache
-
-    def _open(self, store: Store | None, location: str, mode: Mode, report_to: str | None = None) -> None:
-        self._session, self._location, self._mode = Session(store, report_to), location, mode
 
     @property
     def location(self) -> str:
         """The directory, the address, `memory`, or `off`."""
-        return self._location
+        return "off" if self._session.store is None else self._session.store.location
 
     def fetch(self, request: Request | str, compute: Callable[[], object], *, expect_json: bool = False) -> Reply:
         """The stored reply, or else what `compute()` returns: a `Reply`, a str or any JSON value.
@@ -106,13 +103,13 @@ class Cache:
         A failed, blank or cut-off reply is returned and not stored. With `expect_json`, which a
         request's `schema` implies, so is one that does not parse.
         """
-        return fetching.fetch(self._call(request, keys.current_key, expect_json), compute)
+        return calls.fetch(self._call(request, keys.current_key, expect_json), compute)
 
     async def afetch(
         self, request: Request | str, compute: Callable[[], object], *, expect_json: bool = False
     ) -> Reply:
         """`fetch` for asyncio. `compute` may be async; if it is not, it runs on a thread."""
-        return await fetching.afetch(self._call(request, keys.current_key, expect_json), compute)
+        return await calls.afetch(self._call(request, keys.current_key, expect_json), compute)
 
     def get(self, request: Request | str, *, expect_json: bool = False) -> Reply | None:
         """The stored reply, or None. This is a look-up: it is counted, and offline a miss raises `CacheMiss`."""
@@ -120,19 +117,19 @@ class Cache:
 
     def put(self, request: Request | str, reply: object, *, replace: bool = False, expect_json: bool = False) -> Reply:
         """Store a reply by the rules of `fetch`. If an earlier one stands, that is returned in its place."""
-        return self._call(request, keys.current_key, expect_json).store(as_reply(reply), overwrite=replace).reply
+        return self._call(request, keys.current_key, expect_json).store(reply, overwrite=replace, defer=False).reply
 
     def delete(self, request: Request | str) -> bool:
         """Move one entry to the trash, and say whether there was one. A legacy entry has its own key."""
         key = self._call(request, keys.any_key, False).key
         store = self._changeable_store()
-        return store is not None and store.delete(key)
+        return store is not None and bool(store.remove([key]).count)
 
     def clear(self) -> int:
         """Move every entry to the trash and reset the counters. Returns how many entries went."""
         store = self._changeable_store()
         self._session.report()
-        removed = 0 if store is None else store.clear()
+        removed = 0 if store is None else store.clear().count
         self._session.reset_counts()
         return removed
 
@@ -157,16 +154,19 @@ class Cache:
         """
         if function is None:
             return partial(self.wrap, id=id)
-        return Wrapped(self._session, self._mode, function, id)
+        return Wrapped(self._session, function, id)
 
     def http_client(self, **options: Any) -> "httpx2.Client":
-        """For an SDK's `http_client=`: its model calls are cached. `options` are those of `httpx2.Client`."""
-        from cacheapp.client.http import transports  # httpx and httpx2 are slow to import.
+        """A client for an SDK's `http_client=`, whose model calls are cached.
+
+        `options` are those of `httpx2.Client`.
+        """
+        from cacheapp.client import transports
 
         return cast("httpx2.Client", transports.client(self, options, asynchronous=False))
 
     def async_http_client(self, **options: Any) -> "httpx2.AsyncClient":
-        from cacheapp.client.http import transports
+        from cacheapp.client import transports
 
         return cast("httpx2.AsyncClient", transports.client(self, options, asynchronous=True))
 
@@ -177,8 +177,8 @@ class Cache:
     def close(self) -> None:
         """Write the usage report now, and close connections. Neither is needed, and the cache still works."""
         self._session.report()
-        if close := getattr(self._session.store, "close", None):
-            close()
+        if self._session.store is not None:
+            self._session.store.close()
 
     def __enter__(self) -> Self:
         return self
@@ -193,7 +193,7 @@ class Cache:
         except CacheappError as error:
             stats, held = self._stats(None), f"({error.code})"
         counters = f"hits={stats.hits} misses={stats.misses} writes={stats.writes} legacy_hits={stats.legacy_hits}"
-        return f"<Cache {self._location} {held} {counters}>"
+        return f"<Cache {self.location} {held} {counters}>"
 
     def _size(self) -> Size:
         return Size(0, 0) if self._session.store is None else self._session.store.size()
@@ -209,14 +209,14 @@ class Cache:
                 request = dataclasses.replace(request, draw_index=draw)
             wants_json = expect_json or request.schema is not None
             known = (request.key, request.legacy_key, wants_json, request.model, request.messages)
-            return Call(self._session, self._mode, *known)
+            return Call(self._session, *known)
         try:
-            return Call(self._session, self._mode, check(request), None, expect_json)
+            return Call(self._session, check(request), None, expect_json)
         except BadInput as error:
             raise BadInput(f"{error} Pass a Request, or a key from canonical_key().", error.code) from None
 
     def _changeable_store(self) -> Store | None:
-        if self._session.store is not None and not self._mode.write:
+        if self._session.store is not None and not self._session.mode.write:
             raise AccessDenied("This Cache has write=False or offline=True, so it removes nothing.", "read-only")
         return self._session.store
 

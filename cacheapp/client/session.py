@@ -1,24 +1,46 @@
 """What the copies of one cache share within a process: its store, counters, warnings and calls in flight."""
 
 import atexit
+import logging
 import os
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from cacheapp.client import cautions
-from cacheapp.client.flights import Flights
+from cacheapp.client.single_flight import Flights
 from cacheapp.core.counts import Counts
-from cacheapp.core.errors import CacheappError
-from cacheapp.core.reply import Entry
-from cacheapp.stores import usage
+from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Frozen, NotFound, NotStorable
+from cacheapp.core.lookup import CacheEvent, Outcome, describe
 from cacheapp.stores.base import Store
+from cacheapp.stores.counted import CountedStore
+from cacheapp.stores.usage import UsageReports
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class CacheWarning(UserWarning):
+    """The cache could not do its part. The model call went ahead without it."""
+
+
+class LegacyKeyWarning(CacheWarning):
+    """A reply came from under a legacy key, whose 64-bit hash protects less against collisions."""
+
+
+def _warn(message: str, category: type[Warning] = CacheWarning) -> None:
+    """Warn, naming the line in the user's program rather than one of ours."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
 
 _REPORT_SECONDS = 1.0
 
@@ -26,14 +48,27 @@ _sessions: "WeakValueDictionary[str, Session]" = WeakValueDictionary()
 # A worker unpickles the cache anew for each task. Holding it here gives all those tasks one session.
 _adopted: "list[Session]" = []
 _forked = False
+logger = logging.getLogger("cacheapp")
 _draws: ContextVar[Mapping[str, int]] = ContextVar("cacheapp_draws", default=MappingProxyType({}))
 
 
+@dataclass(frozen=True, slots=True)
+class Mode:
+    """Which of reading and writing a cache does."""
+
+    read: bool
+    write: bool
+    offline: bool
+    keep_prompts: bool
+
+
 class Session:
-    def __init__(self, store: Store | None, report_to: str | None, name: str | None = None) -> None:
-        """`report_to` is the directory that gets this process's usage report, if any does."""
-        self.store = store
-        self.refusal: CacheappError | None = None
+    def __init__(
+        self, store: Store | None, mode: Mode, report_to: UsageReports | None = None, name: str | None = None
+    ) -> None:
+        """`store` is None for a cache that is switched off."""
+        self.store, self.mode = store, mode
+        self._deferred: CacheappError | None = None
         self._report_to = report_to
         self._name = name or os.urandom(16).hex()
         self._start()
@@ -54,7 +89,7 @@ class Session:
         self._in_worker = _forked or bool(multiprocessing and multiprocessing.current_process().name != "MainProcess")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _adopt, (self._name, self.store, self._report_to)
+        return _adopt, (self._name, self.store, self.mode, self._report_to)
 
     def __deepcopy__(self, memo: object) -> "Session":
         return self
@@ -75,13 +110,51 @@ class Session:
         with self._lock:
             return self._totals.since(self._at_clear)
 
-    def count(self, *, found: Entry | None = None, write: bool = False) -> None:
-        """Count one write, or else one look-up."""
+    def counted(self, *, defer: bool = True) -> CountedStore:
+        """The store, with its events counted here.
+
+        A wrong token or an unknown cache, met while storing, is raised at once. With `defer` it waits for the
+        next call, so that it cannot keep a reply that is paid for from the caller.
+        """
+        assert self.store is not None
+        return CountedStore(self.store, self._record if defer else self._record_or_raise, self.mode.keep_prompts)
+
+    def raise_deferred(self) -> None:
+        if self._deferred:
+            error, self._deferred = self._deferred, None
+            raise error
+
+    def _record_or_raise(self, event: CacheEvent) -> None:
+        if event.error and _is_fatal(event.error):
+            raise event.error
+        self._record(event)
+
+    def _record(self, event: CacheEvent) -> None:
+        if event.outcome is Outcome.NOT_STORED:
+            logger.info("Not stored under %s (%s).", event.key, describe(event.reason or ""))
+        else:
+            self._count(event)
+        if event.error:
+            self._warn_of(event.error)
+        elif event.entry and event.entry.legacy:
+            message = (
+                f"A reply came from under the legacy key {event.entry.key}. It is used as it is, and never rewritten."
+            )
+            self._warn_once("legacy", message, LegacyKeyWarning)
+
+    def _warn_of(self, error: CacheappError) -> None:
+        if _is_fatal(error):
+            self._deferred = error
+        if isinstance(error, Frozen):
+            self._warn_once("frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so.")
+        elif not isinstance(error, BadInput):
+            self._warn_once("unavailable", f"{error} Model calls go on, but their replies may not be cached.")
+        elif not isinstance(error, NotStorable):
+            self._warn_once("invalid", f"A reply was not stored. {error}")
+
+    def _count(self, event: CacheEvent) -> None:
         with self._lock:
-            if write:
-                self._totals.writes += 1
-            else:
-                self._totals.count_lookup(found)
+            self._totals.count(event)
             if self._unreported or self._report_to is None:
                 return
             self._unreported = True
@@ -108,20 +181,31 @@ class Session:
                 totals = self._totals.since(Counts())
             # A report is a courtesy. Whatever stops it also stops writes, and those warn.
             with suppress(OSError, CacheappError):
-                usage.write_report(self._report_to, self._run, totals)
+                self._report_to.write(self._run, totals)
 
-    def warn_once(self, topic: str, message: str, category: type[Warning] = cautions.CacheWarning) -> None:
+    def _warn_once(self, topic: str, message: str, category: type[Warning] = CacheWarning) -> None:
         with self._lock:
             first = topic not in self._warned
             self._warned.add(topic)
         if first:
-            cautions.warn(message, category)
+            _warn(message, category)
 
 
-def _adopt(name: str, store: Store | None, report_to: str | None) -> Session:
+class HasSession(Protocol):
+    """A `Cache`, as its transports see it."""
+
+    _session: Session
+
+
+def _is_fatal(error: CacheappError) -> bool:
+    """Whether waiting cannot cure it: a wrong token, or an unknown cache."""
+    return isinstance(error, NotFound) or (isinstance(error, AccessDenied) and error.code != "forbidden")
+
+
+def _adopt(name: str, store: Store | None, mode: Mode, report_to: UsageReports | None) -> Session:
     session = _sessions.get(name)
     if session is None:
-        session = Session(store, report_to, name)
+        session = Session(store, mode, report_to, name)
         _adopted.append(session)
     return session
 
@@ -133,7 +217,7 @@ def _report_all() -> None:
 
 
 def _restart_all() -> None:
-    """A child counts from zero in a report of its own, and waits for no lock or call of its parent."""
+    """Start afresh in a forked child. It counts from zero and waits for no lock or call of its parent."""
     global _forked
     _forked = True
     for session in list(_sessions.values()):

@@ -15,8 +15,8 @@ from decimal import Decimal
 from types import MethodType
 from typing import Any
 
-from cacheapp.client import fetching
-from cacheapp.client.calls import Call, Mode
+from cacheapp.client import calls
+from cacheapp.client.calls import Call
 from cacheapp.client.session import Session
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
@@ -27,11 +27,11 @@ from cacheapp.core.wire import whole_number
 class Wrapped:
     """Call it as you would the function, adding `draw_index=` for another sample. It gives a `Reply`."""
 
-    def __init__(self, session: Session, mode: Mode, function: Callable[..., Any], id: str | None) -> None:
+    def __init__(self, session: Session, function: Callable[..., Any], id: str | None) -> None:
         if id is not None and not (isinstance(id, str) and id.strip()):
             raise BadInput("A wrapper's id must be a string that is not blank.")
         functools.update_wrapper(self, function, updated=())
-        self._session, self._mode, self._function = session, mode, function
+        self._session, self._function = session, function
         self._id = os.urandom(16).hex() if id is None else id
 
     def __call__(self, *args: Any, draw_index: int | None = None, **kwargs: Any) -> Any:
@@ -40,12 +40,12 @@ class Wrapped:
         if "draw_index" in signature.parameters and "draw_index" not in signature.bind_partial(*args).arguments:
             kwargs["draw_index"] = draw_index
         draw = whole_number({"draw_index": draw_index}, "draw_index") or 0
-        call = Call(self._session, self._mode, key="")
+        call = Call(self._session, key="")
         if self._session.store is not None:
             self._describe(call, signature.bind(*args, **kwargs), draw)
         compute = functools.partial(self._function, *args, **kwargs)
         is_async = any(map(inspect.iscoroutinefunction, (self._function, type(self._function).__call__)))
-        return (fetching.afetch if is_async else fetching.fetch)(call, compute)
+        return (calls.afetch if is_async else calls.fetch)(call, compute)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a method's decorator. The instance is then an argument like any other."""
@@ -73,7 +73,7 @@ class Wrapped:
         call.key = hashlib.sha256(text.encode()).hexdigest()
         named = {**bound.kwargs, **bound.arguments}
         call.model = named["model"] if isinstance(named.get("model"), str) else None
-        if self._mode.keep_prompts:
+        if self._session.mode.keep_prompts:
             with suppress(TypeError, ValueError):
                 call.prompt = jsontext.parse(jsontext.dump(named.get("messages", next(iter(bound.args), None))))
 

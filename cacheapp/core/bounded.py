@@ -8,7 +8,7 @@ V = TypeVar("V")
 _OVERHEAD = 1024
 
 
-class Bounded(Generic[K, V]):
+class BoundedMemo(Generic[K, V]):
     """When it is full it starts afresh. So it needs no lock, and reading it costs what a dict does."""
 
     def __init__(self, budget: int) -> None:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cacheapp.core.errors import BadInput
+from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import whole_number
 
@@ -39,6 +40,12 @@ class Counts:
     def __bool__(self) -> bool:
         return bool(self.hits or self.misses or self.writes or self.legacy_hits)
 
+    def count(self, event: CacheEvent) -> None:
+        if event.outcome in (Outcome.HIT, Outcome.MISS):
+            self.count_lookup(event.entry)
+        else:
+            self.writes += event.wrote
+
     def count_lookup(self, found: Entry | None) -> None:
         if found is None:
             self.misses += 1
@@ -67,6 +74,9 @@ class Counts:
         gain.saved = {model: saving for model, saving in gain.saved.items() if saving.hits}
         return gain
 
+    def totals(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in COUNTERS}
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -90,7 +100,7 @@ class Counts:
 
 
 def hit_rate(hits: int, misses: int) -> float | None:
-    """None with no look-ups: that is "not recorded", which is not the same as 0."""
+    """The share of look-ups that hit. With no look-ups it is None, which is not the same as 0."""
     return hits / (hits + misses) if hits + misses else None
 
 

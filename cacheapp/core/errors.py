@@ -47,7 +47,7 @@ class Frozen(CacheappError):
 
 
 class ReadOnly(CacheappError):
-    """The cache is another tool's, which cacheapp reads and never changes."""
+    """This kind of cache, such as another tool's or an archive, does not allow the operation."""
 
     code = "read-only"
 
@@ -62,3 +62,9 @@ class Unusable(CacheappError):
     """A file holds no entry that we can read. `code` is the audit's finding for it."""
 
     code = "unreadable"
+
+
+class Cancelled(CacheappError):
+    """Someone asked for a job to stop. Its progress callback raises this."""
+
+    code = "cancelled"

@@ -3,12 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any, NoReturn
 
 from cacheapp.core.errors import BadInput
-from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_JSON_DEPTH, MAX_VALUES, VALUES_LIMIT
+from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_INTEGER, MAX_JSON_DEPTH, MAX_VALUES, VALUES_LIMIT
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_A_BRACKET = re.compile(r"[^\[\]{}]+")
@@ -91,3 +91,38 @@ def _finite(digits: str) -> float:
 
 _decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode
 _decode_leaving_numbers = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=str, parse_int=str).decode
+
+
+class Node:
+    """A place in parsed JSON. What is missing or of the wrong type reads as empty, never as an error."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __getitem__(self, name: str) -> "Node":
+        return Node(self.value.get(name) if isinstance(self.value, dict) else None)
+
+    def __iter__(self) -> Iterator["Node"]:
+        return map(Node, self.value if isinstance(self.value, list | tuple) else ())
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    @property
+    def text(self) -> str:
+        if not isinstance(self.value, str):
+            return ""
+        # A JSON escape can spell half of a surrogate pair, which no page or file can hold.
+        if self.value.isascii():
+            return self.value
+        return self.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+    @property
+    def count(self) -> int | None:
+        return self.value if type(self.value) is int and 0 <= self.value <= MAX_INTEGER else None
+
+    @property
+    def mapping(self) -> dict[str, Any]:
+        return self.value if isinstance(self.value, dict) else {}

@@ -6,6 +6,8 @@ MAX_BYTES = 32 * MIB
 """One entry, unpacked, or one request body."""
 
 MAX_VALUES = 2_000_000
+MAX_INTEGER = 2**31 - 1
+"""R's largest integer, which bounds token counts."""
 MAX_RDS_DEPTH = 16
 MAX_JSON_DEPTH = 64
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cacheapp.core.errors import BadInput
-from cacheapp.core.rhash import current_hash, legacy_hash
-from cacheapp.core.rnumber import format_double
+from cacheapp.core.keys.r_hash import current_hash, format_double, legacy_hash
 from cacheapp.core.wire import whole_number
 
 _APIS = ("responses", "chat", "backend")

@@ -12,7 +12,7 @@ _FAILED = frozenset({"error", "failed", "cancelled"})
 
 
 def finish_reason(reported: str | None) -> str | None:
-    """Every spelling of a cut-off reads as `length`."""
+    """Normalise a finish reason. Every spelling of a cut-off reads as `length`."""
     return "length" if reported and reported.lower() in _CUT_OFF else reported
 
 

@@ -5,18 +5,20 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_INTEGER
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
 
 T = TypeVar("T")
 
-MAX_INTEGER = 2**31 - 1
-"""R's largest integer, which bounds token counts."""
 
 LAST_MOMENT = 253_402_214_400.0
 """The last day of the year 9999, in Unix seconds. Dates run from 1970 to here."""
 
 _TEXT_FIELDS = ("model", "finish_reason", "served_model", "response_id", "fingerprint")
 _COUNT_FIELDS = ("input", "output", "reasoning", "cached_input")
+_KINDS: dict[str, type] = {"raw": dict, "ok": bool} | dict.fromkeys(
+    ("text", "created", "stored_by", *_TEXT_FIELDS), str
+)
 _KIND_NAMES = {str: "a string", bool: "true or false", dict: "an object"}
 
 
@@ -83,35 +85,30 @@ def from_json(key: str, body: object, *, cached: bool = False) -> Entry:
     """The entry that `body` describes. Unknown fields are ignored; a wrong type is `BadInput`."""
     if not isinstance(body, dict):
         raise BadInput("An entry must be a JSON object.")
-    raw = _raw(_field(body, "raw", dict))
-    text = _field(body, "text", str)
-    ok = _field(body, "ok", bool) is not False
+    usage = _field(body, "usage", dict) or {}
+    for name, kind in _KINDS.items():
+        _field(body, name, kind)
+    usage = {name: whole_number(usage, name) for name in _COUNT_FIELDS} | {
+        "provenance": _field(usage, "provenance", str)
+    }
+    return build_entry(key, {**body, "usage": usage, "status": whole_number(body, "status")}, cached=cached)
+
+
+def build_entry(key: str, body: Mapping[str, Any], *, cached: bool = False) -> Entry:
+    """The entry for a body whose types have been checked, by `from_json` or by REST's schema."""
+    text, raw, created = body.get("text"), _raw(body.get("raw")), body.get("created")
+    ok = body.get("ok") is not False
     if text is None and raw is None and ok:
         raise BadInput("An entry needs `text`, a string.")
-    usage = _field(body, "usage", dict) or {}
-    created = _field(body, "created", str)
-    labels: dict[str, Any] = {name: _field(body, name, str) for name in _TEXT_FIELDS}
-    counts: dict[str, Any] = {name: whole_number(usage, name) for name in _COUNT_FIELDS}
-    reply = Reply(
-        text=text or "",
-        usage=Usage(**counts, provenance=_field(usage, "provenance", str)),
-        ok=ok,
-        status=whole_number(body, "status"),
-        raw=raw,
-        cached=cached,
-        **labels,
-    )
+    labels: dict[str, Any] = {name: body.get(name) for name in (*_TEXT_FIELDS, "status")}
+    reply = Reply(text or "", usage=Usage.from_mapping(body["usage"] or {}), ok=ok, raw=raw, cached=cached, **labels)
     return Entry(
-        key,
-        reply,
-        created=None if created is None else parse_time(created),
-        prompt=body.get("prompt"),
-        stored_by=_field(body, "stored_by", str),
+        key, reply, None if created is None else parse_time(created), body.get("prompt"), body.get("stored_by")
     )
 
 
 def whole_number(body: Mapping[str, Any], name: str, most: int = MAX_INTEGER) -> int | None:
-    """A count. R writes whole numbers as doubles, so 12.0 is as good as 12."""
+    """Read a count from a field. R writes whole numbers as doubles, so 12.0 is as good as 12."""
     value = body.get(name)
     if value is None:
         return None

@@ -28,7 +28,7 @@ def compact(count: float) -> str:
 
 
 def rate(share: float | None) -> str:
-    """Never rounded to 0% or 100% unless it is exactly that."""
+    """A share as a percentage. It is never rounded to 0% or 100% unless it is exactly that."""
     if share is None:
         return "not recorded"
     if share in (0, 1):

@@ -8,12 +8,12 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
-from cacheapp import files
 from cacheapp.core.errors import Unusable
 from cacheapp.formats import pickles, records, sqlite
 from cacheapp.formats.pickles import Expected, Unpickled, arrays
 from cacheapp.formats.pickles.machine import NPY_MAGIC
 from cacheapp.formats.records import Problem, Record, Slot
+from cacheapp.system import files
 
 DATABASE = "cache.db"
 

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from cacheapp import providers
 from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.limits import MAX_INTEGER
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
-from cacheapp.core.wire import LAST_MOMENT, MAX_INTEGER
+from cacheapp.core.wire import LAST_MOMENT
+from cacheapp.formats import layout
 from cacheapp.formats.rds import reader, writer
+from cacheapp.formats.rds.unpack import unpack
 from cacheapp.formats.rds.values import (
     CHARACTER,
     DOUBLE,
@@ -22,25 +25,14 @@ from cacheapp.formats.rds.values import (
     named_list,
     scalar,
     strings,
+    walk_text,
 )
-
-NAME = "harnessr"
+from cacheapp.formats.records import Claims, Format, Reading
 
 _Fields = Mapping[str | None, Value]
 
 
-@dataclass(frozen=True, slots=True)
-class Decoded:
-    """An entry, with what its file claims beside it. R believes `stated_text`; we read `raw`."""
-
-    entry: Entry
-    stated_key: str | None
-    stated_text: str
-    raw_error: str | None
-    value: Value
-
-
-def decode(key: str, data: bytes) -> Decoded:
+def decode(key: str, data: bytes) -> Reading:
     """Read the file named for `key`. Raises `Unusable`. A failed call decodes, with `ok` false."""
     value = reader.read(data)
     top = value.fields() if value else {}
@@ -73,7 +65,7 @@ def decode(key: str, data: bytes) -> Decoded:
         except BadInput as error:
             raw_error = str(error)
     entry = Entry(key, reply, _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by")))
-    return Decoded(entry, _string(top.get("key")), text, raw_error, value)
+    return Reading(entry, walk_text(value), claims=Claims(_string(top.get("key")), text, raw_error))
 
 
 def encode(entry: Entry) -> bytes:
@@ -191,3 +183,15 @@ def _plain(value: Value) -> Any:
     if "names" in value.attributes:
         return {name or "": _plain(item) for name, item in value.fields().items()}
     return [_plain(item) for item in value.items]
+
+
+FORMAT = Format(
+    "harnessr",
+    "harnessr",
+    recognise=layout.is_cache,
+    open=None,
+    decode=lambda record: decode(record.key, record.data or b""),
+    usual_places=lambda: map(layout.usual_location, ("harnessr", "readgpt")),
+    owns=lambda root, name: layout.is_shard(name),
+    unpack=lambda data: unpack(data)[0],
+)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Protocol
 from cacheapp import providers
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Entry, Reply
 from cacheapp.core.wire import LAST_MOMENT
-from cacheapp.providers.reading import ERROR, FILTERED, Node
+from cacheapp.providers.base import ERROR, FILTERED
 
 Problem = tuple[str, str]
 """A finding's code and its message."""
@@ -52,6 +53,14 @@ class Record(NamedTuple):
         return None if self.data is None else hashlib.sha256(self.data).hexdigest()
 
 
+class Claims(NamedTuple):
+    """What a harnessr file says of itself. R believes `text`, and we read `raw`."""
+
+    key: str | None
+    text: str
+    raw_error: str | None
+
+
 @dataclass(frozen=True, slots=True)
 class Reading:
     """An entry, with all that travels with it. The audit reads every string in `contents`.
@@ -61,10 +70,11 @@ class Reading:
     """
 
     entry: Entry
-    contents: Sequence[Any] = ()
+    contents: Iterable[Any] = ()
     settings: Sequence[Any] = ()
     classes: frozenset[str] | None = None
     problems: Sequence[Problem] = ()
+    claims: Claims | None = None
 
 
 class Container(Protocol):
@@ -89,19 +99,26 @@ class Container(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Tool:
-    """A format other than harnessr's. `recognise` and `open` take the path of a folder or of a file."""
+class Format:
+    """One tool's way of storing a cache. `recognise` and `open` take the path of a folder or of a file."""
 
     name: str
     title: str
     recognise: Callable[[str], bool]
-    open: Callable[[str], Container]
+    open: Callable[[str], Container] | None
+    """None for harnessr's, which has a file for each entry and no container."""
     decode: Callable[[Record], Reading]
     usual_places: Callable[[], Iterable[str]]
     owns: Callable[[str, str], object] = lambda root, name: False
     """Whether what has this name in a cache's folder is part of the cache, and so not a cache of its own."""
     parts_look_like: tuple[str, ...] = ()
     """The formats that such a part would be taken for by itself."""
+    unpack: Callable[[bytes], bytes] = bytes
+    """An entry's bytes without their compression."""
+
+    @property
+    def is_native(self) -> bool:
+        return self.open is None
 
 
 def short_key(key: bytes) -> str:

@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from cacheapp import files
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MAX_BYTES, MIB
+from cacheapp.system import files
 
 SIDE_FILES = ("-wal", "-journal")
 
@@ -70,7 +70,10 @@ class Database:
             return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name).fetchone())
 
     def require_table(self, name: str, columns: Collection[str]) -> None:
-        """A view, a virtual table or a computed column could show us one thing and its tool another."""
+        """Refuse anything but a plain table.
+
+        A view, a virtual table or a computed column could show us one thing and its tool another.
+        """
         with self._explained():
             pages = self._execute("SELECT rootpage FROM sqlite_master WHERE name = ? COLLATE NOCASE", name).fetchone()
             if pages is None:

@@ -1,22 +1,32 @@
-"""What a provider's HTTP body says, and whether it is whole. One module per model API."""
+"""The model APIs, one module each: which paths they answer, what a body says, and whether it is whole."""
 
+import re
 from dataclasses import replace
 
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Raw, Reply
-from cacheapp.providers import anthropic, chat, embeddings, gemini, ollama, reading, responses, streams
-from cacheapp.providers.reading import Api, Node, Stream
+from cacheapp.providers import anthropic, base, chat, embeddings, gemini, ollama, responses, streams
+from cacheapp.providers.base import Route, Stream
 
-APIS: dict[str, Api] = {
-    "chat": Api(chat.read, chat.fold),
-    "completions": Api(chat.read, chat.fold),
-    "responses": Api(responses.read, responses.fold),
-    "embeddings": Api(embeddings.read),
-    "anthropic": Api(anthropic.read, anthropic.fold),
-    "gemini": Api(gemini.read, gemini.fold),
-    "ollama": Api(ollama.read, ollama.fold),
+APIS = {
+    api.name: api
+    for api in (
+        chat.CHAT,
+        chat.COMPLETIONS,
+        responses.RESPONSES,
+        embeddings.EMBEDDINGS,
+        anthropic.MESSAGES,
+        gemini.GENERATE,
+        ollama.GENERATE,
+    )
 }
+# By their end, since Azure, gateways and compatible servers put all sorts of things in front.
+_ENDINGS = [(api, re.compile(rf"/(?:{api.path})/?\Z").search) for api in APIS.values()]
+_USUAL_PREFIX = r"(?:/api|/openai|/anthropic)?(?:/v\d\w*)?(?:/openai|/deployments/[\w.-]+)?"
+# An upstream's own URL may end in a route's first segment.
+_BARE_PATHS = [rf"{_USUAL_PREFIX}/(?:{re.sub('^(v1|api)/', '', api.path)})/?" for api in APIS.values()]
 
 
 _TELLING_FIELDS = {
@@ -30,13 +40,27 @@ _ANY_FINISH = {
     **anthropic.FINISH,
     **chat.FINISH,
     **gemini.FINISH,
-    "tool_call": reading.TOOL_CALLS,
-    "model_length": reading.LENGTH,
-    "max_output_tokens": reading.LENGTH,
-    "incomplete": reading.LENGTH,
-    "completed": reading.STOP,
-    "failed": reading.ERROR,
+    "tool_call": base.TOOL_CALLS,
+    "model_length": base.LENGTH,
+    "max_output_tokens": base.LENGTH,
+    "incomplete": base.LENGTH,
+    "completed": base.STOP,
+    "failed": base.ERROR,
 }
+
+
+def route(path: str) -> Route | None:
+    """The model API that a path belongs to, if any."""
+    for api, ending in _ENDINGS:
+        if match := ending(path):
+            named = match.groupdict()
+            return Route(api, named.get("model"), bool(named.get("stream")))
+    return None
+
+
+def is_only_a_model_route(path: str) -> bool:
+    """For the part of a path that a caller chose. `/v1/files/embeddings` ends as a model route does, and is none."""
+    return any(re.fullmatch(pattern, path, re.ASCII) for pattern in _BARE_PATHS)
 
 
 def read(raw: Raw) -> Reply:
@@ -73,7 +97,7 @@ def read_unlabelled(body: Node) -> Reply | None:
 
 def finish_reason(reported: Node) -> str | None:
     """Our word for a finish value of any API, as tools pass them on or respell them."""
-    return reading.finish(reported, _ANY_FINISH)
+    return base.finish(reported, _ANY_FINISH)
 
 
 def with_raw(reply: Reply) -> Reply:

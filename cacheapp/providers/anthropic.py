@@ -1,11 +1,13 @@
 """Anthropic Messages."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import reading
-from cacheapp.providers.reading import ERROR, FILTERED, LENGTH, STOP, TOOL_CALLS, Choice, Node, Stream
+from cacheapp.providers import base
+from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, TOOL_CALLS, Api, Choice, Stream
 
 FINISH = {
     "end_turn": STOP,
@@ -25,22 +27,20 @@ def read(body: Node) -> Reply:
     failed = any(block["content"]["error_code"].text in _PASSING_ERRORS for block in blocks)
     choice = Choice(
         text="".join(block["text"].text for block in blocks if block["type"].text == "text"),
-        finish=ERROR if failed else reading.finish(body["stop_reason"], FINISH),
+        finish=ERROR if failed else base.finish(body["stop_reason"], FINISH),
         tool_calls=[
-            reading.tool_call(block["name"], block["input"])
-            for block in blocks
-            if block["type"].text.endswith("tool_use")
+            base.tool_call(block["name"], block["input"]) for block in blocks if block["type"].text.endswith("tool_use")
         ],
         reasoning="".join(block["thinking"].text for block in blocks),
     )
     usage = body["usage"]
-    counts = reading.reported(
-        reading.total(usage["input_tokens"], usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"]),
+    counts = base.reported(
+        base.total(usage["input_tokens"], usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"]),
         usage["output_tokens"].count,
         usage["output_tokens_details"]["thinking_tokens"].count,
         usage["cache_read_input_tokens"].count,
     )
-    return reading.reply(body, [choice], counts)
+    return base.reply(body, [choice], counts)
 
 
 def fold(stream: Stream) -> tuple[Any, bool]:
@@ -61,5 +61,33 @@ def fold(stream: Stream) -> tuple[Any, bool]:
 
 
 def _fold_block(pieces: list[Node]) -> dict[str, Any]:
-    block = {**pieces[0].mapping, **reading.joined(pieces, ("text", "thinking", "partial_json"))}
+    block = {**pieces[0].mapping, **base.joined(pieces, ("text", "thinking", "partial_json"))}
     return {**block, "input": block["partial_json"] or block.get("input")}
+
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+def _error(status: int, code: str, message: str) -> object:
+    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+MESSAGES = Api(
+    name="anthropic",
+    path="v1/messages",
+    read=read,
+    fold=fold,
+    end_marker=re.compile(rb'"type": ?"message_stop"|event: ?message_stop'),
+    state_fields=("container", "thread", "resumption", "fallbackcredittoken"),
+    side_effect=lambda body: "prompt cache" if body["max_tokens"].value == 0 else None,
+    key_header="x-api-key",
+    error=_error,
+    error_event=b"event: error\n",
+)

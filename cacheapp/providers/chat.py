@@ -1,11 +1,13 @@
 """OpenAI Chat Completions and the older Completions, as Azure and compatible servers send them too."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import reading
-from cacheapp.providers.reading import FILTERED, STOP, TOOL_CALLS, Choice, Node, Stream
+from cacheapp.providers import base
+from cacheapp.providers.base import FILTERED, STOP, TOOL_CALLS, Api, Choice, Stream
 
 FINISH = {"function_call": TOOL_CALLS}
 _TEXT_FIELDS = ("content", "refusal", "reasoning_content")
@@ -13,13 +15,13 @@ _TEXT_FIELDS = ("content", "refusal", "reasoning_content")
 
 def read(body: Node) -> Reply:
     usage = body["usage"]
-    counts = reading.reported(
+    counts = base.reported(
         usage["prompt_tokens"].count,
         usage["completion_tokens"].count,
         usage["completion_tokens_details"]["reasoning_tokens"].count,
         usage["prompt_tokens_details"]["cached_tokens"].count,
     )
-    return reading.reply(body, [_choice(choice) for choice in body["choices"]], counts)
+    return base.reply(body, [_choice(choice) for choice in body["choices"]], counts)
 
 
 def _choice(choice: Node) -> Choice:
@@ -30,8 +32,8 @@ def _choice(choice: Node) -> Choice:
     content = message["content"]
     return Choice(
         text=content.text or "".join(part["text"].text for part in content) or choice["text"].text,
-        finish=FILTERED if message["refusal"] else reading.finish(choice["finish_reason"], FINISH),
-        tool_calls=[reading.tool_call(call["name"], call["arguments"] or call["input"]) for call in functions],
+        finish=FILTERED if message["refusal"] else base.finish(choice["finish_reason"], FINISH),
+        tool_calls=[base.tool_call(call["name"], call["arguments"] or call["input"]) for call in functions],
         reasoning=message["reasoning_content"].text,
     )
 
@@ -55,9 +57,22 @@ def _fold_choice(pieces: list[Node]) -> dict[str, Any]:
             calls[call["index"].count or 0].append(call["function"] or call["custom"])
         if delta["function_call"]:
             calls[0].append(delta["function_call"])
-    functions = [reading.joined(calls[index], ("name", "arguments", "input")) for index in sorted(calls)]
-    message = {**reading.joined(deltas, _TEXT_FIELDS), "tool_calls": [{"function": call} for call in functions]}
+    functions = [base.joined(calls[index], ("name", "arguments", "input")) for index in sorted(calls)]
+    message = {**base.joined(deltas, _TEXT_FIELDS), "tool_calls": [{"function": call} for call in functions]}
     # Some gateways end every stream with a `stop` of their own.
     reasons = [piece["finish_reason"].value for piece in pieces if piece["finish_reason"]]
     reason = next((each for each in reasons if each not in (STOP, TOOL_CALLS)), reasons[0] if reasons else None)
-    return {"message": message, "finish_reason": reason, **reading.joined(pieces, ("text",))}
+    return {"message": message, "finish_reason": reason, **base.joined(pieces, ("text",))}
+
+
+_DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
+
+CHAT = Api(
+    name="chat",
+    path="chat/completions",
+    read=read,
+    fold=fold,
+    end_marker=_DONE,
+    names_state=lambda body: "audio" if any(message["audio"]["id"] for message in body["messages"]) else None,
+)
+COMPLETIONS = Api(name="completions", path="completions", read=read, fold=fold, end_marker=_DONE)

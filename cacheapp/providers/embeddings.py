@@ -6,9 +6,10 @@ import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Parts, Reply
-from cacheapp.providers import reading
-from cacheapp.providers.reading import ERROR, Node
+from cacheapp.providers import base
+from cacheapp.providers.base import ERROR, Api
 
 _SHOWN = 4
 
@@ -17,7 +18,7 @@ def read(body: Node) -> Reply:
     return Reply(
         model=body["model"].text or None,
         finish_reason=ERROR if body["error"] else None,
-        usage=reading.reported(body["usage"]["prompt_tokens"].count, body["usage"]["completion_tokens"].count),
+        usage=base.reported(body["usage"]["prompt_tokens"].count, body["usage"]["completion_tokens"].count),
         ok=not body["error"],
         parts=parts(item["embedding"] for item in body["data"]),
     )
@@ -40,3 +41,6 @@ def _numbers(embedding: Node) -> "array.array[float] | None":
             return array.array("d", embedding.value)
         return array.array("d", array.array("f", base64.b64decode(embedding.text)))
     return None
+
+
+EMBEDDINGS = Api(name="embeddings", path="embeddings", read=read)

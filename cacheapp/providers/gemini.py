@@ -1,11 +1,13 @@
 """Google Gemini's generateContent."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import reading
-from cacheapp.providers.reading import ERROR, FILTERED, LENGTH, STOP, Choice, Node, Stream
+from cacheapp.providers import base
+from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, Stream
 
 _FILTERS = (
     "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT "
@@ -28,13 +30,13 @@ def read(body: Node) -> Reply:
     if body["promptFeedback"]["blockReason"]:
         choices.append(Choice("", FILTERED))
     usage = body["usageMetadata"]
-    counts = reading.reported(
-        reading.total(usage["promptTokenCount"], usage["toolUsePromptTokenCount"]),
-        reading.total(usage["candidatesTokenCount"], usage["thoughtsTokenCount"]),
+    counts = base.reported(
+        base.total(usage["promptTokenCount"], usage["toolUsePromptTokenCount"]),
+        base.total(usage["candidatesTokenCount"], usage["thoughtsTokenCount"]),
         usage["thoughtsTokenCount"].count,
         usage["cachedContentTokenCount"].count,
     )
-    return reading.reply(body, choices, counts, model="modelVersion", id="responseId")
+    return base.reply(body, choices, counts, model="modelVersion", id="responseId")
 
 
 def _choice(candidate: Node) -> Choice:
@@ -42,8 +44,8 @@ def _choice(candidate: Node) -> Choice:
     calls = [part["functionCall"] for part in parts if part["functionCall"]]
     return Choice(
         text="".join(part["text"].text for part in parts if not part["thought"]),
-        finish=reading.finish(candidate["finishReason"], FINISH),
-        tool_calls=[reading.tool_call(call["name"], call["args"]) for call in calls],
+        finish=base.finish(candidate["finishReason"], FINISH),
+        tool_calls=[base.tool_call(call["name"], call["args"]) for call in calls],
         reasoning="".join(part["text"].text for part in parts if part["thought"]),
     )
 
@@ -63,3 +65,38 @@ def fold(stream: Stream) -> tuple[Any, bool]:
         {"content": {"parts": parts[index]}, "finishReason": reasons[index]} for index in sorted(parts)
     ]
     return body, True
+
+
+_ERROR_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    412: "FAILED_PRECONDITION",
+    429: "RESOURCE_EXHAUSTED",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+def _error(status: int, code: str, message: str) -> object:
+    name = _ERROR_STATUSES.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
+    return {"error": {"code": status, "message": message, "status": name}}
+
+
+def _expects_json(body: Node) -> bool:
+    config = body["generationConfig"] or body["generation_config"]
+    wanted = config["responseMimeType"] or config["response_mime_type"] or config["responseFormat"]["text"]["mimeType"]
+    return wanted.text.lower().endswith("json")
+
+
+GENERATE = Api(
+    name="gemini",
+    path="(?:models|tunedModels)/(?P<model>[^/:]+):(?:generateContent|(?P<stream>streamGenerateContent))",
+    read=read,
+    fold=fold,
+    end_marker=re.compile(rb'"finishReason": ?"'),
+    ends_at_close=True,
+    expects_json=_expects_json,
+    state_fields=("cachedcontent", "continuationtoken"),
+    key_header="x-goog-api-key",
+    error=_error,
+)

@@ -8,10 +8,11 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from cacheapp import providers
 from cacheapp.core import jsontext
-from cacheapp.providers import routes, state
-from cacheapp.providers.reading import Node
-from cacheapp.providers.routes import Route
+from cacheapp.core.jsontext import Node
+from cacheapp.providers import state
+from cacheapp.providers.base import Api, Route
 
 KEY_VERSION = "cacheapp-http-v1"
 VERSION_HEADERS = (
@@ -41,7 +42,7 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    api: str
+    api: Api
     key: str
     model: str | None
     streams: bool
@@ -72,10 +73,9 @@ class ModelRequest:
 def target(url: str) -> Target:
     parts = urlsplit(url)
     path = unquote(parts.path, errors="surrogateescape")
-    route = routes.route(path)
+    route = providers.route(path)
     pairs = parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape")
-    # Ollama's Go client adds the time.
-    unkeyed = (*CREDENTIAL_PARAMETERS, "ts") if route and route.api == "ollama" else CREDENTIAL_PARAMETERS
+    unkeyed = CREDENTIAL_PARAMETERS + (route.api.volatile_parameters if route else ())
     query = sorted((pair for pair in pairs if pair[0] not in unkeyed), key=lambda pair: pair[0])
     keyed = parts.scheme, parts.hostname, parts.port or _USUAL_PORTS.get(parts.scheme), path, query
     return Target(route, keyed, tuple(value for name, value in pairs if name in CREDENTIAL_PARAMETERS))
@@ -97,8 +97,8 @@ def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, d
         api=route.api,
         key=hashlib.sha256(covered.encode()).hexdigest(),
         model=route.model or fields["model"].text or None,
-        streams=route.streams or stream is True or (route.api == "ollama" and stream is not False),
-        expect_json=_expects_json(route.api, fields),
+        streams=route.streams or stream is True or (route.api.streams_by_default and stream is not False),
+        expect_json=route.api.expects_json(fields),
         stateful=state.why_stateful(route.api, fields),
         body=body,
     )
@@ -112,16 +112,3 @@ def _keyed_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if isinstance(properties := made.get("properties"), dict):
         made["properties"] = [list(properties), properties]
     return made
-
-
-def _expects_json(api: str, body: Node) -> bool:
-    if api == "ollama":
-        return bool(body["format"])
-    if api == "gemini":
-        config = body["generationConfig"] or body["generation_config"]
-        wanted = (
-            config["responseMimeType"] or config["response_mime_type"] or config["responseFormat"]["text"]["mimeType"]
-        )
-        return wanted.text.lower().endswith("json")
-    form = body["response_format"] or body["text"]["format"] or body["output_config"]["format"] or body["output_format"]
-    return form["type"].text in ("json_schema", "json_object")

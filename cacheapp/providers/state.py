@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from cacheapp.providers.reading import Node
+from cacheapp.core.jsontext import Node
+from cacheapp.providers import APIS
+from cacheapp.providers.base import Api
 
-# Names are compared without case or underscores, since Gemini takes both spellings.
-_HANDLES = frozenset(
-    {
-        *("background", "conversation", "previousresponseid"),
-        *("container", "thread", "resumption", "fallbackcredittoken"),
-        *("cachedcontent", "continuationtoken"),
-    }
-)
+# Gateways pass one API's fields through another, so every request is checked for all of them.
+_HANDLES = frozenset(name for api in APIS.values() for name in api.state_fields)
 _ACTING_TOOLS = ("mcp", "codeinterpreter", "codeexecution", "shell")
 _STORED_THINGS = frozenset(
     {"fileid", "fileids", "vectorstoreids", "containerid", "connectorid", "filesearchstorenames", "skillid"}
@@ -24,20 +20,16 @@ _OWN_DATA = frozenset(
 )
 
 
-def why_stateful(api: str, body: Node) -> str | None:
+def why_stateful(api: Api, body: Node) -> str | None:
     """The field for which a stored reply would be wrong, or would skip a side effect."""
     if handle := _handle(api, body):
         return handle
     if body["mcp_servers"] or any(map(_acts, [*body["tools"]] or [body["tools"]])):
         return "tools"
-    if body["prompt_cache_options"]["prewarm"] or (api == "anthropic" and body["max_tokens"].value == 0):
-        return "prompt cache"
-    if api == "ollama" and not (body["messages"] or body["prompt"] or body["images"]):
-        return "keep_alive"
-    return None
+    return "prompt cache" if body["prompt_cache_options"]["prewarm"] else api.side_effect(body)
 
 
-def named_state(api: str, body: Node) -> str | None:
+def named_state(api: Api, body: Node) -> str | None:
     """The field that names something in the provider's account: a conversation, a response, a file, a container."""
     if handle := _handle(api, body):
         return handle
@@ -57,19 +49,9 @@ def named_state(api: str, body: Node) -> str | None:
     return None
 
 
-def _handle(api: str, body: Node) -> str | None:
-    for name, value in body.mapping.items():
-        if value and _plain(name) in _HANDLES:
-            return name
-    if any(message["audio"]["id"] for message in body["messages"]):
-        return "audio"
-    if api != "responses":
-        return None
-    if body["prompt"]:
-        return "prompt"
-    # A reference may leave out its type.
-    kinds = (item["type"].text or item["role"].text or "item_reference" for item in body["input"] if item["id"])
-    return "input" if "item_reference" in kinds else None
+def _handle(api: Api, body: Node) -> str | None:
+    named = (name for name, value in body.mapping.items() if value and _plain(name) in _HANDLES)
+    return next(named, None) or api.names_state(body)
 
 
 def _acts(tool: Node) -> bool:
@@ -88,4 +70,5 @@ def _is_stored(name: str, value: object) -> bool:
 
 
 def _plain(name: str) -> str:
+    """Without case or underscores, since Gemini takes both spellings."""
     return name.replace("_", "").lower()

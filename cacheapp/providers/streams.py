@@ -4,25 +4,14 @@ import re
 
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
-from cacheapp.providers.reading import Node, Stream
+from cacheapp.core.jsontext import Node
+from cacheapp.providers.base import Api, Stream
 
 # Not `str.splitlines`, which also splits at U+2028 and the like inside a reply's text.
 _LINE_END = re.compile(r"\r\n|\n|\r")
 _SSE_FIELDS = ("", "event", "id", "retry")
 _MAX_LINES = 1_000_000
 
-
-# Inside a reply's text, quotes and line ends are escaped, so none of these can occur there.
-_DONE = rb"[\r\n]data: ?\[DONE\]"
-END_MARKERS = {
-    "chat": re.compile(_DONE),
-    "completions": re.compile(_DONE),
-    "responses": re.compile(rb'"type": ?"response\.completed"|event: ?response\.completed'),
-    "anthropic": re.compile(rb'"type": ?"message_stop"|event: ?message_stop'),
-    "ollama": re.compile(rb'"done": ?true'),
-    "gemini": re.compile(rb'"finishReason": ?"'),
-}
-"""Where a client may take a stream for finished, and stop reading."""
 
 _SERVER_SENT, _LINES = "text/event-stream", "application/x-ndjson"
 
@@ -80,3 +69,10 @@ def _parsed(payloads: list[str], *, done: bool, cut_off: bool) -> Stream:
         except BadInput:
             return Stream(events, cut_off=True)
     return Stream(events, done, cut_off)
+
+
+def error_event(api: Api, content_type: str, error: bytes) -> bytes:
+    """An error for a stream that has begun. Without one, SDKs take a stream that breaks off for a whole one."""
+    if _media_type(content_type) == _SERVER_SENT:
+        return api.error_event + b"data: " + error + b"\n\n"
+    return error + b"\n" if _media_type(content_type) == _LINES else b""

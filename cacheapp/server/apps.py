@@ -4,7 +4,7 @@ from django.apps import AppConfig
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
-from cacheapp.server.services import database
+from cacheapp.server import database
 
 
 class ServerConfig(AppConfig):

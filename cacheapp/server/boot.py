@@ -5,13 +5,16 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
-from cacheapp import files
 from cacheapp.core.errors import Unavailable
 from cacheapp.server import home
+from cacheapp.system import files
 
 
+@cache
 def setup() -> None:
+    """Load Django with our settings, once."""
     # What is imported here stays for good, and looking for garbage in it would be a fifth of a command's time.
     gc.disable()
     import django
@@ -23,7 +26,9 @@ def setup() -> None:
     gc.enable()
 
 
+@cache
 def migrate() -> None:
+    """Bring the database up to date, once."""
     from django.core.management import call_command
     from django.db import DatabaseError, connection
     from django.db.migrations.executor import MigrationExecutor
@@ -31,7 +36,7 @@ def migrate() -> None:
     atexit.register(disconnect)
     name = str(connection.settings_dict["NAME"])
     try:
-        with files.explained(f"use the database {name}"), _one_at_a_time(name):
+        with files.translate_os_errors(f"use the database {name}"), _one_at_a_time(name):
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0, skip_checks=True)
@@ -40,20 +45,20 @@ def migrate() -> None:
 
 
 def share_secret() -> None:
-    """Nodes on one PostgreSQL take the first one's key, so that a sign-in on any of them holds on all."""
+    """Take the secret key of the first node on this PostgreSQL, so that a sign-in on any node holds on all."""
     from django.conf import settings
 
+    from cacheapp.server import database
     from cacheapp.server.models import SharedSecret
-    from cacheapp.server.services import database
 
     if database.is_postgres() and not os.environ.get("CACHEAPP_SECRET_KEY"):
         settings.SECRET_KEY = SharedSecret.objects.get_or_create(pk=1, defaults={"value": settings.SECRET_KEY})[0].value
         settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME = home.cookie_names(settings.SECRET_KEY)
-        database.rest()
+        database.release_connection()
 
 
 def disconnect() -> None:
-    """Before a fork, and at the end."""
+    """Close every database connection: before a fork, and at the end."""
     from django.db import connection
 
     connection.close()
@@ -66,13 +71,13 @@ def _one_at_a_time(name: str) -> Iterator[None]:
     import filelock
     from django.db import connection
 
-    from cacheapp.server.services import database
+    from cacheapp.server import database
 
     if database.is_postgres():
         # Once without the pool, which would retry in silence and then hide the cause.
         with connection.wrap_database_errors:
             connection.Database.connect(**connection.get_connection_params()).close()  # type: ignore[attr-defined]
-        with database.alone(database.MIGRATING):
+        with database.advisory_lock(database.MIGRATING):
             yield
         return
     with filelock.FileLock(f"{name}.lock"):

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from cacheapp import files
 from cacheapp.core.errors import BadInput
-from cacheapp.stores import layout
+from cacheapp.stores import locations
+from cacheapp.system import files
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
@@ -20,7 +20,7 @@ def directory() -> Path:
     given = os.environ.get("CACHEAPP_HOME")
     if given is not None and not given.strip():
         raise BadInput("CACHEAPP_HOME is blank. Set it to a folder, or unset it.")
-    return Path(layout.resolve(given or platformdirs.user_data_dir("cacheapp", appauthor=False)))
+    return Path(locations.resolve(given or platformdirs.user_data_dir("cacheapp", appauthor=False)))
 
 
 def database_file() -> Path:
@@ -36,7 +36,7 @@ def prepare() -> Path:
     home = directory()
     if home.is_file():
         raise BadInput(f"The data directory {home} is a file. Set CACHEAPP_HOME to a folder.")
-    with files.explained(f"use the data directory {home}"):
+    with files.translate_os_errors(f"use the data directory {home}"):
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return home
 
@@ -45,7 +45,7 @@ def secret_key() -> str:
     if given := os.environ.get("CACHEAPP_SECRET_KEY"):
         return given
     path = prepare() / "secret-key"
-    with files.explained(f"use the data directory {path.parent}"):
+    with files.translate_os_errors(f"use the data directory {path.parent}"):
         if not path.exists():
             with files.staged(str(path), [secrets.token_urlsafe(48).encode()], mode=0o600) as staged:
                 files.place(staged, str(path))
@@ -53,7 +53,10 @@ def secret_key() -> str:
 
 
 def cookie_names(secret: str) -> tuple[str, str]:
-    """For the sign-in and for CSRF. Cookies ignore the port, so two servers on one machine need names of their own."""
+    """The names of the sign-in and CSRF cookies.
+
+    Cookies ignore the port, so two servers on one machine need names of their own.
+    """
     instance = hashlib.sha256(f"cookie names {secret}".encode()).hexdigest()[:8]
     return f"cacheapp_{instance}", f"cacheapp_csrf_{instance}"
 
@@ -61,7 +64,7 @@ def cookie_names(secret: str) -> tuple[str, str]:
 def storage() -> str:
     """Where the caches that the server makes or unpacks are kept."""
     given = os.environ.get("CACHEAPP_STORAGE", "").strip()
-    return layout.resolve(given) if given else str(directory())
+    return locations.resolve(given) if given else str(directory())
 
 
 def public_url() -> str | None:

@@ -1,8 +1,9 @@
 """What every request passes through: the Host check, and the headers that keep a reply's text inert."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from http import HTTPStatus
+from typing import Any
 from wsgiref.types import StartResponse
 
 from django.conf import settings
@@ -11,7 +12,9 @@ from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 from django.http.response import HttpResponseBase
 
-from cacheapp.server.api import problems
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
+from cacheapp.server import problems
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -62,3 +65,19 @@ def guard(get_response: Handler) -> Handler:
         return response
 
     return handle
+
+
+def read_body(environ: Mapping[str, Any]) -> bytes:
+    """Read a request's body outside Django, within the limit on size."""
+    declared = environ.get("CONTENT_LENGTH") or ""
+    size = int(declared) if declared.isdecimal() else 0
+    if size <= MAX_BYTES:
+        chunked = not declared and environ.get("wsgi.input_terminated")
+        body: bytes = environ["wsgi.input"].read(MAX_BYTES + 1 if chunked else size) if size or chunked else b""
+        if len(body) <= MAX_BYTES:
+            return body
+    raise body_too_large()
+
+
+def body_too_large() -> BadInput:
+    return BadInput(f"The body is larger than {BYTES_LIMIT}.", "too-large")

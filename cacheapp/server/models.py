@@ -7,12 +7,10 @@ from django.db.models import CASCADE, Q, UniqueConstraint
 from django.utils import timezone
 
 from cacheapp.core.counts import hit_rate
-from cacheapp.core.errors import ReadOnly
-from cacheapp.formats import harnessr
+from cacheapp.formats.registry import FORMATS
 from cacheapp.server.fields import JsonText
-from cacheapp.stores.directory import DirectoryStore
-from cacheapp.stores.discovery import TITLES, Found
-from cacheapp.stores.readers import Reader
+from cacheapp.stores.base import Store
+from cacheapp.stores.opener import open_store
 
 
 class Counters(models.Model):
@@ -33,8 +31,8 @@ class Counters(models.Model):
         return hit_rate(self.hits, self.misses)
 
 
-class Cache(Counters):
-    """A registered directory. The command line also makes unsaved ones, for a path that is not registered."""
+class RegisteredCache(Counters):
+    """A name for a cache's location, with its settings and counters."""
 
     name = models.CharField(max_length=64, unique=True)
     path = models.TextField(unique=True)
@@ -50,52 +48,26 @@ class Cache(Counters):
     # The device and inode that last held entries, to tell an unmounted folder from an emptied one.
     folder_id = models.CharField(max_length=64, blank=True)
     revision = models.BigIntegerField(default=0)
-    indexed_at = models.DateTimeField(null=True)
-    index_done = models.BigIntegerField(default=0)
+    indexed_at = models.DateTimeField(null=True)  # None while much of the cache is still to be indexed.
+    index_done = models.BigIntegerField(default=0)  # Unused, as is the next. Released columns stay.
     index_total = models.BigIntegerField(default=0)
     index_error = models.TextField(blank=True)
     # Files of another tool's cache that could not be read, so that entries may be missing.
     index_gaps = models.TextField(blank=True)
 
     class Meta:
+        db_table = "cacheapp_cache"
         ordering = ["name"]
 
     @cached_property
-    def store(self) -> DirectoryStore:
-        """For look-ups and changes. Raises `ReadOnly` for another tool's cache."""
-        self.require_writable()
-        return DirectoryStore(self.path, self.fallback or None)
-
-    @property
-    def found(self) -> Found:
-        return Found(self.path, self.format)
-
-    def reader(self) -> Reader:
-        return self.found.open()
-
-    @property
-    def read_only(self) -> bool:
-        return self.format != harnessr.NAME
-
-    def require_writable(self) -> None:
-        if self.read_only:
-            raise ReadOnly(f"{self.name} is {self.format_title}'s cache, which cacheapp reads and never changes.")
-
-    @property
-    def format_title(self) -> str:
-        return TITLES[self.format]
-
-    @property
-    def fallback_path(self) -> str | None:
-        return None if self.read_only else self.store.fallback
-
-    @property
-    def registered(self) -> bool:
-        return self.pk is not None
+    def store(self) -> Store:
+        store = open_store(self.path, format=FORMATS[self.format], fallback=self.fallback or None)
+        store.name, store.folder_id = self.name, self.folder_id
+        return store
 
     @property
     def indexing(self) -> bool:
-        return self.indexed_at is None or self.index_done < self.index_total
+        return self.indexed_at is None
 
 
 class Group(models.Model):
@@ -104,7 +76,7 @@ class Group(models.Model):
     Pages count facets and draw charts from these few rows, however many entries there are.
     """
 
-    cache = models.ForeignKey(Cache, CASCADE, related_name="groups")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="groups")
     model = models.TextField()
     finish_reason = models.TextField()
     legacy = models.BooleanField()
@@ -124,7 +96,7 @@ class IndexedEntry(models.Model):
     """One entry file. Its text is in the cache's search table, under the same id."""
 
     # Without constraints or cascades: the indexer writes these rows by the thousand, and keeps them right.
-    cache = models.ForeignKey(Cache, models.DO_NOTHING, db_index=False, db_constraint=False, related_name="+")
+    cache = models.ForeignKey(RegisteredCache, models.DO_NOTHING, db_index=False, db_constraint=False, related_name="+")
     group = models.ForeignKey(Group, models.DO_NOTHING, db_constraint=False, related_name="+")
     key = models.CharField(max_length=64)
     stamp = models.BigIntegerField()
@@ -147,7 +119,7 @@ class IndexedEntry(models.Model):
 class ShelvedUse(models.Model):
     """The hits of an entry that has left the index, kept for as long as it could be restored."""
 
-    cache = models.ForeignKey(Cache, CASCADE, related_name="+")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
     key = models.CharField(max_length=64)
     hits = models.BigIntegerField()
     last_used = models.FloatField(null=True)
@@ -158,17 +130,17 @@ class ShelvedUse(models.Model):
 
 
 class Traffic(Counters):
-    cache = models.ForeignKey(Cache, CASCADE, related_name="traffic")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="traffic")
     hour = models.IntegerField()  # Hours since 1970.
 
     class Meta:
         constraints = [UniqueConstraint(fields=["cache", "hour"], name="one_row_per_hour")]
 
 
-class Saving(models.Model):
+class SavedTokens(models.Model):
     """The tokens that hits have spared one model."""
 
-    cache = models.ForeignKey(Cache, CASCADE, related_name="savings")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="savings")
     model = models.TextField()
     hits = models.BigIntegerField(default=0)
     input = models.BigIntegerField(default=0)
@@ -176,13 +148,14 @@ class Saving(models.Model):
     output = models.BigIntegerField(default=0)
 
     class Meta:
+        db_table = "cacheapp_saving"
         constraints = [UniqueConstraint(fields=["cache", "model"], name="one_saving_per_model")]
 
 
 class UsageRun(models.Model):
     """What a run's usage report said last, so that only increases are added."""
 
-    cache = models.ForeignKey(Cache, CASCADE, related_name="runs")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="runs")
     run = models.CharField(max_length=128)
     totals = JsonText()
     sent = models.FloatField(null=True)  # Over REST. None for a report that lies in the cache, and is read again.
@@ -194,7 +167,7 @@ class UsageRun(models.Model):
 class Activity(models.Model):
     """One of a cache's latest look-ups and writes."""
 
-    cache = models.ForeignKey(Cache, CASCADE, related_name="activity")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="activity")
     time = models.FloatField()
     kind = models.CharField(max_length=16)
     key = models.CharField(max_length=64, blank=True)
@@ -203,24 +176,24 @@ class Activity(models.Model):
 
 
 class Audit(models.Model):
-    """A cache's last audit, and the progress of the next."""
+    """A cache's last audit."""
 
-    cache = models.OneToOneField(Cache, CASCADE, related_name="+")
+    cache = models.OneToOneField(RegisteredCache, CASCADE, related_name="+")
     verdict = models.CharField(max_length=16, blank=True)
     report = JsonText(null=True)
     drift = JsonText(default=dict)
     error = models.TextField(blank=True)
     fingerprint = models.CharField(max_length=64, blank=True)
     finished = models.DateTimeField(null=True)
-    heartbeat = models.FloatField(default=0)
+    heartbeat = models.FloatField(default=0)  # Unused, as are the next two. Released columns stay.
     done = models.BigIntegerField(default=0)
     total = models.BigIntegerField(default=0)
 
 
 class Job(models.Model):
-    """A freeze, clear or import that is under way, was interrupted, or has just ended."""
+    """Work on a cache that is under way, was interrupted, or has just ended."""
 
-    cache = models.ForeignKey(Cache, CASCADE, related_name="jobs")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="jobs")
     kind = models.CharField(max_length=16)
     actor = models.TextField()
     done = models.BigIntegerField(default=0)
@@ -228,13 +201,15 @@ class Job(models.Model):
     heartbeat = models.FloatField()
     ended = models.BooleanField(default=False)
     failed = models.BooleanField(default=False)
+    cancelled = models.BooleanField(db_default=False)  # Until it has ended, this is a request.
     message = models.TextField(blank=True)
+    batch = models.TextField(blank=True, db_default="")  # The trash batch that would undo it.
 
 
 class RecordedStep(models.Model):
     """A step of an attached recording. Detaching drops its content and keeps the row, so it counts once."""
 
-    cache = models.ForeignKey(Cache, CASCADE, related_name="steps")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="steps")
     identity = models.CharField(max_length=64)
     recording = models.TextField()
     key = models.CharField(max_length=64, blank=True, db_index=True)
@@ -252,7 +227,7 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     # Kept apart from the list, so that removing a token's last cache does not open all the others to it.
     all_caches = models.BooleanField(default=True)
-    caches = models.ManyToManyField(Cache, related_name="+")
+    caches = models.ManyToManyField(RegisteredCache, through="TokenCache", related_name="+")
     created = models.DateTimeField(default=timezone.now)
     last_used = models.DateTimeField(null=True)
     revoked = models.DateTimeField(null=True)
@@ -268,10 +243,26 @@ class Upstream(models.Model):
     url = models.TextField()
     key_env = models.TextField(blank=True)
     all_caches = models.BooleanField(default=True)
-    caches = models.ManyToManyField(Cache, related_name="+")
+    caches = models.ManyToManyField(RegisteredCache, through="UpstreamCache", related_name="+")
 
     class Meta:
         ordering = ["name"]
+
+
+class TokenCache(models.Model):
+    token = models.ForeignKey(Token, CASCADE, related_name="+")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
+
+    class Meta:
+        db_table = "cacheapp_token_caches"
+
+
+class UpstreamCache(models.Model):
+    upstream = models.ForeignKey(Upstream, CASCADE, related_name="+")
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
+
+    class Meta:
+        db_table = "cacheapp_upstream_caches"
 
 
 class SignInLink(models.Model):
@@ -287,12 +278,15 @@ class SharedSecret(models.Model):
     value = models.TextField()
 
 
-class Event(models.Model):
+class LogLine(models.Model):
     """One line of the log: who did what, to which cache."""
 
     time = models.DateTimeField(default=timezone.now)
     actor = models.TextField()
     action = models.CharField(max_length=32)
-    cache = models.ForeignKey(Cache, models.SET_NULL, null=True, related_name="+")
+    cache = models.ForeignKey(RegisteredCache, models.SET_NULL, null=True, related_name="+")
     cache_name = models.CharField(max_length=64, blank=True)
     detail = models.TextField(blank=True)
+
+    class Meta:
+        db_table = "cacheapp_event"

@@ -37,7 +37,7 @@ INSTALLED_APPS = ["cacheapp.server", "django.contrib.staticfiles", "django_htmx"
 MIDDLEWARE = ["cacheapp.server.middleware.guard", "whitenoise.middleware.WhiteNoiseMiddleware"]
 ROOT_URLCONF = "cacheapp.server.urls"
 WSGI_APPLICATION = "cacheapp.server.wsgi.application"
-DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BYTES
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BYTES + 1  # One more, so that the parser sees a chunked body pass the limit.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHandler"]
 

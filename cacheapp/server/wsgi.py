@@ -1,4 +1,4 @@
-"""The WSGI application. It serves requests; whoever runs it also runs `services.watcher`."""
+"""The WSGI application. It serves requests; whoever runs it also runs `background.watcher`."""
 
 import gc
 import multiprocessing
@@ -10,16 +10,17 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from django.core.handlers.wsgi import WSGIHandler
 
+from cacheapp.core.limits import MAX_BYTES
 from cacheapp.server import boot
 
 
 def _load() -> WSGIApplication:
     boot.setup()
     boot.share_secret()
-    from cacheapp.server.api import express
+    from cacheapp.server.api import fast_path
     from cacheapp.server.middleware import is_our_host
     from cacheapp.server.proxy import app as proxy
-    from cacheapp.server.proxy.incoming import PREFIX
+    from cacheapp.server.proxy.forwarding import PREFIX
 
     threading.Thread(target=_end_with_parent, daemon=True).start()
     django = WSGIHandler()
@@ -27,19 +28,22 @@ def _load() -> WSGIApplication:
     gc.freeze()
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        """A foreign host goes to Django, which refuses it."""
+        """Send the proxy and plain hits past Django. A foreign host goes to Django, which refuses it."""
         if is_our_host(environ.get("HTTP_HOST", "")):
             if environ["PATH_INFO"].startswith(PREFIX):
                 return proxy.application(environ, start_response)
-            if answered := express.answer(environ, start_response):
+            if answered := fast_path.answer(environ, start_response):
                 return answered
+        if environ["PATH_INFO"].startswith("/api/") and environ.get("wsgi.input_terminated"):
+            # Django reads no body that lacks a length, as a chunked one does.
+            environ["CONTENT_LENGTH"] = environ.get("CONTENT_LENGTH") or str(MAX_BYTES + 1)
         return django(environ, start_response)
 
     return dispatch
 
 
 def _end_with_parent() -> None:
-    """A worker that outlived a killed server would keep the port, and serve a stale index."""
+    """Stop when the server does. A worker that outlived a killed server would keep the port."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)

@@ -1,1 +1,1 @@
-"""Where entries live: in memory, in a directory or on a server."""
+"""Where entries live: a folder, a bucket, a server, memory, or another tool's files. `opener` gives the store."""

@@ -1,17 +1,37 @@
-"""What every store offers, and the rules that all of them share."""
+"""What every store offers, and how it says what it cannot do."""
 
+import hashlib
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from io import BufferedReader
+from typing import Any, Literal, NamedTuple, Self
 
 from cacheapp import providers
-from cacheapp.core import keys, storing, wire
-from cacheapp.core.errors import Unusable
+from cacheapp.core import storing, wire
+from cacheapp.core.counts import Counts, hit_rate
+from cacheapp.core.errors import Frozen, ReadOnly, Unavailable, Unusable
+from cacheapp.core.keys import is_legacy
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
+from cacheapp.core.wording import counted
+from cacheapp.formats import harnessr
+from cacheapp.stores.reader import Reader, Size
+from cacheapp.stores.trash import Restored, Trash
+from cacheapp.stores.usage import UsageReports
+from cacheapp.system import files
 
-Read = Callable[[str], Entry | None]
-"""Gives the entry under a key, None if nothing is there, or raises `Unusable`."""
+Capability = Literal["list", "look_up", "write", "remove", "freeze", "watch"]
+
+
+class Capabilities(NamedTuple):
+    list: bool = False
+    look_up: bool = False
+    write: bool = False
+    remove: bool = False
+    freeze: bool = False
+    watch: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,35 +44,155 @@ class Written:
 
 
 @dataclass(frozen=True, slots=True)
-class Size:
-    entries: int
-    bytes: int
+class Removal:
+    count: int = 0
+    keys: list[str] = field(default_factory=list)
+    """Left empty by a clear, which may remove millions."""
+    batch: str | None = None
+    """The trash batch that holds them."""
+    notes: list[str] = field(default_factory=list)
+    """What is left behind, and what may now answer in place of the removed entries."""
+    purged: bool = False
+    cancelled: bool = False
+
+    def note_legacy(self, has_legacy: Callable[[], bool]) -> None:
+        """Warn of legacy entries. A key does not reveal its legacy key, so any that is left might be the one."""
+        if not all(map(is_legacy, self.keys)) and has_legacy():
+            self.notes.append("A legacy entry for the same request may answer in place of a removed one.")
+
+    def describe(self) -> str:
+        done = f"Purged {counted(self.count)}." if self.purged else f"Moved {counted(self.count)} to the trash."
+        return " ".join([done if self.count else "No entry was removed.", *self.notes])
 
 
-class Store(Protocol):
-    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None: ...
+class Store:
+    """A cache's entries, wherever they live. An operation that `can` does not allow raises `ReadOnly`."""
 
-    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written: ...
+    can = Capabilities()
+    refusal = ""
+    """Completes the sentence "NAME is ...", to say why an operation is not allowed."""
+    format = harnessr.FORMAT
+    fallback: "Store | None" = None
+    has_lock = False
+    """Whether changes from several processes wait for one another."""
+    decides_prompts = False
+    """Whether it has a setting of its own for keeping prompts, so that a client offers them all."""
+    usage: UsageReports | None = None
+    folder_id: str | None = None
+    """The folder that last held the entries, or "" if none has. None for a cache that its first write may make."""
 
-    def delete(self, key: str) -> bool: ...
+    def __init__(self, location: str) -> None:
+        self.location = self.name = location
 
-    def clear(self) -> int: ...
+    def require(self, capability: Capability) -> Self:
+        if not getattr(self.can, capability):
+            raise self._refused()
+        return self
 
-    def size(self) -> Size: ...
+    def require_present(self) -> None:
+        """Refuse a missing cache, so that it never looks empty and nothing is written in an absent disk's place."""
+        if reason := self.why_missing():
+            raise Unavailable(f"The cache {self.name} is not there. {reason}", "missing")
 
+    def require_changeable(self, capability: Capability) -> None:
+        self.require(capability).require_present()
+        self.refuse_if_frozen()
 
-def look_up(places: Sequence[Read], key: str, legacy_key: str | None, *, expect_json: bool) -> Entry | None:
-    """harnessr's order: the key in each place, then the legacy key. The first file that exists decides."""
-    names = (keys.any_key(key),) if legacy_key is None else (keys.any_key(key), keys.legacy_key(legacy_key))
-    for name in names:
-        for read in places:
-            try:
-                entry = read(name)
-            except Unusable:
-                return None
-            if entry is not None:
-                return entry if storing.may_answer(entry.reply, expect_json=expect_json) else None
-    return None
+    def refuse_if_frozen(self) -> None:
+        if self.frozen:
+            raise Frozen("The cache is frozen, so nothing is stored or removed. Unfreeze it to change it.")
+
+    def why_missing(self) -> str | None:
+        return None
+
+    @property
+    def frozen(self) -> bool:
+        return False
+
+    def frozen_digest(self) -> str | None:
+        """The digest at the moment of freezing. None if the cache is not frozen, or its list cannot be read."""
+        with suppress(Unusable):
+            if file := self.open_checksums():
+                with file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()
+        return None
+
+    def reader(self) -> Reader:
+        """Open a reader. It may list the cache once and keep that view, so open one for each piece of work."""
+        raise self._refused()
+
+    def size(self) -> Size:
+        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+            return reader.size()
+
+    def describe(self) -> dict[str, Any]:
+        """The cache's size, state and counters, in the form that REST gives them."""
+        size, counts = self.size(), self.usage.totals() if self.usage else Counts()
+        state = {"frozen": self.frozen, "trusted": True, "missing": False, "indexing": False, "keep_prompts": False}
+        figures = {**asdict(size), **counts.totals(), "hit_rate": hit_rate(counts.hits, counts.misses)}
+        return {"name": self.name, "format": self.format.name, **state, **figures, "verdict": None}
+
+    def has_legacy_entries(self) -> bool:
+        """Whether a listing finds a legacy key, here or in the fallback."""
+        with suppress(OSError, ReadOnly):
+            return any(is_legacy(key) for each in (self, self.fallback) if each for key in each.reader().all_keys())
+        return False
+
+    def marks(self) -> object:
+        """A cheap value that changes when a file is added or removed, and on a freeze."""
+        raise self._refused()
+
+    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
+        raise self._refused()
+
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
+        raise self._refused()
+
+    def put_file(self, entry: Entry, data: bytes) -> Written:
+        """Copy in an entry from another cache: as the file `data`, where this store holds files."""
+        return self.put(entry)
+
+    def ignore_fallback(self) -> None:
+        """Stop reading the fallback. One that is not trusted must not answer through another cache."""
+
+    def open_checksums(self) -> BufferedReader | None:
+        """The list as it was written at the freeze, or None if the cache is not frozen. Raises `Unusable`."""
+        return None
+
+    def remove(
+        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+    ) -> Removal:
+        """Move entries to the trash. `purge` deletes them, and their old copies, for good."""
+        raise self._refused()
+
+    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
+        raise self._refused()
+
+    @property
+    def trash(self) -> Trash:
+        raise self._refused()
+
+    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+        raise self._refused()
+
+    def empty_trash(self) -> int:
+        raise self._refused()
+
+    def expire_trash(self) -> None:
+        """Delete the batches that are past their time, where that is allowed."""
+
+    def freeze(self, progress: Progress = no_progress) -> str:
+        """Refuse every change from now on. Returns the digest."""
+        raise self._refused()
+
+    def unfreeze(self) -> None:
+        raise self._refused()
+
+    def close(self) -> None:
+        """Release connections. The store still works afterwards."""
+
+    def _refused(self) -> ReadOnly:
+        return ReadOnly(f"{self.name} is {self.refusal}.")
 
 
 def admit(entry: Entry, *, expect_json: bool = False) -> Entry:
@@ -63,3 +203,9 @@ def admit(entry: Entry, *, expect_json: bool = False) -> Entry:
     storing.check_storable(reply, expect_json=expect_json)
     created = round(time.time(), 6) if entry.created is None else entry.created
     return replace(entry, reply=reply, created=created)
+
+
+def state_words(described: Mapping[str, Any], store: Store) -> list[str]:
+    """A cache's state for people, from the form that `Store.describe` gives."""
+    flags = {**described, "untrusted": not described["trusted"], "read-only": not store.can.write}
+    return [name for name in ("missing", "untrusted", "frozen", "read-only", "indexing") if flags[name]] or ["open"]

@@ -1,66 +1,77 @@
 """A cache in harnessr's directory layout, which other programs may change while we use it."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
+from io import BufferedReader
 from itertools import groupby
 
-from cacheapp import files
 from cacheapp.core import keys
+from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, Frozen, Unavailable
-from cacheapp.core.progress import Progress, no_progress
+from cacheapp.core.limits import MIB
+from cacheapp.core.lookup import Read, look_up
+from cacheapp.core.progress import Progress, is_cancelled, no_progress
 from cacheapp.core.reply import Entry
-from cacheapp.formats import harnessr
-from cacheapp.stores import layout, media, recent, sums, usage
-from cacheapp.stores.base import Read, Size, Written, admit, look_up
-from cacheapp.stores.media.base import Medium
-from cacheapp.stores.readers import open_reader
+from cacheapp.core.wording import counted
+from cacheapp.formats import harnessr, layout
+from cacheapp.stores import locations
+from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
+from cacheapp.stores.medium import Medium
+from cacheapp.stores.reader import Reader
+from cacheapp.stores.trash import FOLDER as TRASH_FOLDER
 from cacheapp.stores.trash import Restored, Trash
+from cacheapp.stores.usage import UsageReports
+from cacheapp.system import files
+
+_CHECKSUMS_NAME = os.path.basename(layout.CHECKSUMS)
+# Enough for the most files that an archive may hold.
+_MAX_CHECKSUMS_BYTES = 512 * MIB
 
 
-@dataclass(frozen=True, slots=True)
-class Removed:
-    count: int
-    keys: list[str]
-    """Left empty by a clear, which may remove millions."""
-    batch: str | None = None
-    """The trash batch that holds them. None if they were purged."""
+class DirectoryStore(Store):
+    can = Capabilities(list=True, look_up=True, write=True, remove=True, freeze=True, watch=True)
 
-
-class DirectoryStore:
     def __init__(self, root: str, fallback: str | None = None) -> None:
-        """`root` and `fallback` are resolved paths. Nothing is made until the first write."""
-        self.root = root
-        self.fallback = fallback or layout.usual_fallback(root)
-        self._medium = media.at(root)
-        self.trash = Trash(self._medium)
-        self._places: list[Read] = [partial(_read, media.at(place)) for place in (root, self.fallback) if place]
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return DirectoryStore, (self.root, self.fallback)
+        """`root` and `fallback` are resolved locations. Nothing is made until the first write."""
+        super().__init__(root)
+        self._medium = locations.medium_at(root)
+        self.has_lock, self.usage = self._medium.is_local, UsageReports(self._medium)
+        self.fallback = DirectoryStore(fallback) if fallback else None
+        self._places: list[Read] = [
+            partial(_read, each._medium) for each in (self, self.fallback) if isinstance(each, DirectoryStore)
+        ]
 
     def ignore_fallback(self) -> None:
-        """For one that is not trusted: it must not answer through another cache."""
         self._places = self._places[:1]
 
-    @property
-    def frozen(self) -> bool:
-        with files.explained(f"read {self.root}"):
-            return sums.is_frozen(self.root)
+    def why_missing(self) -> str | None:
+        root = self.location
 
-    def holds(self, key: str) -> bool:
-        """Whether an entry file is there, usable or not."""
-        return open_reader(self.root).holds(key)
+        def is_bare() -> bool:
+            return not (layout.shards(root) or files.is_folder(os.path.join(root, layout.OWN)))
 
-    def read(self, key: str) -> Entry | None:
-        return _read(self._medium, key)
+        return None if self.folder_id is None else locations.why_missing(root, self.folder_id, is_bare)
+
+    def reader(self) -> Reader:
+        self.require_present()
+        return self._medium.reader()
+
+    def marks(self) -> object:
+        if not self._medium.is_local:
+            return self._medium.info(layout.CHECKSUMS)
+        return self.reader().marks(), [self._medium.info(path) for path in (layout.CHECKSUMS, "", TRASH_FOLDER)]
 
     def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
-        return look_up(self._places, key, legacy_key, expect_json=expect_json)
+        found = look_up(self._places, key, legacy_key, expect_json=expect_json)
+        if found is None:
+            self._require_same_folder()
+        return found
 
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
         keys.current_key(entry.key)
+        self.require("write")._require_same_folder()
         self.refuse_if_frozen()
         entry = admit(entry, expect_json=expect_json)
         return self.put_file(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json)
@@ -73,7 +84,7 @@ class DirectoryStore:
         key, path = entry.key, layout.relative_path(entry.key)
 
         def earlier() -> Entry | None:
-            return None if replace else look_up([self.read], key, None, expect_json=expect_json)
+            return None if replace else look_up(self._places[:1], key, None, expect_json=expect_json)
 
         def commit() -> Written:
             # Checking under the lock closes the race with a freeze.
@@ -83,8 +94,8 @@ class DirectoryStore:
             if winner := earlier():
                 return Written(winner, stored=False)
             if (found := self._medium.info(path)) and found.is_folder:
-                raise Unavailable(f"{self.root}/{path} is a folder, not an entry. Move it away.", "read-only")
-            old = look_up([self.read], key, None, expect_json=False) if entry.reply.raw else None
+                raise Unavailable(f"{self.location}/{path} is a folder, not an entry. Move it away.", "read-only")
+            old = look_up(self._places[:1], key, None, expect_json=False) if entry.reply.raw else None
             is_new = not _only_adds_a_tail(entry, old)
             if is_new:
                 self.trash.keep_replaced(key)
@@ -93,40 +104,46 @@ class DirectoryStore:
 
         if winner := earlier():
             return Written(winner, stored=False)
-        with files.explained(f"write to {self.root}"), self._medium.staged(path, [data]) as staged:
-            return self._medium.briefly(commit)
-
-    def delete(self, key: str) -> bool:
-        return bool(self.remove([keys.any_key(key)]).count)
-
-    def clear(self) -> int:
-        return self.remove_all().count
-
-    def remove_all(self, *, purge: bool = False, progress: Progress = no_progress) -> Removed:
-        removed = self.remove(None, purge=purge, reason="cleared", progress=progress)
-        with suppress(OSError):
-            usage.mark_cleared(self.root)
-        return removed
+        with files.translate_os_errors(f"write to {self.location}"), self._medium.staged(path, [data]) as staged:
+            return self._medium.run_under_lock(commit)
 
     def remove(
-        self,
-        chosen: Iterable[str] | None,
-        *,
-        purge: bool = False,
-        reason: str = "removed",
-        progress: Progress = no_progress,
-    ) -> Removed:
-        """Move the chosen entries, or all of them, to the trash. `purge` deletes them and their old copies."""
-        wanted = None if chosen is None else sorted({keys.any_key(key) for key in chosen})
-        self.refuse_if_frozen()
+        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+    ) -> Removal:
+        removal = self._remove(sorted({keys.any_key(key) for key in chosen}), purge, reason, progress)
+        if self.fallback and (held := len(self.fallback.reader().held(removal.keys))):
+            removal.notes.append(
+                f"The fallback directory holds {counted(held)} under the same keys, and will answer with them."
+            )
+        return removal
+
+    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
+        removal = self._remove(None, purge, "cleared", progress)
+        if removal.cancelled:
+            return removal
+        with suppress(OSError):
+            UsageReports(self._medium).mark_cleared()
+        removal.notes.extend(f"{shard} is a link, and what it leads to stays." for shard in self.reader().problems)
+        if self.fallback and self.fallback.reader().shards():
+            removal.notes.append("The fallback directory is as it was, and will answer for the entries that it holds.")
+        if purge and (left := self.trash.count()):
+            removal.notes.append(
+                f"The trash still holds {counted(left)} from earlier removals. Empty it to delete those too."
+            )
+        return removal
+
+    def _remove(self, wanted: Sequence[str] | None, purge: bool, reason: str, progress: Progress) -> Removal:
+        self.require_changeable("remove")
         if not self._medium.exists():
-            return Removed(0, [])
-        with files.explained(f"remove entries from {self.root}"), self._changing():
+            return Removal()
+        with files.translate_os_errors(f"remove entries from {self.location}"), self._changing():
             self.trash.expire()
-            reader, batch = open_reader(self.root), self.trash.new_batch(reason)
+            reader, batch = self.reader(), self.trash.new_batch(reason)
             copies = {each: each.reader() for each in self.trash.batches()} if purge else {}
-            count, total, listed = 0, reader.count() if wanted is None else len(wanted), []
+            count, total, listed, cancelled = 0, reader.count() if wanted is None else len(wanted), [], False
             for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
+                if cancelled := is_cancelled(progress, count, total):
+                    break
                 # Where there is no lock, a freeze can come in between.
                 self.refuse_if_frozen()
                 named = list(group)
@@ -139,60 +156,68 @@ class DirectoryStore:
                 else:
                     gone = self.trash.take(shard, gone, batch)
                 listed += gone if wanted else []
-                progress(count := count + len(gone), total)
+                count += len(gone)
             for each in copies:
                 self._medium.drop_if_empty(each.folder)
-        return Removed(count, listed, batch.name if count and not purge else None)
+        return Removal(count, listed, batch.name if count and not purge else None, purged=purge, cancelled=cancelled)
 
-    def restore(self, batch: str | None = None) -> Restored:
-        with files.explained(f"restore entries in {self.root}"), self._changing():
-            return self.trash.restore(batch)
+    @property
+    def trash(self) -> Trash:
+        self.require_present()
+        return Trash(self._medium)
+
+    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+        with files.translate_os_errors(f"restore entries in {self.location}"), self._changing():
+            return self.trash.restore(batch, progress)
 
     def empty_trash(self) -> int:
-        with files.explained(f"empty the trash of {self.root}"), self._changing():
+        with files.translate_os_errors(f"empty the trash of {self.location}"), self._changing():
             return self.trash.empty()
 
     def expire_trash(self) -> None:
-        with files.explained(f"tidy the trash of {self.root}"):
+        with files.translate_os_errors(f"tidy the trash of {self.location}"):
             if not self.frozen and self.trash.expired():
                 with self._changing():
                     self.trash.expire()
 
+    @property
+    def frozen(self) -> bool:
+        with files.translate_os_errors(f"read {self.location}"):
+            return self._medium.info(layout.CHECKSUMS) is not None
+
+    def open_checksums(self) -> BufferedReader | None:
+        return self._medium.open(layout.CHECKSUMS, _MAX_CHECKSUMS_BYTES)
+
     def freeze(self, progress: Progress = no_progress) -> str:
-        """Returns the digest. A frozen cache keeps its list, since a new one would hide any drift."""
-        with files.explained(f"freeze {self.root}"):
-            lines = open_reader(self.root).checksums(progress)
-            with suppress(Frozen), self._changing(), self._medium.staged(sums.PATH, lines) as staged:
+        """Write the checksums. A frozen cache keeps its list, since a new one would hide any drift."""
+        with files.translate_os_errors(f"freeze {self.location}"):
+            lines = self.reader().checksums(progress)
+            with suppress(Frozen), self._changing(), self._medium.staged(layout.CHECKSUMS, lines) as staged:
                 staged.place()
                 # What an interrupted freeze left. Where there is no lock, nothing is ever left.
-                leftovers = [name for name in self._medium.files(layout.OWN) if name.startswith(f"{sums.NAME}.tmp-")]
-                self._medium.delete(leftovers, layout.OWN)
-            digest = sums.frozen_digest(self.root)
-        if digest is None:
-            raise BadInput(f"{self.root}/{sums.PATH} cannot be read. Unfreeze the cache, then freeze it again.")
-        return digest
+                names = self._medium.files(layout.OWN)
+                self._medium.delete([name for name in names if name.startswith(f"{_CHECKSUMS_NAME}.tmp-")], layout.OWN)
+            if digest := self.frozen_digest():
+                return digest
+        raise BadInput(f"{self.location}/{layout.CHECKSUMS} cannot be read. Unfreeze the cache, then freeze it again.")
 
     def unfreeze(self) -> None:
+        self.require("freeze").require_present()
         if self.frozen:
-            with files.explained(f"unfreeze {self.root}"), self._medium.locked():
-                self._medium.delete([sums.NAME], layout.OWN)
+            with files.translate_os_errors(f"unfreeze {self.location}"), self._medium.locked():
+                self._medium.delete([_CHECKSUMS_NAME], layout.OWN)
 
-    def count(self) -> int:
-        with files.explained(f"read {self.root}"):
-            return open_reader(self.root).count()
-
-    def size(self) -> Size:
-        with files.explained(f"read {self.root}"):
-            return open_reader(self.root).size()
-
-    def refuse_if_frozen(self) -> None:
-        if self.frozen:
-            raise Frozen("The cache is frozen, so nothing is stored or removed. Unfreeze it to change it.")
+    def _require_same_folder(self) -> None:
+        """A quick `require_present`, for a look-up or a write, which would meet an unreadable folder by itself."""
+        with suppress(OSError):
+            if self.folder_id and locations.folder_id(self.location) == self.folder_id:
+                return
+        self.require_present()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
         # The first check leaves no lock file in a frozen cache; the second closes the race with a freeze.
-        self.refuse_if_frozen()
+        self.require_changeable("remove")
         with self._medium.locked():
             self.refuse_if_frozen()
             yield
@@ -202,8 +227,8 @@ def _read(medium: Medium, key: str) -> Entry | None:
     try:
         data = medium.read(layout.relative_path(key))
     except OSError as error:
-        raise files.failure(error, f"read from {medium.root}") from error
-    return None if data is None else recent.decode(key, data)
+        raise files.translate_os_error(error, f"read from {medium.root}") from error
+    return None if data is None else _decode(key, data)
 
 
 def _only_adds_a_tail(new: Entry, old: Entry | None) -> bool:
@@ -212,3 +237,21 @@ def _only_adds_a_tail(new: Entry, old: Entry | None) -> bool:
         return False
     longer = len(new.reply.raw.body) > len(old.reply.raw.body) and new.reply.raw.body.startswith(old.reply.raw.body)
     return longer and (new.reply.text, new.reply.parts) == (old.reply.text, old.reply.parts)
+
+
+_entries: BoundedMemo[bytes, Entry] = BoundedMemo(48 * MIB)
+
+
+def _decode(key: str, data: bytes) -> Entry:
+    """Decode a file, or recall what the same bytes gave. Every look-up reads the file, so none can be stale."""
+    entry = _entries.get(data)
+    if entry is not None and entry.key == key:
+        return entry
+    entry = harnessr.decode(key, data).entry
+    # One with a prompt is not kept, because a caller could change that.
+    if entry.prompt is None:
+        reply = entry.reply
+        labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
+        texts = (reply.text, reply.raw.body if reply.raw else "", reply.usage.provenance, entry.stored_by, *labels)
+        _entries.put(data, entry, len(data) + 2 * sum(len(text or "") for text in texts))
+    return entry

@@ -7,15 +7,12 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from cacheapp import files
 from cacheapp.core.errors import BadInput
-from cacheapp.formats import diskcache, harnessr
-from cacheapp.formats.tools import TOOLS
-from cacheapp.stores import layout, media, sums
-from cacheapp.stores.readers import Reader, open_reader
-
-TITLES = {harnessr.NAME: "harnessr"} | {name: tool.title for name, tool in TOOLS.items()}
-KNOWN = f"The formats that cacheapp knows are {', '.join(TITLES.values())}."
+from cacheapp.formats import diskcache, harnessr, layout
+from cacheapp.formats.records import Format
+from cacheapp.formats.registry import FORMATS, KNOWN
+from cacheapp.stores import locations
+from cacheapp.system import files
 
 _MAY_BE_A_CACHE = re.compile(r"(?i).*\.(db|sqlite3?)|cache.*\.json", re.DOTALL).fullmatch
 _NEAR_LEVELS, _NEAR_FOLDERS = 3, 5_000
@@ -23,29 +20,15 @@ _NEAR_LEVELS, _NEAR_FOLDERS = 3, 5_000
 
 class Found(NamedTuple):
     root: str
-    format: str = harnessr.NAME
-
-    def open(self) -> Reader:
-        return open_reader(self.root, self.format)
+    format: Format = harnessr.FORMAT
 
 
 def at(path: str) -> list[Found]:
     """The caches that are exactly this folder or file. One folder can be in several formats at once."""
-    if layout.in_bucket(path):
-        return [Found(path)] if next(open_reader(path).all_keys(), None) or sums.is_frozen(path) else []
-    found = [Found(path)] if _is_harnessr(path) else []
-    for tool in TOOLS.values():
-        with suppress(OSError):
-            found += [Found(path, tool.name)] if tool.recognise(path) else []
-    return found
-
-
-def check_existing(root: str) -> None:
-    """Refuse a place whose entries cannot be listed."""
-    if layout.in_bucket(root):
-        at(root)
-    else:
-        layout.check_existing(root)
+    if locations.in_bucket(path):
+        bucket = locations.bucket_at(path)
+        return [Found(path)] if next(bucket.reader().all_keys(), None) or bucket.info(layout.CHECKSUMS) else []
+    return [Found(path, format) for format in FORMATS.values() if _recognises(format, path)]
 
 
 def whole_of(path: str) -> str:
@@ -54,37 +37,42 @@ def whole_of(path: str) -> str:
         path = os.path.dirname(path)
     parent, name = os.path.split(path)
     with suppress(OSError):
-        return parent if any(tool.owns(parent, name) and tool.recognise(parent) for tool in TOOLS.values()) else path
+        if any(
+            each.parts_look_like and each.owns(parent, name) and each.recognise(parent) for each in FORMATS.values()
+        ):
+            return parent
     return path
 
 
 def under(top: str) -> list[Found]:
-    """Every cache in or under a folder."""
+    """Every cache that is this file, or is in or under this folder."""
+    if locations.in_bucket(top) or os.path.isfile(top):
+        return at(top)
     caches: list[Found] = []
     covered = {top: frozenset[str]()}
     for folder, subfolders, names in _walk(top):
         parts = covered.pop(folder)
-        here = [found for found in _at_or_in(folder, subfolders, names) if found.format not in parts]
+        here = [found for found in _at_or_in(folder, subfolders, names) if found.format.name not in parts]
         caches += here
         # A cache's own folders are searched too: a sender can put a second cache anywhere.
         for name in subfolders:
-            owners = (TOOLS[each.format] for each in here if each.format in TOOLS and _owns(each, name))
+            owners = (each.format for each in here if each.format.owns(each.root, name))
             covered[os.path.join(folder, name)] = parts.union(*(tool.parts_look_like for tool in owners))
     return caches
 
 
 def locate(path: str) -> list[Found]:
-    """What to register for a path: the cache there, or those just below it, or a new one in an empty folder."""
-    if layout.in_bucket(path):
+    """The cache at a path, or else those just below it, or else a new one in an empty folder."""
+    if locations.in_bucket(path):
         return at(path) or _near_in_bucket(path) or [Found(path)]
     path = whole_of(path)
     if not os.path.isfile(path):
-        layout.check_existing(path)
+        locations.check_existing(path)
     return at(path)[:1] or _near(path) or [as_new(path)]
 
 
 def as_new(path: str, shown_as: str | None = None) -> Found:
-    """A place with no entries is a harnessr cache if it has been one, or holds nothing to be seen."""
+    """Take a place with no entries for a harnessr cache, if it has been one or holds only hidden files."""
     names = [child.name for child in files.children(path)]
     has_been = layout.OWN in names or any(map(layout.is_shard, names))
     if os.path.isfile(path) or not (has_been or all(name.startswith(".") for name in names)):
@@ -95,12 +83,14 @@ def as_new(path: str, shown_as: str | None = None) -> Found:
 
 def usual() -> list[Found]:
     """The caches that exist where their tools put them unless told otherwise."""
-    places = [layout.usual_location(package) for package in ("harnessr", "readgpt")]
-    found = [Found(place) for place in places if os.path.isdir(place)]
-    for tool in TOOLS.values():
+    found = []
+    for format in FORMATS.values():
         with suppress(OSError, BadInput):
+            roots = map(locations.resolve, format.usual_places())
             found += [
-                Found(root, tool.name) for root in map(layout.resolve, tool.usual_places()) if tool.recognise(root)
+                Found(root, format)
+                for root in roots
+                if format.recognise(root) or (format.is_native and os.path.isdir(root))
             ]
     return found
 
@@ -113,13 +103,15 @@ def _near(top: str) -> list[Found]:
         for found in here:
             caches.setdefault(found.root, found)
         too_deep = folder[len(top) :].count(os.sep) >= _NEAR_LEVELS
-        subfolders[:] = [name for name in subfolders if not (too_deep or any(_owns(each, name) for each in here))]
+        subfolders[:] = [
+            name for name in subfolders if not (too_deep or any(each.format.owns(each.root, name) for each in here))
+        ]
     return list(caches.values())
 
 
 def _near_in_bucket(top: str) -> list[Found]:
     roots = set()
-    for path, _ in media.bucket_at(top).walk():
+    for path, _ in locations.bucket_at(top).walk():
         *above, shard, name = ["", *path.split("/")]
         if layout.key_of(shard, name) and layout.OWN not in above and len(above) <= _NEAR_LEVELS + 1:
             roots.add(top + "/".join(above))
@@ -141,14 +133,7 @@ def _at_or_in(folder: str, subfolders: list[str], names: list[str]) -> list[Foun
     return [found for place in places for found in at(place)]
 
 
-def _owns(cache: Found, name: str) -> object:
-    return TOOLS[cache.format].owns(cache.root, name) if cache.format in TOOLS else layout.is_shard(name)
-
-
-def _is_harnessr(root: str) -> bool:
-    """A shard that we may not list counts, and so does a frozen list whose entries have gone: the audit says so."""
-    try:
-        listed = files.status(os.path.join(root, sums.PATH))
-        return bool(listed and listed.st_size) or any(layout.entry_files(root, shard) for shard in layout.shards(root))
-    except PermissionError:
-        return os.access(root, os.R_OK | os.X_OK)
+def _recognises(format: Format, path: str) -> bool:
+    with suppress(OSError):
+        return format.recognise(path)
+    return False

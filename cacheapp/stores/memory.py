@@ -1,15 +1,23 @@
 """A cache that lives in this process alone."""
 
+from collections.abc import Iterable
+
 from cacheapp.core import keys
+from cacheapp.core.lookup import look_up
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores.base import Size, Written, admit, look_up
+from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
+from cacheapp.stores.reader import Size
 
 
-class MemoryStore:
+class MemoryStore(Store):
     """Holds each entry as the file that it would be, so that it accepts and counts what a directory does."""
 
+    can = Capabilities(look_up=True, write=True, remove=True)
+    refusal = "a cache with no files"
+
     def __init__(self) -> None:
+        super().__init__("memory")
         self._entries: dict[str, tuple[Entry, int]] = {}
 
     def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
@@ -29,12 +37,13 @@ class MemoryStore:
                 return Written(entry, stored=True, replaced=True)
         return Written(entry, stored=True)
 
-    def delete(self, key: str) -> bool:
-        return self._entries.pop(keys.any_key(key), None) is not None
+    def remove(self, chosen: Iterable[str], **options: object) -> Removal:
+        gone = [key for key in chosen if self._entries.pop(keys.any_key(key), None)]
+        return Removal(len(gone), gone)
 
-    def clear(self) -> int:
+    def clear(self, **options: object) -> Removal:
         removed, self._entries = self._entries, {}
-        return len(removed)
+        return Removal(len(removed))
 
     def size(self) -> Size:
         held = list(self._entries.values())

@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,14 +18,18 @@ from cacheapp.core.errors import (
     Frozen,
     NotFound,
     NotStorable,
+    ReadOnly,
     Unavailable,
 )
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.providers import with_raw
-from cacheapp.stores.base import Size, Written, admit
+from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
+from cacheapp.stores.reader import Size
+from cacheapp.stores.trash import Restored
 
 _TIMEOUT = httpx.Timeout(10, connect=3)
-_CLEAR_TIMEOUT = httpx.Timeout(600, connect=3)
+_JOB_TIMEOUT = httpx.Timeout(600, connect=3)
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 120
 _SLOW_SECONDS = 2
 _PROMPT_SETTING_SECONDS = 60
@@ -32,13 +38,18 @@ _ERRORS: dict[str, type[CacheappError]] = {
     "miss": CacheMiss,
     "not-found": NotFound,
     "frozen": Frozen,
+    "read-only": ReadOnly,
     **dict.fromkeys(("unauthorized", "forbidden", "untrusted"), AccessDenied),
     **dict.fromkeys(("failed", "empty", "truncated", "broken-json"), NotStorable),
     **dict.fromkeys(("invalid", "bad-key", "bad-host", "too-large"), BadInput),
 }
 
 
-class RemoteStore:
+class RemoteStore(Store):
+    can = Capabilities(look_up=True, write=True, remove=True, freeze=True)
+    decides_prompts = True
+    refusal = "on a server, which does not list its files to other machines. Use its dashboard, or run this there"
+
     def __init__(self, url: str, token: str | None) -> None:
         """`url` is the server's address and then the cache's name, as in `https://host/team`."""
         try:
@@ -58,7 +69,7 @@ class RemoteStore:
             raise AccessDenied("The token holds characters that no token has.", "unauthorized")
         # The address of the cache's page, or of its REST resource, names the same cache.
         prefix = prefix.removesuffix("/caches").removesuffix("/api/v1")
-        self.url = f"{server}{prefix}/{name}"
+        super().__init__(f"{server}{prefix}/{name}")
         self._resource = f"{server}{prefix}/api/v1/caches/{name}"
         self._token = token
         self._clients: dict[int, httpx.Client] = {}
@@ -67,7 +78,7 @@ class RemoteStore:
         self._keeps_prompts = (False, 0.0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteStore, (self.url, self._token)
+        return RemoteStore, (self.location, self._token)
 
     def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
         params = {"legacy_key": legacy_key and keys.legacy_key(legacy_key), "expect": expect_json and "json"}
@@ -87,18 +98,38 @@ class RemoteStore:
         stored = replace or response.status_code == 201
         return Written(self._entry(response, cached=not stored), stored)
 
-    def delete(self, key: str) -> bool:
-        try:
-            self._call("DELETE", f"/entries/{keys.any_key(key)}")
-        except CacheMiss:
-            return False
-        return True
+    def remove(self, chosen: Iterable[str], *, purge: bool = False, **options: object) -> Removal:
+        gone, notes = [], set()
+        for key in sorted(set(map(keys.any_key, chosen))):
+            with suppress(CacheMiss):
+                notes.add(self._call("DELETE", f"/entries/{key}", {"purge": purge}).headers.get("cacheapp-note"))
+                gone.append(key)
+        # Each went to a batch of its own, which the server does not name.
+        return Removal(len(gone), gone, notes=sorted(filter(None, notes)), purged=purge)
 
-    def clear(self) -> int:
-        return int(self._json(self._call("DELETE", "/entries", {"all": "true"}, timeout=_CLEAR_TIMEOUT))["removed"])
+    def clear(self, *, purge: bool = False, **options: object) -> Removal:
+        done = self._json(self._call("DELETE", "/entries", {"all": True, "purge": purge}, timeout=_JOB_TIMEOUT))
+        return Removal(done["removed"], batch=done["batch"], notes=done["notes"], purged=purge)
+
+    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+        done = self._json(self._call("POST", "/restore", json={"batch": batch}, timeout=_JOB_TIMEOUT))
+        return Restored(done["restored"], [], done["skipped"])
+
+    @property
+    def frozen(self) -> bool:
+        return self.describe().get("frozen") is True
+
+    def freeze(self, progress: Progress = no_progress) -> str:
+        return str(self._json(self._call("PATCH", "", json={"frozen": True}, timeout=_JOB_TIMEOUT))["digest"])
+
+    def unfreeze(self) -> None:
+        self._call("PATCH", "", json={"frozen": False})
+
+    def describe(self) -> dict[str, Any]:
+        return self._json(self._call("GET", ""))
 
     def size(self) -> Size:
-        described = self._json(self._call("GET", ""))
+        described = self.describe()
         return Size(described["entries"], described["bytes"])
 
     def close(self) -> None:
@@ -108,7 +139,7 @@ class RemoteStore:
     def _server_keeps_prompts(self) -> bool:
         keeps, until = self._keeps_prompts
         if time.monotonic() >= until:
-            keeps = self._json(self._call("GET", "")).get("keep_prompts") is True
+            keeps = self.describe().get("keep_prompts") is True
             self._keeps_prompts = keeps, time.monotonic() + _PROMPT_SETTING_SECONDS
         return keeps
 
@@ -123,7 +154,7 @@ class RemoteStore:
     def _call(self, method: str, path: str, params: dict[str, Any] | None = None, **more: Any) -> httpx.Response:
         started = time.monotonic()
         if started < self._paused_until:
-            raise Unavailable(f"The server of {self.url} is not answering.")
+            raise Unavailable(f"The server of {self.location} is not answering.")
         if self._pause:
             # One caller finds out whether the server is back. The others go on without it.
             self._paused_until = started + self._pause
@@ -145,14 +176,14 @@ class RemoteStore:
             raise self._not_ours(response)
         problem = self._json(response)
         code = str(problem.get("code"))
-        raise _ERRORS.get(code, Unavailable)(f"{self.url}: {problem.get('detail')}", code)
+        raise _ERRORS.get(code, Unavailable)(f"{self.location}: {problem.get('detail')}", code)
 
     def _down(self, started: float, cause: str) -> Unavailable:
         """Leave the server alone for ten times as long as it made us wait, up to two minutes."""
         now = time.monotonic()
         self._pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, 10 * (now - started)))
         self._paused_until = now + self._pause
-        return Unavailable(f"The server of {self.url} is not answering ({cause}).")
+        return Unavailable(f"The server of {self.location} is not answering ({cause}).")
 
     def _json(self, response: httpx.Response) -> dict[str, Any]:
         try:
@@ -172,6 +203,6 @@ class RemoteStore:
 
     def _not_ours(self, response: httpx.Response) -> CacheappError:
         if response.status_code == 413:
-            return BadInput(f"A proxy in front of {self.url} refused the entry as too large.", "too-large")
+            return BadInput(f"A proxy in front of {self.location} refused the entry as too large.", "too-large")
         moved = f" and points to {response.headers.get('location')}" if response.is_redirect else ""
-        return NotFound(f"{self.url} is not a cacheapp server: it answered HTTP {response.status_code}{moved}.")
+        return NotFound(f"{self.location} is not a cacheapp server: it answered HTTP {response.status_code}{moved}.")

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from cacheapp.core.errors import NotFound, Unusable
-from cacheapp.stores import layout
-from cacheapp.stores.media.base import Medium
-from cacheapp.stores.readers import Reader, open_reader
+from cacheapp.core.progress import Progress, is_cancelled
+from cacheapp.core.wording import counted
+from cacheapp.formats import layout
+from cacheapp.stores.medium import Medium
+from cacheapp.stores.reader import Reader
 
 FOLDER = f"{layout.OWN}/trash"
 KEEP = timedelta(days=30)
@@ -24,7 +26,7 @@ _BATCH_NAME = re.compile(r"(\d{8}T\d{12}Z)-([a-z]+)").fullmatch
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    root: str
+    medium: Medium
     time: datetime
     reason: str
 
@@ -41,7 +43,7 @@ class Batch:
         return self.reader().count()
 
     def reader(self) -> Reader:
-        return open_reader(f"{self.root}/{self.folder}")
+        return self.medium.reader(self.folder)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,10 @@ class Restored:
     shards: list[str]
     skipped: int
     """Entries left in the trash because the cache holds another file under their key."""
+
+    def describe(self) -> str:
+        left = f" Left {self.skipped:,} in the trash, since the cache has newer entries under those keys."
+        return f"Restored {counted(self.count)}.{left if self.skipped else ''}"
 
 
 # By cache, the batch that this process puts replaced entries in.
@@ -66,12 +72,12 @@ class Trash:
         for match in filter(None, map(_BATCH_NAME, self._medium.folders(FOLDER))):
             with suppress(ValueError):
                 time = datetime.strptime(match[1], _TIME_FORMAT).replace(tzinfo=UTC)
-                found.append(Batch(self._medium.root, time, match[2]))
+                found.append(Batch(self._medium, time, match[2]))
         return sorted(found, key=lambda batch: batch.name, reverse=True)
 
     def new_batch(self, reason: str) -> Batch:
-        """It exists once it has taken an entry."""
-        return Batch(self._medium.root, datetime.now(UTC), reason)
+        """Name a new batch. It exists once it has taken an entry."""
+        return Batch(self._medium, datetime.now(UTC), reason)
 
     def take(self, shard: str, keys: Sequence[str], batch: Batch) -> list[str]:
         """Move one shard's entries into a batch. Returns the keys of those that were there."""
@@ -90,17 +96,20 @@ class Trash:
             batch = _replacements[self._medium.root] = self.new_batch(REPLACED)
         self._medium.copy(_names([key]), key[:2], f"{batch.folder}/{key[:2]}")
 
-    def restore(self, name: str | None = None) -> Restored:
+    def restore(self, name: str | None, progress: Progress) -> Restored:
         """Bring back a batch, by default the last removal. Nothing is overwritten."""
         batch, medium, count, skipped = self._find(name), self._medium, 0, 0
-        reader, superseded = batch.reader(), Batch(batch.root, batch.time, REPLACED)
+        reader, superseded = batch.reader(), Batch(self._medium, batch.time, REPLACED)
+        total = reader.count()
         for shard in (shards := reader.shards()):
+            if is_cancelled(progress, count + skipped, total):
+                break
             folder, names = f"{batch.folder}/{shard}", _names(reader.keys(shard))
             # The entries are safely in the cache before they leave the trash.
             taken = set(names).difference(medium.copy(names, folder, shard))
             left = {name for name in taken if not self._same(f"{folder}/{name}", f"{shard}/{name}")}
             medium.delete([name for name in names if name not in left], folder)
-            if left and batch != superseded:
+            if left and batch.reason != REPLACED:
                 # These must not stand in the way of the next restore.
                 medium.move(sorted(left), folder, f"{superseded.folder}/{shard}")
             count, skipped = count + len(names) - len(left), skipped + len(left)

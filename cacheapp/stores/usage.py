@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from cacheapp.core import jsontext
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MIB
-from cacheapp.providers.reading import Node
-from cacheapp.stores import layout, media, sums
-from cacheapp.stores.media.base import Info, Medium
+from cacheapp.formats import layout
+from cacheapp.stores.medium import Info, Medium
 
 RUN_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}"
 _REPORT_NAME = re.compile(rf"({RUN_PATTERN})\.json").fullmatch
@@ -22,7 +22,7 @@ _CLEARED = f"{layout.OWN}/usage-at-clear.json"
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class UsageReport:
     run: str
     totals: Counts
     modified: float
@@ -36,53 +36,57 @@ class Clear:
     runs: dict[str, Counts]
 
 
-def write_report(root: str, run: str, totals: Counts) -> None:
-    """Does nothing in a frozen or absent directory. Raises `OSError` or `Unavailable`."""
-    if media.at(root).exists() and not sums.is_frozen(root):
-        _write(root, f"{_FOLDER}/{run}.json", totals.to_json())
+class UsageReports:
+    def __init__(self, medium: Medium) -> None:
+        self._medium = medium
 
+    def write(self, run: str, totals: Counts) -> None:
+        """Save one run's totals, except in a frozen or absent directory. Raises `OSError` or `Unavailable`."""
+        if not self._medium.info(layout.CHECKSUMS):
+            self._write(f"{_FOLDER}/{run}.json", totals.to_json())
 
-def read_reports(root: str, seen: dict[str, int] | None = None) -> list[Report]:
-    """The reports that have changed since `seen`, which is brought up to date. Bad ones are passed over."""
-    medium, reports = media.at(root), []
-    seen = {} if seen is None else seen
-    for run, found in _listed(medium):
-        if seen.get(run) != found.stamp:
-            seen[run] = found.stamp
-            with suppress(Unusable, BadInput):
-                totals = Counts.from_json(jsontext.parse(medium.read(f"{_FOLDER}/{run}.json", MIB) or b""))
-                reports.append(Report(run, totals, found.modified))
-    return reports
+    def read(self, seen: dict[str, int] | None = None) -> list[UsageReport]:
+        """The reports that have changed since `seen`, which is brought up to date. Bad ones are passed over."""
+        reports = []
+        seen = {} if seen is None else seen
+        for run, found in self._listed():
+            if seen.get(run) != found.stamp:
+                seen[run] = found.stamp
+                with suppress(Unusable, BadInput):
+                    totals = Counts.from_json(jsontext.parse(self._medium.read(f"{_FOLDER}/{run}.json", MIB) or b""))
+                    reports.append(UsageReport(run, totals, found.modified))
+        return reports
 
+    def totals(self) -> Counts:
+        """What the reports add up to since the last clear."""
+        totals, cleared = Counts(), self.last_clear().runs
+        for report in self.read():
+            totals.add(report.totals.since(cleared.get(report.run, Counts())))
+        return totals
 
-def drop_old_reports(root: str, counted: Mapping[str, int], keep: int) -> list[str]:
-    """Delete all but the newest `keep`, unless one has changed since it was counted. Returns the runs that went."""
-    medium = media.at(root)
-    reports = sorted(_listed(medium), key=lambda report: report[1].modified, reverse=True)
-    old = [run for run, found in reports[keep:] if counted.get(run) == found.stamp and not found.is_folder]
-    medium.delete([f"{run}.json" for run in old], _FOLDER)
-    return old
+    def drop_old(self, counted: Mapping[str, int], keep: int) -> list[str]:
+        """Delete all but the newest `keep`, unless one has changed since it was counted. Returns the runs that went."""
+        reports = sorted(self._listed(), key=lambda report: report[1].modified, reverse=True)
+        old = [run for run, found in reports[keep:] if counted.get(run) == found.stamp and not found.is_folder]
+        self._medium.delete([f"{run}.json" for run in old], _FOLDER)
+        return old
 
+    def mark_cleared(self) -> None:
+        """Note the time and what the reports say now, so that whoever reads them later counts from this clear."""
+        self._write(_CLEARED, {"time": time.time(), "runs": {each.run: each.totals.to_json() for each in self.read()}})
 
-def mark_cleared(root: str) -> None:
-    """Note the time and what the reports say now, so that whoever reads them later counts from this clear."""
-    if media.at(root).exists():
-        runs = {each.run: each.totals.to_json() for each in read_reports(root)}
-        _write(root, _CLEARED, {"time": time.time(), "runs": runs})
+    def last_clear(self) -> Clear:
+        with suppress(Unusable, BadInput):
+            marked = Node(jsontext.parse(self._medium.read(_CLEARED) or b"{}"))
+            if isinstance(when := marked["time"].value, float) and when < time.time():
+                return Clear(when, {run: Counts.from_json(totals) for run, totals in marked["runs"].mapping.items()})
+        return Clear(0, {})
 
+    def _listed(self) -> list[tuple[str, Info]]:
+        found = self._medium.files(_FOLDER).items()
+        return [(match[1], info) for name, info in found if (match := _REPORT_NAME(name))]
 
-def last_clear(root: str) -> Clear:
-    with suppress(Unusable, BadInput):
-        marked = Node(jsontext.parse(media.at(root).read(_CLEARED) or b"{}"))
-        if isinstance(when := marked["time"].value, float) and when < time.time():
-            return Clear(when, {run: Counts.from_json(totals) for run, totals in marked["runs"].mapping.items()})
-    return Clear(0, {})
-
-
-def _listed(medium: Medium) -> list[tuple[str, Info]]:
-    return [(match[1], found) for name, found in medium.files(_FOLDER).items() if (match := _REPORT_NAME(name))]
-
-
-def _write(root: str, path: str, value: object) -> None:
-    with media.at(root).staged(path, [json.dumps(value).encode()], sync=False) as staged:
-        staged.replace()
+    def _write(self, path: str, value: object) -> None:
+        if self._medium.exists():
+            with self._medium.staged(path, [json.dumps(value).encode()], sync=False) as staged:
+                staged.replace()

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from cacheapp import cores
 from cacheapp.audit import auditor, recording
-from cacheapp.audit.sources import open_source
 from cacheapp.core.errors import BadInput
 from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.opener import open_source
+from cacheapp.system import parallel
 from tests.support import samples
 from tests.support.samples import RECORDING, SECRET, about, key, plant
 
@@ -59,7 +59,7 @@ def test_worker_processes_give_the_same_report(suspect, monkeypatch):
     for number in range(2000):
         plant(suspect, key(number))
     alone = audit(suspect)
-    monkeypatch.setattr(cores, "WORTH_PROCESSES", 1)
+    monkeypatch.setattr(parallel, "WORTH_PROCESSES", 1)
     assert audit(suspect) == alone
 
 
@@ -122,9 +122,9 @@ def test_links_are_dangers(clean, tmp_path):
 
 def test_the_trash_is_noted_and_a_secret_in_it_counts(clean):
     store = DirectoryStore(str(clean))
-    store.delete(about("xz")["key"])
+    store.remove([about("xz")["key"]])
     assert (found(audit(clean)), audit(clean).verdict) == ([(".cacheapp/trash", "trash")], "clean")
-    store.delete(plant(clean, key(1), SECRET))
+    store.remove([plant(clean, key(1), SECRET)])
     assert [code for _, code in found(audit(clean))] == ["trash", "secret"]
 
 

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from cacheapp.audit import compare, inspection, rules, secrets
+from cacheapp.audit import inspection, rules, secrets
 from cacheapp.formats.rds import reader, writer
 from cacheapp.formats.rds.values import named_list, strings
-from cacheapp.stores.readers import open_reader
+from cacheapp.stores.opener import open_store
+from cacheapp.transfer import compare
 from tests.support import samples
 from tests.support.samples import SECRET, chat_raw, plant
 
@@ -21,7 +22,7 @@ def tags(text):
 def check(tmp_path):
     def codes(text="A reply.", **fields):
         plant(tmp_path, KEY, text, **fields)
-        return sorted(code for code, _ in inspection.inspect(open_reader(str(tmp_path)).find(KEY)).problems)
+        return sorted(code for code, _ in inspection.inspect(open_store(str(tmp_path)).reader().find(KEY)).problems)
 
     return codes
 
@@ -130,12 +131,12 @@ def test_a_reply_that_only_calls_a_tool_is_not_empty(check):
 def test_fields_that_we_did_not_write_are_checked_too(tmp_path, extra, code):
     fields = reader.read(samples.path_of(tmp_path, plant(tmp_path, KEY)).read_bytes()).fields()
     samples.plant_bytes(tmp_path, KEY, writer.write(named_list(fields | extra)))
-    assert [found for found, _ in inspection.inspect(open_reader(str(tmp_path)).find(KEY)).problems] == [code]
+    assert [found for found, _ in inspection.inspect(open_store(str(tmp_path)).reader().find(KEY)).problems] == [code]
 
 
 def test_a_secret_in_a_file_that_is_no_entry_is_found(tmp_path):
     samples.plant_bytes(tmp_path, KEY, writer.write(strings(SECRET)))
-    assert [code for code, _ in inspection.inspect(open_reader(str(tmp_path)).find(KEY)).problems] == [
+    assert [code for code, _ in inspection.inspect(open_store(str(tmp_path)).reader().find(KEY)).problems] == [
         "wrong-shape",
         "secret",
     ]

@@ -134,11 +134,18 @@ def test_distinct_keys_run_side_by_side(cache):
 
 def at_once(cache, answer):
     """Three tasks and three threads ask for one key. Returns how often the model was called, and what each got."""
-    calls = []
+    calls, flights = [], cache._session.flights
+    joined, join = [], flights.join
+
+    def noted(*arguments, **options):
+        joined.append(flight := join(*arguments, **options))
+        return flight
+
+    flights.join = noted
 
     async def model():
         calls.append(1)
-        await asyncio.sleep(0.5)
+        await asyncio.to_thread(eventually, lambda: len(joined) == 6)
         return answer()
 
     async def main():

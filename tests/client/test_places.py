@@ -15,7 +15,7 @@ import cacheapp
 from cacheapp import AccessDenied, BadInput, Cache, CacheWarning, Frozen, LegacyKeyWarning, NotFound, Request
 from cacheapp.stores import remote
 from cacheapp.stores.directory import DirectoryStore
-from cacheapp.stores.media import lock
+from cacheapp.system import locks
 from tests.support import samples
 from tests.support.programs import eventually, resource_limit, run, run_python, without_root_powers
 from tests.support.samples import key, plant
@@ -88,7 +88,7 @@ def test_a_frozen_cache_says_once_that_it_stores_nothing(cache_on, clean):
 def test_prompts_are_stored_only_when_asked_for(cache_on, tmp_path, keep):
     cache, request = cache_on(tmp_path / "c", **({"keep_prompts": True} if keep else {})), Request(**FIELDS)
     cache.fetch(request, lambda: "x")
-    assert DirectoryStore(str(tmp_path / "c")).read(request.key).prompt == (FIELDS["messages"] if keep else None)
+    assert DirectoryStore(str(tmp_path / "c")).lookup(request.key).prompt == (FIELDS["messages"] if keep else None)
 
 
 def test_a_directory_is_made_on_the_first_write(tmp_path):
@@ -272,7 +272,7 @@ def test_an_address_without_a_scheme_is_not_taken_for_a_folder():
 def test_a_lock_that_is_never_freed_is_waited_for_once(tmp_path, monkeypatch):
     cache, waits = Cache(tmp_path), []
     cache.put(key(0), "x")
-    monkeypatch.setattr(lock, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0.2)
     with filelock.FileLock(tmp_path / ".cacheapp/lock"), pytest.warns(CacheWarning, match="locked"):  # noqa: PT031
         acquire = filelock.BaseFileLock.acquire
         monkeypatch.setattr(

@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from cacheapp import BadInput, Request, canonical_key
-from cacheapp.core.rnumber import format_double
+from cacheapp.core.keys.r_hash import format_double
 from tests.support import samples
 from tests.support.programs import require, run, run_r
 

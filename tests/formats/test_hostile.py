@@ -86,7 +86,7 @@ def test_mangled_bytes_give_findings_and_never_a_crash(data, edits):
     for position, removed, inserted in edits:
         data = data[:position] + inserted + data[position + removed :]
     try:
-        codes = [code for code, _ in rules.check_file(harnessr.decode("0" * 64, data))]
+        codes = [code for code, _ in rules.check_reading(harnessr.decode("0" * 64, data))]
     except Unusable as error:
         codes = [error.code]
     assert codes

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cacheapp.audit.findings import KINDS
 from cacheapp.core.errors import Unusable
 from cacheapp.formats import pickles
 from tests.support import peers
@@ -51,10 +52,15 @@ def test_mangled_bytes_give_data_or_a_finding_and_never_hide_a_global(changes):
     data = bytearray(pickle.dumps([peers.chat("Text."), {1, 2}, (datetime(2026, 1, 1, tzinfo=UTC),)]))
     for position, replacement in changes:
         data[position % len(data) : position % len(data) + 1] = replacement
-    with suppress(Unusable):
+    try:
         read = pickles.read(bytes(data), EXPECTED)
-        assert read.classes <= {"datetime.datetime", "datetime.timezone", "datetime.timedelta"}
+    except Unusable as error:
+        refused_as = error.code
+    else:
+        refused_as = None
         assert imported_by_python(data) <= read.classes
+        assert read.classes <= {"datetime.datetime", "datetime.timezone", "datetime.timedelta"}
+    assert refused_as is None or refused_as in KINDS
 
 
 @pytest.mark.parametrize("protocol", range(6))

@@ -10,8 +10,9 @@ from cacheapp import BadInput, Cache
 from cacheapp.audit import inspection
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.formats.records import Slot
-from cacheapp.formats.tools import TOOLS
+from cacheapp.formats.registry import FORMATS
 from cacheapp.stores import discovery
+from cacheapp.stores.opener import open_store
 from tests.support import peers
 from tests.support.samples import snapshot
 
@@ -29,13 +30,13 @@ def sample(request, tmp_path, monkeypatch):
 
 
 def test_every_format_has_a_sample():
-    assert {format for format, _ in peers.SAMPLES.values()} == set(TOOLS)
+    assert {format for format, _ in peers.SAMPLES.values()} == set(FORMATS) - {"harnessr"}
 
 
 def test_it_is_recognised_from_its_folder_its_file_or_an_archive(sample, tmp_path):
     format, inside = peers.SAMPLES[sample.name]
     for path in (sample, sample / inside, *list(sample.rglob("cache.db"))[:1]):
-        assert discovery.locate(str(path)) == [(str(sample / inside), format)]
+        assert discovery.locate(str(path)) == [(str(sample / inside), FORMATS[format])]
     packed = shutil.make_archive(tmp_path / "sent", "zip", tmp_path, sample.name)
     reports = [peers.audit(path) for path in (sample, sample / inside, packed)]
     assert {(each.format, each.contents.entries) for each in reports} == {(format, len(peers.expected(sample.name)))}
@@ -109,13 +110,13 @@ def test_entries_expire_by_the_clock(sample, monkeypatch):
 
 
 def test_a_rescan_sees_the_same_stamps_and_a_hint_finds_the_entry(sample):
-    (found,) = discovery.locate(str(sample))
-    with found.open() as reader:
+    store = open_store(sample)
+    with store.reader() as reader:
         records = list(reader.records())
-    with found.open() as reader:
+    with store.reader() as reader:
         stamps = {key: stamp for shard in reader.shards() for key, stamp in reader.stamps(shard).items()}
         assert stamps == {record.key: record.stamp for record in records}
-    with found.open() as reader:
+    with store.reader() as reader:
         last = records[-1]
         assert inspection.decode(reader.find(last.key, Slot(last.key, last.stamp, last.place))) == inspection.decode(
             last
@@ -127,7 +128,7 @@ def test_a_listing_reads_no_value(tmp_path):
     """A value past SQLite's limit for this reader fails any query that reads it."""
     path = peers.copy("litellm", tmp_path)
     planted = peers.plant_row(path / "cache.db", bytes(MAX_BYTES + 1))
-    with discovery.at(str(path))[0].open() as reader:
+    with open_store(path).reader() as reader:
         assert planted in reader.stamps(planted[:2])
         assert reader.find(planted).problem[0] == "too-large"
 

@@ -14,7 +14,7 @@ with atheris.instrument_imports(include=["cacheapp", "pickletools"]):
     from cacheapp.audit import inspection
     from cacheapp.core import jsontext, wire
     from cacheapp.formats.records import Record
-    from cacheapp.stores import discovery
+    from cacheapp.stores.opener import open_source
 
 FORMATS = ("dspy", "litellm", "ag2", "inspect")
 
@@ -29,11 +29,11 @@ def try_one(data):
 
 def seed(corpus):
     corpus.mkdir(exist_ok=True)
-    for found in discovery.under(str(Path(__file__).resolve().parents[1] / "data/peers")):
-        with found.open() as reader:
-            for record in reader.records() if found.format in FORMATS else ():
-                (corpus / f"{found.format}-{record.key}").write_bytes(
-                    bytes([FORMATS.index(found.format)]) + record.data[:8192]
+    for store in open_source(Path(__file__).resolve().parents[1] / "data/peers").caches:
+        with store.reader() as reader:
+            for record in reader.records() if store.format.name in FORMATS else ():
+                (corpus / f"{store.format.name}-{record.key}").write_bytes(
+                    bytes([FORMATS.index(store.format.name)]) + record.data[:8192]
                 )
 
 

@@ -27,7 +27,7 @@ def try_one(data):
         decoded = harnessr.decode(KEY, data)
     except Unusable:
         return
-    rules.check_file(decoded)
+    rules.check_reading(decoded)
     jsontext.dump(wire.to_json(decoded.entry))
 
 

@@ -1,12 +1,12 @@
 """Walks every route as each role. A route that is missing from the tables here fails the first test."""
 
-import json
 import re
 
 import httpx
 import pytest
+from django.urls import get_resolver
 
-from tests.support.programs import eventually, run_python
+from tests.support.programs import eventually
 from tests.support.samples import about
 
 KEY = about("current shape")["key"]
@@ -68,34 +68,27 @@ PAGES = {
             "attach",
             "detach",
             "distrust",
+            "jobs/<int:job>",
         ]
     },
     **{f"{method} /caches/<name>/unregister": "owner" for method in ("GET", "POST")},
     "POST /signout": "anyone",
 }
 
-LIST_ROUTES = """
-import json
-from cacheapp.server import boot
-boot.setup()
-from django.urls import get_resolver
-def walk(patterns, prefix):
+
+def routes(patterns, prefix="/"):
     for each in patterns:
         path = prefix + str(each.pattern)
-        yield from walk(each.url_patterns, path) if hasattr(each, "url_patterns") else [path]
-print(json.dumps(list(walk(get_resolver().url_patterns, "/"))))
-"""
+        yield from routes(each.url_patterns, path) if hasattr(each, "url_patterns") else [path]
 
 
 def request_for(route, name):
     method, path = route.split()
-    return method, path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r")
+    return method, path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r").replace("<int:job>", "1")
 
 
-def test_the_tables_cover_every_route_and_method(server):
-    assert {route.split()[1].partition("?")[0] for route in REST | PAGES} == set(
-        json.loads(run_python(LIST_ROUTES).stdout)
-    )
+def test_the_tables_cover_every_route_and_method(admin, server):
+    assert {route.split()[1].partition("?")[0] for route in REST | PAGES} == set(routes(get_resolver().url_patterns))
     for path, methods in httpx.get(f"{server.url}/api/v1/openapi.json").json()["paths"].items():
         assert {f"{method.upper()} {path.replace('{', '<').replace('}', '>')}" for method in methods} <= set(REST)
 

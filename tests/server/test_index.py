@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
+from cacheapp import Unavailable
 from tests.support import samples
-from tests.support.programs import eventually, run_python, run_r
+from tests.support.programs import eventually, run_r
 from tests.support.samples import about, key, plant
-from tests.support.services import settings_for
 
 TEXTS = {
     "japanese": "要約：今期の売上は12%増加しました。GPU代も",
@@ -124,38 +124,30 @@ def test_old_usage_reports_go_once_they_are_counted(start_server, clean):
     assert server.api().get("/caches/clean").json()["hits"] == 5
 
 
-def test_progress_reaches_its_end_although_an_entry_goes_meanwhile(tmp_path):
-    for number in range(3):
-        plant(tmp_path / "team", key(number), "Seven.")
-    code = """
-import pathlib
-from cacheapp.cli import context
-actor = context.start()
-from cacheapp.server.services import caches
-from cacheapp.server.services.index import syncing
-(cache,), doomed = caches.add_all(actor, "team"), next(pathlib.Path("team").rglob("*.rds"))
-syncing.sync(cache, progress=lambda done, total: print(done, total) or doomed.unlink(missing_ok=True))
-"""
-    printed = run_python(code, cwd=tmp_path, env=settings_for(tmp_path / "home")).stdout
-    assert printed.splitlines() == ["0 3", "2 3", "3 3"]
+def test_progress_reaches_its_end_although_an_entry_goes_meanwhile(admin, tmp_path):
+    from cacheapp.server.caches import registry
+    from cacheapp.server.index import indexer
+
+    doomed, *_ = (samples.path_of(tmp_path, each) for each in [plant(tmp_path, key(number)) for number in range(3)])
+    told = []
+
+    def progress(done, total):
+        told.append((done, total))
+        doomed.unlink(missing_ok=True)
+
+    indexer.sync(registry.add_all(admin, str(tmp_path))[0], progress=progress)
+    assert told == [(0, 3), (2, 3), (3, 3)]
 
 
-def test_a_disk_that_goes_during_a_first_index_keeps_its_history(clean, tmp_path):
-    code = """
-import copy, os
-from cacheapp.cli import context
-actor = context.start()
-from cacheapp.server.services import caches
-from cacheapp.server.services.index import syncing
-(cache,) = caches.add_all(actor, "clean")
-waiting = copy.copy(cache)
-syncing.sync(cache)
-os.rename("clean", "away")
-os.mkdir("clean")
-try:
-    syncing.sync(waiting)
-except Exception as error:
-    print(error.code)
-print(sum(group.entries for group in cache.groups.all()))
-"""
-    assert run_python(code, cwd=tmp_path, env=settings_for(tmp_path / "home")).stdout == "missing\n25\n"
+def test_a_disk_that_goes_during_a_first_index_keeps_its_history(admin, clean):
+    from cacheapp.server.caches import registry
+    from cacheapp.server.index import indexer
+
+    (cache,) = registry.add_all(admin, str(clean))
+    waiting = registry.get(admin, cache.name)
+    indexer.sync(cache)
+    clean.rename(clean.with_name("away"))
+    clean.mkdir()
+    with pytest.raises(Unavailable, match="is not there"):
+        indexer.sync(waiting)
+    assert sum(group.entries for group in cache.groups.all()) == 25

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cacheapp.server.services.index import terms
+from cacheapp.server.index import terms
 
 PIECES = st.sampled_from([*"aB1 ,+É売上がß€\n", "re", "venue", "Straße", "Выручка", "ﬁ", "ＡＢ", "e\u0301", "İ"])
 TEXT = st.lists(PIECES, max_size=12).map("".join)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from cacheapp.core.errors import NotFound, Unavailable
-from cacheapp.stores import layout
 from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.opener import open_store
 from tests.support import samples
 from tests.support.programs import require, run
 from tests.support.samples import key, plant, put, text_of
@@ -58,15 +58,17 @@ def test_the_first_writer_wins_across_processes_also_over_unusable_files(tmp_pat
 def test_the_file_is_synced_before_it_is_visible_and_its_folder_after(store, monkeypatch):
     put(store, A[:2] + B[2:])
     synced, fsync = [], os.fsync
-    monkeypatch.setattr(os, "fsync", lambda fd: (synced.append((os.fstat(fd).st_ino, store.holds(A))), fsync(fd)))
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: (synced.append((os.fstat(fd).st_ino, store.reader().holds(A))), fsync(fd))
+    )
     put(store, A)
-    path = samples.path_of(store.root, A)
+    path = samples.path_of(store.location, A)
     assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
 
 
 def test_a_failed_replacement_keeps_the_old_entry_and_leaves_no_file(store, monkeypatch):
     put(store, A, "old")
-    before = samples.snapshot(store.root)
+    before = samples.snapshot(store.location)
 
     def full(fd):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -74,7 +76,7 @@ def test_a_failed_replacement_keeps_the_old_entry_and_leaves_no_file(store, monk
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(Unavailable, match="disk is full"):
         put(store, A, "new", replace=True)
-    assert samples.snapshot(store.root) == before
+    assert samples.snapshot(store.location) == before
 
 
 def test_look_up_order_is_key_then_fallback_then_legacy_key(tmp_path):
@@ -91,22 +93,22 @@ def test_look_up_order_is_key_then_fallback_then_legacy_key(tmp_path):
 def test_only_the_usual_location_has_readgpt_as_its_fallback(tmp_path, monkeypatch):
     monkeypatch.setenv("R_USER_CACHE_DIR", str(tmp_path))
     plant(tmp_path / "R/readgpt", A, "old")
-    assert text_of(DirectoryStore(layout.resolve(tmp_path / "R/harnessr")), A) == "old"
-    assert text_of(DirectoryStore(layout.resolve(tmp_path / "R/other")), A) is None
+    assert text_of(open_store(tmp_path / "R/harnessr", "look_up"), A) == "old"
+    assert text_of(open_store(tmp_path / "R/other", "look_up"), A) is None
 
 
 def test_a_look_up_sees_a_file_rewritten_with_the_same_size_and_time(store):
-    path = samples.path_of(store.root, plant(store.root, A, "one"))
+    path = samples.path_of(store.location, plant(store.location, A, "one"))
     assert text_of(store, A) == "one"
     before = path.stat()
-    plant(store.root, A, "two")
+    plant(store.location, A, "two")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert text_of(store, A) == "two"
 
 
 def test_clear_takes_entry_files_and_nothing_else_and_restore_brings_them_back(suspect):
     before, store = samples.snapshot(suspect), DirectoryStore(str(suspect))
-    assert store.clear() == 25
+    assert store.clear().count == 25
     others = {each["path"] for each in samples.expected("suspect") if "key" not in each}
     assert {Path(name).as_posix() for name in samples.entry_files(suspect)} == others
     assert store.restore().count == 25
@@ -125,26 +127,26 @@ def test_freezing_writes_what_sha256sum_checks(clean):
 
 @posix
 def test_no_link_below_the_root_is_followed(store, tmp_path):
-    outside, root = tmp_path / "outside", Path(store.root)
+    outside, root = tmp_path / "outside", Path(store.location)
     plant(outside, A)
     plant(outside, B)
     before = samples.snapshot(outside)
     (root / B[:2]).mkdir(parents=True)
     (root / A[:2]).symlink_to(outside / A[:2])
     samples.path_of(root, B).symlink_to(samples.path_of(outside, B))
-    assert (text_of(store, A), text_of(store, B), store.delete(A)) == (None, None, False)
+    assert (text_of(store, A), text_of(store, B), store.remove([A]).count) == (None, None, False)
     with pytest.raises(Unavailable, match="is a link"):
         put(store, A)
     assert put(store, B, "ours").stored
-    store.remove_all(purge=True)
+    store.clear(purge=True)
     assert samples.snapshot(outside) == before
 
 
 @posix
 def test_our_own_folder_is_not_followed_either(store, tmp_path):
-    plant(store.root, A)
+    plant(store.location, A)
     (tmp_path / "outside").mkdir()
-    Path(store.root, ".cacheapp").symlink_to(tmp_path / "outside")
+    Path(store.location, ".cacheapp").symlink_to(tmp_path / "outside")
     for change in (store.clear, store.freeze, lambda: put(store, B)):
         with pytest.raises(Unavailable, match="is a link"):
             change()
@@ -153,6 +155,6 @@ def test_our_own_folder_is_not_followed_either(store, tmp_path):
 
 @posix
 def test_a_pipe_is_a_miss_and_does_not_hang(store):
-    samples.path_of(store.root, A).parent.mkdir(parents=True)
-    os.mkfifo(samples.path_of(store.root, A))
+    samples.path_of(store.location, A).parent.mkdir(parents=True)
+    os.mkfifo(samples.path_of(store.location, A))
     assert text_of(store, A) is None

@@ -8,8 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from cacheapp.audit import auditor, inspection
-from cacheapp.audit.sources import open_source
-from cacheapp.stores import discovery
+from cacheapp.stores.opener import open_source, open_store
 from tests.support.samples import DATA, key
 
 # Each sample's format, and where the cache itself is inside the sample's folder.
@@ -34,8 +33,7 @@ def expected(sample):
 
 
 def inspected(path):
-    (found,) = discovery.locate(str(path))
-    with found.open() as reader:
+    with open_store(path).reader() as reader:
         return [inspection.inspect(record) for record in reader.records()]
 
 

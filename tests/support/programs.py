@@ -1,5 +1,6 @@
 """Runs real programs: the `cacheapp` command, R, and others that a machine may lack."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -18,6 +19,24 @@ def missing(reason):
 
 def require(*names):
     return next(filter(None, map(shutil.which, names)), None) or missing(f"{names[0]} is not installed")
+
+
+@functools.cache
+def _loads(*command):
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def require_r(*packages):
+    """The path of Rscript, if it can load these packages."""
+    program = require("Rscript")
+    loaded = _loads(program, "--vanilla", "-e", ";".join(f"library({name})" for name in ("base", *packages)))
+    return program if loaded else missing(f"R cannot load {', '.join(packages) or 'itself'}")
+
+
+def require_ruby(*libraries):
+    program = require("ruby")
+    loaded = _loads(program, *(f"-r{name}" for name in libraries), "-e", "")
+    return program if loaded else missing(f"Ruby cannot load {', '.join(libraries)}")
 
 
 def run(command, *, env=None, status=0, **options):
@@ -40,7 +59,7 @@ def run_python(code, *arguments, **options):
 
 def run_r(code, *arguments, env=None):
     """`args` holds the arguments."""
-    command = [require("Rscript"), "--vanilla", "-", *arguments]
+    command = [require_r(), "--vanilla", "-", *arguments]
     return run(command, input=f"args <- commandArgs(TRUE)\n{code}\n", env={"LC_ALL": "C.UTF-8", **(env or {})}).stdout
 
 
@@ -48,7 +67,10 @@ def without_root_powers():
     """A prefix for a command that must obey file permissions, even when the tests run as root."""
     if sys.platform == "win32":
         pytest.skip("needs POSIX permissions")
-    return [require("setpriv"), "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    if os.geteuid() != 0:
+        return []
+    prefix = [require("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
+    return prefix if _loads(*prefix, "true") else missing("setpriv cannot drop root's powers here")
 
 
 def resource_limit(name, most):

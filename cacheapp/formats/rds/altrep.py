@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cacheapp.core.errors import Unusable
-from cacheapp.core.rnumber import format_double
+from cacheapp.core.keys.r_hash import format_double
 from cacheapp.formats.rds.values import CHARACTER, DOUBLE, INTEGER, Value
 
 SEQUENCES = {"compact_intseq": INTEGER, "compact_realseq": DOUBLE}

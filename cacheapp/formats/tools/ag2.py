@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator
 
-from cacheapp import files, providers
+from cacheapp import providers
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.formats import diskcache, records
 from cacheapp.formats.pickles import Expected
-from cacheapp.formats.records import Reading, Record, Tool
-from cacheapp.providers import reading
-from cacheapp.providers.reading import Choice, Node
+from cacheapp.formats.records import Format, Reading, Record
+from cacheapp.providers import base
+from cacheapp.providers.base import Choice
+from cacheapp.system import files
 
 _MODELS = "autogen.llm_clients.models"
 EXPECTED = Expected(
@@ -50,7 +52,7 @@ def _unified(body: Node) -> Reply:
             text="".join(block["text"].text for block in message["content"]),
             finish=finish,
             tool_calls=[
-                reading.tool_call(block["name"], block["arguments"])
+                base.tool_call(block["name"], block["arguments"])
                 for block in message["content"]
                 if block["type"].text == "tool_call"
             ],
@@ -58,15 +60,15 @@ def _unified(body: Node) -> Reply:
         )
         for message in body["messages"]
     ]
-    usage = reading.reported(body["usage"]["prompt_tokens"].count, body["usage"]["completion_tokens"].count)
-    return reading.reply(body, choices, usage)
+    usage = base.reported(body["usage"]["prompt_tokens"].count, body["usage"]["completion_tokens"].count)
+    return base.reply(body, choices, usage)
 
 
 def _usual_places() -> Iterator[str]:
     return (child.path for child in files.children(".cache") if child.name.isdigit())
 
 
-TOOL = Tool(
+FORMAT = Format(
     "ag2",
     "AG2",
     recognise=_recognise,

@@ -4,14 +4,16 @@ import os
 import re
 from collections.abc import Iterator
 
-from cacheapp import files, providers
+from cacheapp import providers
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.formats import diskcache, records
 from cacheapp.formats.pickles import Expected
 from cacheapp.formats.pickles.flatten import PRIVATE
-from cacheapp.formats.records import Reading, Record, Tool
-from cacheapp.providers import embeddings, reading
-from cacheapp.providers.reading import Choice, Node
+from cacheapp.formats.records import Format, Reading, Record
+from cacheapp.providers import base, embeddings
+from cacheapp.providers.base import Choice
+from cacheapp.system import files
 
 EXPECTED = Expected(packages=("litellm.types", "openai.types"), arrays=True)
 
@@ -41,8 +43,8 @@ def _result(body: Node) -> Reply:
     responses = list(body["responses"])
     first = responses[0] if responses else Node(None)
     names = ("input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens")
-    usage = reading.reported(*(first["usage"][name].count for name in names))
-    return reading.reply(first, [_choice(response) for response in responses], usage)
+    usage = base.reported(*(first["usage"][name].count for name in names))
+    return base.reply(first, [_choice(response) for response in responses], usage)
 
 
 def _choice(response: Node) -> Choice:
@@ -51,8 +53,8 @@ def _choice(response: Node) -> Choice:
 
     return Choice(
         text="".join(part["text"].text for part in parts("text")),
-        finish=reading.FILTERED if parts("refusal") else providers.finish_reason(response["finish_reason"]),
-        tool_calls=[reading.tool_call(part["name"], part["input"]) for part in parts("tool_call")],
+        finish=base.FILTERED if parts("refusal") else providers.finish_reason(response["finish_reason"]),
+        tool_calls=[base.tool_call(part["name"], part["input"]) for part in parts("tool_call")],
         reasoning="".join(part["text"].text for part in parts("thinking", "reasoning")),
     )
 
@@ -61,7 +63,7 @@ def _usual_places() -> Iterator[str]:
     yield os.environ.get("DSPY_CACHEDIR") or "~/.dspy_cache"
 
 
-TOOL = Tool(
+FORMAT = Format(
     "dspy",
     "DSPy",
     recognise=lambda path: bool(_shards(path)),

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from cacheapp import files, providers
+from cacheapp import providers
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.core.wire import parse_time
 from cacheapp.formats import pickles, records
 from cacheapp.formats.pickles import Expected
-from cacheapp.formats.records import Problem, Reading, Record, Slot, Tool
-from cacheapp.providers import reading
-from cacheapp.providers.reading import Choice, Node
+from cacheapp.formats.records import Format, Problem, Reading, Record, Slot
+from cacheapp.providers import base
+from cacheapp.providers.base import Choice
+from cacheapp.system import files
 
 EXPECTED = Expected(
     packages=(
@@ -152,13 +154,13 @@ def _seconds(expiry: Node) -> float | None:
 
 def _reply(output: Node) -> Reply:
     usage = output["usage"]
-    counts = reading.reported(
-        reading.total(usage["input_tokens"], usage["input_tokens_cache_read"], usage["input_tokens_cache_write"]),
+    counts = base.reported(
+        base.total(usage["input_tokens"], usage["input_tokens_cache_read"], usage["input_tokens_cache_write"]),
         usage["output_tokens"].count,
         usage["reasoning_tokens"].count,
         usage["input_tokens_cache_read"].count,
     )
-    return reading.reply(output, [_choice(choice) for choice in output["choices"]], counts, id="response_id")
+    return base.reply(output, [_choice(choice) for choice in output["choices"]], counts, id="response_id")
 
 
 def _choice(choice: Node) -> Choice:
@@ -167,7 +169,7 @@ def _choice(choice: Node) -> Choice:
     return Choice(
         text=content.text or "\n".join(block["text"].text for block in content if block["type"].text == "text"),
         finish=None if reason.text == "unknown" else providers.finish_reason(reason),
-        tool_calls=[reading.tool_call(call["function"], call["arguments"]) for call in message["tool_calls"]],
+        tool_calls=[base.tool_call(call["function"], call["arguments"]) for call in message["tool_calls"]],
         reasoning="".join(block["reasoning"].text for block in content),
     )
 
@@ -178,6 +180,6 @@ def _usual_places() -> Iterator[str]:
     yield os.environ.get("INSPECT_CACHE_DIR") or platformdirs.user_cache_dir("inspect_ai")
 
 
-TOOL = Tool(
+FORMAT = Format(
     "inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places, owns=_owns, parts_look_like=("inspect",)
 )

@@ -9,11 +9,12 @@ from typing import Any
 
 from cacheapp import providers
 from cacheapp.core.errors import Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.formats import records, sqlite
-from cacheapp.formats.records import Problem, Reading, Record, Slot, Tool
-from cacheapp.providers import reading
-from cacheapp.providers.reading import Choice, Node
+from cacheapp.formats.records import Format, Problem, Reading, Record, Slot
+from cacheapp.providers import base
+from cacheapp.providers.base import Choice
 
 _TABLES = {
     "full_llm_cache": ("prompt", "llm", "idx", "response"),
@@ -136,20 +137,20 @@ def _reply(generation: Node) -> Reply:
     choice = Choice(
         # A chat model's caller gets the message, whatever the generation's own `text` says.
         text=_text(content) if message else generation["text"].text,
-        finish=reading.FILTERED if refused else providers.finish_reason(next(filter(None, reasons), Node(None))),
+        finish=base.FILTERED if refused else providers.finish_reason(next(filter(None, reasons), Node(None))),
         tool_calls=[
-            reading.tool_call(call["name"], call["args"])
+            base.tool_call(call["name"], call["args"])
             for call in (*message["tool_calls"], *message["invalid_tool_calls"])
         ],
         reasoning="".join((block["reasoning"] or block["thinking"]).text for block in content),
     )
-    counts = reading.reported(
+    counts = base.reported(
         usage["input_tokens"].count,
         usage["output_tokens"].count,
         usage["output_token_details"]["reasoning"].count,
         usage["input_token_details"]["cache_read"].count,
     )
-    return reading.reply(metadata, [choice], counts, model="model_name" if metadata["model_name"] else "model")
+    return base.reply(metadata, [choice], counts, model="model_name" if metadata["model_name"] else "model")
 
 
 def _text(content: Node) -> str:
@@ -169,4 +170,4 @@ def _messages(prompt: str) -> Any:
     return prompt
 
 
-TOOL = Tool("langchain", "LangChain", _recognise, _Rows, _decode, usual_places=lambda: [".langchain.db"])
+FORMAT = Format("langchain", "LangChain", _recognise, _Rows, _decode, usual_places=lambda: [".langchain.db"])

@@ -3,12 +3,12 @@
 import os
 
 from cacheapp.core.errors import Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.formats import diskcache, records
 from cacheapp.formats.pickles import Expected
-from cacheapp.formats.records import Reading, Record, Tool
-from cacheapp.providers import embeddings, reading
-from cacheapp.providers.reading import Node
+from cacheapp.formats.records import Format, Reading, Record
+from cacheapp.providers import base, embeddings
 
 EXPECTED = Expected(packages=("litellm.types", "openai.types"))
 
@@ -30,7 +30,7 @@ def _decode(record: Record) -> Reading:
     body = records.parsed(stored["response"].value) if isinstance(stored["response"].value, str) else stored["response"]
     if body["embedding"]:
         # An asynchronous call stores each input's embedding by itself.
-        usage = reading.reported(body["prompt_tokens"].count, None)
+        usage = base.reported(body["prompt_tokens"].count, None)
         reply = Reply(model=body["model"].text or None, usage=usage, parts=embeddings.parts([body["embedding"]]))
     else:
         reply = records.provider_reply(body)
@@ -42,7 +42,7 @@ def _decode(record: Record) -> Reading:
     )
 
 
-TOOL = Tool(
+FORMAT = Format(
     "litellm",
     "LiteLLM",
     recognise=_recognise,

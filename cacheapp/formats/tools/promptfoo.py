@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from cacheapp import files
 from cacheapp.core.errors import Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_FILES, MAX_BYTES, MAX_JSON_DEPTH, MIB
 from cacheapp.formats import records
-from cacheapp.formats.records import Problem, Reading, Record, Slot, Tool
-from cacheapp.providers.reading import Node
+from cacheapp.formats.records import Format, Problem, Reading, Record, Slot
+from cacheapp.system import files
 
 _MAX_FILE = 512 * MIB
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
@@ -119,6 +119,6 @@ def _usual_places() -> Iterator[str]:
     yield os.path.join(os.environ.get("PROMPTFOO_CACHE_PATH") or "~/.promptfoo/cache", "cache.json")
 
 
-TOOL = Tool(
+FORMAT = Format(
     "promptfoo", "promptfoo", lambda path: bool(_OPENING(files.head(path, 200))), _Pairs, _decode, _usual_places
 )

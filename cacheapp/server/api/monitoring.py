@@ -12,13 +12,14 @@ from prometheus_client.registry import Collector
 
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import CacheappError
-from cacheapp.server.api import problems
-from cacheapp.server.api.exchange import BearerToken
-from cacheapp.server.models import Cache
-from cacheapp.server.services import caches
-from cacheapp.server.services.access import Actor
-from cacheapp.server.services.ledger import ledger
-from cacheapp.server.services.summary import summarise
+from cacheapp.gateway import relay
+from cacheapp.server import problems
+from cacheapp.server.api.base import BearerToken
+from cacheapp.server.auth.access import Actor
+from cacheapp.server.caches import registry
+from cacheapp.server.caches.summary import summarise
+from cacheapp.server.models import RegisteredCache
+from cacheapp.server.stats.ledger import ledger
 
 _GAUGES = {
     "entries": "Entry files, usable or not.",
@@ -30,13 +31,13 @@ _GAUGES = {
 
 
 class _Figures(Collector):
-    """Read from the database, so every worker reports the same totals."""
+    """Each cache's figures come from the database, so every worker reports the same totals."""
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
 
     def collect(self) -> Iterator[Metric]:
-        described = [summarise(cache).to_json() for cache in caches.visible(self._actor)]
+        described = [summarise(cache).to_json() for cache in registry.visible(self._actor)]
         for name in (*COUNTERS, *_GAUGES):
             kind = GaugeMetricFamily if name in _GAUGES else CounterMetricFamily
             meaning = _GAUGES.get(name, f"{name.replace('_', ' ').capitalize()} since the last clear.")
@@ -44,12 +45,15 @@ class _Figures(Collector):
             for cache in described:
                 family.add_metric([cache["name"]], float(cache[name]))
             yield family
+        if self._actor.cache_ids is None:
+            meaning = "Requests to the proxy that wait for a model's reply, in the worker that answered."
+            yield GaugeMetricFamily("cacheapp_proxy_waiting", meaning, value=relay.waiting_callers())
 
 
 @require_safe
 def health(request: HttpRequest) -> HttpResponse:
     try:
-        Cache.objects.exists()
+        RegisteredCache.objects.exists()
     except DatabaseError:
         return problems.problem("unavailable", "The database does not answer.")
     return JsonResponse({"status": "ok"})

@@ -1,53 +1,90 @@
-"""Puts the routes together, and turns errors into problem documents."""
+"""Puts the routes together, turns errors into problem documents, and serves the OpenAPI document."""
 
+import json
 from importlib.metadata import version
+from typing import Any
 
+from django.core.exceptions import RequestDataTooBig
 from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse
-from ninja.errors import ValidationError
+from django.shortcuts import render
+from ninja import NinjaAPI, Swagger
+from ninja.errors import HttpError, ValidationErrorContext
+from ninja.parser import Parser
 
 from cacheapp.core.errors import CacheappError
-from cacheapp.core.schemes import keys_of
-from cacheapp.server.api import caches, entries, problems, schemas
-from cacheapp.server.api.description import DescribedApi, DocsPage, body
-from cacheapp.server.api.exchange import ApiRequest, BearerToken, answer, read_json
+from cacheapp.server import problems
+from cacheapp.server.api import caches, entries, keys, schemas
+from cacheapp.server.api.base import BearerToken, parse_body
+from cacheapp.server.middleware import CONTENT_SECURITY_POLICY, body_too_large
 
-api = DescribedApi(
+
+class _BoundedParser(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        return parse_body(request.body)
+
+
+class _Rest(NinjaAPI):
+    def get_content_type(self) -> str:
+        return "application/json"
+
+    def validation_error_from_error_contexts(self, error_contexts: list[ValidationErrorContext[Any]]) -> Any:
+        return problems.bad_input(error_contexts[0].pydantic_validation_error)
+
+    def get_openapi_schema(self, **options: Any) -> Any:
+        """Add the problem document that any route may answer with."""
+        document = super().get_openapi_schema(**options)
+        document["components"]["schemas"]["Problem"] = schemas.Problem.model_json_schema()
+        problem = {
+            "description": "A problem document. Its `code` is one of: " + ", ".join(problems.STATUSES),
+            "content": {problems.CONTENT_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+        }
+        for operations in document["paths"].values():
+            for operation in operations.values():
+                operation["responses"]["default"] = problem
+        return document
+
+
+class DocsPage(Swagger):
+    def render_page(self, request: HttpRequest, api: NinjaAPI, **options: Any) -> HttpResponse:
+        """Swagger UI draws with inline styles and images. This page shows no text from a cache as markup."""
+        settings = json.dumps({**self.settings, "url": self.get_openapi_url(api, options)})
+        response = render(request, self.template, {"swagger_settings": settings, "api": api})
+        relaxed = CONTENT_SECURITY_POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
+        response["Content-Security-Policy"] = relaxed.replace("img-src 'self'", "img-src 'self' data:")
+        return response
+
+
+api = _Rest(
     title="cacheapp",
     version=version("cacheapp"),
     description="Look up, store and manage cached model replies. Make a token with `cacheapp token create`.",
     urls_namespace="api",
     auth=BearerToken(),
+    parser=_BoundedParser(),
     docs=DocsPage(settings={"validatorUrl": None}),
 )
 # Entries come first because Django tries routes in order, and a hit is the commonest request.
 api.add_router("", entries.router, tags=["entries"])
 api.add_router("", caches.router, tags=["caches"])
-
-
-@api.post(
-    "/keys",
-    response=schemas.Keys,
-    tags=["keys"],
-    openapi_extra=body(schemas.HarnessrRequest, schemas.SkillBenchRequest),
-)
-def compute_keys(request: ApiRequest) -> HttpResponse:
-    """A request's keys. Here `{"$vector": [...]}` is an R vector, 42 an R integer and 42.0 a double."""
-    found = keys_of(read_json(request), request.GET.get("scheme", "harnessr"))
-    return answer({"key": found.key, "legacy_key": found.legacy_key})
+api.add_router("", keys.router, tags=["keys"])
 
 
 @api.exception_handler(CacheappError)
-def _refused(request: HttpRequest, error: CacheappError) -> HttpResponse:
+@api.exception_handler(DatabaseError)
+def _refused(request: HttpRequest, error: CacheappError | DatabaseError) -> HttpResponse:
     return problems.from_error(error)
 
 
-@api.exception_handler(DatabaseError)
-def _database_failed(request: HttpRequest, error: DatabaseError) -> HttpResponse:
-    return problems.from_error(problems.database_failure(error))
+@api.exception_handler(RequestDataTooBig)
+def _too_large(request: HttpRequest, error: RequestDataTooBig) -> HttpResponse:
+    return problems.from_error(body_too_large())
 
 
-@api.exception_handler(ValidationError)
-def _bad_parameter(request: HttpRequest, error: ValidationError) -> HttpResponse:
-    first = error.errors[0]
-    return problems.problem("invalid", f"`{first['loc'][-1]}`: {first['msg']}.")
+@api.exception_handler(HttpError)
+def _unreadable_body(request: HttpRequest, error: HttpError) -> HttpResponse:
+    """django-ninja wraps the parser's error in one of its own."""
+    cause = error.__cause__
+    return (
+        problems.from_error(cause) if isinstance(cause, CacheappError) else problems.problem("bad-request", str(error))
+    )

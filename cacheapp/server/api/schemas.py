@@ -1,24 +1,37 @@
-"""The shapes that the OpenAPI document describes.
+"""The bodies that REST takes and gives. Each class both checks them and describes them in the OpenAPI document."""
 
-Bodies are checked by `core.wire` and the services, which the client and `import` use too.
-These classes only describe them, and a test holds the two together.
-"""
+from typing import Annotated, Any, Literal, Self
 
-from typing import Annotated, Any, Literal
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
-from ninja import Field, Schema
+from cacheapp.core import keys, wire
+from cacheapp.core.counts import COUNTERS, MAX_COUNT
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_BATCH, MAX_INTEGER
+from cacheapp.core.reply import Entry
+from cacheapp.server import names
 
-from cacheapp.core.counts import MAX_COUNT
-from cacheapp.core.limits import MAX_BATCH
-from cacheapp.core.wire import MAX_INTEGER
-from cacheapp.server.services import names
 
-Tokens = Annotated[int | None, Field(ge=0, le=MAX_INTEGER)]
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+def _whole(value: object) -> object:
+    """R writes whole numbers as doubles, so 12.0 is as good as 12."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _only_item(value: object) -> object:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+Tokens = Annotated[int | None, Field(ge=0, le=MAX_INTEGER), BeforeValidator(_whole)]
+Count = Annotated[int | None, Field(ge=0, le=MAX_COUNT), BeforeValidator(_whole)]
+Quantity = str | int | float | None
 Verdict = Literal["clean", "review", "unsafe"]
 
 
-class Problem(Schema):
+class Options(BaseModel, strict=True, extra="forbid"):
+    """A body in which an unknown field is refused: a misspelt `dry_run` would remove entries."""
+
+
+class Problem(BaseModel):
     type: str
     title: str
     status: int
@@ -26,7 +39,7 @@ class Problem(Schema):
     detail: str
 
 
-class CacheOut(Schema):
+class CacheOut(BaseModel):
     name: str
     format: str
     frozen: bool
@@ -45,22 +58,22 @@ class CacheOut(Schema):
     digest: str | None = Field(None, description="Given when a PATCH freezes or trusts the cache.")
 
 
-class CacheList(Schema):
+class CacheList(BaseModel):
     items: list[CacheOut]
 
 
-class CacheIn(Schema):
+class CacheIn(Options):
     name: str = Field(pattern=f"^{names.PATTERN}$")
-    keep_prompts: bool = False
+    keep_prompts: bool | None = False
 
 
-class CachePatch(Schema):
+class CachePatch(Options):
     frozen: bool | None = None
     trusted: bool | None = None
     keep_prompts: bool | None = None
 
 
-class Usage(Schema):
+class Usage(BaseModel, strict=True):
     input: Tokens = None
     output: Tokens = None
     reasoning: Tokens = None
@@ -68,15 +81,15 @@ class Usage(Schema):
     provenance: str | None = None
 
 
-class Raw(Schema):
+class Raw(BaseModel, strict=True):
     api: str = Field(description="chat, completions, responses, embeddings, anthropic, gemini or ollama")
-    content_type: str = "application/json"
+    content_type: str | None = "application/json"
     body: str
 
 
-class EntryIn(Schema):
-    text: str
-    ok: bool = True
+class EntryFields(BaseModel, strict=True):
+    text: str | None = Field(None, description="Needed, unless there is `raw`.")
+    ok: bool | None = True
     model: str | None = None
     finish_reason: str | None = None
     usage: Usage | None = None
@@ -89,7 +102,12 @@ class EntryIn(Schema):
     prompt: Any = Field(None, description="Kept only if the cache keeps prompts.")
 
 
-class EntryOut(EntryIn):
+class EntryIn(EntryFields):
+    def to_entry(self, key: str) -> Entry:
+        return wire.build_entry(keys.current_key(key), self.model_dump())
+
+
+class EntryOut(EntryFields):
     """The last four fields are present only in other tools' entries that have them."""
 
     key: str
@@ -101,13 +119,12 @@ class EntryOut(EntryIn):
     expires: str | None = None
 
 
-class Reason(Schema):
+class Reason(BaseModel):
     code: str
     message: str
 
 
 class ListedEntry(EntryOut):
-    text: str | None  # type: ignore[assignment]
     bytes: int
     hits: int
     last_used: str | None
@@ -115,45 +132,45 @@ class ListedEntry(EntryOut):
     unusable: Reason | None = Field(description="Why a look-up treats this file as a miss.")
 
 
-class EntryPage(Schema):
+class EntryPage(BaseModel):
     items: list[ListedEntry]
     next: str | None
 
 
-class Keys(Schema):
-    key: str = Field(pattern="^([0-9a-f]{64}|[0-9a-f]{16})$")
-    legacy_key: str | None = Field(None, pattern="^[0-9a-f]{16}$")
+class Keys(BaseModel):
+    key: Annotated[str, AfterValidator(keys.any_key), Field(json_schema_extra={"pattern": f"^({keys.KEY_PATTERN})$"})]
+    legacy_key: Annotated[str | None, AfterValidator(lambda key: keys.legacy_key(key) if key else None)] = None
 
 
-class LookupIn(Schema):
+class LookupIn(BaseModel):
     items: list[Keys] = Field(max_length=MAX_BATCH)
 
 
-class LookupOut(Schema):
+class LookupOut(BaseModel):
     items: list[EntryOut | None]
 
 
-class Removed(Schema):
+class Removed(BaseModel):
     removed: int
     batch: str | None = Field(description="The trash batch, for `restore`.")
     notes: list[str] = Field(description="What may answer in place of the removed entries.")
 
 
-class RestoreIn(Schema):
+class RestoreIn(Options):
     batch: str | None = None
 
 
-class Restored(Schema):
+class Restored(BaseModel):
     restored: int
     skipped: int
 
 
-class PruneIn(Schema):
-    older_than: str | float | None = Field(None, examples=["30d"])
-    unused_for: str | float | None = Field(None, examples=["8w"])
-    max_size: str | float | None = Field(None, examples=["500MB"])
-    dry_run: bool = False
-    purge: bool = False
+class PruneIn(Options):
+    older_than: Quantity = Field(None, examples=["30d"])
+    unused_for: Quantity = Field(None, examples=["8w"])
+    max_size: Quantity = Field(None, examples=["500MB"])
+    dry_run: bool | None = False
+    purge: bool | None = False
 
 
 class Pruned(Removed):
@@ -162,14 +179,32 @@ class Pruned(Removed):
     dry_run: bool
 
 
-class UsageReport(Schema):
+class UsageReport(BaseModel, strict=True):
+    """One run's running totals, such as the row of R's `gr_cache_stats()`. Other fields are ignored."""
+
     hits: Count = 0
     misses: Count = 0
     writes: Count = 0
     legacy_hits: Count = 0
+    saved: Any = Field(None, description="By model: `hits`, and the `input`, `cached_input` and `output` tokens.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unbox(cls, body: object) -> object:
+        """jsonlite writes a data frame as a list of rows, and a number as a list of one."""
+        body = _only_item(body)
+        return {name: _only_item(value) for name, value in body.items()} if isinstance(body, dict) else body
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.model_fields_set.isdisjoint(COUNTERS):
+            raise BadInput(f"A usage report needs at least one of {', '.join(COUNTERS)}.")
+        if (self.legacy_hits or 0) > (self.hits or 0):
+            raise BadInput("`legacy_hits` is more than `hits`, which includes them.")
+        return self
 
 
-class Finding(Schema):
+class Finding(BaseModel):
     code: str
     severity: Literal["danger", "warning", "note"]
     path: str | None
@@ -177,45 +212,13 @@ class Finding(Schema):
     message: str
 
 
-class Report(Schema):
+class Report(BaseModel):
     verdict: Verdict
     digest: str | None
     format: str
     entries: int
     frozen: bool
+    caches: list[str]
     contents: dict[str, Any]
     recording: dict[str, int] | None
     findings: list[Finding]
-
-
-class Message(Schema):
-    role: str
-    content: str
-
-
-class HarnessrRequest(Schema):
-    scheme: Literal["harnessr"] = "harnessr"
-    api: Literal["responses", "chat", "backend"]
-    base_url: str
-    model: str
-    max_output: int = Field(ge=0, le=MAX_INTEGER)
-    messages: list[Message]
-    temperature: float | None = None
-    client_id: str | None = None
-    reply_schema: Any = Field(None, alias="schema")
-    schema_name: str = "result"
-    extra_body: Any = None
-    extra: Any = None
-    effort: str | None = None
-    draw_index: int = Field(0, ge=0, le=MAX_INTEGER)
-
-
-class SkillBenchRequest(Schema):
-    scheme: Literal["skill-bench"]
-    provider: str | None
-    model: str | None
-    system_prompt: str | None
-    messages: list[dict[str, Any]]
-    tools: list[dict[str, Any]] | None = None
-    temperature: float | None = None
-    provider_config: dict[str, Any] | None = None

@@ -8,28 +8,31 @@ from cacheapp.audit.report import Report
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MIB
 from cacheapp.core.wording import counted
-from cacheapp.server.models import Cache
+from cacheapp.server.auth.access import ADMIN
+from cacheapp.server.background import audits, jobs
+from cacheapp.server.caches import recordings
+from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import POST, PageRequest, cache_page, page, tell
-from cacheapp.server.services import audits, recordings
-from cacheapp.server.services.access import ADMIN
 
 
 @page()
-def report(request: PageRequest, cache: Cache) -> HttpResponse:
-    audit = audits.up_to_date(cache, start=request.htmx.trigger != "audit-progress")
+def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    # The page asks again every second while an audit runs, and that must not start the next.
+    began = request.htmx.trigger != "audit-progress" and audits.refresh(cache)
+    running, audit = began or jobs.state_of(cache, jobs.AUDIT) == "running", audits.last(cache)
     return cache_page(
         request,
         "audit.html",
         cache,
         audit=audit,
-        running=audits.is_running(audit),
+        running=running,
         report=Report.from_json(audit.report) if audit and audit.report else None,
         recordings=recordings.listed(cache),
     )
 
 
 @page(ADMIN, POST, max_bytes=recording.MAX_BYTES + MIB)
-def attach(request: PageRequest, cache: Cache) -> HttpResponse:
+def attach(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     file = request.FILES.get("recording")
     if file is None:
         raise BadInput("Choose a recording to attach: the JSON file that gr_trace_save() writes.")
@@ -39,7 +42,7 @@ def attach(request: PageRequest, cache: Cache) -> HttpResponse:
 
 
 @page(ADMIN, POST)
-def detach(request: PageRequest, cache: Cache) -> HttpResponse:
+def detach(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     recordings.detach(request.actor, cache, request.POST.get("recording", ""))
     tell(request, "Detached the recording. Its look-ups stay in the hit history.")
     return redirect("audit", cache.name)

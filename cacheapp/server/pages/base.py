@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from django.conf import settings
@@ -22,14 +22,20 @@ from django_htmx.middleware import HtmxDetails
 from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.limits import MIB
 from cacheapp.core.wording import size
-from cacheapp.server.api import problems
-from cacheapp.server.models import Cache
+from cacheapp.server import problems
+from cacheapp.server.auth import tokens
+from cacheapp.server.auth.access import READ, Actor
+from cacheapp.server.background import jobs
+from cacheapp.server.caches import registry
+from cacheapp.server.caches.summary import summarise
+from cacheapp.server.index import indexer
+from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages import errors
-from cacheapp.server.services import caches, tokens
-from cacheapp.server.services.access import READ, Actor
-from cacheapp.server.services.ledger import ledger
-from cacheapp.server.services.summary import summarise
+from cacheapp.server.stats.ledger import ledger
 
+T = TypeVar("T")
+# A job on this few entries is slow only on a busy machine, so the page waits longer for it.
+SMALL_ENTRIES, _SMALL_SECONDS = 100, 15.0
 SIGN_IN_SECONDS = 14 * 24 * 60 * 60
 GET, POST, FORM = ("GET", "HEAD"), ("POST",), ("GET", "HEAD", "POST")
 
@@ -65,7 +71,7 @@ def page(
                     request.actor = actor
                     ledger.flush()
                     if "name" in arguments:
-                        arguments["cache"] = caches.get(actor, arguments.pop("name"))
+                        arguments["cache"] = registry.get(actor, arguments.pop("name"))
                     actor.require(need)
                 declared = request.META.get("CONTENT_LENGTH") or ""
                 if declared.isdigit() and int(declared) > max_bytes:
@@ -74,7 +80,7 @@ def page(
             except CacheappError as error:
                 return errors.refused(request, error, arguments.get("cache"))
             except DatabaseError as error:
-                return errors.refused(request, problems.database_failure(error))
+                return errors.refused(request, problems.as_ours(error))
 
         return guarded
 
@@ -90,12 +96,14 @@ def signed_in(request: HttpRequest) -> Actor | None:
     return actor
 
 
-def cache_page(request: PageRequest, template: str, cache: Cache, status: int = 200, **context: Any) -> HttpResponse:
+def cache_page(
+    request: PageRequest, template: str, cache: RegisteredCache, status: int = 200, **context: Any
+) -> HttpResponse:
     return render(request, template, {"cache": cache, "summary": summarise(cache), **context}, status=status)
 
 
-def tell(request: HttpRequest, text: str, *, undo: tuple[Cache, str] | None = None) -> None:
-    """A message for the next page. `undo` is a cache and the trash batch that would put things back."""
+def tell(request: HttpRequest, text: str, *, undo: tuple[RegisteredCache, str] | None = None) -> None:
+    """Leave a message for the next page. `undo` is a cache and the trash batch that would put things back."""
     messages.info(request, text, extra_tags=f"{undo[0].name} {undo[1]}" if undo else "")
 
 
@@ -117,3 +125,9 @@ def _to_sign_in(request: PageRequest) -> HttpResponse:
     wanted = request.htmx.current_url_abs_path or (request.get_full_path() if request.method == "GET" else "/")
     url = reverse("signin") + ("" if wanted == "/" else f"?{urlencode({'next': wanted})}")
     return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
+
+
+def in_background(cache: RegisteredCache, change: Callable[[], T], *, small_input: bool = True) -> T | None:
+    """Start a change, and return its result if that comes soon. Otherwise the cache's page shows its progress."""
+    is_small = small_input and indexer.is_small(cache, SMALL_ENTRIES)
+    return jobs.in_background(cache, change, _SMALL_SECONDS if is_small else jobs.QUICK_SECONDS)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from cacheapp.core import wording
-from cacheapp.server.services.history import Period
+from cacheapp.server.stats.history import Period
 
 _MOST_BARS = 60
 _EPOCH = date(1970, 1, 1)

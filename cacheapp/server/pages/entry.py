@@ -9,27 +9,27 @@ from django.utils.safestring import SafeString
 from cacheapp.audit.findings import KINDS
 from cacheapp.core import jsontext, keys
 from cacheapp.core.errors import NotFound
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Entry
-from cacheapp.providers.reading import Node
-from cacheapp.server.models import Cache, IndexedEntry
+from cacheapp.server.caches.details import read_details
+from cacheapp.server.index.browse import Selection
+from cacheapp.server.models import IndexedEntry, RegisteredCache
 from cacheapp.server.pages import markup
 from cacheapp.server.pages.base import PageRequest, cache_page, page
-from cacheapp.server.pages.entries import View
-from cacheapp.server.services import presence, steps
-from cacheapp.server.services.browse import Selection
-from cacheapp.server.services.entries import examine
+from cacheapp.server.pages.entry_list import ListView
+from cacheapp.server.recordings import steps
 
 _MOST_PARTS = 200
 
 
 @page()
-def detail(request: PageRequest, cache: Cache, key: str) -> HttpResponse:
-    presence.require(cache)
-    examined = next(examine(cache, [keys.listed_key(key)]), None)
+def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpResponse:
+    cache.store.require_present()
+    examined = next(read_details(cache, [keys.listed_key(key)]), None)
     if examined is None:
-        elsewhere = " Its fallback directory may." if cache.fallback_path else ""
+        elsewhere = " Its fallback directory may." if cache.store.fallback else ""
         raise NotFound(f"{cache.name} holds no entry under this key.{elsewhere}")
-    view = View(request)
+    view = ListView(request)
     row = IndexedEntry.objects.filter(cache=cache, key=key).first()
     neighbours: dict[str, Any] = {}
     if row:
@@ -50,7 +50,7 @@ def detail(request: PageRequest, cache: Cache, key: str) -> HttpResponse:
     )
 
 
-def _content(request: PageRequest, cache: Cache, entry: Entry) -> dict[str, Any]:
+def _content(request: PageRequest, cache: RegisteredCache, entry: Entry) -> dict[str, Any]:
     reply = entry.reply
     modes = markup.modes_for(reply.text)
     mode = request.GET["as"] if request.GET.get("as") in modes else modes[0]

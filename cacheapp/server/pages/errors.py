@@ -6,11 +6,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from cacheapp.core.errors import CacheappError
-from cacheapp.server.api.problems import STATUSES
-from cacheapp.server.models import Cache
+from cacheapp.server.models import RegisteredCache
+from cacheapp.server.problems import STATUSES
 
 
-def refused(request: HttpRequest, error: CacheappError, cache: Cache | None = None) -> HttpResponse:
+def refused(request: HttpRequest, error: CacheappError, cache: RegisteredCache | None = None) -> HttpResponse:
     return _page(request, status_of(error), str(error), cache)
 
 
@@ -35,7 +35,7 @@ def server_error(request: HttpRequest) -> HttpResponse:
     return _page(request, 500, "cacheapp failed. The server's terminal has the details.")
 
 
-def _page(request: HttpRequest, status: int, message: str, cache: Cache | None = None) -> HttpResponse:
+def _page(request: HttpRequest, status: int, message: str, cache: RegisteredCache | None = None) -> HttpResponse:
     context = {"title": HTTPStatus(status).phrase, "message": message, "cache": cache}
     response = render(request, "error.html", context, status=status)
     # The request may have been for one part of a page, and this is a whole one.

@@ -7,26 +7,26 @@ from django.shortcuts import redirect, render
 from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.core.wording import counted
-from cacheapp.server.models import Cache
+from cacheapp.server.auth.access import OWNER
+from cacheapp.server.caches import registry, uploads
+from cacheapp.server.caches.summary import summarise
+from cacheapp.server.index import indexer
+from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import FORM, POST, PageRequest, page, tell
 from cacheapp.server.pages.errors import status_of
-from cacheapp.server.services import caches, history, uploads
-from cacheapp.server.services.access import OWNER
-from cacheapp.server.services.index import syncing
-from cacheapp.server.services.summary import summarise
-from cacheapp.stores.discovery import TITLES
+from cacheapp.server.stats import history
 
 
 @page()
 def overview(request: PageRequest) -> HttpResponse:
     rows = [
         (summarise(cache), charts.sparkline(history.periods(cache, hours_each=24, count=30)))
-        for cache in caches.visible(request.actor)
+        for cache in registry.visible(request.actor)
     ]
     context = {
         "rows": rows,
-        "offered": [(each.root, TITLES[each.format]) for each in caches.offered()] if request.actor.is_owner else [],
+        "offered": [(each.root, each.format.title) for each in registry.offered()] if request.actor.is_owner else [],
         "has_demo": any(summary.cache.demo for summary, _ in rows),
         "busy": any(summary.indexing for summary, _ in rows),
     }
@@ -43,9 +43,9 @@ def add(request: PageRequest) -> HttpResponse:
         if kind == "directory" and not _pasted_path(form.get("path", "")):
             raise BadInput("The path is blank. Give the folder that holds the cache.")
         if kind == "create":
-            added = [caches.create(request.actor, name, keep_prompts=keep_prompts)]
+            added = [registry.create(request.actor, name, keep_prompts=keep_prompts)]
         else:
-            added = caches.add_all(
+            added = registry.add_all(
                 request.actor,
                 _pasted_path(form.get("path", "")),
                 name=name or None,
@@ -72,9 +72,9 @@ def upload(request: PageRequest) -> HttpResponse:
     return _show_added(request, added)
 
 
-def _show_added(request: PageRequest, added: list[Cache]) -> HttpResponse:
+def _show_added(request: PageRequest, added: list[RegisteredCache]) -> HttpResponse:
     for cache in added:
-        syncing.sync_if_small(cache)
+        indexer.sync_if_small(cache)
     if len(added) == 1:
         return redirect("cache" if added[0].trusted else "audit", added[0].name)
     advice = "" if added[0].trusted else " Read each one's audit before you trust it."

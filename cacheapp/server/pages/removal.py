@@ -1,100 +1,125 @@
 """Removing entries and bringing them back. What removes many asks first, and says how many will go."""
 
+from collections.abc import Callable
+from itertools import islice
+
 from django.http import HttpResponse
+from django.shortcuts import redirect
 from django.urls import reverse
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.wording import counted
-from cacheapp.server.models import Cache
-from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, go_back, next_page, page, tell
+from cacheapp.server.auth.access import ADMIN, WRITE
+from cacheapp.server.caches.changes import Changes, selection_digest
+from cacheapp.server.caches.summary import summarise
+from cacheapp.server.index import indexer
+from cacheapp.server.index.filters import Filter
+from cacheapp.server.models import RegisteredCache
+from cacheapp.server.pages.base import (
+    FORM,
+    POST,
+    SMALL_ENTRIES,
+    PageRequest,
+    cache_page,
+    go_back,
+    in_background,
+    next_page,
+    page,
+    tell,
+)
 from cacheapp.server.pages.cache import manage_page
-from cacheapp.server.services import changes, jobs, presence, prune
-from cacheapp.server.services.access import ADMIN, WRITE
-from cacheapp.server.services.filters import Filter
-from cacheapp.server.services.index import syncing
-from cacheapp.server.services.summary import summarise
+from cacheapp.stores.base import Removal
+from cacheapp.stores.retention import PruneRule
 
 
 @page(WRITE, FORM)
-def remove(request: PageRequest, cache: Cache) -> HttpResponse:
+def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Posted keys go at once, since Undo brings them back. A filter in the URL asks first."""
-    chosen, purge = Filter.from_params(request.GET), "purge" in request.POST
+    chosen, purge, changes = Filter.from_params(request.GET), "purge" in request.POST, Changes(request.actor, cache)
     if chosen or request.method != "POST":
         request.actor.require(ADMIN)
         if not chosen:
             raise BadInput("Choose a filter first, or clear the whole cache from its Manage page.")
-        cache.store.refuse_if_frozen()
-        keys = changes.matching(cache, chosen)
+        cache.store.require_changeable("remove")
+        keys = changes.matching(chosen)
         if not _confirmed(request, keys):
             back = next_page(request, reverse("entries", args=[cache.name]))
             return _ask(request, "matching", cache, keys, filter=chosen.params(), back=back)
-        removal = changes.remove(request.actor, cache, keys, purge=purge)
-    elif keys := list(dict.fromkeys(request.POST.getlist("key"))):
-        removal = changes.remove(request.actor, cache, keys, purge=purge)
+        return _in_background(request, cache, "entries", lambda: changes.remove(keys, purge=purge))
+    if ticked := list(dict.fromkeys(request.POST.getlist("key"))):
+        _tell_removed(request, cache, changes.remove(ticked, purge=purge))
     else:
         tell(request, "No entry was ticked, so none was removed.")
-        return go_back(request, "entries", cache.name)
-    _tell_removed(request, cache, removal)
     return go_back(request, "entries", cache.name)
 
 
 @page(ADMIN, FORM)
-def clear(request: PageRequest, cache: Cache) -> HttpResponse:
+def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     if request.method != "POST":
-        presence.require(cache)
-        cache.store.refuse_if_frozen()
-        return cache_page(
-            request,
-            "confirm/clear.html",
-            cache,
-            count=cache.store.count() if syncing.is_small(cache) else summarise(cache).entries,
-        )
+        cache.store.require_changeable("remove")
+        count = cache.store.size().entries if indexer.is_small(cache) else summarise(cache).entries
+        return cache_page(request, "confirm/clear.html", cache, count=count)
     purge = "purge" in request.POST
-    if removal := jobs.in_background(cache, lambda: changes.clear(request.actor, cache, purge=purge)):
-        _tell_removed(request, cache, removal)
-    return go_back(request, "cache", cache.name)
+    return _in_background(request, cache, "cache", lambda: Changes(request.actor, cache).clear(purge=purge))
 
 
 @page(ADMIN, FORM)
-def prune_entries(request: PageRequest, cache: Cache) -> HttpResponse:
+def prune_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     try:
-        rule = prune.Rule.parse(request.GET)
+        rule = PruneRule.parse(request.GET)
     except BadInput as error:
         return manage_page(request, cache, 422, prune_error=error)
-    planned = prune.prune(request.actor, cache, rule, dry_run=True)
-    if not _confirmed(request, planned.keys):
-        return _ask(request, "prune", cache, planned.keys, bytes=planned.bytes, caveat=rule.caveat)
-    removal = changes.remove(request.actor, cache, planned.keys, purge="purge" in request.POST, reason="pruned")
-    _tell_removed(request, cache, removal)
-    return go_back(request, "manage", cache.name)
+    changes, purge = Changes(request.actor, cache), "purge" in request.POST
+    plan = changes.plan_prune(rule)
+    if not _confirmed(request, plan.keys):
+        return _ask(request, "prune", cache, plan.keys, bytes=plan.bytes, caveat=rule.caveat)
+    return _in_background(request, cache, "manage", lambda: changes.remove(plan.keys, purge=purge, reason="pruned"))
 
 
 @page(ADMIN, POST)
-def restore(request: PageRequest, cache: Cache) -> HttpResponse:
-    restored = changes.restore(request.actor, cache, request.POST.get("batch") or None)
-    tell(request, changes.describe_restored(restored))
+def restore(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    batch, changes = request.POST.get("batch") or None, Changes(request.actor, cache)
+    trashed = (key for each in cache.store.trash.batches() for key in each.reader().all_keys())
+    is_small = next(islice(trashed, SMALL_ENTRIES, None), None) is None
+    restored = in_background(cache, lambda: changes.restore(batch), small_input=is_small)
+    if restored is None:
+        return redirect("cache", cache.name)
+    tell(request, restored.describe())
     return go_back(request, "cache", cache.name)
 
 
 @page(ADMIN, FORM)
-def empty_trash(request: PageRequest, cache: Cache) -> HttpResponse:
+def empty_trash(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     if request.method != "POST":
         return cache_page(request, "confirm/trash.html", cache, count=cache.store.trash.count())
-    tell(request, f"Deleted {counted(changes.empty_trash(request.actor, cache))} for good.")
+    tell(request, f"Deleted {counted(Changes(request.actor, cache).empty_trash())} for good.")
     return go_back(request, "manage", cache.name)
 
 
+def _in_background(
+    request: PageRequest, cache: RegisteredCache, back: str, remove: Callable[[], Removal]
+) -> HttpResponse:
+    """Go back with the result and its Undo if that comes soon, or else to the page that shows the job."""
+    removal = in_background(cache, remove)
+    if removal is None:
+        return redirect("cache", cache.name)
+    _tell_removed(request, cache, removal)
+    return go_back(request, back, cache.name)
+
+
 def _confirmed(request: PageRequest, keys: list[str]) -> bool:
-    """A yes covers the entries that were counted in the question, and no others."""
-    return request.method == "POST" and request.POST.get("seal") == changes.seal(keys)
+    """Whether the form was confirmed. A yes covers the entries that were counted in the question, and no others."""
+    return request.method == "POST" and request.POST.get("seal") == selection_digest(keys)
 
 
-def _ask(request: PageRequest, question: str, cache: Cache, keys: list[str], **context: object) -> HttpResponse:
-    context |= {"count": len(keys), "seal": changes.seal(keys), "asked_again": request.method == "POST"}
+def _ask(
+    request: PageRequest, question: str, cache: RegisteredCache, keys: list[str], **context: object
+) -> HttpResponse:
+    context |= {"count": len(keys), "seal": selection_digest(keys), "asked_again": request.method == "POST"}
     return cache_page(request, f"confirm/{question}.html", cache, 200, **context)
 
 
-def _tell_removed(request: PageRequest, cache: Cache, removal: changes.Removal) -> None:
+def _tell_removed(request: PageRequest, cache: RegisteredCache, removal: Removal) -> None:
     can_undo = request.actor.is_admin and cache.trusted
     undo = (cache, removal.batch) if removal.batch and can_undo else None
-    tell(request, " ".join([removal.describe(), *removal.notes]), undo=undo)
+    tell(request, removal.describe(), undo=undo)

@@ -5,8 +5,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from cacheapp.core.errors import AccessDenied
+from cacheapp.server.auth import tokens
 from cacheapp.server.pages.base import FORM, POST, SIGN_IN_SECONDS, PageRequest, go_back, next_page, page, signed_in
-from cacheapp.server.services import tokens
 
 
 @page(None, FORM)

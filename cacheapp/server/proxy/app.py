@@ -9,20 +9,22 @@ import httpx
 from django.conf import settings
 from django.db import DatabaseError
 
-from cacheapp.client.http import answers, asking
-from cacheapp.client.http.answers import Answer, Head
-from cacheapp.client.http.relay import Caller
-from cacheapp.client.http.wires import BlockingWire
+from cacheapp import providers
 from cacheapp.core.errors import AccessDenied, CacheappError
-from cacheapp.providers import errors, requests, routes, streams
-from cacheapp.server import middleware
-from cacheapp.server.api import problems
-from cacheapp.server.api.exchange import read_body
-from cacheapp.server.proxy import outgoing
-from cacheapp.server.proxy.incoming import Incoming
-from cacheapp.server.proxy.keeping import Keeper
-from cacheapp.server.services import caches, lookups, tokens, upstreams
-from cacheapp.server.services.ledger import ledger
+from cacheapp.gateway import exchange, messages
+from cacheapp.gateway.messages import Answer, Head
+from cacheapp.gateway.relay import Caller
+from cacheapp.gateway.upstream import BlockingUpstream
+from cacheapp.providers import requests, streams
+from cacheapp.providers.base import Api
+from cacheapp.providers.chat import CHAT
+from cacheapp.server import middleware, problems
+from cacheapp.server.auth import tokens
+from cacheapp.server.caches import registry
+from cacheapp.server.middleware import read_body
+from cacheapp.server.proxy import forwarding, upstreams
+from cacheapp.server.proxy.forwarding import ProxyRequest
+from cacheapp.server.stats.ledger import ledger
 
 # Each call holds a thread. There are more threads than this, so hits and pages always find one.
 _calls = threading.BoundedSemaphore(settings.UPSTREAM_CALLS)
@@ -30,45 +32,47 @@ _RETRY_SECONDS = 2
 
 
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-    incoming = Incoming.of(environ)
+    incoming = ProxyRequest.of(environ)
     try:
         result = _answer(incoming, environ)
     except (CacheappError, DatabaseError) as error:
-        failure = problems.database_failure(error) if isinstance(error, DatabaseError) else error
+        failure = problems.as_ours(error)
         status = 400 if failure.code == "invalid" else problems.STATUSES.get(failure.code, 503)
-        result = answers.refusal(_api(incoming), status, failure.code, str(failure))
+        result = messages.refusal(_api(incoming), status, failure.code, str(failure))
     middleware.begin(start_response, result.head.status, [*result.head.all_headers(), ("cache-control", "no-store")])
     return [result.body] if isinstance(result, Answer) else result
 
 
-def _answer(incoming: Incoming, environ: WSGIEnvironment) -> "Answer | _Stream":
+def _answer(incoming: ProxyRequest, environ: WSGIEnvironment) -> "Answer | _Stream":
     actor = tokens.authenticate(incoming.token())
     ledger.token_used(actor)
-    cache, upstream = caches.recent(actor, incoming.cache), upstreams.recent(incoming.upstream)
-    cache.require_writable()
-    lookups.require_trusted(cache)
+    cache, upstream = registry.recent(actor, incoming.cache), upstreams.recent(incoming.upstream)
+    store = registry.counted(actor, cache)
     where, body = requests.target(incoming.url_under(upstream.url)), read_body(environ)
-    asked = asking.ask(incoming.method, where, incoming.headers, body)
-    keeper, reads = Keeper(actor, cache, asked), asked.read and not asked.bypass
-    if reads and (raw := keeper.hit()):
-        return answers.replay(asked.key, raw)
-
-    if asked.offline or not actor.can_write:
-        if reads:
-            ledger.lookup(actor, cache, asked.key, None)
-        if asked.offline:
-            return answers.not_cached(asked)
+    request = messages.parse_request(incoming.method, where, incoming.headers, body)
+    # A hit takes no slot. A miss that may call the model is looked up again, and counted, by the gateway.
+    event = exchange.peek(store, request.call) if request.call and request.read and not request.bypass else None
+    if event and event.entry and event.entry.reply.raw:
+        store.record(event)
+        return messages.replay(request.key, event.entry.reply.raw)
+    if request.offline or not actor.can_write:
+        if event:
+            store.record(event)
+        if event and event.error:
+            raise event.error
+        if request.offline:
+            return messages.strict_miss(request)
         raise AccessDenied(f"The reply is not cached, and the token {actor.name} has the read role: it gets hits only.")
-    prepared = outgoing.prepare(incoming, body, asked, upstream, cache)
+    prepared = forwarding.prepare(incoming, body, request, upstream, cache)
     if prepared.server_key:
-        asked = replace(asked, credentials=frozenset([prepared.server_key]))
+        request = replace(request, credentials=frozenset([prepared.server_key]))
     if not _calls.acquire(blocking=False):
         message = f"{settings.UPSTREAM_CALLS} calls are in flight, which is the limit. Try again shortly."
-        busy = answers.refusal(asked.api, 429, "busy", message, retry=True)
+        busy = messages.refusal(request.api, 429, "busy", message, retry=True)
         busy.head.headers.append(("retry-after", str(_RETRY_SECONDS)))
         return busy
-    caller = Caller(cache.pk, asked, Keeper(actor, cache, asked), BlockingWire(prepared.send))
-    return _Stream(caller, prepared, asked.api, upstream.name).begin()
+    caller = Caller(cache.pk, request, store, BlockingUpstream(prepared.send))
+    return _Stream(caller, prepared, request.api, upstream.name).begin()
 
 
 class _Stream:
@@ -76,7 +80,7 @@ class _Stream:
 
     head: Head
 
-    def __init__(self, caller: Caller, prepared: outgoing.Outgoing, api: str | None, upstream: str) -> None:
+    def __init__(self, caller: Caller, prepared: forwarding.UpstreamRequest, api: Api | None, upstream: str) -> None:
         self._caller, self._prepared, self._api, self._upstream = caller, prepared, api, upstream
         self._open = True
 
@@ -89,11 +93,11 @@ class _Stream:
                 raise
             return self._failure(error)
         assert isinstance(head, Head)
-        self.head = head._replace(headers=outgoing.returned(head.headers))
+        self.head = head._replace(headers=forwarding.returned_headers(head.headers))
         if 300 <= head.status < 400:
             self.close()
             message = f"The upstream {self._upstream} answered {head.status}, and the proxy follows no redirect."
-            return answers.refusal(self._api, 502, "redirect", message)
+            return messages.refusal(self._api, 502, "redirect", message)
         return Answer(self.head, b"".join(self)) if self._caller.has_all else self
 
     def __iter__(self) -> Iterator[bytes]:
@@ -101,9 +105,9 @@ class _Stream:
         try:
             while isinstance(chunk := self._caller.next(), bytes):
                 tail = (tail + chunk[-4:])[-4:]
-                yield self._prepared.cleaned(chunk)
+                yield self._prepared.without_key(chunk)
         except httpx.HTTPError as error:
-            event = errors.event(self._api, self.head.content_type, self._failure(error).body)
+            event = streams.error_event(self._api or CHAT, self.head.content_type, self._failure(error).body)
             if not event:
                 # Only a broken connection tells the client that this body is not whole.
                 raise ConnectionAbortedError(f"The upstream {self._upstream} broke off its answer.") from None
@@ -118,15 +122,19 @@ class _Stream:
             self._caller.leave()
 
     def _failure(self, error: httpx.HTTPError) -> Answer:
-        """Only the kind of the error is told, since its text can quote a header."""
+        """The answer for a failed call. Only the kind of the error is told, since its text can quote a header."""
         if isinstance(error, httpx.TimeoutException):
             message = f"The upstream {self._upstream} did not answer in time."
-            return answers.refusal(self._api, 504, "upstream-timeout", message, retry=True)
+            return messages.refusal(self._api, 504, "upstream-timeout", message, retry=True)
         message = f"The connection to the upstream {self._upstream} failed ({type(error).__name__})."
-        return answers.refusal(self._api, 502, "upstream-failed", message, retry=True)
+        return messages.refusal(self._api, 502, "upstream-failed", message, retry=True)
 
 
-def _api(incoming: Incoming) -> str | None:
-    """From the caller's part of the path alone, since the upstream may be the thing that is wrong."""
-    found = routes.route(incoming.path) or routes.route(f"/v1{incoming.path}") or routes.route(f"/api{incoming.path}")
+def _api(incoming: ProxyRequest) -> Api | None:
+    """Guess the API from the caller's part of the path, since the upstream may be the thing that is wrong."""
+    found = (
+        providers.route(incoming.path)
+        or providers.route(f"/v1{incoming.path}")
+        or providers.route(f"/api{incoming.path}")
+    )
     return found and found.api

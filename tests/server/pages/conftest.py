@@ -1,7 +1,7 @@
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
-from tests.support.programs import require
+from tests.support.programs import missing, require
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -11,7 +11,11 @@ def browser():
     program = require("chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_QUIET)
+        try:
+            launched = playwright.chromium.launch(executable_path=program, args=_QUIET)
+        except Error as error:
+            missing(f"{program} does not start: {error.message:.200}")
+        yield launched
 
 
 @pytest.fixture

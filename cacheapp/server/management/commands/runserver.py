@@ -3,8 +3,8 @@
 from django.core.management.commands import runserver
 
 from cacheapp.server import boot, home
-from cacheapp.server.services import tokens
-from cacheapp.server.services.watcher import Watcher
+from cacheapp.server.auth import tokens
+from cacheapp.server.background.watcher import Watcher
 
 
 class Command(runserver.Command):

@@ -1,0 +1,148 @@
+"""The commands that register caches and report on them."""
+
+import click
+
+from cacheapp.cli import context, terminal
+from cacheapp.core import wording
+from cacheapp.core.counts import COUNTERS
+from cacheapp.core.errors import BadInput, CacheappError
+from cacheapp.providers import prices
+from cacheapp.stores import locations
+from cacheapp.stores.base import state_words
+from cacheapp.stores.opener import is_archive
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command()
+@click.argument("path")
+@click.option("--name", help="By default, the folder's name.")
+@click.option("--fallback", metavar="DIR", help="A directory that is read second, and never changed.")
+@click.option("--untrusted", is_flag=True, help="Answer no look-up until `cacheapp trust`.")
+@click.option("--keep-prompts", is_flag=True, help="Store the prompts that clients send.")
+def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep_prompts: bool) -> None:
+    """Register a cache of any known format, or those just below a folder. An empty folder is a new cache.
+
+    PATH may also be a zip or tar archive. It is unpacked into the server's storage, and is untrusted.
+    """
+    place = locations.resolve(path)
+    actor = context.start()
+    from cacheapp.server.caches import registry, uploads
+
+    if is_archive(place):
+        if fallback or keep_prompts:
+            raise BadInput("An archive takes neither --fallback nor --keep-prompts.")
+        added = uploads.add_archive(actor, place, path, name)
+    else:
+        options = {"untrusted": untrusted, "keep_prompts": keep_prompts}
+        added = registry.add_all(actor, path, name=name, fallback=fallback, start_over=True, **options)
+    for cache in added:
+        terminal.say(
+            f"Registered {cache.name}: {cache.path}"
+            + (f" ({cache.store.format.title}, read-only)" * (not cache.store.can.write))
+        )
+        if not cache.trusted and (not cache.store.can.write):
+            terminal.note(f"Run `cacheapp audit {cache.name}` before {cache.store.format.title} loads it.")
+        elif not cache.trusted:
+            terminal.note(f"It answers no look-up yet. Run `cacheapp audit {cache.name}`, then `cacheapp trust`.")
+
+
+@click.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Unregister a cache, and forget its history. No file is deleted."""
+    cache = context.registered(name)
+    from cacheapp.server.caches import registry
+
+    registry.remove(context.start(), cache)
+    terminal.say(f"Unregistered {cache.name}. Its files are still in {cache.path}")
+
+
+@click.command("list")
+@json_option
+def list_caches(as_json: bool) -> None:
+    """List the registered caches."""
+    actor = context.start()
+    from cacheapp.server.caches import registry, summary
+
+    summaries = [summary.summarise_now(cache) for cache in registry.visible(actor)]
+    if as_json:
+        terminal.as_json([{**each.to_json(), "path": each.cache.path} for each in summaries])
+    elif not summaries:
+        terminal.note("No cache is registered. Add one with `cacheapp add PATH`.")
+    else:
+        terminal.table(
+            ("Name", "Format", "State", "Entries", "Size", "Hit rate", "Path"),
+            [
+                (
+                    each.cache.name,
+                    each.cache.format,
+                    ", ".join(each.state),
+                    f"{each.entries:,}",
+                    wording.size(each.bytes),
+                    wording.rate(each.cache.hit_rate),
+                    each.cache.path,
+                )
+                for each in summaries
+            ],
+        )
+
+
+@click.command()
+@click.argument("name", required=False)
+def index(name: str | None) -> None:
+    """Bring the index of one cache, or of all, up to date."""
+    actor = context.start()
+    from cacheapp.server.background import jobs
+    from cacheapp.server.caches import registry, summary
+    from cacheapp.server.index import indexer
+    from cacheapp.server.stats import usage
+
+    failures = []
+    for cache in registry.visible(actor) if name is None else [context.registered(name)]:
+        try:
+            with (
+                terminal.progress(f"Indexing {cache.name}") as progress,
+                jobs.tracked(cache, jobs.INDEX, also=progress) as job,
+            ):
+                jobs.resume(cache, jobs.INDEX)
+                changed = indexer.sync(cache, progress=job)
+            usage.collect(cache)
+            terminal.say(f"{cache.name}: {wording.counted(summary.summarise(cache).entries)}, {changed:,} updated")
+        except CacheappError as error:
+            failures.append(str(error))
+    if failures:
+        raise BadInput(" ".join(failures))
+
+
+@click.command()
+@click.argument("cache")
+@json_option
+def stats(cache: str, as_json: bool) -> None:
+    """Show a cache's size, counters and savings."""
+    opened = context.open_cache(cache, "look_up" if locations.is_server(cache) else "list")
+    store, missing = opened.store, None
+    if opened.registration:
+        from cacheapp.server.caches.summary import summarise_now
+        from cacheapp.server.stats import history
+
+        now = summarise_now(opened.registration)
+        described, missing, saved = now.to_json(), now.missing, history.savings(opened.registration)
+    else:
+        described = store.describe()
+        saved = prices.savings(store.usage.totals().saved if store.usage else {}, described["hits"])
+    if as_json:
+        terminal.as_json(described)
+        return
+    facts = [("Cache", f"{store.name} ({', '.join(state_words(described, store))})"), ("Format", store.format.title)]
+    facts += [("Path", store.location)] + ([("Fallback", store.fallback.location)] if store.fallback else [])
+    facts += [("Missing", missing)] if missing else []
+    facts += [("Digest", store.frozen_digest() or "unreadable")] if described["frozen"] and store.can.list else []
+    facts += [("Entries", f"{described['entries']:,}"), ("Size", wording.size(described["bytes"]))]
+    facts += [("Hit rate", wording.rate(described["hit_rate"]))]
+    if any(described[name] for name in COUNTERS):
+        facts += [(name.replace("_", " ").capitalize(), f"{described[name]:,}") for name in COUNTERS]
+    for each in saved.models:
+        price = "price unknown" if each.dollars is None else wording.dollars(each.dollars)
+        facts.append(("Saved", f"{each.model or '(no model)'}: {wording.counted(each.tokens, 'token')}, {price}"))
+    terminal.facts(facts)

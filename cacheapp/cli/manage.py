@@ -1,0 +1,172 @@
+"""The commands that change a cache."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from cacheapp.audit.drift import parse_digest
+from cacheapp.cli import context, terminal
+from cacheapp.cli.context import Opened
+from cacheapp.core import wording
+from cacheapp.core.errors import BadInput, CacheMiss
+from cacheapp.core.wording import counted
+from cacheapp.stores import retention
+from cacheapp.stores.base import Removal
+
+cache_argument = click.argument("reference", metavar="CACHE")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+purge_option = click.option("--purge", is_flag=True, help="Skip the trash, and leave no text in the index.")
+
+
+@click.command()
+@cache_argument
+def freeze(reference: str) -> None:
+    """Write SHA256SUMS, refuse every change from now on, and print the digest."""
+    cache = context.open_cache(reference, "freeze")
+    name, was_frozen = cache.store.name, cache.store.frozen
+    with terminal.progress(f"Freezing {name}") as progress:
+        digest = cache.changes.freeze(progress)
+    terminal.note(f"{name} was frozen already, with the digest:" if was_frozen else f"Froze {name}. Its digest:")
+    terminal.say(digest)
+
+
+@click.command()
+@cache_argument
+def unfreeze(reference: str) -> None:
+    """Let a frozen cache change again."""
+    cache = context.open_cache(reference, "freeze")
+    name, was_frozen = cache.store.name, cache.store.frozen
+    cache.changes.unfreeze()
+    terminal.say(f"Unfroze {name}." if was_frozen else f"{name} is not frozen.")
+
+
+@click.command()
+@cache_argument
+@click.option("--expect", metavar="DIGEST", help="Trust it only if it still has the digest that you audited.")
+def trust(reference: str, expect: str | None) -> None:
+    """Let an untrusted cache answer look-ups, and record its digest."""
+    cache = context.registered(reference)
+    digest = context.changes_to(cache).trust(None if expect is None else parse_digest(expect))
+    terminal.say(f"Trusted {cache.name} with the digest {digest}")
+
+
+@click.command()
+@cache_argument
+@yes_option
+@purge_option
+def clear(reference: str, yes: bool, purge: bool) -> None:
+    """Move every entry to the trash, and reset the counters. Other files and the fallback stay."""
+    cache = context.open_cache(reference, "remove")
+    store = cache.store
+    store.require_changeable("remove")
+    if not yes:
+        terminal.confirm(f"Clear {store.name}? {_fate(store.size().entries, purge)}")
+    with terminal.progress(f"Clearing {store.name}") as progress:
+        removal = cache.changes.clear(purge=purge, progress=progress)
+    _report(cache, removal)
+
+
+@click.command()
+@cache_argument
+@click.argument("keys", nargs=-1, metavar="[KEY]...")
+@click.option("--search", "q", metavar="TEXT", help="Remove all entries whose reply matches.")
+@click.option("--model", help="Remove all entries of this model.")
+@click.option("--stored-by", metavar="TOKEN", help="Remove all entries that this token stored.")
+@click.option("--finding", metavar="CODE", help="Remove all entries with this finding.")
+@click.option("--finish-reason", help="Remove all entries that ended so.")
+@click.option("--key-kind", type=click.Choice(["current", "legacy"]), help="Remove all entries under such keys.")
+@yes_option
+@purge_option
+def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **filters: str | None) -> None:
+    """Move entries to the trash: by key, or all that match every filter given."""
+    cache, by_filter = context.open_cache(reference, "remove"), any((value or "").strip() for value in filters.values())
+    if bool(keys) == by_filter:
+        raise BadInput("Give either keys or a filter, to say which entries to remove.")
+    if by_filter:
+        changes = context.changes_to(context.registered(reference))
+        from cacheapp.server.index.filters import Filter
+
+        cache.store.refuse_if_frozen()
+        keys = changes.matching(Filter.from_params(filters))
+        if keys and not yes:
+            terminal.confirm(f"Remove what matches from {cache.store.name}? {_fate(len(keys), purge)}")
+    removal = _remove(cache, keys, purge, "removed")
+    if removal.keys or by_filter:
+        _report(cache, removal)
+    if not by_filter and (absent := sorted(set(keys) - set(removal.keys))):
+        raise CacheMiss(f"{cache.store.name} holds no entry under {', '.join(absent)}")
+
+
+@click.command()
+@cache_argument
+@click.option("--batch", help="A batch that `cacheapp trash` lists. By default, the last removal.")
+def restore(reference: str, batch: str | None) -> None:
+    """Bring the last batch back from the trash. Nothing is overwritten."""
+    cache = context.open_cache(reference, "remove")
+    with terminal.progress(f"Restoring {cache.store.name}") as progress:
+        restored = cache.changes.restore(batch, progress)
+    terminal.say(restored.describe())
+
+
+@click.command()
+@cache_argument
+@click.option("--empty", is_flag=True, help="Delete all of it for good.")
+@yes_option
+def trash(reference: str, empty: bool, yes: bool) -> None:
+    """List a cache's trash, or empty it. Batches are kept for 30 days."""
+    cache = context.open_cache(reference, "remove")
+    if empty:
+        if not yes:
+            terminal.confirm(f"Empty the trash of {cache.store.name}? {_fate(cache.store.trash.count(), purge=True)}")
+        terminal.say(f"Deleted {counted(cache.changes.empty_trash())} for good.")
+    elif batches := cache.store.trash.batches():
+        rows = [(batch.name, wording.minute(batch.time), f"{batch.entries:,}") for batch in batches]
+        terminal.table(("Batch", "When", "Entries"), rows)
+    else:
+        terminal.note("The trash is empty.")
+
+
+@click.command()
+@cache_argument
+@click.option("--older-than", metavar="TIME", help="Remove entries made before this, such as 90d or 12h.")
+@click.option("--unused-for", metavar="TIME", help="Remove entries with no hit for this long, such as 4w.")
+@click.option("--max-size", metavar="SIZE", help="Remove the least recently used until it fits, such as 500MB.")
+@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
+@yes_option
+@purge_option
+def prune(reference: str, dry_run: bool, yes: bool, purge: bool, **limits: str | None) -> None:
+    """Move entries to the trash by age, last use or total size."""
+    cache, rule = context.open_cache(reference, "remove"), retention.PruneRule.parse(limits)
+    if cache.registration:
+        plan = context.changes_to(cache.registration).plan_prune(rule)
+    else:
+        plan = rule.choose(retention.candidates_in(cache.store))
+    if rule.caveat:
+        terminal.note(rule.caveat)
+    if dry_run:
+        for key in plan.keys:
+            terminal.say(key)
+        terminal.say(f"Would remove {counted(len(plan.keys))}, {wording.size(plan.bytes)}.")
+        return
+    # Only at a terminal: a prune is often a scheduled job, and its --purge says what is meant.
+    if purge and plan.keys and not yes and sys.stdin.isatty():
+        terminal.confirm(f"Prune {cache.store.name}? {_fate(len(plan.keys), purge)}")
+    _report(cache, _remove(cache, plan.keys, purge, "pruned"))
+
+
+def _fate(count: int, purge: bool) -> str:
+    return f"{counted(count)} will {'be deleted for good' if purge else 'go to the trash'}."
+
+
+def _remove(cache: Opened, keys: Sequence[str], purge: bool, reason: str) -> Removal:
+    with terminal.progress(f"Removing from {cache.store.name}") as progress:
+        removal = cache.changes.remove(keys, purge=purge, reason=reason, progress=progress)
+    if cache.registration is None:
+        removal.note_legacy(cache.store.has_legacy_entries)
+    return removal
+
+
+def _report(cache: Opened, removal: Removal) -> None:
+    can_undo = removal.batch and (cache.registration is None or cache.registration.trusted)
+    terminal.say(removal.describe() + (f" To undo: cacheapp restore {cache.store.name}" if can_undo else ""))

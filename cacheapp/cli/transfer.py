@@ -1,0 +1,128 @@
+"""The commands that move entries between caches, or compare them: export, import and diff."""
+
+import os
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict
+from itertools import chain
+
+import click
+
+from cacheapp.cli import context, terminal
+from cacheapp.cli.caches import json_option
+from cacheapp.cli.output import check_not_input, write_file
+from cacheapp.cli.terminal import result, styled
+from cacheapp.core.errors import BadInput
+from cacheapp.core.wording import counted
+from cacheapp.stores.reader import Reader
+from cacheapp.transfer import compare, importing
+from cacheapp.transfer import export as exporting
+
+_SHOWN = 20
+
+
+@click.command()
+@click.argument("reference", metavar="CACHE")
+@click.option(
+    "--format", type=click.Choice(list(exporting.EXPORT_FORMATS)), help="By default that of FILE, or else jsonl."
+)
+@click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
+def export(reference: str, format: str | None, output: str | None) -> None:
+    """Write every entry that can be decoded: as JSON Lines, as CSV, or as a zip that R can use."""
+    extension = os.path.splitext(output or "")[1].removeprefix(".").lower()
+    format = format or (extension if extension in exporting.EXPORT_FORMATS else "jsonl")
+    to_terminal = output in (None, "-") and sys.stdout.isatty()
+    if to_terminal and format == "zip":
+        raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
+    left_out = exporting.LeftOut()
+    with context.open_source(reference) as source:
+        check_not_input(output, [reference, *(each.location for each in source.caches)])
+        chunks = exporting.export(source.only_cache(), None, format, left_out)
+        if to_terminal:
+            for chunk in chunks:
+                terminal.say(chunk.decode("utf-8-sig").rstrip("\r\n"))
+        elif output is None or output == "-":
+            sys.stdout.buffer.writelines(chunks)
+        else:
+            write_file(output, chunks)
+    for gap in left_out.unread:
+        terminal.note(f"Entries may be missing: {gap}")
+    if skipped := left_out.entries:
+        reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
+        terminal.note(f"Left out {counted(skipped.total())} that cannot be decoded: {reasons}.")
+
+
+@click.command("import")
+@click.argument("source_reference", metavar="SOURCE")
+@click.argument("reference", metavar="CACHE")
+@json_option
+def import_entries(source_reference: str, reference: str, as_json: bool) -> None:
+    """Copy into CACHE the entries of SOURCE that have no danger or warning.
+
+    SOURCE is a cache, an archive, or JSON Lines from `export`. On a conflict the existing entry stays.
+    """
+    cache, named = context.open_cache(reference, "write"), context.named(source_reference)
+    with importing.read_source(named.path if named else source_reference, source_reference) as found:
+        first = next(found, None)
+        if first is None:
+            raise BadInput(f"{source_reference} holds no entries.")
+        with terminal.progress("Importing") as progress:
+            offers = chain([first], found)
+            if cache.registration:
+                imported = context.changes_to(cache.registration).import_entries(offers, source_reference, progress)
+            else:
+                imported = importing.import_entries(offers, cache.store, progress)
+    if as_json:
+        terminal.as_json(asdict(imported))
+    else:
+        terminal.say(imported.describe())
+        for skip in imported.skipped:
+            result(styled(f"  {skip.where}: "), styled(skip.reason, "yellow"), styled(f": {skip.message}"))
+    if malformed := [skip for skip in imported.skipped if skip.reason == "invalid"]:
+        count, first_bad = counted(len(malformed), "line"), malformed[0]
+        raise BadInput(
+            f"{source_reference} has {count} that cannot be read. See {first_bad.where}: {first_bad.message}"
+        )
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@json_option
+def diff(a: str, b: str, as_json: bool) -> None:
+    """Compare two caches reply by reply. Exit 1 if they differ, or if one cannot be read in full."""
+    with ExitStack() as stack:
+        sources = [stack.enter_context(context.open_source(reference)) for reference in (a, b)]
+        readers = [stack.enter_context(source.only_cache().reader()) for source in sources]
+        with terminal.progress("Comparing") as progress:
+            comparison = compare.compare(readers[0], readers[1], progress)
+        if as_json:
+            terminal.as_json(asdict(comparison))
+        else:
+            _print(comparison, (a, b), readers)
+    if not comparison.identical:
+        raise click.exceptions.Exit(1)
+
+
+def _print(comparison: compare.Comparison, names: tuple[str, str], readers: list[Reader]) -> None:
+    only = [(f"Only in {names[0]}", comparison.only_a), (f"Only in {names[1]}", comparison.only_b)]
+    parts = [*only, ("The same in both", comparison.same), ("Different replies", comparison.different)]
+    terminal.facts([(label, f"{len(keys):,}") for label, keys in parts])
+    for gap in comparison.unread:
+        result(styled(gap, "yellow"))
+    for key in comparison.different[:_SHOWN]:
+        result()
+        result(styled(key, bold=True))
+        sides = compare.marked(*(compare.reply_text(reader, key) for reader in readers))
+        for label, pieces, colour, mark in zip("AB", sides, ("red", "green"), ("[-{}-]", "{{+{}+}}"), strict=True):
+            marked = (styled(mark.format(text), colour) if changed else styled(text) for text, changed in pieces)
+            result(styled(f"  {label}: ", dim=True), *marked)
+    for label, keys in only:
+        if keys:
+            result()
+            result(styled(f"{label}:", bold=True))
+            for key in keys[:_SHOWN]:
+                terminal.say(f"  {key}")
+    if any(len(keys) > _SHOWN for keys in (comparison.different, comparison.only_a, comparison.only_b)):
+        result()
+        terminal.say(f"The first {_SHOWN} of each are shown. --json lists every key.")

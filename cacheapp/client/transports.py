@@ -1,0 +1,201 @@
+"""Transports that put a cache under any httpx or httpx2 client."""
+
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import httpx
+import httpx2
+
+from cacheapp.client.session import HasSession
+from cacheapp.core.errors import AccessDenied, CacheappError, NotFound
+from cacheapp.gateway import messages
+from cacheapp.gateway.messages import CacheRequest, Head
+from cacheapp.gateway.relay import Caller
+from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, UpstreamCall
+from cacheapp.providers import requests
+
+CONNECTION_OPTIONS = ("transport", "verify", "cert", "trust_env", "http1", "http2", "proxy", "mounts", "limits")
+_OWN_HEADERS = ("cacheapp-draw", "cacheapp-token", "cache-control")
+_IS_OUR_PROXY = re.compile(r"/proxy/[^/]+/[^/]+/").match
+
+
+class _Transport:
+    _client_class: str
+
+    def __init__(self, cache: HasSession, transport: Any = None, **options: Any) -> None:
+        """A miss goes to `transport`, or else out through a client with these `options`, such as `verify`."""
+        self._session = cache._session
+        self._options = {**options, "transport": transport}
+        self._clients: dict[str, Any] = {}
+
+    def _inner(self, request: Any) -> Any:
+        """The client that sends a miss. A bare transport would not honour HTTPS_PROXY and its kin."""
+        library = _library(request)
+        if library.__name__ not in self._clients:
+            options = {"limits": library.Limits(max_connections=1000, max_keepalive_connections=100), **self._options}
+            self._clients.setdefault(library.__name__, getattr(library, self._client_class)(**options))
+        return self._clients[library.__name__]
+
+    def _send(self, request: Any) -> Any:
+        """Gives the streamed response, or in an event loop something to await for it."""
+        headers = request.headers.copy()
+        if not _IS_OUR_PROXY(request.url.path):
+            for name in _OWN_HEADERS:
+                headers.pop(name, None)
+        elif draw := self._session.draw:
+            # The upstream is a cacheapp proxy, which must keep the draws apart too.
+            headers.setdefault("cacheapp-draw", str(draw))
+        parts = {"headers": headers, "stream": request.stream, "extensions": request.extensions}
+        return self._inner(request).send(_library(request).Request(request.method, request.url, **parts), stream=True)
+
+    def _wants_body(self, request: Any) -> bool:
+        return self._session.store is not None and messages.is_model_call(request.method, _target(request))
+
+    def _parse(self, request: Any, body: bytes) -> CacheRequest:
+        parsed = messages.parse_request(request.method, _target(request), request.headers, body, self._session.draw)
+        mode = self._session.mode
+        offline = parsed.offline or mode.offline
+        return replace(
+            parsed, read=(parsed.read and mode.read) or offline, write=parsed.write and mode.write, offline=offline
+        )
+
+    def _caller(self, parsed: CacheRequest, upstream: UpstreamCall) -> Caller:
+        self._session.raise_deferred()
+        return Caller(self._session, parsed, self._session.counted(), upstream)
+
+    def _passes_through(self, parsed: CacheRequest) -> bool:
+        return self._session.store is None or bool(parsed.bypass and not parsed.offline)
+
+
+class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
+    """For a `Client` of httpx or httpx2: `Client(transport=CacheTransport(cache))`."""
+
+    _client_class = "Client"
+
+    def handle_request(self, request: Any) -> Any:
+        caller = None
+        try:
+            parsed = self._parse(request, request.read() if self._wants_body(request) else b"")
+            if self._passes_through(parsed):
+                return _passed_through(request, parsed, self._send(request))
+            caller = self._caller(parsed, BlockingUpstream(lambda: self._send(request)))
+            with _own_errors(request):
+                return _response(request, caller.next(), _Body(caller, request))
+        except BaseException as error:
+            if caller:
+                caller.leave()
+            return _refused(request, error)
+
+    def close(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].close()
+
+
+class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBaseTransport):
+    """For an `AsyncClient` of httpx or httpx2, under asyncio."""
+
+    _client_class = "AsyncClient"
+
+    async def handle_async_request(self, request: Any) -> Any:
+        caller = None
+        try:
+            parsed = self._parse(request, await request.aread() if self._wants_body(request) else b"")
+            if self._passes_through(parsed):
+                return _passed_through(request, parsed, await self._send(request))
+            caller = self._caller(parsed, AsyncUpstream(lambda: self._send(request)))
+            with _own_errors(request):
+                return _response(request, await caller.anext(), _Body(caller, request))
+        except BaseException as error:
+            if caller:
+                await caller.aleave()
+            return _refused(request, error)
+
+    async def aclose(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].aclose()
+
+
+class _Body(httpx.SyncByteStream, httpx.AsyncByteStream, httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, caller: Caller, request: Any) -> None:
+        self._caller, self._request = caller, request
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            with _own_errors(self._request):
+                while isinstance(chunk := self._caller.next(), bytes):
+                    yield chunk
+        finally:
+            self.close()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            with _own_errors(self._request):
+                while isinstance(chunk := await self._caller.anext(), bytes):
+                    yield chunk
+        finally:
+            await self.aclose()
+
+    def close(self) -> None:
+        self._caller.leave()
+
+    async def aclose(self) -> None:
+        await self._caller.aleave()
+
+
+def _library(value: object) -> Any:
+    """httpx or httpx2, whichever made the request. Each takes only its own responses and errors."""
+    return httpx2 if isinstance(value, httpx2.Request) else httpx
+
+
+def _target(request: Any) -> requests.Target:
+    return requests.target(str(request.url))
+
+
+def _response(request: Any, head: object, body: _Body) -> Any:
+    assert isinstance(head, Head)
+    return _library(request).Response(head.status, headers=_encoded(head), stream=body)
+
+
+def _passed_through(request: Any, parsed: CacheRequest, response: Any) -> Any:
+    headers = (
+        [*response.headers.raw, (b"cache-status", messages.forwarded_status(parsed).encode())]
+        if parsed.bypass
+        else None
+    )
+    parts = {"headers": headers or response.headers, "stream": response.stream, "extensions": response.extensions}
+    return _library(request).Response(response.status_code, **parts)
+
+
+def _refused(request: Any, error: BaseException) -> Any:
+    """Turn one of our errors into a response. An SDK would retry an exception, and hide its message."""
+    if not isinstance(error, CacheappError):
+        raise error
+    status = 403 if isinstance(error, AccessDenied) else 404 if isinstance(error, NotFound) else 400
+    route = _target(request).route
+    head, body = messages.refusal(route and route.api, status, error.code, str(error))
+    return _library(request).Response(head.status, headers=_encoded(head), content=body)
+
+
+def _encoded(head: Head) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head.all_headers()]
+
+
+@contextmanager
+def _own_errors(request: Any) -> Iterator[None]:
+    """Raise errors as the request's own library does. A shared call may have been made with the other."""
+    library = _library(request)
+    try:
+        yield
+    except (httpx.HTTPError, httpx2.HTTPError, ConnectionAbortedError) as error:
+        if isinstance(error, library.HTTPError):
+            raise
+        raise getattr(library, type(error).__name__, library.ReadError)(str(error)) from error
+
+
+def client(cache: HasSession, options: dict[str, Any], *, asynchronous: bool) -> Any:
+    connection = {name: options.pop(name) for name in CONNECTION_OPTIONS if name in options}
+    kind, transport = (httpx2.AsyncClient, AsyncCacheTransport) if asynchronous else (httpx2.Client, CacheTransport)
+    return kind(transport=transport(cache, **connection), **{"follow_redirects": True, **options})  # type: ignore[arg-type]

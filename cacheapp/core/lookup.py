@@ -1,0 +1,83 @@
+"""The order in which a look-up tries keys and places, and the event that a look-up or a write ends in."""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from cacheapp.core import keys, storing
+from cacheapp.core.errors import CacheappError, Unusable
+from cacheapp.core.limits import BYTES_LIMIT
+from cacheapp.core.reply import Entry
+
+
+class Outcome(StrEnum):
+    HIT = "hit"
+    MISS = "miss"
+    STORED = "stored"
+    REPLACED = "replaced"
+    ALREADY_STORED = "already stored"
+    NOT_STORED = "not stored"
+
+
+_REASONS = {
+    "error-status": "the status was not 200",
+    "failed": "the reply reports an error",
+    "refused": "the model or a filter refused",
+    "truncated": "it was cut off at the token cap",
+    "unfinished": "it has no proper end, or an unknown finish value",
+    "empty": "it is blank",
+    "broken-json": "JSON was asked for, and it does not parse",
+    "unreadable": "the body is not the API's JSON",
+    "credential": "it repeats the request's credential",
+    "too-large": f"it is past {BYTES_LIMIT}",
+    "left-early": "the caller left before the end",
+    "upstream-failed": "the connection to the upstream failed",
+    "invalid": "it holds text that R could not read, such as a NUL",
+    "no-store": "the caller asked for that",
+    "frozen": "the cache is frozen",
+    "missing": "the cache's folder is not there",
+    "no-body": "the entry has no HTTP body to replay",
+    "stateful": "the request uses state at the provider",
+    "unknown-route": "it is not a model call",
+    "not-json": "the request is not a JSON object",
+}
+
+
+class CacheEvent(NamedTuple):
+    """What became of one look-up or write. Counters, activity and warnings all come from these."""
+
+    key: str
+    outcome: Outcome
+    reason: str | None
+    """Why a reply was not stored, or why the cache could not be read."""
+    time: float
+    entry: Entry | None = None
+    """What the cache holds: the hit, the new entry, or the earlier one that won."""
+    error: CacheappError | None = None
+
+    @property
+    def wrote(self) -> bool:
+        return self.outcome in (Outcome.STORED, Outcome.REPLACED)
+
+
+Read = Callable[[str], Entry | None]
+"""Gives the entry under a key, None if nothing is there, or raises `Unusable`."""
+
+
+def look_up(places: Sequence[Read], key: str, legacy_key: str | None, *, expect_json: bool) -> Entry | None:
+    """Try the key in each place and then the legacy key, as harnessr does. The first file that exists decides."""
+    names = (keys.any_key(key),) if legacy_key is None else (keys.any_key(key), keys.legacy_key(legacy_key))
+    for name in names:
+        for read in places:
+            try:
+                entry = read(name)
+            except Unusable:
+                return None
+            if entry is not None:
+                return entry if storing.may_answer(entry.reply, expect_json=expect_json) else None
+    return None
+
+
+def describe(reason: str) -> str:
+    """A reason's code, and its meaning where that is known."""
+    return f"{reason}: {_REASONS[reason]}" if reason in _REASONS else reason

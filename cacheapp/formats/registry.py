@@ -1,0 +1,10 @@
+"""Every format that cacheapp reads, by name. A program that only uses its own cache never imports this."""
+
+from cacheapp.formats import harnessr
+from cacheapp.formats.records import Format
+from cacheapp.formats.tools import ag2, dspy, inspect_ai, langchain, litellm, promptfoo
+
+FORMATS: dict[str, Format] = {
+    module.FORMAT.name: module.FORMAT for module in (harnessr, dspy, litellm, ag2, langchain, inspect_ai, promptfoo)
+}
+KNOWN = f"The formats that cacheapp knows are {', '.join(each.title for each in FORMATS.values())}."

@@ -1,0 +1,122 @@
+"""HTTP messages as the cache sees them: what a request asks of it, its own answers, and `Cache-Status` (RFC 9211)."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_INTEGER
+from cacheapp.core.reply import Raw
+from cacheapp.providers import requests
+from cacheapp.providers.base import Api
+from cacheapp.providers.chat import CHAT
+from cacheapp.providers.requests import CREDENTIAL_HEADERS, ModelRequest, Target
+
+_WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class CacheRequest:
+    """One HTTP request. `call` is None for what is not a readable model call."""
+
+    call: ModelRequest | None
+    api: Api | None
+    read: bool
+    write: bool
+    offline: bool
+    credentials: frozenset[str]
+
+    @property
+    def bypass(self) -> str | None:
+        """Why the cache has no part in this request."""
+        if self.call is None:
+            return "not-json" if self.api else "unknown-route"
+        return "stateful" if self.call.stateful else None
+
+    @property
+    def key(self) -> str:
+        return self.call.key if self.call else ""
+
+
+def is_model_call(method: str, where: Target) -> bool:
+    return method == "POST" and where.route is not None
+
+
+def parse_request(method: str, where: Target, headers: Mapping[str, str], body: bytes, draw: int = 0) -> CacheRequest:
+    """Read a request. `draw` is used unless a header gives one. A header that cannot be obeyed is `BadInput`."""
+    if (given := headers.get("cacheapp-draw")) is not None:
+        number = _WHOLE_NUMBER(given)
+        if number is None or int(number[1]) > MAX_INTEGER:
+            raise BadInput(f"Cacheapp-Draw must be a whole number from 0 to {MAX_INTEGER:,}, not {given!r:.40}.")
+        draw = int(number[1])
+    directives = {word.strip() for word in headers.get("cache-control", "").lower().split(",")}
+    if {"no-cache", "only-if-cached"} <= directives:
+        raise BadInput("Cache-Control has both only-if-cached, which only reads, and no-cache, which never does.")
+    route = where.route if is_model_call(method, where) else None
+    sent = (headers[name].rpartition(" ")[2] for name in CREDENTIAL_HEADERS if name in headers)
+    return CacheRequest(
+        call=route and requests.read(where, route, headers, body, draw),
+        api=route and route.api,
+        read="no-cache" not in directives,
+        write="no-store" not in directives,
+        offline="only-if-cached" in directives,
+        credentials=frozenset([*sent, *where.credentials]),
+    )
+
+
+Headers = list[tuple[str, str]]
+
+# An entry may be a stranger's, and its content type goes into a header.
+_CONTENT_TYPE = re.compile(
+    r"(?i)(application|text)/(?!html|xml|xhtml)[\w.+-]{1,60}(;[ -~]{0,100})?", re.ASCII
+).fullmatch
+
+
+class Head(NamedTuple):
+    status: int
+    headers: Headers
+    cache_status: str
+
+    @property
+    def content_type(self) -> str:
+        return next((value for name, value in self.headers if name == "content-type"), "application/json")
+
+    def all_headers(self) -> Headers:
+        return [*self.headers, ("cache-status", self.cache_status)]
+
+
+class Answer(NamedTuple):
+    head: Head
+    body: bytes
+
+
+def replay(key: str, raw: Raw) -> Answer:
+    """The answer for a hit. It is never compressed, so that every client can read it."""
+    content_type = raw.content_type if _CONTENT_TYPE(raw.content_type) else "application/json"
+    return Answer(Head(200, [("content-type", content_type)], f'cacheapp; hit; key="{key}"'), raw.body.encode())
+
+
+def forwarded_status(request: CacheRequest, *, stored: bool = False, detail: str | None = None) -> str:
+    if request.bypass:
+        return f'cacheapp; fwd=bypass; detail="{request.bypass}"'
+    status = f'cacheapp; fwd={"miss" if request.read else "request"}{"; stored" * stored}; key="{request.key}"'
+    return f'{status}; detail="{detail}"' if detail else status
+
+
+def refusal(api: Api | None, status: int, code: str, message: str, *, retry: bool = False) -> Answer:
+    """One of our own errors, in the shape that the API's SDK shows. An unknown API gets OpenAI's."""
+    body = json.dumps((api or CHAT).error(status, code, f"cacheapp: {message}")).encode()
+    headers = [("content-type", "application/json"), ("x-should-retry", "true" if retry else "false")]
+    return Answer(Head(status, headers, f'cacheapp; detail="{code}"'), body)
+
+
+def strict_miss(request: CacheRequest) -> Answer:
+    """The answer for a miss in strict replay: 412, which no SDK retries."""
+    why = (
+        f"Such a request is never cached ({request.bypass})"
+        if request.bypass
+        else f"No reply is cached under {request.key}"
+    )
+    return refusal(request.api, 412, "miss", f"{why}, and strict replay calls no model.")

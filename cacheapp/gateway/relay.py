@@ -1,0 +1,243 @@
+"""Lets identical requests in flight share one exchange. Each caller reads it from its start, at its own pace.
+
+Whichever caller needs the next piece fetches it, so none waits for another to get round to reading.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import suppress
+from enum import Enum, auto
+from weakref import WeakValueDictionary
+
+from cacheapp.core.errors import CacheappError
+from cacheapp.gateway.exchange import Exchange, ExchangeState, Piece
+from cacheapp.gateway.messages import CacheRequest, Head
+from cacheapp.gateway.upstream import AsyncUpstream, UpstreamCall
+from cacheapp.stores.counted import CountedStore
+
+# Callers with other credentials must not see this one's account in the headers.
+_SHARED_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+
+
+class _Link:
+    """A piece is kept only while some caller has yet to read it, or could still join."""
+
+    __slots__ = ("next", "piece")
+
+    def __init__(self, piece: Piece | Exception) -> None:
+        self.piece = piece
+        self.next: _Link | None = None
+
+
+class RelayState(Enum):
+    OPEN = auto()
+    """Every piece is kept, so that another caller can join and read from the start."""
+    CLOSED = auto()
+    """The reply's fate is decided. Those who have joined read on, and a new caller looks it up."""
+    ENDED = auto()
+    """The last piece has come, or the last caller has left."""
+
+
+class Relay:
+    """One exchange, and the pieces that it has produced so far."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self._lock = threading.Lock()
+        self._last = _Link(None)
+        self._first: _Link | None = self._last
+        self._state, self.readers = RelayState.OPEN, 0
+        self._step: Future[None] | None = None
+        self._cancel: Callable[[], object] = lambda: None
+        self._loop_thread = threading.get_ident() if isinstance(exchange.upstream, AsyncUpstream) else None
+
+    def join(self, *, blocking: bool) -> _Link | None:
+        """Add a reader. None if it is too late, or if its waiting would stop the event loop that the call runs on."""
+        with self._lock:
+            if self._state is not RelayState.OPEN or (blocking and self._loop_thread == threading.get_ident()):
+                return None
+            self.readers += 1
+            return self._first
+
+    def fetch_after(self, link: _Link, *, blocking: bool) -> Future[None] | None:
+        """Start to fetch the piece after `link`. Returns what to wait for, or None if it is there."""
+        with self._lock:
+            if link.next or self._step:
+                return None if link.next else self._step
+            self._step = step = _running()
+        try:
+            cancel = self.exchange.upstream.start(self._advance(step), blocking=blocking)
+        except ConnectionError as error:
+            self._publish([error], step)
+        else:
+            self._cancel = cancel
+        return step
+
+    def leave(self, *, blocking: bool) -> Future[None] | None:
+        """Drop a reader. The last to leave frees the upstream call. Returns what to wait for."""
+        with self._lock:
+            self.readers -= 1
+            if self.readers or self._state is RelayState.ENDED:
+                return None
+            self._enter(RelayState.ENDED)
+        done = _running()
+        with suppress(ConnectionError, RuntimeError):
+            self._cancel()
+            self.exchange.upstream.start(self._abandon(done), blocking=blocking)
+            return done
+        return None
+
+    async def _advance(self, step: Future[None]) -> None:
+        pieces: list[Piece | Exception] = [ConnectionAbortedError("The shared call was interrupted.")]
+        try:
+            pieces = [*await self.exchange.advance()]
+        except Exception as error:
+            pieces = [error]
+            await self.exchange.abandon("upstream-failed")
+        except BaseException:
+            await self.exchange.abandon("left-early")
+            raise
+        finally:
+            self._publish(pieces, step)
+
+    async def _abandon(self, done: Future[None]) -> None:
+        try:
+            await self.exchange.abandon("left-early")
+        finally:
+            done.set_result(None)
+
+    def _publish(self, pieces: list[Piece | Exception], step: Future[None]) -> None:
+        with self._lock:
+            for piece in pieces:
+                self._last.next = link = _Link(piece)
+                self._last = link
+            if pieces and not isinstance(pieces[-1], Head | bytes):
+                self._enter(RelayState.ENDED)
+            elif self._state is RelayState.OPEN and self.exchange.state is not ExchangeState.RECORDING:
+                self._enter(RelayState.CLOSED)
+            self._step = None
+        step.set_result(None)
+
+    def _enter(self, state: RelayState) -> None:
+        self._state, self._first = state, None
+
+
+class Caller:
+    """One request's view of a relay. `next` and `leave` block; `anext` and `aleave` do not."""
+
+    def __init__(self, scope: Hashable, request: CacheRequest, store: CountedStore, upstream: UpstreamCall) -> None:
+        """`scope` stands for the cache. Only callers in one scope share."""
+        self._own = Exchange(request, store, upstream)
+        self._blocking = not isinstance(upstream, AsyncUpstream)
+        shares = not (request.bypass or request.offline) and (request.read or request.write)
+        self._identity = (scope, request.key, request.read, request.write) if shares else None
+        self._left: bool = False
+        self._join()
+
+    @property
+    def has_all(self) -> bool:
+        """Whether the rest of the body is here already."""
+        following = self._link.next
+        return bool(following and following.next and following.next.piece is None)
+
+    def next(self) -> Piece:
+        while True:
+            while waiting := self._relay.fetch_after(self._link, blocking=True):
+                waiting.result()
+            if not self._rejoins():
+                return self._take()
+
+    async def anext(self) -> Piece:
+        while True:
+            while waiting := self._relay.fetch_after(self._link, blocking=False):
+                await asyncio.wrap_future(waiting)
+            if not self._rejoins():
+                return self._take()
+
+    def leave(self) -> None:
+        if not self._left:
+            self._left = True
+            self._relay.leave(blocking=True)
+            self._count()
+
+    async def aleave(self) -> None:
+        if not self._left:
+            self._left = True
+            if waiting := self._relay.leave(blocking=False):
+                await asyncio.wrap_future(waiting)
+            if self._follows:
+                await asyncio.to_thread(self._count)
+
+    @property
+    def _follows(self) -> bool:
+        return self._relay.exchange is not self._own
+
+    def _join(self) -> None:
+        with _in_flight.lock:
+            relay = _in_flight.relays.get(self._identity) if self._identity else None
+            link = relay and relay.join(blocking=self._blocking)
+            if not (relay and link):
+                relay = Relay(self._own)
+                link = relay.join(blocking=False)
+                if self._identity:
+                    _in_flight.relays[self._identity] = relay
+        assert link is not None
+        self._relay, self._link, self._left = relay, link, False
+
+    def _rejoins(self) -> bool:
+        """Try again after an error that may be about another caller's credentials. Returns whether it did."""
+        piece = self._link.next and self._link.next.piece
+        failed = isinstance(piece, Head) and piece.status >= 400
+        if not failed or self._relay.exchange.request.credentials == self._own.request.credentials:
+            return False
+        self._relay.leave(blocking=self._blocking)
+        self._join()
+        return True
+
+    def _take(self) -> Piece:
+        assert self._link.next is not None
+        self._link = self._link.next
+        piece = self._link.piece
+        if isinstance(piece, Exception):
+            raise piece
+        if isinstance(piece, Head) and self._follows:
+            shared = [(name, value) for name, value in piece.headers if name in _SHARED_HEADERS]
+            return Head(piece.status, shared, piece.cache_status + "; collapsed" * ("fwd=" in piece.cache_status))
+        return piece
+
+    def _count(self) -> None:
+        """Record the look-up of a caller that another's call answered."""
+        if self._follows and self._own.request.read:
+            store, key = self._own.store, self._own.request.key
+            with suppress(CacheappError):
+                (store.look_up if self._relay.exchange.held else store.miss)(key)
+
+
+def _running() -> Future[None]:
+    """A future that cannot be cancelled, so that one caller giving up leaves the others waiting."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def waiting_callers() -> int:
+    """How many requests in this process are waiting on a call that can be shared."""
+    with _in_flight.lock:
+        return sum(relay.readers for relay in _in_flight.relays.values())
+
+
+class _InFlight:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.relays: WeakValueDictionary[Hashable, Relay] = WeakValueDictionary()
+
+
+_in_flight = _InFlight()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_flight.reset)

@@ -1,0 +1,133 @@
+"""What a model API's module supplies, and the helpers that build a reply in one vocabulary of finish reasons."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cacheapp.core.jsontext import Node
+from cacheapp.core.limits import MAX_INTEGER
+from cacheapp.core.reply import Parts, Reply, ToolCall, Usage
+
+STOP, TOOL_CALLS, LENGTH, FILTERED, ERROR = "stop", "tool_calls", "length", "content_filter", "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """A streamed body's events. `done` is SSE's `[DONE]`; `cut_off` is an unfinished last event."""
+
+    events: list[Node]
+    done: bool = False
+    cut_off: bool = False
+
+
+def _openai_error(status: int, code: str, message: str) -> object:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def _has_json_format(body: Node) -> bool:
+    form = body["response_format"] or body["text"]["format"] or body["output_config"]["format"] or body["output_format"]
+    return form["type"].text in ("json_schema", "json_object")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Api:
+    """One model API. The defaults are OpenAI's conventions, which most others follow."""
+
+    name: str
+    path: str
+    """A pattern for the end of the path. The group `model` is a model, and `stream` a request for a stream."""
+    read: Callable[[Node], Reply]
+    fold: Callable[[Stream], tuple[Any, bool]] | None = None
+    """Turns a stream into the body of a plain reply, and says whether it had its proper end."""
+    end_marker: re.Pattern[bytes] | None = None
+    """Where a client may stop reading a stream. Inside a reply's text, quotes and line ends are escaped."""
+    ends_at_close: bool = False
+    """Whether more of the reply may follow the marker, so that only the connection's close ends it."""
+    streams_by_default: bool = False
+    expects_json: Callable[[Node], bool] = _has_json_format
+    state_fields: tuple[str, ...] = ()
+    """Top-level fields that name something which the provider holds, in lower case and without underscores."""
+    names_state: Callable[[Node], str | None] = lambda body: None
+    """Finds any other field of a request that does."""
+    side_effect: Callable[[Node], str | None] = lambda body: None
+    """Finds the field by which a request only changes something at the provider."""
+    volatile_parameters: tuple[str, ...] = ()
+    key_header: str = "authorization"
+    error: Callable[[int, str, str], object] = _openai_error
+    """One of our own errors in this API's shape, so that its SDK shows the message."""
+    error_event: bytes = b""
+    """What precedes such an error in a stream of server-sent events."""
+
+
+class Route(NamedTuple):
+    """What the path of a model call says."""
+
+    api: Api
+    model: str | None = None
+    streams: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    text: str
+    finish: str | None
+    tool_calls: Sequence[ToolCall] = ()
+    reasoning: str = ""
+
+
+def tool_call(name: Node, arguments: Node) -> ToolCall:
+    if isinstance(arguments.value, str):
+        return ToolCall(name.text, arguments.text)
+    given = {} if arguments.value is None else arguments.value
+    return ToolCall(name.text, Node(json.dumps(given, ensure_ascii=False, default=str)).text)
+
+
+def finish(reported: Node, vocabulary: Mapping[str, str]) -> str | None:
+    """Our word for a provider's finish value. One that we do not know is kept, and is not whole."""
+    return vocabulary.get(reported.text, reported.text or None)
+
+
+def joined(pieces: Sequence[Node], names: Sequence[str]) -> dict[str, str]:
+    """For each name, the strings that a stream sent piece by piece."""
+    return {
+        name: "".join(piece[name].value for piece in pieces if isinstance(piece[name].value, str)) for name in names
+    }
+
+
+def total(*counts: Node) -> int | None:
+    known = [count.count for count in counts if count.count is not None]
+    return min(sum(known), MAX_INTEGER) if known else None
+
+
+def reported(
+    input: int | None, output: int | None, reasoning: int | None = None, cached_input: int | None = None
+) -> Usage:
+    known = input is not None or output is not None
+    return Usage(input, output, reasoning, cached_input, "reported" if known else None)
+
+
+def reply(body: Node, choices: Sequence[Choice], usage: Usage, *, model: str = "model", id: str = "id") -> Reply:
+    """The first choice's text, with the worst finish of any: one bad choice spoils the reply."""
+    first = choices[0] if choices else Choice("", None)
+    reason = next((choice.finish for choice in choices if choice.finish not in (STOP, TOOL_CALLS)), first.finish)
+    if body["error"]:
+        reason = ERROR
+    elif reason == STOP and first.tool_calls:
+        reason = TOOL_CALLS
+    return Reply(
+        text=first.text,
+        model=body[model].text or None,
+        finish_reason=reason,
+        usage=usage,
+        ok=reason in (STOP, TOOL_CALLS, LENGTH),
+        response_id=body[id].text or None,
+        fingerprint=body["system_fingerprint"].text or None,
+        parts=Parts(
+            tool_calls=tuple(call for choice in choices for call in choice.tool_calls),
+            further_choices=tuple(choice.text for choice in choices[1:]),
+            reasoning=first.reasoning,
+        ),
+    )

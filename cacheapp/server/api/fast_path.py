@@ -1,0 +1,99 @@
+"""The plain look-up and the plain write, answered before Django: its request handling would be most of their cost.
+
+The routes in `entries` take every request that is at all unusual, and call the same two functions.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import xxhash
+from django.db import DatabaseError
+
+from cacheapp.core import keys, wire
+from cacheapp.core.bounded import BoundedMemo
+from cacheapp.core.errors import CacheappError
+from cacheapp.core.limits import MIB
+from cacheapp.core.reply import Entry
+from cacheapp.server import middleware, problems
+from cacheapp.server.api import base, schemas
+from cacheapp.server.auth.access import WRITE, Actor
+from cacheapp.server.caches import registry
+from cacheapp.server.caches.details import read_details
+from cacheapp.server.models import RegisteredCache
+
+_PATH = re.compile(r"/api/v1/caches/([\w.@-]+)/entries/([0-9a-f]{64})", re.ASCII).fullmatch
+_QUERY = re.compile("(?:legacy_key=([0-9a-f]{16})(?:&|$))?(expect=json)?").fullmatch
+_NO_STORE = ("Cache-Control", "no-store")
+_MISS = problems.problem("miss", base.NO_ENTRY).content, [("Content-Type", problems.CONTENT_TYPE), _NO_STORE]
+
+
+def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes] | None:
+    """Answer a plain GET or PUT of an entry. None leaves the request to Django."""
+    method = environ["REQUEST_METHOD"]
+    path, query = _PATH(environ["PATH_INFO"]), _QUERY(environ.get("QUERY_STRING", ""))
+    if not (path and query and method in ("GET", "PUT")) or "HTTP_IF_NONE_MATCH" in environ:
+        return None
+    name, key, legacy_key, expect_json = path[1], path[2], query[1], bool(query[2])
+    try:
+        actor = base.bearer(environ)
+        if method == "GET":
+            status, entry = 200, look_up(actor, registry.recent(actor, name), key, legacy_key, expect_json=expect_json)
+        else:
+            cache = registry.recent(actor, name, WRITE)
+            cache.store.require("write")
+            sent = problems.validated(schemas.EntryIn, base.parse_body(middleware.read_body(environ)))
+            status, entry = put(actor, cache, sent.to_entry(key), expect_json=expect_json)
+    except (CacheappError, DatabaseError) as error:
+        problem = problems.from_error(error)
+        middleware.begin(start_response, problem.status_code, [*problem.items(), _NO_STORE])
+        return [problem.content]
+    body, headers = _MISS if entry is None else rendered(entry)
+    middleware.begin(start_response, 404 if entry is None else status, headers)
+    return [body]
+
+
+def look_up(
+    actor: Actor, cache: RegisteredCache, key: str, legacy_key: str | None, *, expect_json: bool, count: bool = True
+) -> Entry | None:
+    """Look up an entry. If the cache cannot be read, that is counted as a miss and then raised."""
+    if not cache.store.can.look_up:
+        # Another tool's entry saves no model call, so it is shown and not counted.
+        registry.require_trusted(cache)
+        return next((details.entry for details in read_details(cache, [keys.listed_key(key)])), None)
+    store = registry.counted(actor, cache)
+    event = (store.look_up if count else store.peek)(key, legacy_key, expect_json=expect_json)
+    if event.error:
+        raise event.error
+    return event.entry
+
+
+def put(
+    actor: Actor, cache: RegisteredCache, entry: Entry, *, replace: bool = False, expect_json: bool
+) -> tuple[int, Entry]:
+    """Store an entry. Returns the status, and the entry that the cache now holds."""
+    event = registry.counted(actor, cache).put(entry, overwrite=replace, expect_json=expect_json)
+    if event.error:
+        raise event.error
+    assert event.entry is not None
+    return 201 if event.wrote and not replace else 200, event.entry
+
+
+Rendered = tuple[bytes, list[tuple[str, str]]]
+
+
+def rendered(entry: Entry) -> Rendered:
+    """An entry's JSON and its headers. The store gives the same object for as long as the file is the same."""
+    held = _rendered.get(entry.key)
+    if held and held[0] is entry:
+        return held[1]
+    body = json.dumps(wire.to_json(entry), separators=(",", ":")).encode()
+    tag = f'"{xxhash.xxh3_128_hexdigest(body)}"'
+    made = body, [("Content-Type", "application/json"), ("ETag", tag), ("Cache-Control", "private, no-cache")]
+    if entry.reply.cached:
+        _rendered.put(entry.key, (entry, made), 3 * len(body))
+    return made
+
+
+_rendered: BoundedMemo[str, tuple[Entry, Rendered]] = BoundedMemo(48 * MIB)

@@ -1,0 +1,1 @@
+"""Work that outlasts a request: the job runner, audits, and the watcher that keeps the index current."""

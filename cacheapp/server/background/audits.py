@@ -1,0 +1,108 @@
+"""Audits a registered cache, with the same code as `cacheapp audit`, and keeps the last report."""
+
+import hashlib
+from collections import Counter
+from concurrent.futures import wait
+from contextlib import suppress
+
+from django.utils import timezone
+
+from cacheapp.audit import auditor, findings
+from cacheapp.audit.report import Report
+from cacheapp.core.errors import CacheappError, Cancelled
+from cacheapp.core.progress import Progress, no_progress
+from cacheapp.server import database
+from cacheapp.server.background import jobs
+from cacheapp.server.index import indexer
+from cacheapp.server.models import Audit, RegisteredCache
+from cacheapp.server.recordings import steps
+from cacheapp.stores import locations
+from cacheapp.stores.opener import Source
+from cacheapp.system import files
+
+KEPT_PER_KIND = 100
+_START_SECONDS = 0.05
+_DRIFT_EXAMPLES = 5
+_DRIFT_KINDS = {findings.ADDED: "added", findings.CHANGED: "changed", findings.REMOVED: "removed"}
+
+
+def run(cache: RegisteredCache, progress: Progress = no_progress) -> Report:
+    """Read every file now, as a job, and keep the report. For a frozen cache this is the drift check too."""
+    cache.store.require_present()
+    fingerprint = fingerprint_of(cache)
+    recorded = [steps.from_row(row) for row in steps.attached(cache)]
+    with jobs.tracked(cache, jobs.AUDIT, also=progress) as job:
+        try:
+            with files.translate_os_errors(f"audit {cache.path}"):
+                report = auditor.audit(source_of(cache), steps=recorded or None, progress=job)
+        except CacheappError as error:
+            if not isinstance(error, Cancelled):
+                _save(cache, fingerprint, verdict="", report=None, drift={}, error=str(error))
+            raise
+        kept = report.shortened(KEPT_PER_KIND).to_json()
+        _save(cache, fingerprint, verdict=report.verdict, report=kept, drift=_drift(report), error="")
+    return report
+
+
+def source_of(cache: RegisteredCache) -> Source:
+    """What the cache's audit covers. For an upload, that is all that came with it, other caches aside."""
+    cache.store.require_present()
+    if not cache.archive_root:
+        return Source(cache.name, cache.store.location, [cache.store])
+    siblings = RegisteredCache.objects.filter(archive_root=cache.archive_root).exclude(pk=cache.pk)
+    top, root = locations.resolve(cache.archive_root), cache.store.location
+    return Source(
+        cache.name, top if root.startswith(top) else root, [cache.store], passed_over=[each.store for each in siblings]
+    )
+
+
+def last(cache: RegisteredCache, *, with_report: bool = True) -> Audit | None:
+    found = Audit.objects.filter(cache=cache)
+    return (found if with_report else found.defer("report")).first()
+
+
+def is_due(cache: RegisteredCache) -> bool:
+    """Whether the cache has changed since its last audit, and no audit is running or was cancelled."""
+    audit = last(cache, with_report=False)
+    return (audit is None or audit.fingerprint != fingerprint_of(cache)) and jobs.state_of(cache, jobs.AUDIT) is None
+
+
+def refresh(cache: RegisteredCache) -> bool:
+    """Audit a small cache now, and a large one that has changed in the background. Returns whether that began."""
+    if cache.store.why_missing():
+        return False
+    if indexer.is_small(cache):
+        with suppress(CacheappError):
+            run(cache)
+    elif is_due(cache):
+        return not wait([jobs.start(lambda: run(cache))], _START_SECONDS).done
+    return False
+
+
+def fingerprint_of(cache: RegisteredCache) -> str:
+    """A hash that changes when a file is added or removed, when the indexer sees one change, and on a freeze."""
+    marks = None
+    with suppress(OSError, CacheappError):
+        marks = cache.store.marks()
+    revision = RegisteredCache.objects.filter(pk=cache.pk).values_list("revision", flat=True).first()
+    return hashlib.sha256(repr((revision, marks)).encode()).hexdigest()
+
+
+def _save(cache: RegisteredCache, fingerprint: str, *, report: object, **fields: object) -> None:
+    with database.write_transaction():
+        if RegisteredCache.objects.filter(pk=cache.pk).exists():
+            fields |= {"report": report, "fingerprint": fingerprint, "finished": timezone.now()}
+            Audit.objects.update_or_create(cache=cache, defaults=fields)
+
+
+def _drift(report: Report) -> dict[str, dict[str, object]]:
+    """For the banner: how many files were added, changed or removed since the freeze, and the first few."""
+    counts: Counter[str] = Counter()
+    paths: dict[str, list[str | None]] = {}
+    for finding in report.findings:
+        if finding.code == "drift":
+            kind = _DRIFT_KINDS.get(finding.message, "not understood")
+            counts[kind] += 1
+            if counts[kind] <= _DRIFT_EXAMPLES:
+                paths.setdefault(kind, []).append(finding.path)
+    return {kind: {"count": count, "paths": paths[kind]} for kind, count in counts.items()}

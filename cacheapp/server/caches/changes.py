@@ -1,0 +1,223 @@
+"""Changes to a registered cache: the store's own operations, with access, a job, the log and the index around them."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+from django.db.models.functions import Coalesce, Greatest
+
+from cacheapp.audit import inspection
+from cacheapp.audit.hidden import printable
+from cacheapp.audit.recording import text_match
+from cacheapp.core.errors import AccessDenied, BadInput
+from cacheapp.core.keys import any_key
+from cacheapp.core.progress import Progress, no_progress
+from cacheapp.core.wording import counted
+from cacheapp.server import database
+from cacheapp.server.auth import log
+from cacheapp.server.auth.access import ADMIN, WRITE, Actor
+from cacheapp.server.background import jobs
+from cacheapp.server.background.jobs import Tracker
+from cacheapp.server.caches import registry
+from cacheapp.server.index import indexer, search
+from cacheapp.server.index.browse import Selection
+from cacheapp.server.index.filters import Filter
+from cacheapp.server.models import Audit, IndexedEntry, RegisteredCache, ShelvedUse
+from cacheapp.server.recordings import steps
+from cacheapp.server.stats import history, usage
+from cacheapp.server.stats.ledger import ledger
+from cacheapp.stores.base import Capability, Removal
+from cacheapp.stores.retention import Candidate, PrunePlan, PruneRule
+from cacheapp.stores.trash import Restored
+from cacheapp.system import files
+from cacheapp.transfer import importing
+
+
+def selection_digest(keys: Iterable[str]) -> str:
+    """A hash of a set of keys, which binds a confirmation to the entries that it counted."""
+    return hashlib.sha256(" ".join(sorted(keys)).encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """One actor's changes to one cache. The methods that a `Store` has too take the same arguments."""
+
+    actor: Actor
+    cache: RegisteredCache
+
+    def matching(self, chosen: Filter) -> list[str]:
+        """Every key that a filter matches on the disk as it is now."""
+        ledger.flush()
+        indexer.sync(self.cache)
+        return Selection(self.cache, chosen, limit=None).keys()
+
+    def plan_prune(self, rule: PruneRule) -> PrunePlan:
+        """Choose the entries to prune. One that has had no hit was last used when it was made."""
+        self.actor.require(ADMIN)
+        self.cache.store.require("remove")
+        ledger.flush()
+        indexer.sync(self.cache)
+        used = Greatest(Coalesce("last_used", "created"), "created")
+        indexed = IndexedEntry.objects.filter(cache=self.cache).annotate(used=used).order_by("-used")
+        return rule.choose(map(Candidate._make, indexed.values_list("key", "created", "used", "size").iterator()))
+
+    def remove(
+        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+    ) -> Removal:
+        """Remove entries. A writer may trash one at a time; more takes an admin, and is a job."""
+        cache, keys = self.cache, list(map(any_key, chosen))
+        self._prepare("remove", WRITE if len(keys) == 1 and not purge else ADMIN)
+        kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
+        with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
+            if purge:
+                self._forget_recorded(keys)
+            removal = cache.store.remove(keys, purge=purge, reason=reason, progress=job)
+            indexer.refresh(cache, keys)
+            if purge and keys:
+                self._scrub(keys)
+            removal.note_legacy(self._has_legacy)
+            if removal.count:
+                self._log_removal(removal, reason)
+            job.message, job.batch = removal.describe(), removal.batch
+        return removal
+
+    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
+        cache = self.cache
+        self._prepare("remove")
+        with self._job("clear", "clear", progress) as job:
+            usage.collect(cache)
+            removal = cache.store.clear(purge=purge, progress=job)
+            if not removal.cancelled:
+                history.reset(cache, time.time())
+            indexer.sync(cache)
+            if not removal.cancelled:
+                ShelvedUse.objects.filter(cache=cache).delete()
+            if purge:
+                steps.blank(steps.attached(cache))
+                self._scrub()
+            self._log_removal(removal, "cleared")
+            job.message, job.batch = removal.describe(), removal.batch
+        return removal
+
+    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+        cache = self.cache
+        self._prepare("remove")
+        if not cache.trusted:
+            raise AccessDenied(
+                f"The trash of {cache.name} may be a stranger's. Trust the cache before you restore from it.",
+                "untrusted",
+            )
+        with self._job("restore", "restore", progress) as job:
+            restored = cache.store.restore(batch, job)
+            indexer.sync(cache, restored.shards)
+            self._log("restored", counted(restored.count))
+            job.message = restored.describe()
+        return restored
+
+    def empty_trash(self) -> int:
+        self._prepare("remove")
+        with log.unfinished(self.actor, "empty the trash", self.cache):
+            count = self.cache.store.empty_trash()
+            self._scrub()
+            self._log("emptied the trash", counted(count))
+        return count
+
+    def import_entries(
+        self, offers: Iterable[importing.Offer], source: str, progress: Progress = no_progress
+    ) -> importing.Imported:
+        self._prepare("write")
+        with self._job("import", "import", progress) as job:
+            imported = importing.import_entries(offers, self.cache.store, job)
+            indexer.sync(self.cache)
+            self._log("imported", f"{counted(imported.copied)} from {printable(source)}")
+            job.message = imported.describe()
+        return imported
+
+    def freeze(self, progress: Progress = no_progress) -> str:
+        self.actor.require(ADMIN)
+        store = self.cache.store.require("freeze")
+        store.require_present()
+        if store.frozen:
+            return store.freeze()
+        with jobs.tracked(self.cache, "freeze", self.actor.name, progress) as job:
+            digest = store.freeze(job)
+            self._log("froze", f"digest {digest}")
+            job.message = f"Froze {self.cache.name}."
+        return digest
+
+    def unfreeze(self) -> None:
+        self.actor.require(ADMIN)
+        was_frozen = self.cache.store.frozen
+        self.cache.store.unfreeze()
+        if was_frozen:
+            self._log("unfroze")
+
+    def trust(self, audited_digest: str | None = None) -> str:
+        """Let the cache answer look-ups, and record its digest. With `audited_digest`, only if that still holds."""
+        cache = self.cache
+        self.actor.require(ADMIN)
+        with files.translate_os_errors(f"read {cache.path}"), cache.store.reader() as reader:
+            digest = reader.digest()
+        if audited_digest and audited_digest != digest:
+            raise BadInput("The cache has changed since that audit. Read the new one, then trust it.", "changed")
+        with database.write_transaction():
+            if not cache.trusted:
+                usage.disregard(cache)
+            registry.update(cache, trusted=True, trusted_digest=digest)
+            self._log("trusted", f"digest {digest}")
+        return digest
+
+    def distrust(self) -> None:
+        self.actor.require(ADMIN)
+        if self.cache.trusted:
+            registry.update(self.cache, trusted=False, trusted_digest="")
+            self._log("stopped trusting")
+
+    def _prepare(self, capability: Capability, role: str = ADMIN) -> None:
+        self.actor.require(role)
+        self.cache.store.require_changeable(capability)
+        ledger.flush()
+
+    @contextmanager
+    def _job(self, kind: str | None, verb: str, progress: Progress) -> Iterator[Tracker]:
+        tracked = jobs.tracked(self.cache, kind, self.actor.name, progress) if kind else nullcontext(Tracker(progress))
+        with tracked as job, log.unfinished(self.actor, verb, self.cache):
+            yield job
+
+    def _log(self, action: str, detail: str = "") -> None:
+        log.record(self.actor, action, self.cache, detail)
+
+    def _log_removal(self, removal: Removal, reason: str) -> None:
+        what = removal.keys[0] if len(removal.keys) == 1 else counted(removal.count)
+        self._log(reason, what + ", purged" * removal.purged + ", then cancelled" * removal.cancelled)
+
+    def _forget_recorded(self, keys: Sequence[str]) -> None:
+        """Blank the steps of attached recordings that repeat these entries' replies."""
+        cache = self.cache
+        if steps.attached(cache).exists():
+            for batch in indexer.batched(keys):
+                reader = cache.store.reader()
+                entries = (found.entry for found in inspection.inspect_all(reader.pending(reader.held(batch))))
+                matches = [text_match(entry.reply.model, entry.reply.text) for entry in entries if entry]
+                steps.blank(steps.under_keys(cache, batch) | steps.attached(cache).filter(key="", match__in=matches))
+
+    def _scrub(self, keys: Sequence[str] = ()) -> None:
+        """Leave no text of removed entries in the database's files. A stored audit quotes some.
+
+        This runs also where no file was found: an earlier purge may have failed after it deleted them.
+        """
+        for batch in indexer.batched(keys):
+            ShelvedUse.objects.filter(cache=self.cache, key__in=batch).delete()
+        Audit.objects.filter(cache=self.cache).delete()
+        search.compact(self.cache.pk)
+        database.scrub()
+
+    def _has_legacy(self) -> bool:
+        store = self.cache.store
+        if self.cache.indexing:
+            return store.has_legacy_entries()
+        return self.cache.groups.filter(legacy=True).exists() or bool(
+            store.fallback and store.fallback.has_legacy_entries()
+        )

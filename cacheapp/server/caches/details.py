@@ -1,0 +1,48 @@
+"""One entry as its file is now, for showing: usable or not, with its findings and its use."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cacheapp.audit import inspection, recording
+from cacheapp.audit.findings import Finding
+from cacheapp.core.reply import Entry
+from cacheapp.formats.records import Record, Slot
+from cacheapp.server.models import IndexedEntry, RegisteredCache
+from cacheapp.server.recordings import steps
+from cacheapp.system import files
+
+
+@dataclass(frozen=True, slots=True)
+class EntryDetails:
+    record: Record
+    entry: Entry | None
+    usable: bool
+    findings: list[Finding]
+
+    @property
+    def key(self) -> str:
+        return self.record.key
+
+    @property
+    def reason(self) -> Finding | None:
+        """Why a look-up treats the file as a miss."""
+        if self.usable:
+            return None
+        return next((finding for finding in self.findings if finding.code == "failed"), self.findings[0])
+
+
+def read_details(cache: RegisteredCache, keys: list[str]) -> Iterator[EntryDetails]:
+    """Read and inspect each key's entry, passing over those that have none."""
+    recorded = steps.by_key(cache, keys)
+    indexed = IndexedEntry.objects.filter(cache=cache, key__in=keys).values_list(*Slot._fields)
+    hints = {row[0]: Slot(*row) for row in indexed}
+    with cache.store.reader() as reader:
+        for key in keys:
+            with files.translate_os_errors(f"read {cache.path}"):
+                record = reader.find(key, hints.get(key))
+            if record:
+                found = inspection.inspect(record)
+                difference = found.entry and recording.differs(recorded.get(key, ()), found.entry)
+                problems = [*found.problems, difference] if difference else found.problems
+                findings = [Finding(code, record.path, key, message) for code, message in problems]
+                yield EntryDetails(record, found.entry, found.usable, findings)

@@ -1,0 +1,250 @@
+"""Which locations are registered as caches, and who may use them."""
+
+import os
+from functools import partial
+from itertools import count
+from typing import Any
+
+from django.db.models import QuerySet
+
+from cacheapp.core.errors import AccessDenied, BadInput, NotFound
+from cacheapp.server import database, home, names
+from cacheapp.server.auth import log
+from cacheapp.server.auth.access import ADMIN, OWNER, READ, Actor
+from cacheapp.server.database import QueryMemo
+from cacheapp.server.index import indexer, search, tables
+from cacheapp.server.models import RegisteredCache
+from cacheapp.server.stats.ledger import ledger
+from cacheapp.stores import discovery, locations
+from cacheapp.stores.counted import CountedStore
+from cacheapp.stores.discovery import Found
+from cacheapp.system import files
+
+_MOST_AT_ONCE = 50
+
+
+def visible(actor: Actor) -> QuerySet[RegisteredCache]:
+    return (
+        RegisteredCache.objects.all()
+        if actor.cache_ids is None
+        else RegisteredCache.objects.filter(pk__in=actor.cache_ids)
+    )
+
+
+def get(actor: Actor, name: str, need: str = READ) -> RegisteredCache:
+    return _seen_by(actor, name, _load(name), need)
+
+
+def recent(actor: Actor, name: str, need: str = READ) -> RegisteredCache:
+    """The registration as it was up to a second ago, for look-ups and writes. Its counters are stale."""
+    return _seen_by(actor, name, _recent.get(name), need)
+
+
+def find(reference: str) -> RegisteredCache | None:
+    """The cache that has this name or is at this location, for the command line."""
+    root = locations.resolve(reference)
+    named = _load(reference)
+    if named and named.store.location != root and os.path.exists(root) and discovery.at(root):
+        raise BadInput(
+            f"{reference} names both a registered cache and a folder here. "
+            f"Write {named.path} or .{os.sep}{reference} to say which."
+        )
+    return named or _at(root) or _at(discovery.whole_of(root))
+
+
+def add_all(actor: Actor, path: str, *, name: str | None = None, **options: Any) -> list[RegisteredCache]:
+    """Register what a user points at: a cache of any format, or a folder with caches just below it."""
+    actor.require(OWNER)
+    root = locations.resolve(path)
+    known = _at(root)
+    found = [Found(known.path, known.store.format)] if known else discovery.locate(root)
+    if len(found) > _MOST_AT_ONCE or (name and len(found) > 1):
+        raise BadInput(f"{root} holds {len(found)} caches, such as {found[0].root}. Add them one by one.")
+    with database.write_transaction():
+        return [add(actor, each, name=name, **options) for each in found]
+
+
+def add(
+    actor: Actor,
+    found: Found,
+    *,
+    name: str | None = None,
+    fallback: str | None = None,
+    untrusted: bool = False,
+    keep_prompts: bool = False,
+    demo: bool = False,
+    start_over: bool = False,
+) -> RegisteredCache:
+    """Register a cache. For one that is registered already, only what is given changes.
+
+    With `start_over`, an empty folder in place of the one that held the entries is accepted as the cache.
+    """
+    actor.require(OWNER)
+    root = _storable(locations.resolve(found.root))
+    if not found.format.is_native and (fallback or keep_prompts):
+        raise BadInput(f"{root} is {found.format.title}'s cache, so it takes no fallback and no prompts.")
+    second = "" if fallback is None else _storable(locations.resolve(fallback))
+    if second:
+        _check_listable(second)
+        if (there := discovery.at(second)) and not there[0].format.is_native:
+            raise BadInput(f"The fallback {second} is not a harnessr cache.")
+        if second == root:
+            raise BadInput("A cache cannot be its own fallback.")
+    with database.write_transaction():
+        cache = _at(root)
+        is_new = cache is None
+        if cache is None:
+            cache = RegisteredCache(name=free_name(label_of(found)), path=root, format=found.format.name, demo=demo)
+        if name is not None:
+            if RegisteredCache.objects.filter(name__iexact=names.check(name, "cache")).exclude(pk=cache.pk).exists():
+                raise _taken(name)
+            if not is_new and name != cache.name:
+                raise BadInput(
+                    f"{root} is registered already, as {cache.name}. Remove it first to rename it.", "exists"
+                )
+            cache.name = name
+        if start_over:
+            if found.format.is_native or not os.path.isfile(root):
+                _check_listable(root)
+            cache.folder_id = ""
+        cache.fallback = second or cache.fallback
+        cache.keep_prompts |= keep_prompts
+        cache.trusted &= not untrusted
+        _check_fallbacks(cache)
+        cache.save()
+        if is_new:
+            search.create_table(cache.pk)
+        if is_new or untrusted:
+            log.record(actor, "added", cache, root if cache.trusted else f"{root}, untrusted")
+    _recent.forget()
+    return cache
+
+
+def _check_listable(root: str) -> None:
+    (discovery.at if locations.in_bucket(root) else locations.check_existing)(root)
+
+
+def _check_fallbacks(cache: RegisteredCache) -> None:
+    if cache.fallback and (other := _at(cache.fallback)) and not other.trusted:
+        raise BadInput(f"The fallback is the cache {other.name}, which is not trusted. Trust it first.")
+
+
+def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> RegisteredCache:
+    """Make and register a new cache, kept in the server's storage."""
+    actor.require(OWNER)
+    with database.write_transaction():
+        check_free(name)
+        with files.translate_os_errors(f"make the cache {name}"):
+            base = home.storage()
+            root = f"{base}/caches/{name}" if locations.in_bucket(base) else files.make_folder(base, "caches", name)
+        if _at(root):
+            raise _taken(name)
+        if discovery.at(root):
+            raise BadInput(
+                f"An earlier cache named {name} left entries in {root}. Add that folder, or choose another name.",
+                "exists",
+            )
+        cache = add(actor, Found(root), name=name, keep_prompts=keep_prompts)
+    indexer.sync(cache)
+    return cache
+
+
+def remove(actor: Actor, cache: RegisteredCache) -> None:
+    """Forget a cache and its history. No file of the cache is deleted."""
+    actor.require(OWNER)
+    with database.write_transaction():
+        tables.drop(cache)
+        log.record(actor, "unregistered", cache, cache.path)
+        RegisteredCache.objects.filter(pk=cache.pk).delete()
+    database.scrub()
+    _recent.forget()
+
+
+def set_keep_prompts(actor: Actor, cache: RegisteredCache, keep: bool) -> None:
+    actor.require(ADMIN)
+    cache.store.require("write")
+    if keep != cache.keep_prompts:
+        update(cache, keep_prompts=keep)
+        log.record(actor, "changed settings", cache, "keeps prompts" if keep else "keeps no prompts")
+
+
+def update(cache: RegisteredCache, **fields: object) -> None:
+    RegisteredCache.objects.filter(pk=cache.pk).update(**fields)
+    cache.refresh_from_db(fields=list(fields))
+    _recent.forget()
+
+
+def check_free(name: str) -> None:
+    if RegisteredCache.objects.filter(name__iexact=names.check(name, "cache")).exists():
+        raise _taken(name)
+
+
+def offered() -> list[Found]:
+    """The caches in their tools' usual places that are not registered."""
+    return [found for found in discovery.usual() if _at(found.root) is None]
+
+
+def label_of(found: Found) -> str:
+    """A name for a cache. Other tools' own names say little: `.dspy_cache`, `41`, `cache.json`."""
+    name = os.path.basename(found.root)
+    if found.format.is_native:
+        return name
+    stem = os.path.splitext(name.lstrip("."))[0] if os.path.isfile(found.root) else name.lstrip(".")
+    return f"{found.format.name}-{stem}" if stem.isdigit() else found.format.name if stem == "cache" else stem
+
+
+def _load(name: str) -> RegisteredCache | None:
+    cache = RegisteredCache.objects.filter(name=name).first() if name.isascii() and name.isprintable() else None
+    if cache and cache.store.fallback and (other := _at(cache.store.fallback.location)) and not other.trusted:
+        cache.store.ignore_fallback()
+    return cache
+
+
+def _at(root: str) -> RegisteredCache | None:
+    """The cache at a resolved location. Its registered path may since have become a link to there."""
+    paths = RegisteredCache.objects.values_list("path", flat=True)
+    here = [path for path in paths if path == root] or [path for path in paths if locations.resolve(path) == root]
+    return RegisteredCache.objects.filter(path=here[0]).first() if here else None
+
+
+def _seen_by(actor: Actor, name: str, cache: RegisteredCache | None, need: str = READ) -> RegisteredCache:
+    """Check access. A cache outside a token's list is answered exactly as one that does not exist."""
+    if cache is None or not actor.sees(cache.pk):
+        raise NotFound(f"There is no cache named {name!r:.80} for this token.")
+    actor.require(need)
+    return cache
+
+
+def _storable(path: str) -> str:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise BadInput(f"The path {path!r} is not valid UTF-8. Rename the folder.") from None
+    return path
+
+
+def free_name(folder: str) -> str:
+    base = names.suggest(folder)
+    candidates = (base if number == 1 else f"{base}-{number}" for number in count(1))
+    return next(name for name in candidates if not RegisteredCache.objects.filter(name__iexact=name).exists())
+
+
+def _taken(name: str) -> BadInput:
+    return BadInput(f"There is already a cache named {name}. Choose another name.", "exists")
+
+
+_recent = QueryMemo(_load)
+
+
+def counted(actor: Actor, cache: RegisteredCache) -> CountedStore:
+    """The shared look-up and write, counted in the ledger. The caller has checked the token's role."""
+    store = cache.store.require("look_up")
+    require_trusted(cache)
+    return CountedStore(store, partial(ledger.record, actor, cache), cache.keep_prompts, actor.name)
+
+
+def require_trusted(cache: RegisteredCache) -> None:
+    if not cache.trusted:
+        raise AccessDenied(
+            f"The cache {cache.name} is not trusted yet. An admin must read its audit and trust it.", "untrusted"
+        )

@@ -1,0 +1,87 @@
+"""A cache at a glance, as the overview, `stats` and REST all report it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.db.models import Q, Sum
+
+from cacheapp.core.counts import COUNTERS
+from cacheapp.core.errors import Unavailable
+from cacheapp.server.background import jobs
+from cacheapp.server.background.jobs import JobStatus
+from cacheapp.server.models import Audit, RegisteredCache
+from cacheapp.server.stats import usage
+from cacheapp.stores.base import state_words
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    cache: RegisteredCache
+    entries: int
+    bytes: int
+    unusable: int | None
+    legacy: int | None
+    frozen: bool
+    missing: str | None
+    verdict: str | None
+    jobs: dict[str, JobStatus]
+    indexing: bool
+
+    @property
+    def state(self) -> list[str]:
+        return state_words(self.to_json(), self.cache.store)
+
+    @property
+    def changeable(self) -> bool:
+        return self.cache.store.can.remove and not (self.frozen or self.missing)
+
+    def to_json(self) -> dict[str, Any]:
+        cache = self.cache
+        return {
+            "name": cache.name,
+            "format": cache.format,
+            "frozen": self.frozen,
+            "trusted": cache.trusted,
+            "entries": self.entries,
+            "bytes": self.bytes,
+            **{name: getattr(cache, name) for name in COUNTERS},
+            "hit_rate": cache.hit_rate,
+            "missing": self.missing is not None,
+            "indexing": self.indexing,
+            "keep_prompts": cache.keep_prompts,
+            "verdict": self.verdict,
+        }
+
+
+def summarise(cache: RegisteredCache) -> Summary:
+    """Describe a cache from the index, which is quick at any size."""
+    missing = cache.store.why_missing()
+    try:
+        frozen = not missing and cache.store.frozen
+    except Unavailable:
+        frozen = False
+    totals = cache.groups.aggregate(
+        files=Sum("entries", default=0),
+        size=Sum("bytes", default=0),
+        unusable=Sum("entries", filter=Q(usable=False), default=0),
+        old=Sum("entries", filter=Q(legacy=True), default=0),
+    )
+    verdict = Audit.objects.filter(cache=cache).values_list("verdict", flat=True).first() or None
+    figures = totals["files"], totals["size"], totals["unusable"], totals["old"]
+    shown = jobs.shown(cache)
+    is_paused = jobs.INDEX in shown and shown[jobs.INDEX].state == "cancelled"
+    indexing = cache.indexing and not (missing or cache.index_error or is_paused)
+    return Summary(cache, *figures, frozen, missing, verdict, shown, indexing)
+
+
+def summarise_now(cache: RegisteredCache) -> Summary:
+    """Describe a cache from its files, for when no server may be keeping the index and the counters current."""
+    if cache.store.why_missing():
+        return summarise(cache)
+    try:
+        usage.collect(cache)
+        cache.refresh_from_db()
+        size = cache.store.size()
+    except Unavailable as error:
+        return replace(summarise(cache), missing=str(error))
+    return replace(summarise(cache), entries=size.entries, bytes=size.bytes, indexing=False)

@@ -1,0 +1,96 @@
+"""Unpacks an archive into the server's storage, and registers its caches as untrusted."""
+
+import os
+import re
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from cacheapp.audit import surroundings
+from cacheapp.audit.rules import quoted
+from cacheapp.core.errors import BadInput
+from cacheapp.formats.registry import KNOWN
+from cacheapp.server import database, home, names
+from cacheapp.server.auth.access import OWNER, Actor
+from cacheapp.server.caches import registry
+from cacheapp.server.models import RegisteredCache
+from cacheapp.stores import archive, discovery, locations
+from cacheapp.stores.discovery import Found
+from cacheapp.stores.medium import AT_ONCE
+from cacheapp.stores.opener import open_source
+from cacheapp.system import files
+
+_MOST_CACHES = 50
+_EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|tbz2?|txz|bz2|xz)$")
+
+
+def add_once(actor: Actor, path: str) -> list[RegisteredCache]:
+    """Add an archive unless it was added before. People run `serve ARCHIVE` again and again."""
+    place = locations.resolve(path)
+    earlier = RegisteredCache.objects.filter(archive_root__contains=_mark(place))
+    return list(earlier) or add_archive(actor, place, path)
+
+
+def _mark(path: str) -> str:
+    """Part of the name of the folder that an archive is unpacked into."""
+    with files.translate_os_errors(f"read {path}"):
+        return f"-{files.sha256(path)!s:.16}-"
+
+
+def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None) -> list[RegisteredCache]:
+    """Unpack and register. One link or stray path refuses the whole archive, and nothing is left behind."""
+    actor.require(OWNER)
+    if name is not None:
+        registry.check_free(name)
+    label = name or names.suggest(_EXTENSION.sub("", os.path.basename(shown_as)))
+    with files.translate_os_errors(f"unpack {shown_as}"):
+        if not archive.is_archive(path):
+            raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
+        storage = home.storage()
+        parent = files.make_folder(str(home.directory()) if locations.in_bucket(storage) else storage, "uploads")
+        folder = tempfile.mkdtemp(prefix=label + _mark(path), dir=parent)
+    try:
+        if refused := archive.unpack(path, folder, shown_as, stop_at_first=True):
+            raise BadInput(f"{shown_as} was refused for {quoted(refused[0].path)}. {refused[0].message}")
+        roots = discovery.under(folder)
+        if not roots:
+            raise BadInput(f"{shown_as} holds no cache entries. {KNOWN}", "no-entries")
+        if len(roots) > _MOST_CACHES:
+            raise BadInput(f"{shown_as} holds more than the limit of {_MOST_CACHES} caches.", "too-large")
+        if len({found.root for found in roots}) < len(roots):
+            raise BadInput(f"{shown_as} has caches of two formats in one folder. Check it with `cacheapp audit`.")
+        if locations.in_bucket(storage):
+            folder, roots = _moved_to_bucket(folder, roots, f"{storage}/uploads/{os.path.basename(folder)}")
+        with database.write_transaction():
+            return [_register(actor, root, folder, label, several=len(roots) > 1) for root in roots]
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            os.rmdir(parent)
+        raise
+
+
+def _register(actor: Actor, found: Found, folder: str, label: str, *, several: bool) -> RegisteredCache:
+    wanted = f"{label}-{registry.label_of(found)}" if several and found.root != folder else label
+    cache = registry.add(actor, found, name=registry.free_name(wanted), untrusted=True)
+    registry.update(cache, archive_root=folder)
+    return cache
+
+
+def _moved_to_bucket(folder: str, roots: list[Found], target: str) -> tuple[str, list[Found]]:
+    """Move an upload to the bucket, so that every node sees it. What the audit needs a disk for is refused."""
+    if any(not found.format.is_native for found in roots):
+        raise BadInput("This server keeps uploads in a bucket, which holds only harnessr caches. Use `cacheapp audit`.")
+    if unseen := [
+        each for each in surroundings.check(folder, open_source(folder).caches) if each.code == "uninspectable"
+    ]:
+        raise BadInput(f"The archive was refused for {quoted(unseen[0].path or '')}. {unseen[0].message}")
+    places = (Path(found.root).relative_to(folder).parts for found in roots)
+    moved = [Found(locations.resolve("/".join([target, *parts]))) for parts in places]
+    bucket, paths = locations.bucket_at(target), [path for path in Path(folder).rglob("*") if path.is_file()]
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        list(pool.map(lambda path: bucket.overwrite(path.relative_to(folder).as_posix(), path), paths))
+    shutil.rmtree(folder)
+    return target, moved

@@ -1,0 +1,194 @@
+"""Finds, counts and pages through a cache's entries in the index. Browsing counts as no look-up."""
+
+import math
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import BooleanField, Count, QuerySet
+from django.db.models.expressions import RawSQL
+
+from cacheapp.core.errors import BadInput
+from cacheapp.server import database
+from cacheapp.server.index import search, terms
+from cacheapp.server.index.filters import FACETS, Filter, facet_values
+from cacheapp.server.index.rows import DAY, Facets
+from cacheapp.server.models import IndexedEntry, RegisteredCache
+
+SORTS = {"date": "created", "size": "size", "tokens": "tokens", "hits": "hits"}
+
+COUNTED = 5_000
+"""Up to this many matches are listed, counted and sorted. Beyond it, pages walk the sort order instead."""
+
+_TRIED_AT_ONCE, _TRYING_SECONDS = 100, 0.15
+_TABLE = IndexedEntry._meta.db_table
+_KEY_PREFIX = re.compile(r"(?:[0-9a-f]{2}/)?([0-9a-f]{4,64})(?:\.rds)?").fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    sort: str = "date"
+    descending: bool = True
+
+    @classmethod
+    def parse(cls, text: str) -> "Order":
+        """Parse an order: `?sort=size`, or `?sort=size-asc` for the smallest first."""
+        sort = text.removesuffix("-asc") or "date"
+        if sort not in SORTS:
+            raise BadInput(f"`sort` must be one of {', '.join(SORTS)}, not {text!r:.40}.")
+        return cls(sort, descending=not text.endswith("-asc"))
+
+    def reversed(self) -> "Order":
+        return Order(self.sort, not self.descending)
+
+    def cursor(self, row: IndexedEntry) -> str:
+        return f"{getattr(row, SORTS[self.sort])!r}_{row.pk}"
+
+
+class Selection:
+    """The entries that a filter matches. `limit=None` counts every match of a search, however many."""
+
+    def __init__(self, cache: RegisteredCache, chosen: Filter, limit: int | None = COUNTED) -> None:
+        self.cache, self.filter, self._limit = cache, chosen, limit
+        rows = cache.groups.values_list("pk", "entries", *Facets._fields)
+        self.groups = {row[0]: Facets(*row[2:]) for row in rows}
+        self._sizes = {row[0]: row[1] for row in rows}
+        self.cache_entries = sum(self._sizes.values())
+        # In a large cache a prefix of one or two letters would gather most of the index.
+        shortest = 1 if self.cache_entries <= 20_000 else 3
+        self.query = terms.parse(chosen.q, shortest_prefix=shortest) if chosen.q else None
+        self._ids = self._search(self.query, limit) if self.query else None
+        self.exact = self._ids is None or limit is None or len(self._ids) <= limit
+
+    @cached_property
+    def _counts(self) -> dict[int, int]:
+        """Matches of the search in each group, before any facet is applied."""
+        if self._ids is None:
+            return self._sizes
+        rows = IndexedEntry.objects.filter(_among("id", self._ids)).values_list("group").annotate(count=Count("*"))
+        return {group: count for group, count in rows if group in self.groups}
+
+    @cached_property
+    def _failed_facets(self) -> dict[int, list[str]]:
+        """For each group within the dates, the chosen facets that it does not satisfy."""
+        chosen = {name: value for name, value in self.filter.params().items() if name in FACETS}
+        days = self.filter.days()
+        return {
+            group: [name for name, value in chosen.items() if value not in facet_values(facets)[name]]
+            for group, facets in self.groups.items()
+            if facets.day in days
+        }
+
+    @cached_property
+    def _chosen_groups(self) -> list[int]:
+        return [group for group, failed in self._failed_facets.items() if not failed]
+
+    @property
+    def total(self) -> int:
+        """How many entries match: a lower bound, unless `exact`."""
+        return sum(self._counts.get(group, 0) for group in self._chosen_groups)
+
+    def facets(self) -> dict[str, Counter[str]]:
+        """Count each facet's values, without its own choice, so that its other values stay in view."""
+        counted: dict[str, Counter[str]] = {name: Counter() for name in FACETS}
+        for group, failed in self._failed_facets.items():
+            count = self._counts.get(group, 0)
+            if len(failed) <= 1 and (count or not self.exact):
+                values = facet_values(self.groups[group])
+                for name in failed or FACETS:
+                    for value in values[name]:
+                        counted[name][value] += count
+        return counted
+
+    def page(self, order: Order, cursor: str | None, limit: int) -> list[IndexedEntry]:
+        """The rows after `cursor`. A cursor is a place in the order, so a deep page costs what the first does."""
+        if self.query and not self.exact:
+            tried = self._page_by_trying(self.query, order, cursor, limit)
+            if tried is not None:
+                return tried
+        return _after(self._rows(), order, cursor, limit)
+
+    def keys(self) -> list[str]:
+        return sorted(self._rows().values_list("key", flat=True).iterator())
+
+    def previews(self, rows: list[IndexedEntry]) -> dict[int, str]:
+        word = self.query.words[0] if self.query and self.query.words else ""
+        return search.previews(self.cache.pk, [row.pk for row in rows], word) if rows else {}
+
+    def _page_by_trying(
+        self, query: terms.Query, order: Order, cursor: str | None, limit: int
+    ) -> list[IndexedEntry] | None:
+        """Where many entries match, testing the next few is quicker than finding them all. None if it is not."""
+        found: list[IndexedEntry] = []
+        rows, prefix, give_up = self._rows(searched=False), self._key_prefix(), time.monotonic() + _TRYING_SECONDS
+        while batch := _after(rows, order, cursor, _TRIED_AT_ONCE):
+            for row, matches in zip(batch, search.tried(self.cache.pk, query, (row.pk for row in batch)), strict=True):
+                found += [row] if matches or (prefix and row.key.startswith(prefix)) else []
+                if len(found) == limit or time.monotonic() > give_up:
+                    return found if len(found) == limit else None
+            if len(found) < _TRIED_AT_ONCE // 20:
+                return None
+            cursor = order.cursor(batch[-1])
+        return found
+
+    def _rows(self, *, searched: bool = True) -> QuerySet[IndexedEntry]:
+        """Starts from whichever is few: the matches, the chosen groups' entries, or else the sort order."""
+        groups, rows = self._chosen_groups, IndexedEntry.objects.all()
+        in_groups = [_among("group_id", groups, indexed=False)] if len(groups) < len(self.groups) else []
+        if self._ids is not None and self.exact:
+            return rows.filter(_among("id", self._ids), *in_groups)
+        if in_groups and sum(self._sizes[group] for group in groups) <= COUNTED:
+            rows = rows.filter(_among("group_id", groups))
+        else:
+            rows = rows.filter(*in_groups, cache=self.cache)
+            if (self.filter.since or self.filter.until) and (days := self.filter.days()):
+                rows = rows.filter(created__gte=days.start * DAY, created__lt=days.stop * DAY)
+        if self.query is None or not searched:
+            return rows
+        sql, params = search.condition(self.cache.pk, self.query, f"{_TABLE}.id")
+        if prefix := self._key_prefix():
+            sql, params = f"({sql}) OR {_TABLE}.key LIKE %s", [*params, f"{prefix}%"]
+        return rows.filter(RawSQL(sql, params, output_field=BooleanField()))
+
+    def _search(self, query: terms.Query, limit: int | None) -> list[int]:
+        most = limit and limit + 1
+        # If the last word alone has more matches than are counted, the words that start with it need not be merged.
+        ids = set(search.matching_ids(self.cache.pk, query.finished(), most)) if most else set()
+        if len(ids) != most:
+            ids = set(search.matching_ids(self.cache.pk, query, most))
+        if prefix := self._key_prefix():
+            keyed = IndexedEntry.objects.filter(cache=self.cache, key__range=(prefix, prefix + "g"))
+            ids.update(keyed.values_list("pk", flat=True)[:most])
+        return sorted(ids)
+
+    def _key_prefix(self) -> str | None:
+        match = _KEY_PREFIX(self.filter.q.lower())
+        # What is removed must not take in keys that happen to start like a year or a short word.
+        return match[1] if match and (self._limit or len(match[1]) >= 8) else None
+
+
+def _after(rows: QuerySet[IndexedEntry], order: Order, cursor: str | None, limit: int) -> list[IndexedEntry]:
+    column = SORTS[order.sort]
+    sign, beyond = ("-", "lt") if order.descending else ("", "gt")
+    rows = rows.order_by(sign + column, sign + "pk")
+    if not cursor:
+        return list(rows[:limit])
+    value, pk = _parse_cursor(cursor)
+    ties = list(rows.filter(**{column: value, f"pk__{beyond}": pk})[:limit])
+    return ties + list(rows.filter(**{f"{column}__{beyond}": value})[: limit - len(ties)])
+
+
+def _among(column: str, ids: list[int], *, indexed: bool = True) -> RawSQL:
+    return RawSQL(*database.among(f"{_TABLE}.{column}", ids, indexed=indexed), output_field=BooleanField())
+
+
+def _parse_cursor(cursor: str) -> tuple[float, int]:
+    try:
+        value, pk = cursor.split("_")
+        if math.isfinite(float(value)) and abs(float(value)) < 2**62 and 0 <= int(pk) < 2**62:
+            return float(value), int(pk)
+    except ValueError:
+        pass
+    raise BadInput(f"{cursor!r:.60} is not a cursor. Use the `next` of an earlier page.")

@@ -1,0 +1,135 @@
+"""Turns replies and queries into the terms that full-text search matches.
+
+SQLite's tokenizer finds words between spaces and drops punctuation. So each reply is also indexed
+under extra terms: pairs of characters for scripts without spaces, and a term for each symbol.
+"""
+
+import re
+import string
+import unicodedata
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import filterfalse
+from operator import add
+from typing import NamedTuple
+
+MAX_QUERY = 500
+_MAX_WORDS = 16
+_MAX_SYMBOLS = 4
+_FEW_SYMBOLS = 30
+
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar, Khmer
+    "\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"  # CJK
+)
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_PHRASE_OR_WORD = re.compile(r'(?<!\S)"([^"]+)"(?!\S)|(?<!\S)"(?=\w[^"]*$)(\S+)|\S+')
+# Accents, the vowel marks of Hebrew and Arabic, and variation selectors: people type words without them.
+_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\ufe00-\ufe0f]")
+# A private-use character, so that no ordinary word begins like a symbol's term.
+_SYMBOL = "\ue000{:x}"
+_PUNCTUATION = [(mark, _SYMBOL.format(ord(mark))) for mark in string.punctuation]
+
+
+_ASCII_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
+
+
+class Phrase(NamedTuple):
+    """Terms that occur in a row. If it is `unfinished`, the last is only the start of one."""
+
+    text: str
+    unfinished: bool
+
+    @property
+    def pattern(self) -> str:
+        """How it occurs in what `words` gives."""
+        return f" {' '.join(self.text.split())}{'' if self.unfinished else ' '}"
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """A reply must have every phrase, and hold each of `literals`, symbols and all. `words` are as typed."""
+
+    phrases: list[Phrase]
+    literals: list[str]
+    words: list[str]
+
+    def finished(self) -> "Query":
+        """The query with its last word taken as whole: a subset of the matches, far quicker to find."""
+        return replace(self, phrases=[Phrase(phrase.text, unfinished=False) for phrase in self.phrases])
+
+    def matches(self, text: str, extra: str) -> bool:
+        """Whether one text matches. The search tables give the same answer for all rows at once."""
+        lowered = (text.lower(), extra)
+        if not all(any(literal in each for each in lowered) for literal in self.literals):
+            return False
+        # Splitting a reply into terms is slow, and most rows can be decided without it.
+        plain = f" {lowered[0]} {extra} "
+        doubtful = [phrase for phrase in self.phrases if phrase.pattern not in plain]
+        if not all(term in plain for phrase in doubtful for term in phrase.text.split()):
+            return False
+        found = words(text, extra) if doubtful else ""
+        return all(phrase.pattern in found for phrase in doubtful)
+
+
+def words(text: str, extra: str) -> str:
+    """Every term of a reply in order, each between spaces, as SQLite's tokenizer would find them."""
+    pieces = (piece if piece.isascii() else _bare(piece) for piece in f"{text} {extra}".split())
+    return f" {' '.join(' '.join(pieces).lower().encode().translate(_ASCII_SPACES).decode().split())} "
+
+
+def _bare(piece: str) -> str:
+    if piece[1:].isalnum() and piece[1:].isascii() and piece[0] == _SYMBOL[0]:
+        return piece
+    folded = _fold(piece)
+    return folded.translate({ord(symbol): " " for symbol in _symbols(folded) if symbol != _SYMBOL[0]})
+
+
+def extra_terms(text: str) -> str:
+    terms = [term for mark, term in _PUNCTUATION if mark in text]
+    if not text.isascii():
+        folded = _fold(" ".join(filterfalse(str.isascii, text.split())))
+        symbols = _symbols(folded)
+        terms += [*(_SYMBOL.format(ord(symbol)) for symbol in symbols), _segment(folded, symbols), folded]
+    return " ".join(terms)
+
+
+def parse(text: str, *, shortest_prefix: int) -> Query:
+    """Parse a search. Every word must occur, and the last may be unfinished. Words in quotes must occur together."""
+    found = list(_PHRASE_OR_WORD.finditer(text.replace("\0", " ")))[:_MAX_WORDS]
+    typed = [match[1] if match[1] and match[1].strip() else match[2] or match[0] for match in found]
+    terms, literals = [], []
+    for word, match in zip(typed, found, strict=True):
+        folded = _fold(word)
+        symbols = _symbols(folded)
+        pieces = [folded] if word.isascii() else folded.split()
+        for piece in filter(None, (_segment(piece, symbols).strip() for piece in pieces)):
+            unfinished = match is found[-1] and not match[1] and len(piece) >= shortest_prefix
+            terms.append(Phrase(piece, unfinished or bool(_UNSPACED_RUN.match(piece[-1]))))
+        terms += [Phrase(_SYMBOL.format(ord(symbol)), False) for symbol in symbols[:_MAX_SYMBOLS]]
+        literals += [piece for piece in folded.split() if len(piece) > 1 and _symbols(piece)]
+    return Query(list(dict.fromkeys(terms)), literals, typed)
+
+
+def _fold(text: str) -> str:
+    bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).replace("’", "'")
+
+
+def _symbols(text: str) -> list[str]:
+    others = filterfalse(str.isspace, filterfalse(str.isalnum, set(text)))
+    return sorted(character for character in others if unicodedata.category(character)[0] != "M")
+
+
+def _segment(text: str, symbols: list[str]) -> str:
+    """A run such as ABC becomes AB BC C, so any part of it is a phrase whose last term is a prefix."""
+
+    def pairs(run: re.Match[str]) -> str:
+        characters = run[0]
+        return f" {' '.join(map(add, characters, characters[1:]))} {characters[-1]} "
+
+    if len(symbols) > _FEW_SYMBOLS:
+        text = text.translate(dict.fromkeys(map(ord, symbols), " "))
+    else:
+        text = reduce(lambda rest, symbol: rest.replace(symbol, " "), symbols, text)
+    return _UNSPACED_RUN.sub(pairs, text)

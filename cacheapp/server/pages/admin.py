@@ -1,0 +1,52 @@
+"""The Tokens and Log pages."""
+
+from django.core.paginator import Paginator
+from django.db.models import Sum
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from cacheapp.core.errors import BadInput
+from cacheapp.server.auth import log, tokens
+from cacheapp.server.auth.access import ADMIN, OWNER
+from cacheapp.server.caches import registry
+from cacheapp.server.models import Group
+from cacheapp.server.pages.base import FORM, PageRequest, page, tell
+from cacheapp.server.pages.errors import status_of
+
+
+@page(OWNER, FORM)
+def token_list(request: PageRequest) -> HttpResponse:
+    actor, form, status = request.actor, request.POST, 200
+    context: dict[str, object] = {}
+    if request.method == "POST":
+        try:
+            scope = [registry.get(actor, name) for name in form.getlist("cache")]
+            name = form.get("name", "").strip()
+            context = {"secret": tokens.create(actor, name, form.get("role", ""), scope), "created": name}
+        except BadInput as error:
+            context, status = ({"error": error, "sent": form, "ticked": form.getlist("cache")}, status_of(error))
+    written: dict[str, list[tuple[str, int]]] = {}
+    totals = Group.objects.exclude(stored_by="").values_list("stored_by", "cache__name").annotate(count=Sum("entries"))
+    for writer, cache_name, count in totals:
+        written.setdefault(writer, []).append((cache_name, count))
+    listed = sorted(tokens.listed(actor), key=lambda token: token.revoked is not None)
+    context |= {"tokens": [(token, written.get(token.name)) for token in listed]}
+    return render(request, "tokens.html", context | {"caches": registry.visible(actor)}, status=status)
+
+
+@page(OWNER, FORM)
+def revoke(request: PageRequest) -> HttpResponse:
+    if request.method != "POST":
+        return render(request, "confirm/revoke.html", {"name": request.GET.get("token", "")})
+    name = request.POST.get("token", "")
+    tokens.revoke(request.actor, name)
+    tell(request, f"Revoked {name}. Its requests and browser sign-ins stop within 2 seconds.")
+    return redirect("tokens")
+
+
+@page(ADMIN)
+def event_log(request: PageRequest) -> HttpResponse:
+    events = log.events(request.actor).select_related("cache")
+    if name := request.GET.get("cache"):
+        events = events.filter(cache=registry.get(request.actor, name))
+    return render(request, "log.html", {"page": Paginator(events, 50).get_page(request.GET.get("page")), "name": name})

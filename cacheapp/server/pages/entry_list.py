@@ -1,0 +1,166 @@
+"""The list of a cache's entries, with search and facets, and its export."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from django.http import HttpResponse, StreamingHttpResponse
+from django.shortcuts import render
+from django.utils.html import escape
+from django.utils.http import content_disposition_header
+from django.utils.safestring import SafeString, mark_safe
+
+from cacheapp.audit import hidden
+from cacheapp.core.errors import BadInput
+from cacheapp.server import database
+from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.summary import summarise
+from cacheapp.server.index.browse import SORTS, Order, Selection
+from cacheapp.server.index.filters import NONE, Filter
+from cacheapp.server.index.rows import Facets
+from cacheapp.server.models import IndexedEntry, RegisteredCache
+from cacheapp.server.pages.base import PageRequest, page
+from cacheapp.transfer import export as exporting
+
+PAGE_SIZE = 50
+_FACET_VALUES = 15
+_FACET_TITLES = {
+    "model": "Model",
+    "finish_reason": "Finish reason",
+    "key_kind": "Key",
+    "finding": "Finding",
+    "stored_by": "Writer",
+    "usable": "Usable",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    row: IndexedEntry
+    facets: Facets
+    preview: SafeString
+
+
+@dataclass(frozen=True, slots=True)
+class FacetValue:
+    label: str
+    count: int
+    query: str
+    chosen: bool
+
+
+class ListView:
+    """What the URL says to show. Every link on the page is this with one thing changed."""
+
+    def __init__(self, request: PageRequest) -> None:
+        self.filter = Filter.from_params(request.GET)
+        self.order = Order.parse(request.GET.get("sort", ""))
+        self.params = self.filter.params() | {"sort": request.GET.get("sort", "")}
+
+    def query(self, **changed: str) -> str:
+        return urlencode({name: value for name, value in (self.params | changed).items() if value})
+
+
+@page()
+def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    view, summary = ListView(request), summarise(cache)
+    # The list asks every few seconds whether it is out of date, and it seldom is.
+    shown, polling = f"{cache.revision} {' '.join(summary.state)}", request.htmx.trigger == "results"
+    if polling and request.headers.get("Cacheapp-Shown") == shown:
+        return HttpResponse(status=204)
+    selection = Selection(cache, view.filter)
+    rows, earlier, later = _page_of(selection, view.order, request.GET.get("after"), request.GET.get("before"))
+    previews, words = selection.previews(rows), selection.query.words if selection.query else []
+    context = {
+        "cache": cache,
+        "summary": summary,
+        "shown": shown,
+        "view": view,
+        "selection": selection,
+        "lines": [
+            Line(row, selection.groups[row.group_id], _highlighted(previews.get(row.pk, ""), words))
+            for row in rows
+            if row.group_id in selection.groups
+        ],
+        "facets": _facets(selection, view),
+        "chips": [
+            (_FACET_TITLES.get(name, name).lower(), value, view.query(**{name: ""}))
+            for name, value in view.filter.params().items()
+            if name != "q"
+        ],
+        "sorts": {
+            sort: view.query(sort=f"{sort}-asc" if view.order == Order(sort) else sort)
+            for sort in SORTS
+            if cache.store.can.look_up or sort != "hits"
+        },
+        "filter_query": view.query(sort=""),
+        "previous": earlier and view.query(before=view.order.cursor(rows[0])),
+        "next": later and view.query(after=view.order.cursor(rows[-1])),
+    }
+    if request.htmx.target != "results" or request.htmx.history_restore_request:
+        return render(request, "entries.html", context)
+    response = render(request, "parts/results.html", context)
+    if not polling:
+        response["HX-Replace-Url"] = f"{request.path}?{view.query()}".rstrip("?")
+    return response
+
+
+@page()
+def export(request: PageRequest, cache: RegisteredCache) -> StreamingHttpResponse:
+    chosen, format = Filter.from_params(request.GET), request.GET.get("format", "jsonl")
+    if format not in exporting.EXPORT_FORMATS:
+        raise BadInput(f"`format` must be one of {', '.join(exporting.EXPORT_FORMATS)}.")
+    cache.store.require_present()
+    keys = Changes(request.actor, cache).matching(chosen) if chosen else None
+    # A download takes as long as its reader likes, and needs only the files.
+    database.release_connection()
+    return StreamingHttpResponse(
+        exporting.export(cache.store, keys, format, exporting.LeftOut()),
+        content_type=exporting.EXPORT_FORMATS[format].content_type,
+        headers={"Content-Disposition": content_disposition_header(True, f"{cache.name}.{format}")},
+    )
+
+
+def _page_of(
+    selection: Selection, order: Order, after: str | None, before: str | None
+) -> tuple[list[IndexedEntry], bool, bool]:
+    """One page of rows, and whether there are any before it and after it."""
+    if before:
+        rows = selection.page(order.reversed(), before, PAGE_SIZE + 1)
+        if len(rows) > PAGE_SIZE:
+            return rows[PAGE_SIZE - 1 :: -1], True, True
+    elif after and (rows := selection.page(order, after, PAGE_SIZE + 1)):
+        return rows[:PAGE_SIZE], True, len(rows) > PAGE_SIZE
+    rows = selection.page(order, None, PAGE_SIZE + 1)
+    return rows[:PAGE_SIZE], False, len(rows) > PAGE_SIZE
+
+
+def _facets(selection: Selection, view: ListView) -> dict[str, list[FacetValue]]:
+    facets = {}
+    for name, counts in selection.facets().items():
+        chosen = view.params.get(name)
+        values = sorted(counts, key=lambda value: (value == NONE, -counts[value], value))[:_FACET_VALUES]
+        if chosen and chosen not in values:
+            values.append(chosen)
+        says_nothing = {"usable": "yes", "key_kind": NONE if selection.cache.store.format.is_native else "current"}.get(
+            name, NONE
+        )
+        if chosen or (values and values != [says_nothing]):
+            facets[_FACET_TITLES[name]] = [
+                FacetValue(
+                    value, counts[value], view.query(**{name: "" if value == chosen else value}), value == chosen
+                )
+                for value in values
+            ]
+    return facets
+
+
+def _highlighted(text: str, words: list[str]) -> SafeString:
+    text = hidden.reveal(" ".join(text.split()))
+    if not words:
+        return escape(text)
+    pattern = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    pieces = re.split(f"({pattern})", text, flags=re.IGNORECASE)
+    return mark_safe(
+        "".join(f"<mark>{escape(piece)}</mark>" if at % 2 else escape(piece) for at, piece in enumerate(pieces))
+    )

@@ -1,0 +1,56 @@
+"""The form that imports a file, or another cache, into a cache."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+
+from django.core.files.move import file_move_safe
+from django.core.files.uploadedfile import TemporaryUploadedFile
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES
+from cacheapp.server.auth.access import ADMIN
+from cacheapp.server.caches import registry
+from cacheapp.server.caches.changes import Changes
+from cacheapp.server.index import indexer
+from cacheapp.server.models import RegisteredCache
+from cacheapp.server.pages.base import POST, SMALL_ENTRIES, PageRequest, in_background, page, tell
+from cacheapp.transfer import importing
+
+_SMALL_FILE = 100_000
+
+
+@page(ADMIN, POST, max_bytes=MAX_ARCHIVE_BYTES)
+def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    cache.store.require_changeable("write")
+    file, other = request.FILES.get("file"), request.POST.get("source")
+    folder = tempfile.TemporaryDirectory(prefix="cacheapp-")
+    if isinstance(file, TemporaryUploadedFile) and not other:
+        # Django deletes an upload when its request ends, and the import may outlast that.
+        path, name = os.path.join(folder.name, "upload"), file.name or "the file"
+        file_move_safe(file.temporary_file_path(), path)
+        small = os.path.getsize(path) <= _SMALL_FILE
+    elif other and not file:
+        source = registry.get(request.actor, other)
+        registry.require_trusted(source)
+        source.store.require_present()
+        path, name, small = source.path, source.name, indexer.is_small(source, SMALL_ENTRIES)
+    else:
+        folder.cleanup()
+        raise BadInput("Choose either a file or a cache to import from.")
+
+    def work() -> importing.Imported:
+        with folder:
+            return Changes(request.actor, cache).import_entries(_offers(path, name), name)
+
+    if merged := in_background(cache, work, small_input=small):
+        tell(request, merged.describe())
+    return redirect("cache", cache.name)
+
+
+def _offers(path: str, name: str) -> Iterator[importing.Offer]:
+    """Open the source when the job first asks, so that unpacking and its failure are part of the job."""
+    with importing.read_source(path, name) as offers:
+        yield from offers

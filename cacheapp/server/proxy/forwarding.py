@@ -1,0 +1,164 @@
+"""A request to the proxy, what is sent on to the upstream and with whose key, and what is let back out."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cache as memoised
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from urllib.parse import parse_qsl, quote
+from wsgiref.types import WSGIEnvironment
+
+import httpx
+from django.conf import settings
+
+from cacheapp import providers
+from cacheapp.core.errors import AccessDenied, BadInput, NotFound, Unavailable
+from cacheapp.gateway.messages import CacheRequest, Headers
+from cacheapp.providers.requests import CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS, VERSION_HEADERS
+from cacheapp.server.auth import tokens
+from cacheapp.server.models import RegisteredCache
+from cacheapp.server.proxy.upstreams import Destination
+
+PREFIX = "/proxy/"
+TOKEN_HEADER = "cacheapp-token"
+
+_QUERY_MARKS = "%&=+/:@,;$!*'()?[]"
+
+# WSGI has decoded the path once. Whatever an upstream might decode or resolve further is refused.
+_UNSAFE_PATH = re.compile(r"[\x00-\x1f\x7f\\%?#]|//|/\.\.|/\.(/|\Z)").search
+# WSGI servers mix the process's environment in with the headers, and HTTP_PROXY may hold a password.
+_NOT_HEADERS = frozenset(name for name in os.environ if name.startswith("HTTP_"))
+
+
+@dataclass(frozen=True, slots=True)
+class ProxyRequest:
+    """`path` is what follows the upstream's name. `headers` have lower-case names."""
+
+    method: str
+    cache: str
+    upstream: str
+    path: str
+    query: str
+    headers: dict[str, str]
+
+    @classmethod
+    def of(cls, environ: WSGIEnvironment) -> "ProxyRequest":
+        cache, _, rest = environ["PATH_INFO"].removeprefix(PREFIX).partition("/")
+        upstream, slash, path = rest.partition("/")
+        headers = {
+            name[5:].lower().replace("_", "-"): value
+            for name, value in environ.items()
+            if name[:5] == "HTTP_" and name not in _NOT_HEADERS
+        }
+        if content_type := environ.get("CONTENT_TYPE"):
+            headers["content-type"] = content_type
+        return cls(environ["REQUEST_METHOD"], cache, upstream, slash + path, environ.get("QUERY_STRING", ""), headers)
+
+    def url_under(self, base: str) -> str:
+        """`base` has no query, and what is added starts with a slash, so the host is always that of `base`."""
+        if not self.upstream:
+            raise NotFound("The proxy's base URL is /proxy/CACHE/UPSTREAM.")
+        if _UNSAFE_PATH(self.path):
+            raise BadInput("The path has a dot segment, a doubled slash or a character that no model route has.")
+        query = "&".join(pair for pair in self.query.split("&") if pair and not tokens.occurs_in(pair))
+        url = base + quote(self.path, safe="/:@,=+", encoding="latin-1")
+        return f"{url}?{quote(query, safe=_QUERY_MARKS, encoding='latin-1')}" if query else url
+
+    def credentials(self) -> dict[str, str]:
+        """The credentials, by where each was sent: a header's name, or a query parameter's after a question mark."""
+        found = {name: self.headers[name] for name in CREDENTIAL_HEADERS if self.headers.get(name)}
+        if "authorization" in found:
+            found["authorization"] = found["authorization"].rpartition(" ")[2]
+        if self.query:
+            found |= {f"?{name}": value for name, value in parse_qsl(self.query) if name in CREDENTIAL_PARAMETERS}
+        return found
+
+    def token(self) -> str:
+        sent = self.headers.get(TOKEN_HEADER) or next(filter(tokens.occurs_in, self.credentials().values()), None)
+        if sent is None:
+            raise AccessDenied("Give a cacheapp token as the API key, or in the Cacheapp-Token header.", "unauthorized")
+        return sent
+
+
+_NEVER_SENT = re.compile(
+    "host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|content-length|accept-encoding|cookie"
+    "|origin|referer|forwarded|via|x-real-ip|cache-control|(proxy|x-forwarded|cacheapp)-.*"
+).fullmatch
+# With the server's key a caller must not choose the account, or anything else that the key of an entry lacks.
+_SENT_WITH_OUR_KEY = re.compile(
+    "|".join([*VERSION_HEADERS, "content-type|accept|user-agent|idempotency-key|x-goog-api-client|x-stainless-.*"])
+).fullmatch
+_RETURNED = re.compile(
+    "content-type|content-disposition|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-processing-ms"
+    "|(x|anthropic)-ratelimit-.*|x-goog-upload-.*"
+).fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class UpstreamRequest:
+    request: httpx.Request
+    server_key: str | None
+
+    def send(self) -> httpx.Response:
+        return _client().send(self.request, stream=True)
+
+    def without_key(self, body: bytes) -> bytes:
+        """Blank the server's key, which some providers repeat in their error about it."""
+        return (
+            body.replace(self.server_key.encode(), b"****") if self.server_key and len(self.server_key) >= 8 else body
+        )
+
+
+def prepare(
+    incoming: ProxyRequest, body: bytes, request: CacheRequest, upstream: Destination, cache: RegisteredCache
+) -> UpstreamRequest:
+    if incoming.token().strip().encode() in body or tokens.occurs_in(incoming.path):
+        raise BadInput("The request's path or body holds a cacheapp token, which never goes upstream.")
+    credentials = incoming.credentials()
+    has_own_key = TOKEN_HEADER in incoming.headers and not all(map(tokens.occurs_in, credentials.values()))
+    if not (upstream.serves(cache) or (has_own_key and upstream.key_env)):
+        advice = " Send your own key, and the token in Cacheapp-Token." if upstream.key_env else ""
+        raise AccessDenied(f"The upstream {upstream.name} is not set up for the cache {cache.name}.{advice}")
+
+    headers = {
+        name: value for name, value in incoming.headers.items() if not (_NEVER_SENT(name) or tokens.occurs_in(value))
+    }
+    key = _server_key(incoming, request, upstream) if upstream.key_env and not has_own_key else None
+    if key:
+        headers = {name: value for name, value in headers.items() if _SENT_WITH_OUR_KEY(name)}
+        used = (name for name in CREDENTIAL_HEADERS if tokens.occurs_in(credentials.get(name, "")))
+        place = next(used, request.api.key_header if request.api else "authorization")
+        headers[place] = f"Bearer {key}" if place == "authorization" else key
+    headers["accept-encoding"] = "gzip, deflate"
+
+    encoded = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()]
+    timeout = httpx.Timeout(settings.UPSTREAM_TIMEOUT, connect=min(10, settings.UPSTREAM_TIMEOUT)).as_dict()
+    url = incoming.url_under(upstream.url)
+    return UpstreamRequest(
+        httpx.Request(incoming.method, url, headers=encoded, content=body, extensions={"timeout": timeout}), key
+    )
+
+
+def returned_headers(headers: Headers) -> Headers:
+    """The headers that the caller may see: no cookie and no account."""
+    return [(name, value) for name, value in headers if _RETURNED(name) and value.isascii()]
+
+
+def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: Destination) -> str:
+    if request.api is None or not providers.is_only_a_model_route(incoming.path):
+        raise AccessDenied("With the server's key, the proxy forwards only model calls. Use your own key for this.")
+    if request.call is None:
+        raise BadInput("The body must be a JSON object, with no field repeated.")
+    if field := request.call.named_state():
+        raise AccessDenied(f"With the server's key, a request may not name state at the provider, as `{field}` does.")
+    key = os.environ.get(upstream.key_env, "").strip()
+    if not (key and key.isascii() and key.isprintable()):
+        raise Unavailable(f"The reply is not cached, and the server has no key in {upstream.key_env}.", "no-key")
+    return key
+
+
+@memoised
+def _client() -> httpx.Client:
+    """The shared client. It follows no redirect, and keeps no cookie from one caller for the next."""
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx.Client(cookies=no_cookies, limits=httpx.Limits(max_connections=None, max_keepalive_connections=64))

@@ -1,0 +1,1 @@
+"""Recordings of runs that are attached to a cache."""

@@ -1,1 +1,0 @@
-"""What the server does. REST, the pages and the command line all call these, and they check access."""

@@ -1,0 +1,1 @@
+"""Hits, misses, writes and savings: gathering them, and their history."""

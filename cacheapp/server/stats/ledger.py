@@ -1,0 +1,174 @@
+"""Gathers this process's counts in memory and writes them in batches, so that a hit makes no query."""
+
+import logging
+import threading
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from django.db import DatabaseError, connection
+from django.utils import timezone
+
+from cacheapp.core.counts import Counts
+from cacheapp.core.errors import CacheappError
+from cacheapp.core.lookup import CacheEvent, Outcome, describe
+from cacheapp.server import database
+from cacheapp.server.auth.access import Actor
+from cacheapp.server.index import indexer
+from cacheapp.server.models import IndexedEntry, RegisteredCache, Token
+from cacheapp.server.stats import history
+
+FLUSH_SECONDS = 0.5
+_ACTIVITY_PER_FLUSH = 30
+_MOST_KEYS = 100_000
+_BURST, _MOST_LEFT = 50, 20_000
+_TOKEN_USE_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Pending:
+    counts: Counts = field(default_factory=Counts)
+    entry_hits: Counter[str] = field(default_factory=Counter)
+    written: set[str] = field(default_factory=set)
+    replaced: set[str] = field(default_factory=set)
+    activity: deque[tuple[float, str, str, str, str]] = field(default_factory=lambda: deque(maxlen=_ACTIVITY_PER_FLUSH))
+    last: float = 0.0
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._flushing = threading.Lock()
+        self._pending: dict[int, _Pending] = {}
+        self._left: dict[int, deque[str]] = {}
+        self._tokens_used: set[str] = set()
+        self._token_noted: dict[str, float] = {}
+        self._flusher: threading.Thread | None = None
+        self._failing = False
+
+    def record(self, actor: Actor, cache: RegisteredCache, event: CacheEvent) -> None:
+        if event.outcome is Outcome.ALREADY_STORED:
+            return
+        entry = event.entry
+        kind, key = "legacy hit" if entry and entry.legacy else event.outcome.value, entry.key if entry else event.key
+        with self._lock:
+            pending = self._for(cache)
+            pending.counts.count(event)
+            pending.last = event.time
+            pending.activity.append((event.time, kind, key, actor.name, describe(event.reason) if event.reason else ""))
+            if event.outcome is Outcome.HIT and len(pending.entry_hits) < _MOST_KEYS:
+                pending.entry_hits[key] += 1
+            elif event.wrote:
+                keys = pending.replaced if event.outcome is Outcome.REPLACED else pending.written
+                if len(keys) < _MOST_KEYS:
+                    keys.add(key)
+
+    def token_used(self, actor: Actor) -> None:
+        now = time.monotonic()
+        if now >= self._token_noted.get(actor.digest, 0):
+            with self._lock:
+                self._token_noted[actor.digest] = now + _TOKEN_USE_SECONDS
+                self._tokens_used.add(actor.digest)
+                self._start()
+
+    def flush(self, *, asked: bool = True) -> None:
+        """Save what has gathered. Whatever shows counters or entries calls this first, so a client sees its own writes.
+
+        Unless someone has `asked`, a burst of writes is left for the watcher to index, on another core.
+        """
+        try:
+            # Before the lock: those who wait for that hold connections, and the pool may have no more.
+            connection.ensure_connection()
+            with self._flushing:
+                self._save_all(asked=asked)
+            self._failing = False
+        except DatabaseError as error:
+            if not self._failing:
+                logger.warning("The counters cannot be saved (%s). They are kept in memory until they can.", error)
+            self._failing = True
+
+    def _save_all(self, *, asked: bool) -> None:
+        with self._lock:
+            batches, self._pending = self._pending, {}
+            used, self._tokens_used = self._tokens_used, set()
+        for cache_id, pending in batches.items():
+            if len(pending.written) > _BURST and not asked:
+                self._left.setdefault(cache_id, deque(maxlen=_MOST_LEFT)).extend(pending.written)
+                pending.written = set()
+        while asked and self._left:
+            cache_id, keys = self._left.popitem()
+            batches.setdefault(cache_id, _Pending()).written.update(keys)
+        try:
+            for cache_id in list(batches):
+                _save(cache_id, batches[cache_id])
+                del batches[cache_id]
+        except DatabaseError:
+            self._keep(batches)
+            raise
+        if used:
+            Token.objects.filter(digest__in=used).update(last_used=timezone.now())
+
+    def _for(self, cache: RegisteredCache) -> _Pending:
+        pending = self._pending.get(cache.pk)
+        if pending is None:
+            pending = self._pending[cache.pk] = _Pending()
+            self._start()
+        return pending
+
+    def _keep(self, batches: dict[int, _Pending]) -> None:
+        with self._lock:
+            for cache_id, newer in self._pending.items():
+                older = batches.setdefault(cache_id, _Pending())
+                older.counts.add(newer.counts)
+                older.activity += newer.activity
+                older.last = newer.last
+                if len(older.entry_hits) < _MOST_KEYS:
+                    older.entry_hits += newer.entry_hits
+            self._pending = batches
+
+    def _start(self) -> None:
+        if self._flusher is None:
+            # Not a daemon: the process waits for this thread, which then saves the last counts.
+            self._flusher = threading.Thread(target=self._run, name="ledger", daemon=False)
+            self._flusher.start()
+
+    def _run(self) -> None:
+        main, is_last = threading.main_thread(), False
+        while not is_last:
+            main.join(FLUSH_SECONDS)
+            is_last = not main.is_alive()
+            try:
+                self.flush(asked=False)
+            except Exception:
+                logger.exception("A batch of counts was lost")
+            database.release_connection()
+        connection.close()
+
+
+def _save(cache_id: int, pending: _Pending) -> None:
+    cache = RegisteredCache.objects.filter(pk=cache_id).first()
+    if cache is None:
+        return
+    try:
+        indexer.refresh(cache, pending.replaced | _not_indexed(cache, [*pending.written, *pending.entry_hits]))
+    except (CacheappError, OSError):
+        logger.debug("Left to the watcher", exc_info=True)
+    with database.write_transaction():
+        # Another process may have cleared or unregistered the cache since these were counted.
+        if RegisteredCache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
+            history.add(cache, pending.counts, pending.last)
+            history.add_entry_hits(cache, pending.entry_hits, pending.last)
+            history.add_activity(cache, pending.activity)
+
+
+def _not_indexed(cache: RegisteredCache, keys: list[str]) -> set[str]:
+    """The keys that have a file and no row. A hit can come before the indexer, and needs a row to be counted on."""
+    missing = set(keys)
+    for batch in indexer.batched(keys):
+        missing.difference_update(IndexedEntry.objects.filter(cache=cache, key__in=batch).values_list("key", flat=True))
+    return set(cache.store.reader().held(list(missing))) if missing else missing
+
+
+ledger = Ledger()

@@ -1,0 +1,143 @@
+"""Runs the WSGI application on Granian.
+
+LIBRARY INTERNALS: Granian has no hook for after its workers start, nor for what SIGHUP does, so `serve` overrides
+two of its methods and one attribute. `tests/test_library_internals.py` fails when Granian changes them.
+"""
+
+import errno
+import ipaddress
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+
+from cacheapp.core.errors import BadInput
+from cacheapp.server import boot, home
+
+_OPEN_FILES = 10_240
+SPARE_THREADS = 64
+"""Beside those that upstream calls may hold."""
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    host: str
+    ip: str
+    port: int
+
+    @property
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.ip).is_loopback
+
+    @property
+    def local_ip(self) -> str:
+        """Where this machine reaches the server."""
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.ip, self.ip)
+
+    @property
+    def url(self) -> str:
+        return f"http://{home.bracketed(self.host if self.local_ip == self.ip else self.local_ip)}:{self.port}"
+
+    @property
+    def host_names(self) -> list[str]:
+        """What a request's Host may be, beside loopback and the public address."""
+        return (
+            [home.bracketed(self.host), home.bracketed(self.ip)] if self.local_ip == self.ip else [socket.gethostname()]
+        )
+
+
+class _WakefulEvent(threading.Event):
+    """Python handles a signal only once the main thread runs, and one that reaches another thread does not wake it."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        while timeout is None and not super().wait(0.25):
+            pass
+        return super().wait(timeout)
+
+
+def claim(host: str, port: int) -> Address:
+    """Check that the port is free. Granian would share one with another server, and say nothing."""
+    host = host.strip().strip("[]")
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
+        with socket.create_server(place[:2], family=family) as probe:
+            return Address(host, str(place[0]), probe.getsockname()[1])
+    except (socket.gaierror, UnicodeError):
+        raise BadInput(f"{host!r} is not an address or a name of this machine.") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput(f"Port {port} is in use. Stop what is using it, or choose another with --port.") from None
+        raise BadInput(f"Cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}.") from None
+
+
+def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> None:
+    """Serve until a signal stops it. `when_ready` runs on a thread, once a request has been answered."""
+    from django.conf import settings
+    from django.urls import get_resolver
+    from granian import Granian
+    from granian.constants import Interfaces
+    from granian.log import LogLevels
+
+    class Server(Granian):  # type: ignore[misc,valid-type]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            self.main_loop_interrupt = _WakefulEvent()
+
+        def startup(self, *arguments: Any, **options: Any) -> None:
+            super().startup(*arguments, **options)
+            # Only now, so that the workers were forked from a process with no threads.
+            threading.Thread(target=_wait_for, args=(address, when_ready), daemon=True).start()
+
+        def signal_handler_reload(self, *arguments: Any, **options: Any) -> None:
+            """A closed terminal stops the server. Granian would fork new workers."""
+            self.signal_handler_interrupt()
+
+    _allow_open_files()
+    # Import every view once, before the fork, and hand the workers no open database connection.
+    get_resolver().check()
+    boot.disconnect()
+    Server(
+        "cacheapp.server.wsgi:application",
+        address=address.ip,
+        port=address.port,
+        interface=Interfaces.WSGI,
+        workers=workers,
+        blocking_threads=settings.UPSTREAM_CALLS + SPARE_THREADS,
+        log_level=LogLevels.error,
+        workers_kill_timeout=10,
+    ).serve()
+
+
+def has_display() -> bool:
+    """Whether a browser window can open. Otherwise Python would open a text browser in the server's own terminal."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+
+
+def _wait_for(address: Address, when_ready: Callable[[], None]) -> None:
+    while True:
+        try:
+            with closing(HTTPConnection(address.local_ip, address.port, timeout=30)) as connection:
+                connection.request("GET", "/healthz")
+                connection.getresponse()
+            break
+        except (OSError, HTTPException):
+            time.sleep(0.02)
+    when_ready()
+
+
+def _allow_open_files() -> None:
+    """Each call in flight holds two sockets, and macOS starts a process with room for 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 < soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

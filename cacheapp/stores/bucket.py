@@ -1,0 +1,259 @@
+"""A cache's files in an S3 bucket. A conditional put lets the first writer win. There is no lock."""
+
+import hashlib
+import os
+import re
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from io import BufferedReader
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from cacheapp.core.errors import Unavailable, Unusable
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_BYTES, MIB
+from cacheapp.formats import layout
+from cacheapp.formats.records import Record, Slot
+from cacheapp.stores import s3
+from cacheapp.stores.medium import AT_ONCE, BUCKET_SCHEME, Info, Staged, T, filter_concurrently
+from cacheapp.stores.reader import WHOLE, ListedReader, Reader, Size
+from cacheapp.system import files
+
+_RACE_SECONDS = 30
+_SHORTEST_PAUSE = 5
+_S3_MESSAGE = re.compile(r"<Code>([^<]*)</Code>(?:<Message>([^<]*))?").search
+
+_paused_until: dict[str, float] = {}
+
+
+class Bucket:
+    is_local = False
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._bucket, _, prefix = root.removeprefix(BUCKET_SCHEME).partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
+
+    def reader(self, folder: str = "") -> Reader:
+        return BucketReader(f"{self.root}/{folder}" if folder else self.root)
+
+    def exists(self) -> bool:
+        return True
+
+    def info(self, path: str) -> Info | None:
+        with self._calling() as client, suppress(*_absent()):
+            return _info(client.head(self._prefix + path))
+        return None
+
+    def read(self, path: str, limit: int = MAX_BYTES) -> bytes | None:
+        found = self.read_with_info(path, limit)
+        return found and found[0]
+
+    def read_with_info(self, path: str, limit: int = MAX_BYTES) -> tuple[bytes, Info] | None:
+        with self._calling() as client:
+            if (result := self._get(client, path)) is None:
+                return None
+            info = _info(result.meta)
+            files.check_size(info.size, limit)
+            return bytes(result.bytes()), info
+
+    def open(self, path: str, limit: int) -> BufferedReader | None:
+        with self._calling() as client, tempfile.TemporaryFile() as copy:
+            if (result := self._get(client, path)) is None:
+                return None
+            files.check_size(result.meta["size"], limit)
+            copy.writelines(result.stream(MIB))
+            copy.seek(0)
+            return open(os.dup(copy.fileno()), "rb")
+
+    def walk(self, folder: str = "") -> Iterator[tuple[str, Info]]:
+        """Every file below a folder, in the order of their paths."""
+        with self._calling() as client:
+            for page in client.list(self._prefix + folder or None, chunk_size=1000):
+                yield from ((found["path"].removeprefix(self._prefix), _info(found)) for found in page)
+
+    def files(self, folder: str) -> dict[str, Info]:
+        with self._calling() as client:
+            found = client.list_with_delimiter(self._prefix + folder)["objects"]
+        return {each["path"].rpartition("/")[2]: _info(each) for each in found}
+
+    def folders(self, folder: str) -> list[str]:
+        """Some servers go on listing a folder for a while after its last file has gone."""
+        with self._calling() as client:
+            names = [
+                path.rpartition("/")[2] for path in client.list_with_delimiter(self._prefix + folder)["common_prefixes"]
+            ]
+        return [name for name in names if next(self.walk(f"{folder}/{name}"), None)]
+
+    @contextmanager
+    def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
+        data = b"".join(chunks)
+        yield Staged(partial(self._create, path, data), partial(self.overwrite, path, data))
+
+    def overwrite(self, path: str, data: bytes | Path) -> None:
+        with self._calling(changing=True) as client:
+            client.put(self._prefix + path, data)
+
+    def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        def copy(name: str) -> bool:
+            with self._calling(changing=True) as client, suppress(*_absent()):
+                client.copy(f"{self._prefix}{source}/{name}", f"{self._prefix}{target}/{name}")
+                return True
+            return False
+
+        self.delete(moved := filter_concurrently(copy, names), source)
+        return moved
+
+    def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        """Through this machine, since S3's own copy always overwrites."""
+
+        def copy(name: str) -> bool:
+            with self._calling() as client:
+                result = self._get(client, f"{source}/{name}")
+                data = result and bytes(result.bytes())
+            return data is not None and self._create(f"{target}/{name}", data)
+
+        return filter_concurrently(copy, names)
+
+    def delete(self, names: Sequence[str], folder: str) -> None:
+        if names:
+            with self._calling(changing=True) as client:
+                client.delete([f"{self._prefix}{folder}/{name}" for name in names])
+
+    def delete_folder(self, folder: str) -> None:
+        paths = (path.removeprefix(f"{folder}/") for path, _ in self.walk(folder))
+        while names := list(islice(paths, 1000)):
+            self.delete(names, folder)
+
+    def drop_if_empty(self, folder: str) -> None:
+        """Do nothing: a bucket has no empty folders."""
+
+    def locked(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def run_under_lock(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def _get(self, client: Any, path: str) -> Any:
+        try:
+            return client.get(self._prefix + path)
+        except _absent() as error:
+            if "NoSuchBucket" in str(error):
+                raise
+            return None
+
+    def _create(self, path: str, data: bytes) -> bool:
+        """S3 also refuses a put while a rival's is under way. If that one then fails, the name is still free."""
+        deadline = time.monotonic() + _RACE_SECONDS
+        while time.monotonic() < deadline:
+            with (
+                self._calling(changing=True) as client,
+                suppress(s3.errors().AlreadyExistsError, s3.errors().PreconditionError),
+            ):
+                client.put(self._prefix + path, data, mode="create")
+                return True
+            if self.info(path):
+                return False
+            time.sleep(0.1)
+        raise Unavailable(f"{self.root}/{path} is being written by another program. Try again.", "busy")
+
+    @contextmanager
+    def _calling(self, *, changing: bool = False) -> Iterator[Any]:
+        """Give the client, and translate its errors.
+
+        A server that did not answer is left alone for ten times as long as it made us wait, up to a minute.
+        """
+        s3.require_installed(self.root)
+        started = time.monotonic()
+        if started < _paused_until.get(self._bucket, 0):
+            raise Unavailable(f"The server of {self.root} is not answering.")
+        try:
+            yield s3.client(self._bucket, changing=changing)
+        except (s3.errors().PermissionDeniedError, s3.errors().UnauthenticatedError):
+            raise Unavailable(
+                f"No permission for {self.root}. Check the AWS_* variables and the bucket's policy."
+            ) from None
+        except (s3.errors().BaseError, FileNotFoundError) as error:
+            said = _S3_MESSAGE(str(error))
+            if said is None:
+                now = time.monotonic()
+                _paused_until[self._bucket] = now + min(60, max(_SHORTEST_PAUSE, 10 * (now - started)))
+            cause = " ".join(filter(None, said.groups())) if said else str(error).partition("\n")[0]
+            raise Unavailable(f"Cannot use {self.root}: {cause:.300}") from None
+        except BaseException as error:
+            if not s3.is_panic(error):
+                raise
+            raise Unavailable(f"Cannot use {self.root}. Check the AWS_* variables for a stray character.") from None
+
+
+def _absent() -> tuple[type[Exception], ...]:
+    return FileNotFoundError, s3.errors().NotFoundError
+
+
+def _info(found: Mapping[str, Any]) -> Info:
+    """Not from the time, which a listing gives more finely than a read does."""
+    stamp = found["size"] << 32 | zlib.crc32((found["e_tag"] or "").strip('"').encode())
+    return Info(found["size"], found["last_modified"].timestamp(), stamp % 2**62)
+
+
+class BucketReader(ListedReader):
+    # Each listing is billed.
+    pause = 5.0
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._bucket = Bucket(root)
+
+    def marks(self) -> dict[str, int | None]:
+        """Nothing short of a listing shows that a bucket has changed."""
+        return {WHOLE: time.time_ns()}
+
+    def all_keys(self) -> Iterator[str]:
+        return (key for key, _ in self._entries())
+
+    def pending(self, keys: Iterable[str]) -> Iterator[Record]:
+        wanted = iter(keys)
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            while batch := list(islice(wanted, AT_ONCE)):
+                yield from filter(None, pool.map(self.find, batch))
+
+    def find(self, key: str, hint: Slot | None = None) -> Record | None:
+        path, data, problem = layout.relative_path(key), None, None
+        try:
+            data, info = self._bucket.read_with_info(path) or (None, None)
+        except Unusable as error:
+            problem, info = (error.code, str(error)), self._bucket.info(path)
+        return info and Record(self.format.name, key, path, info.stamp, info.size, data, problem, time=info.modified)
+
+    def holds(self, key: str) -> bool:
+        return self._bucket.info(layout.relative_path(key)) is not None
+
+    def held(self, keys: Sequence[str]) -> list[str]:
+        return filter_concurrently(self.holds, keys)
+
+    def size(self) -> Size:
+        entries = total = 0
+        for _, info in self._entries():
+            entries, total = entries + 1, total + info.size
+        return Size(entries, total)
+
+    def file_sha256(self, path: str) -> str | None:
+        with suppress(Unusable):
+            if file := self._bucket.open(path, MAX_ARCHIVE_BYTES):
+                with file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()
+        return None
+
+    def _entries(self) -> Iterator[tuple[str, Info]]:
+        for path, info in self._bucket.walk():
+            shard, _, name = path.partition("/")
+            if key := layout.key_of(shard, name):
+                yield key, info
+
+    def _list(self) -> Iterator[Slot]:
+        return (Slot(key, info.stamp, "") for key, info in self._entries())

@@ -1,0 +1,203 @@
+"""A harnessr cache's files in a folder."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from io import BufferedReader
+from typing import NamedTuple
+
+from cacheapp.core.errors import Unusable
+from cacheapp.core.limits import MAX_BYTES
+from cacheapp.formats import harnessr, layout
+from cacheapp.formats.records import Problem, Record, moment
+from cacheapp.stores.medium import Info, Staged, T
+from cacheapp.stores.reader import Reader, Size
+from cacheapp.system import files
+from cacheapp.system.locks import locked, run_under_lock
+
+
+class Disk:
+    is_local = True
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def reader(self, folder: str = "") -> Reader:
+        return FolderReader(self._full(folder) if folder else self.root)
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.root)
+
+    def info(self, path: str) -> Info | None:
+        found = files.status(self._full(path))
+        return _info(found) if found and self._reaches(path.rpartition("/")[0]) else None
+
+    def read(self, path: str, limit: int = MAX_BYTES) -> bytes | None:
+        return files.read(self._full(path), limit) if self._enter(path.rpartition("/")[0]) else None
+
+    def open(self, path: str, limit: int) -> BufferedReader | None:
+        opened = files.open_file(self._full(path)) if self._reaches(path.rpartition("/")[0]) else None
+        if opened is None:
+            return None
+        if opened[1].st_size > limit:
+            os.close(opened[0])
+            files.check_size(opened[1].st_size, limit)
+        return open(opened[0], "rb")
+
+    def files(self, folder: str) -> dict[str, Info]:
+        return {child.name: _info(found) for child in self._children(folder) if (found := files.status(child.path))}
+
+    def folders(self, folder: str) -> list[str]:
+        return [child.name for child in self._children(folder) if files.is_folder(child.path)]
+
+    @contextmanager
+    def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
+        try:
+            folder = self._made(path.rpartition("/")[0])
+        except FileNotFoundError:
+            os.makedirs(self.root, exist_ok=True)
+            files.sync_folder(os.path.dirname(self.root))
+            folder = self._made(path.rpartition("/")[0])
+        target = self._full(path)
+        with files.staged(target, chunks, sync=sync) as staged:
+            yield Staged(partial(files.place, staged, target, is_ours=True), partial(os.replace, staged, target))
+        if sync:
+            files.sync_folder(folder)
+
+    def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        old, new, moved = self._full(source), self._made(target), []
+        for name in names:
+            with suppress(FileNotFoundError):
+                os.rename(os.path.join(old, name), os.path.join(new, name))
+                moved.append(name)
+        files.sync_folder(new)
+        files.sync_folder(old)
+        return moved
+
+    def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
+        """Link files into a folder, or move them where there are no hard links. Callers drop the old names."""
+        old, new = self._full(source), self._made(target)
+        placed = [name for name in names if files.place(os.path.join(old, name), os.path.join(new, name))]
+        files.sync_folder(new)
+        return placed
+
+    def delete(self, names: Sequence[str], folder: str) -> None:
+        if names and self._reaches(folder):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    os.unlink(self._full(f"{folder}/{name}"))
+            files.sync_folder(self._full(folder))
+
+    def delete_folder(self, folder: str) -> None:
+        if self._reaches(folder):
+            shutil.rmtree(self._full(folder))
+
+    def drop_if_empty(self, folder: str) -> None:
+        for each in [*(f"{folder}/{name}" for name in self.folders(folder)), folder]:
+            with suppress(OSError):
+                os.rmdir(self._full(each))
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.root)
+
+    def run_under_lock(self, work: Callable[[], T]) -> T:
+        return run_under_lock(self.root, work)
+
+    def _full(self, path: str) -> str:
+        return f"{self.root}{os.sep}{path}"
+
+    def _made(self, folder: str) -> str:
+        return files.make_folder(self.root, *folder.split("/"))
+
+    def _children(self, folder: str) -> list[os.DirEntry[str]]:
+        return files.children(self._full(folder)) if self._reaches(folder) else []
+
+    def _enter(self, folder: str) -> bool:
+        """Whether the folder is there. Raises `Unusable` if the way to it leads through a link."""
+        path = self.root
+        for name in folder.split("/"):
+            found = files.status(path := f"{path}{os.sep}{name}")
+            if found is None:
+                return False
+            if files.is_link(found):
+                raise Unusable("Its folder is a link, which cacheapp never follows.", "symlink")
+        return True
+
+    def _reaches(self, folder: str) -> bool:
+        with suppress(Unusable):
+            return self._enter(folder)
+        return False
+
+
+def _info(found: os.stat_result) -> Info:
+    return Info(found.st_size, found.st_mtime, files.stamp(found), stat.S_ISDIR(found.st_mode))
+
+
+class EntryFile(NamedTuple):
+    """An entry file that is yet to be read. Whoever makes one has checked that its shard is a real folder."""
+
+    root: str
+    key: str
+
+    def load(self) -> Record | None:
+        path, data, problem = layout.entry_path(self.root, self.key), None, None
+        try:
+            data, status = files.read_with_status(path) or (None, None)
+        except Unusable as error:
+            problem, status = (error.code, str(error)), files.status(path)
+        except OSError as error:
+            problem, status = ("uninspectable", f"It cannot be read: {error.strerror}."), files.status(path)
+        if status is None:
+            return None
+        facts = layout.relative_path(self.key), files.stamp(status), status.st_size
+        return Record(harnessr.FORMAT.name, self.key, *facts, data, problem, time=moment(status.st_mtime))
+
+
+class FolderReader(Reader):
+    """Always sees the folder as it is now."""
+
+    def marks(self) -> dict[str, int | None]:
+        """Adding, removing or renaming a file changes its folder's time."""
+        return {shard: files.stamp_of(f"{self.root}{os.sep}{shard}") for shard in layout.SHARDS}
+
+    def shards(self) -> list[str]:
+        return layout.shards(self.root)
+
+    def keys(self, shard: str) -> list[str]:
+        return sorted(layout.entry_files(self.root, shard))
+
+    def stamps(self, shard: str) -> dict[str, int | None]:
+        return {key: files.stamp_of(file.path) for key, file in layout.entry_files(self.root, shard).items()}
+
+    def pending(self, keys: Iterable[str]) -> Iterator[EntryFile]:
+        return (EntryFile(self.root, key) for key in keys)
+
+    def holds(self, key: str) -> bool:
+        found = Disk(self.root).info(layout.relative_path(key))
+        return found is not None and not found.is_folder
+
+    def is_current(self, key: str, stamp: int) -> bool:
+        return files.stamp_of(layout.entry_path(self.root, key)) == stamp
+
+    def is_back(self, key: str) -> bool:
+        return self.holds(key)
+
+    @property
+    def problems(self) -> Mapping[str, Problem]:
+        links = (child.name for child in files.children(self.root) if child.is_symlink())
+        return dict.fromkeys(filter(layout.is_shard, links), ("symlink", "It is a link, which cacheapp never follows."))
+
+    def size(self) -> Size:
+        entries = total = 0
+        for shard in self.shards():
+            for file in layout.entry_files(self.root, shard).values():
+                with suppress(FileNotFoundError):
+                    total += file.stat(follow_symlinks=False).st_size
+                    entries += 1
+        return Size(entries, total)
+
+    def file_sha256(self, path: str) -> str | None:
+        return files.sha256(os.path.join(self.root, path))

@@ -1,0 +1,192 @@
+"""Lists and reads the entries of a cache of any format. A reader changes nothing."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, Self
+
+from cacheapp.core.limits import MIB
+from cacheapp.core.progress import Progress, no_progress
+from cacheapp.formats import harnessr, layout
+from cacheapp.formats.records import Problem, Record, Slot
+
+WHOLE = ""
+"""In `marks`, stands for every shard."""
+
+_BATCH_ENTRIES, _BATCH_BYTES = 1_000, 4 * MIB
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    entries: int
+    bytes: int
+
+
+class Pending(Protocol):
+    """An entry that can be sent to another process, and loaded there."""
+
+    @property
+    def key(self) -> str: ...
+
+    def load(self) -> Record | None:
+        """Read the record. None if it has gone."""
+
+
+class Reader(ABC):
+    """Entries are grouped in shards by the first two digits of their key, whatever the format."""
+
+    format = harnessr.FORMAT
+    pause = 0.0
+    """The least time that a watcher leaves between two listings."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.folder = root
+        """What the paths of records are relative to. It differs from `root` where the cache is one file."""
+
+    @abstractmethod
+    def marks(self) -> dict[str, int | None]:
+        """A cheap value for each shard, which changes when an entry is added to it or removed."""
+
+    @abstractmethod
+    def shards(self) -> list[str]: ...
+
+    @abstractmethod
+    def keys(self, shard: str) -> list[str]:
+        """A shard's keys, sorted."""
+
+    @abstractmethod
+    def stamps(self, shard: str) -> dict[str, int | None]:
+        """A shard's change stamps, by key. No entry is read."""
+
+    @abstractmethod
+    def pending(self, keys: Iterable[str]) -> Iterator[Pending]:
+        """Entries to load later, for keys that this reader has listed or `holds`."""
+
+    @abstractmethod
+    def holds(self, key: str) -> bool: ...
+
+    @abstractmethod
+    def size(self) -> Size: ...
+
+    @abstractmethod
+    def file_sha256(self, path: str) -> str | None:
+        """A file's SHA-256. None for a link, a pipe, or a file that has gone."""
+
+    def find(self, key: str, hint: Slot | None = None) -> Record | None:
+        """One entry. `hint` is where the index last saw it, which can spare a listing."""
+        return next(self.records([key]), None) if self.holds(key) else None
+
+    def held(self, keys: Sequence[str]) -> list[str]:
+        return list(filter(self.holds, keys))
+
+    # The next two are asked inside the index's transactions, so they answer only where that takes no time.
+
+    def is_current(self, key: str, stamp: int) -> bool:
+        """Whether an entry is, as far as is known, unchanged since it was read."""
+        return True
+
+    def is_back(self, key: str) -> bool:
+        """Whether an entry that had gone is known to be there again."""
+        return False
+
+    @property
+    def problems(self) -> Mapping[str, Problem]:
+        """By path, the files that could not be listed to their end."""
+        return {}
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the cache's own tool was writing, so that the listing may lack entries."""
+        return False
+
+    def all_keys(self) -> Iterator[str]:
+        for shard in self.shards():
+            yield from self.keys(shard)
+
+    def count(self) -> int:
+        return sum(len(self.keys(shard)) for shard in self.shards())
+
+    def records(self, keys: Iterable[str] | None = None) -> Iterator[Record]:
+        loaded = (each.load() for each in self.pending(self.all_keys() if keys is None else keys))
+        return (record for record in loaded if record)
+
+    def checksums(self, progress: Progress = no_progress) -> Iterator[bytes]:
+        """The lines of a `SHA256SUMS` for the cache as it is now."""
+        done, total = 0, 0 if progress is no_progress else self.count()
+        for shard in self.shards():
+            for record in self.records(keys := self.keys(shard)):
+                sha256 = self.file_sha256(record.path) if record.data is None else record.sha256
+                if sha256:
+                    yield layout.checksum_line(record.path, sha256)
+            progress(done := done + len(keys), total)
+
+    def digest(self) -> str:
+        running = hashlib.sha256()
+        for line in self.checksums():
+            running.update(line)
+        return running.hexdigest()
+
+    def close(self) -> None:  # noqa: B027
+        """Release what is held open."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def batches(entries: Iterable[Pending]) -> Iterator[list[Pending]]:
+    """Pieces of work that are worth sending to another process, and small enough to wait in memory."""
+    batch: list[Pending] = []
+    size = 0
+    for each in entries:
+        batch.append(each)
+        size += each.size if isinstance(each, Record) else 0
+        if len(batch) >= _BATCH_ENTRIES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class ListedReader(Reader):
+    """For caches that can only be listed whole. It lists once, and keeps that view."""
+
+    _unpacked: tuple[str, dict[str, Slot]] = ("", {})
+
+    @abstractmethod
+    def _list(self) -> Iterator[Slot]: ...
+
+    def shards(self) -> list[str]:
+        return sorted(self._packed)
+
+    def keys(self, shard: str) -> list[str]:
+        return sorted(self._slots(shard))
+
+    def stamps(self, shard: str) -> dict[str, int | None]:
+        return {key: slot.stamp for key, slot in self._slots(shard).items()}
+
+    @cached_property
+    def _packed(self) -> dict[str, bytearray]:
+        """As text, a million slots take a quarter of the memory that they would as objects."""
+        packed: dict[str, bytearray] = defaultdict(bytearray)
+        for slot in self._list():
+            packed[slot.key[:2]] += f"{slot.key} {slot.stamp} {slot.place}\0".encode()
+        return dict(packed)
+
+    def _slots(self, shard: str) -> dict[str, Slot]:
+        if self._unpacked[0] != shard:
+            slots: dict[str, Slot] = {}
+            for line in self._packed.get(shard, b"").decode().split("\0")[:-1]:
+                key, stamp, place = line.split(" ", 2)
+                if key in slots:
+                    # A second entry under one key must not escape the audit, so it gets a key of its own.
+                    key = shard + hashlib.sha256(f"{key} {place}".encode()).hexdigest()[2:]
+                slots[key] = Slot(key, int(stamp), place)
+            self._unpacked = shard, slots
+        return self._unpacked[1]

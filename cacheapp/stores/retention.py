@@ -1,0 +1,100 @@
+"""Chooses entries to remove by age, last use or total size."""
+
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.stores.base import Store
+from cacheapp.system import files
+
+OPTIONS = ("older_than", "unused_for", "max_size")
+
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400, "y": 365 * 86400}
+_SECONDS |= {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "year": 365 * 86400}
+_SECONDS |= {"mo": 30 * 86400, "month": 30 * 86400}
+_BYTES = {"": 1, "b": 1}
+for _power, _prefix in enumerate("kmgt", 1):
+    _BYTES |= {_prefix: 1000**_power, f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
+_QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([a-z]*)").fullmatch
+
+
+class Candidate(NamedTuple):
+    key: str
+    created: float
+    used: float
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class PruneRule:
+    """An entry goes if any of these says so. Times are in seconds, and the size in bytes."""
+
+    older_than: float | None
+    unused_for: float | None
+    max_size: float | None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, object]) -> "PruneRule":
+        older, unused = (
+            _quantity(given.get(name), _SECONDS, "a time such as 12h, 30d, 8w or 6mo") for name in OPTIONS[:2]
+        )
+        rule = cls(older, unused, _quantity(given.get("max_size"), _BYTES, "a size such as 500MB or 2GiB"))
+        if rule == cls(None, None, None):
+            raise BadInput("Say what to prune by: an age, a time without use, or a total size.")
+        return rule
+
+    def choose(self, candidates: Iterable[Candidate]) -> "PrunePlan":
+        """Pick the entries to remove. `candidates` come most recently used first."""
+        now, kept, full = time.time(), 0, False
+        keys, size = [], 0
+        for entry in candidates:
+            too_old = self.older_than is not None and entry.created < now - self.older_than
+            unused = self.unused_for is not None and entry.used < now - self.unused_for
+            if not (too_old or unused):
+                kept += entry.size
+                full = self.max_size is not None and kept > self.max_size
+            if too_old or unused or full:
+                keys.append(entry.key)
+                size += entry.size
+        return PrunePlan(keys, size)
+
+    @property
+    def caveat(self) -> str | None:
+        if self.unused_for is None and self.max_size is None:
+            return None
+        return (
+            "An entry's last use is its last hit through the server, or else the day it was made. "
+            "Programs that read the directory themselves do not say which entries they used."
+        )
+
+
+class PrunePlan(NamedTuple):
+    keys: list[str]
+    bytes: int
+
+
+def candidates_in(store: Store) -> list[Candidate]:
+    """Read every entry's date and size from the files. With no record of hits, its last use is when it was made."""
+    found = []
+    with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
+        for record in reader.records():
+            created = None
+            with suppress(Unusable):
+                created = None if record.problem else store.format.decode(record).entry.created
+            created = (record.time or 0) if created is None else created
+            found.append(Candidate(record.key, created, created, record.size))
+    return sorted(found, key=lambda each: each.used, reverse=True)
+
+
+def _quantity(given: object, units: Mapping[str, int], example: str) -> float | None:
+    if given is None or given == "":
+        return None
+    match = _QUANTITY(str(given).strip().lower())
+    unit = (units.get(match[2]) or units.get(match[2].removesuffix("s"))) if match else None
+    if not match or not unit:
+        raise BadInput(f"{given!r:.40} is not {example}.")
+    return float(match[1]) * unit

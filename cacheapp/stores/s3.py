@@ -1,0 +1,89 @@
+"""This process's connection to S3, through obstore.
+
+LIBRARY INTERNALS: `_load_afresh` reloads obstore's native module, and `is_panic` knows its exception by name.
+`tests/test_library_internals.py` fails when obstore changes either.
+"""
+
+import importlib
+import importlib.util
+import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from cacheapp.core.errors import Unavailable
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+_NATIVE = "obstore._obstore"
+_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_SILENCE = timedelta(seconds=10)
+
+# By process. A child leaves its parent's clients alone: even dropping one would wait for threads that it lacks.
+_clients: dict[int, dict[tuple[str, bool], "S3Store"]] = {}
+_locks: dict[int, threading.Lock] = {}
+
+
+def require_installed(root: str) -> None:
+    if not (_clients or importlib.util.find_spec("obstore")):
+        raise Unavailable(f'{root} needs the `s3` extra. In the checkout: pip install ".[s3]"')
+
+
+def client(bucket: str, *, changing: bool) -> "S3Store":
+    """This process's client for a bucket. Credentials, region and endpoint come from the AWS variables."""
+    pid = os.getpid()
+    with _locks.setdefault(pid, threading.Lock()):
+        if _clients and pid not in _clients:
+            _load_afresh()
+        own = _clients.setdefault(pid, {})
+        if (bucket, changing) not in own:
+            options = {"connect_timeout": "3s", "timeout": "120s", "allow_http": _endpoint().startswith("http://")}
+            own[bucket, changing] = importlib.import_module("obstore.store").S3Store(
+                bucket,
+                # A change may be silent for long: while its body is sent, or a thousand files are deleted.
+                client_options=options if changing else options | {"read_timeout": _SILENCE},
+                retry_config={"max_retries": 3, "retry_timeout": _SILENCE},
+            )
+        return own[bucket, changing]
+
+
+def is_panic(error: BaseException) -> bool:
+    """obstore's answer to a setting that makes no valid request. The class cannot be imported."""
+    return type(error).__name__ == "PanicException"
+
+
+def errors() -> Any:
+    """obstore's exceptions, which are other classes after a fork."""
+    return importlib.import_module("obstore.exceptions")
+
+
+def _endpoint() -> str:
+    name = next(filter(os.environ.get, _ENDPOINTS), "")
+    endpoint = os.environ.get(name, "")
+    if name and not re.fullmatch(r"https?://\S+", endpoint):
+        raise Unavailable(f"{name} must be an address that starts with https:// or http://, and has no space.")
+    return endpoint
+
+
+def _load_afresh() -> None:
+    """obstore starts its threads once, and a forked child that lacks them hangs at its first request.
+
+    A copy of its native library is another library to the system, and starts threads of its own.
+    """
+    with tempfile.TemporaryDirectory(prefix="cacheapp-") as folder:
+        spec = importlib.util.spec_from_file_location(_NATIVE, shutil.copy(str(sys.modules[_NATIVE].__file__), folder))
+        assert spec is not None
+        assert spec.loader is not None
+        try:
+            native = importlib.util.module_from_spec(spec)
+        except ImportError as error:
+            raise Unavailable(f"S3 cannot be used after a fork here ({error}). Start workers with `spawn`.") from None
+        for name in [name for name in sys.modules if name.partition(".")[0] == "obstore"]:
+            del sys.modules[name]
+        sys.modules[_NATIVE] = native
+        spec.loader.exec_module(native)

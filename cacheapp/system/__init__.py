@@ -1,0 +1,1 @@
+"""Files, locks and parallel work."""

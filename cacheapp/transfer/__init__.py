@@ -1,0 +1,1 @@
+"""Moves entries between caches and files: import, export and comparison."""
