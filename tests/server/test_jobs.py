@@ -1,0 +1,106 @@
+"""Every kind of long work shows its progress, can be cancelled, and says how it ended."""
+
+import html
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import filelock
+import pytest
+
+from cacheapp.core.errors import Cancelled
+from cacheapp.transfer import importing
+from tests.support import samples
+from tests.support.programs import eventually
+from tests.support.samples import key, plant
+
+ENTRIES = 150
+
+
+@pytest.fixture
+def root(tmp_path):
+    for number in range(ENTRIES):
+        plant(tmp_path / "cache", key(number), f"Reply {number}.")
+    (tmp_path / "cache/.cacheapp").mkdir()
+    return tmp_path / "cache"
+
+
+def field(page, pattern):
+    return html.unescape(re.search(pattern, page)[1])
+
+
+def job_form(page, kind):
+    return field(page, rf'(?s)id="job-{kind}".*?action="([^"]*)"')
+
+
+@pytest.mark.parametrize("kind", ["audit", "freeze", "clear", "prune", "restore", "import"])
+def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, monkeypatch):
+    from cacheapp.server.background import audits, jobs
+    from cacheapp.server.caches import registry
+    from cacheapp.server.caches.changes import Changes
+
+    monkeypatch.setattr(jobs, "_BEAT_SECONDS", 0.01)
+    (cache,) = registry.add_all(admin, str(root), name=f"job-{kind}")
+    changes, lines = Changes(admin, cache), root.with_name("more.jsonl")
+    lines.write_text("".join(json.dumps({"key": key(-n), "text": "New."}) + "\n" for n in range(1, ENTRIES)))
+    if kind == "restore":
+        changes.clear()
+
+    def import_lines(progress):
+        with importing.read_source(str(lines), lines.name) as offers:
+            return changes.import_entries(offers, lines.name, progress)
+
+    work = {
+        "audit": lambda progress: audits.run(cache, progress),
+        "freeze": changes.freeze,
+        "clear": lambda progress: changes.clear(progress=progress),
+        "prune": lambda progress: changes.remove(map(key, range(ENTRIES)), reason="pruned", progress=progress),
+        "restore": lambda progress: changes.restore(None, progress),
+        "import": import_lines,
+    }[kind]
+
+    def cancel_and_await_a_heartbeat(done, total):
+        job = jobs.shown(cache)[kind].job
+        jobs.cancel(cache, job.pk)
+        for _ in range(3):
+            job = eventually(lambda last=job: (now := jobs.shown(cache)[kind].job).heartbeat > last.heartbeat and now)
+
+    with pytest.raises(Cancelled, match=f"The {kind} of job-{kind} was cancelled"):
+        work(cancel_and_await_a_heartbeat)
+    assert (jobs.state_of(cache, kind), cache.store.frozen) == ("cancelled", False)
+    work(lambda done, total: None)
+    left = {"clear": 0, "prune": 0, "import": 2 * ENTRIES - 1}.get(kind, ENTRIES)
+    assert (cache.store.size().entries, cache.store.frozen) == (left, kind == "freeze")
+    assert jobs.state_of(cache, kind) in (None, "done")
+
+
+def test_a_prune_and_a_restore_do_not_block_the_page_and_end_with_undo(serve, root):
+    cache, before = serve(root), samples.entry_files(root)
+    url = f"{cache.url}/prune?older_than=1d"
+    confirmed = {"seal": field(cache.web.get(url).text, r'name="seal" value="(\w+)"')}
+    with filelock.FileLock(root / ".cacheapp/lock"):
+        assert "Pruning" in cache.web.submit(url, confirmed).text
+    page = eventually(lambda: f"Moved {ENTRIES} entries" in (text := cache.web.get(cache.url).text) and text)
+    with filelock.FileLock(root / ".cacheapp/lock"):
+        undo = {"batch": field(page, r'name="batch" value="([^"]+)">Undo')}
+        assert "Restoring" in cache.web.submit(f"{cache.url}/restore", undo).text
+    page = eventually(lambda: f"Restored {ENTRIES} entries" in (text := cache.web.get(cache.url).text) and text)
+    assert samples.entry_files(root) == before
+    assert "job-restore" not in cache.web.submit(job_form(page, "restore")).text
+
+
+def test_a_job_that_rest_waits_for_can_be_cancelled_from_the_page(serve, root):
+    cache = serve(root)
+
+    def heartbeat():
+        return cache.server.sql("SELECT heartbeat FROM cacheapp_job WHERE kind = 'clear' AND cancelled")
+
+    with ThreadPoolExecutor(1) as pool, filelock.FileLock(root / ".cacheapp/lock"):
+        answer = pool.submit(cache.api.delete, f"{cache.url}/entries?all=true")
+        page = eventually(lambda: "job-clear" in (text := cache.web.get(cache.url).text) and text)
+        assert "It is stopping" in cache.web.submit(job_form(page, "clear"), {"cancel": "yes"}).text
+        for _ in range(2):
+            last = heartbeat()
+            eventually(lambda last=last: heartbeat() != last)
+    assert (answer.result().status_code, answer.result().json()["code"]) == (409, "cancelled")
+    assert ("was cancelled" in cache.web.words(cache.url), len(samples.entry_files(root))) == (True, ENTRIES)
