@@ -1,6 +1,8 @@
 """A model's reply, and the entry that holds one."""
 
+import base64
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -37,6 +39,26 @@ class Raw:
     api: str
     content_type: str
     body: str
+    encoding: str | None = None
+    """It is "base64" for a body that R's strings cannot hold: one that is not UTF-8, or has a NUL."""
+
+    @classmethod
+    def of(cls, api: str, content_type: str, data: bytes) -> "Raw":
+        """The raw body whose `content` is `data`."""
+        if b"\0" not in data:
+            with suppress(UnicodeDecodeError):
+                return cls(api, content_type, data.decode())
+        return cls(api, content_type, base64.b64encode(data).decode(), "base64")
+
+    @property
+    def content(self) -> bytes:
+        """The bytes that the provider sent. Raises `BadInput` if `body` is not in its encoding."""
+        if self.encoding not in (None, "base64"):
+            raise BadInput(f"`raw` has the encoding {self.encoding!r:.40}; the only one is base64.")
+        try:
+            return base64.b64decode(self.body, validate=True) if self.encoding else self.body.encode()
+        except ValueError:
+            raise BadInput(f"The body in `raw` is not valid {self.encoding or 'Unicode'}.") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +77,8 @@ class Parts:
     embedding_summary: str = ""
     """The first few numbers, and a hash that differs whenever any of them does."""
     reasoning: str = ""
+    media: tuple[str, ...] = ()
+    """The type, size and hash of each image or piece of audio."""
 
 
 NO_USAGE = Usage()

@@ -30,7 +30,7 @@ def is_cut_off(reply: Reply) -> bool:
 
 
 def is_blank(reply: Reply) -> bool:
-    return not (reply.text.strip() or reply.parts.tool_calls or reply.parts.embedding_sizes)
+    return not (reply.text.strip() or reply.parts.tool_calls or reply.parts.embedding_sizes or reply.parts.media)
 
 
 def is_json(reply: Reply) -> bool:

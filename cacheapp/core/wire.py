@@ -61,11 +61,17 @@ def to_json(entry: Entry) -> dict[str, Any]:
         "served_model": reply.served_model,
         "response_id": reply.response_id,
         "fingerprint": reply.fingerprint,
-        "raw": raw and {"api": raw.api, "content_type": raw.content_type, "body": raw.body},
+        "raw": raw and raw_fields(raw),
         "prompt": entry.prompt,
         "stored_by": entry.stored_by,
         **({} if raw else _without_raw(entry)),
     }
+
+
+def raw_fields(raw: Raw) -> dict[str, str]:
+    """The fields of a stored `raw`. `encoding` is among them only when it is set."""
+    fields = {"api": raw.api, "content_type": raw.content_type, "body": raw.body}
+    return fields if raw.encoding is None else {**fields, "encoding": raw.encoding}
 
 
 def _without_raw(entry: Entry) -> dict[str, Any]:
@@ -130,4 +136,4 @@ def _raw(body: Mapping[str, Any] | None) -> Raw | None:
     api, text = _field(body, "api", str), _field(body, "body", str)
     if api is None or text is None:
         raise BadInput("`raw` needs `api` and `body`, both strings.")
-    return Raw(api, _field(body, "content_type", str) or "application/json", text)
+    return Raw(api, _field(body, "content_type", str) or "application/json", text, _field(body, "encoding", str))

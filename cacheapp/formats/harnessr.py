@@ -10,7 +10,7 @@ from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_INTEGER
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
-from cacheapp.core.wire import LAST_MOMENT
+from cacheapp.core.wire import LAST_MOMENT, raw_fields
 from cacheapp.formats import layout
 from cacheapp.formats.rds import reader, writer
 from cacheapp.formats.rds.unpack import unpack
@@ -102,9 +102,7 @@ def encode(entry: Entry) -> bytes:
         "result": named_list(result, **{"class": strings("gr_result")}),
     }
     if raw := reply.raw:
-        top["raw"] = named_list(
-            {"api": strings(raw.api), "content_type": strings(raw.content_type), "body": strings(raw.body)}
-        )
+        top["raw"] = named_list({name: strings(text) for name, text in raw_fields(raw).items()})
     if entry.prompt is not None:
         top["prompt"] = strings(jsontext.dump(entry.prompt))
     if entry.stored_by is not None:
@@ -161,7 +159,7 @@ def _raw(fields: _Fields) -> Raw:
     api, body = _string(fields.get("api")), _string(fields.get("body"))
     if api is None or body is None:
         raise BadInput("`raw` needs `api` and `body`, both strings.")
-    return Raw(api, _string(fields.get("content_type")) or "application/json", body)
+    return Raw(api, _string(fields.get("content_type")) or "application/json", body, _string(fields.get("encoding")))
 
 
 def _prompt(value: Value) -> Any:
