@@ -24,14 +24,22 @@ def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES, numbers: bool = True
 
 def parse_loosely(text: str | bytes, on_object: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """JSON as Python programs write it, where NaN and the infinities occur. Those read as None."""
-    decoder = json.JSONDecoder(object_hook=on_object, parse_constant=lambda name: None, parse_float=_finite_or_none)
-    return _parse(text, MAX_BYTES, decoder.decode)
+    return _parse(text, MAX_BYTES, _decode_loosely if on_object is None else _loose_decoder(on_object))
 
 
-def parse_objects(text: bytes, make: Callable[[list[tuple[str, Any]]], Any]) -> Any:
-    """Strict JSON, with each object made from its pairs by `make`, which may raise `ValueError`."""
-    decoder = json.JSONDecoder(object_pairs_hook=make, parse_constant=_refuse_constant, parse_float=_finite)
-    return _parse(text, MAX_BYTES, decoder.decode)
+def object_parser(
+    make: Callable[[list[tuple[str, Any]]], Any], not_finite: Callable[[str], Any]
+) -> Callable[[bytes], Any]:
+    """A parser that builds each object from its pairs with `make`, which may raise `ValueError`.
+
+    `not_finite` is given the spelling of each NaN or infinity, and returns what stands for it.
+    """
+
+    def number(digits: str) -> Any:
+        return value if math.isfinite(value := float(digits)) else not_finite(digits)
+
+    decode = json.JSONDecoder(object_pairs_hook=make, parse_constant=not_finite, parse_float=number).decode
+    return lambda text: _parse(text, MAX_BYTES, decode)
 
 
 def _parse(text: str | bytes, max_bytes: int, decode: Callable[[str], Any]) -> Any:
@@ -89,6 +97,11 @@ def _finite(digits: str) -> float:
     return number
 
 
+def _loose_decoder(on_object: Callable[[dict[str, Any]], Any] | None) -> Callable[[str], Any]:
+    return json.JSONDecoder(object_hook=on_object, parse_constant=lambda name: None, parse_float=_finite_or_none).decode
+
+
+_decode_loosely = _loose_decoder(None)
 _decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode
 _decode_leaving_numbers = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=str, parse_int=str).decode
 
@@ -121,7 +134,9 @@ class Node:
 
     @property
     def count(self) -> int | None:
-        return self.value if type(self.value) is int and 0 <= self.value <= MAX_INTEGER else None
+        """A whole number from 0 up. Some providers write 12 as 12.0."""
+        value = self.value
+        return int(value) if type(value) in (int, float) and 0 <= value <= MAX_INTEGER and not value % 1 else None
 
     @property
     def mapping(self) -> dict[str, Any]:

@@ -1,13 +1,14 @@
-"""Anthropic Messages."""
+"""Anthropic Messages, its token count, and the older Text Completions."""
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base
-from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, TOOL_CALLS, Api, Choice, Stream
+from cacheapp.providers import base, text_models, tokens
+from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, TOOL_CALLS, Api, Choice, End, Stream
 
 FINISH = {
     "end_turn": STOP,
@@ -43,7 +44,7 @@ def read(body: Node) -> Reply:
     return base.reply(body, [choice], counts)
 
 
-def fold(stream: Stream) -> tuple[Any, bool]:
+def fold(stream: Stream) -> tuple[Any, End]:
     body: dict[str, Any] = {}
     usage: dict[str, Any] = {}
     pieces: dict[int, list[Node]] = defaultdict(list)
@@ -57,7 +58,7 @@ def fold(stream: Stream) -> tuple[Any, bool]:
             pieces[event["index"].count or 0].append(event["content_block"] or event["delta"])
     opening = [block.value for block in Node(body)["content"]]
     body.update(usage=usage, content=opening + [_fold_block(pieces[index]) for index in sorted(pieces)])
-    return body, any(event["type"].text == "message_stop" for event in stream.events)
+    return body, End.PROPER if any(event["type"].text == "message_stop" for event in stream.events) else End.MISSING
 
 
 def _fold_block(pieces: list[Node]) -> dict[str, Any]:
@@ -90,4 +91,19 @@ MESSAGES = Api(
     key_header="x-api-key",
     error=_error,
     error_event=b"event: error\n",
+)
+COMPLETE = replace(
+    MESSAGES,
+    name="anthropic-complete",
+    path="v1/complete",
+    read=text_models.read,
+    fold=text_models.fold,
+    end_marker=None,
+)
+COUNT = replace(
+    tokens.COUNT,
+    name="anthropic-tokens",
+    path="v1/messages/count_tokens|publishers/anthropic/models/count-tokens:rawPredict",
+    key_header=MESSAGES.key_header,
+    error=_error,
 )

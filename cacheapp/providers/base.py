@@ -3,14 +3,22 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_INTEGER
-from cacheapp.core.reply import Parts, Reply, ToolCall, Usage
+from cacheapp.core.reply import NO_USAGE, Parts, Reply, ToolCall, Usage
 
 STOP, TOOL_CALLS, LENGTH, FILTERED, ERROR = "stop", "tool_calls", "length", "content_filter", "error"
+# Servers of open models report a natural end with these, whichever API they imitate.
+_STOPS = dict.fromkeys(("eos", "eos_token", "stop_sequence"), STOP)
+_ERROR_FIELDS = frozenset({"message", "Message", "__type", "code", "status", "statusCode", "id", "request_id"})
+DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
+# AWS's Signature Version 4, in a URL. Its headers need no list, since only named headers are keyed.
+SIGNING_SECRETS = ("X-Amz-Credential", "X-Amz-Signature", "X-Amz-Security-Token")
+SIGNING_PARAMETERS = (*SIGNING_SECRETS, "X-Amz-Algorithm", "X-Amz-Date", "X-Amz-Expires", "X-Amz-SignedHeaders")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +28,44 @@ class Stream:
     events: list[Node]
     done: bool = False
     cut_off: bool = False
+    irregular: bool = False
+    """Whether the framing breaks the rules though nothing is missing, as when the last blank line is left out."""
+
+
+class End(Enum):
+    """How a stream ended."""
+
+    PROPER = auto()
+    """As its API specifies."""
+    IRREGULAR = auto()
+    """With the reply finished, but in a way that does not prove it whole."""
+    MISSING = auto()
 
 
 def _openai_error(status: int, code: str, message: str) -> object:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def plain_error(status: int, code: str, message: str) -> dict[str, str]:
+    """An error with its message at the top, where the SDKs of AWS and Cohere look."""
+    return {"message": message, "__type": f"Cacheapp{code.title().replace('-', '')}"}
+
+
+def is_error(body: Node) -> bool:
+    """Whether a body or an event reports an error, in any of the usual shapes."""
+    fields = body.mapping
+    if fields.get("error") or "error" in (fields.get("type"), fields.get("object")) or body["Output"]["__type"]:
+        return True
+    if fields.get("errors") and not fields.get("success"):
+        return True
+    return (
+        fields.keys() <= _ERROR_FIELDS and any(body[name].text for name in ("message", "Message", "__type"))
+    ) or fields.keys() == {"detail"}
+
+
+def never(body: Node) -> bool:
+    return False
 
 
 def _has_json_format(body: Node) -> bool:
@@ -40,8 +81,12 @@ class Api:
     path: str
     """A pattern for the end of the path. The group `model` is a model, and `stream` a request for a stream."""
     read: Callable[[Node], Reply]
-    fold: Callable[[Stream], tuple[Any, bool]] | None = None
-    """Turns a stream into the body of a plain reply, and says whether it had its proper end."""
+    read_bytes: Callable[[str, bytes], Reply | None] = lambda media_type, data: None
+    """Reads a body that is neither JSON nor a stream, such as audio. None if this API sends no such body."""
+    fold: Callable[[Stream], tuple[Any, End]] | None = None
+    """Turns a stream into the body of a plain reply, and says how it ended."""
+    is_unfinished: Callable[[Node], bool] = never
+    """Whether a body says, in this API's own way, that the work failed or still goes on."""
     end_marker: re.Pattern[bytes] | None = None
     """Where a client may stop reading a stream. Inside a reply's text, quotes and line ends are escaped."""
     ends_at_close: bool = False
@@ -54,12 +99,18 @@ class Api:
     """Finds any other field of a request that does."""
     side_effect: Callable[[Node], str | None] = lambda body: None
     """Finds the field by which a request only changes something at the provider."""
+    ordinary_fields: tuple[str, ...] = ()
+    """Fields that are `state_fields` of another API, and mean something else in this one."""
+    reply_headers: tuple[str, ...] = ()
+    """Request headers that change the reply in this API alone."""
     volatile_parameters: tuple[str, ...] = ()
     key_header: str = "authorization"
     error: Callable[[int, str, str], object] = _openai_error
     """One of our own errors in this API's shape, so that its SDK shows the message."""
     error_event: bytes = b""
     """What precedes such an error in a stream of server-sent events."""
+    stream_error: Callable[[str], object] | None = None
+    """The event for an error's message, where the SDK would skip an event in the shape of `error`."""
 
 
 class Route(NamedTuple):
@@ -76,6 +127,7 @@ class Choice:
     finish: str | None
     tool_calls: Sequence[ToolCall] = ()
     reasoning: str = ""
+    media: Sequence[str] = ()
 
 
 def tool_call(name: Node, arguments: Node) -> ToolCall:
@@ -87,7 +139,7 @@ def tool_call(name: Node, arguments: Node) -> ToolCall:
 
 def finish(reported: Node, vocabulary: Mapping[str, str]) -> str | None:
     """Our word for a provider's finish value. One that we do not know is kept, and is not whole."""
-    return vocabulary.get(reported.text, reported.text or None)
+    return vocabulary.get(reported.text) or _STOPS.get(reported.text) or reported.text or None
 
 
 def joined(pieces: Sequence[Node], names: Sequence[str]) -> dict[str, str]:
@@ -111,14 +163,14 @@ def reported(
 
 def reply(body: Node, choices: Sequence[Choice], usage: Usage, *, model: str = "model", id: str = "id") -> Reply:
     """The first choice's text, with the worst finish of any: one bad choice spoils the reply."""
-    first = choices[0] if choices else Choice("", None)
-    reason = next((choice.finish for choice in choices if choice.finish not in (STOP, TOOL_CALLS)), first.finish)
+    lead = choices[0] if choices else Choice("", None)
+    reason = next((choice.finish for choice in choices if choice.finish not in (STOP, TOOL_CALLS)), lead.finish)
     if body["error"]:
         reason = ERROR
-    elif reason == STOP and first.tool_calls:
+    elif reason == STOP and lead.tool_calls:
         reason = TOOL_CALLS
     return Reply(
-        text=first.text,
+        text=lead.text,
         model=body[model].text or None,
         finish_reason=reason,
         usage=usage,
@@ -128,6 +180,17 @@ def reply(body: Node, choices: Sequence[Choice], usage: Usage, *, model: str = "
         parts=Parts(
             tool_calls=tuple(call for choice in choices for call in choice.tool_calls),
             further_choices=tuple(choice.text for choice in choices[1:]),
-            reasoning=first.reasoning,
+            reasoning=lead.reasoning,
+            media=tuple(piece for choice in choices for piece in choice.media),
         ),
     )
+
+
+def result(body: Node, text: str | None, usage: Usage = NO_USAGE, media: Sequence[str] = ()) -> Reply:
+    """The reply of an API that has no finish values. `text` is None if the body lacks what the API promises."""
+    whole = reply(body, [Choice(text or "", None, media=media)], usage)
+    return replace(whole, ok=text is not None and not body["error"])
+
+
+def first(items: Node) -> Node:
+    return next(iter(items), Node(None))

@@ -1,9 +1,9 @@
-"""OpenAI Embeddings."""
+"""Embeddings, in the shapes of OpenAI, Voyage, Cohere, Google, Ollama and Bedrock."""
 
 import array
 import base64
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from cacheapp.core.jsontext import Node
@@ -15,13 +15,43 @@ _SHOWN = 4
 
 
 def read(body: Node) -> Reply:
+    vectors = list(find(body))
+    usage = body["usage"]
+    counts = (
+        usage["prompt_tokens"].count,
+        usage["total_tokens"].count,
+        body["meta"]["billed_units"]["input_tokens"].count,
+        body["usageMetadata"]["promptTokenCount"].count,
+        base.total(body["prompt_eval_count"], body["inputTextTokenCount"]),
+        base.total(*(item["embeddings"]["statistics"]["token_count"] for item in body["predictions"])),
+    )
+    # A NaN reads as None.
+    has_nan = any(isinstance(vector.value, list) and None in vector.value for vector in vectors)
     return Reply(
         model=body["model"].text or None,
         finish_reason=ERROR if body["error"] else None,
-        usage=base.reported(body["usage"]["prompt_tokens"].count, body["usage"]["completion_tokens"].count),
-        ok=not body["error"],
-        parts=parts(item["embedding"] for item in body["data"]),
+        usage=base.reported(
+            next((count for count in counts if count is not None), None), usage["completion_tokens"].count
+        ),
+        ok=not body["error"] and not has_nan,
+        parts=parts(vectors),
     )
+
+
+def find(body: Node) -> Iterator[Node]:
+    """Each embedding in a body."""
+    for item in body["data"]:
+        yield from [inner["embedding"] for inner in item["data"]] or [item["embedding"]]
+    # Cohere and Titan give one set for each number type that was asked for.
+    for item in (body["embeddings"], *map(Node, body["embeddings"].mapping.values())):
+        yield from (each["values"] or each["embedding"] or each for each in item)
+    if one := body["embedding"]:
+        yield one["values"] or one
+    else:
+        yield from map(Node, body["embeddingsByType"].mapping.values())
+    for item in body["predictions"]:
+        yield from filter(None, (item["embeddings"]["values"], item["textEmbedding"], item["imageEmbedding"]))
+        yield from (segment["embedding"] for segment in item["videoEmbeddings"])
 
 
 def parts(embeddings: Iterable[Node]) -> Parts:
@@ -43,4 +73,6 @@ def _numbers(embedding: Node) -> "array.array[float] | None":
     return None
 
 
-EMBEDDINGS = Api(name="embeddings", path="embeddings", read=read)
+EMBEDDINGS = Api(
+    name="embeddings", path="embeddings|(?:multimodal|contextualized)embeddings", read=read, expects_json=base.never
+)

@@ -1,13 +1,14 @@
-"""Google Gemini's generateContent."""
+"""Google Gemini: generateContent, embeddings and token counts."""
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base
-from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, Stream
+from cacheapp.providers import base, embeddings, media, tokens
+from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, End, Stream
 
 _FILTERS = (
     "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT "
@@ -42,15 +43,21 @@ def read(body: Node) -> Reply:
 def _choice(candidate: Node) -> Choice:
     parts = list(candidate["content"]["parts"])
     calls = [part["functionCall"] for part in parts if part["functionCall"]]
+    blobs = [part["inlineData"] or part["inline_data"] for part in parts]
     return Choice(
         text="".join(part["text"].text for part in parts if not part["thought"]),
         finish=base.finish(candidate["finishReason"], FINISH),
         tool_calls=[base.tool_call(call["name"], call["args"]) for call in calls],
         reasoning="".join(part["text"].text for part in parts if part["thought"]),
+        media=[
+            media.encoded((blob["mimeType"] or blob["mime_type"]).text, blob["data"].text)
+            for blob in blobs
+            if blob["data"]
+        ],
     )
 
 
-def fold(stream: Stream) -> tuple[Any, bool]:
+def fold(stream: Stream) -> tuple[Any, End]:
     """There is no end marker: a stream is whole when every candidate has its finish reason."""
     body: dict[str, Any] = {}
     parts: dict[int, list[Any]] = defaultdict(list)
@@ -64,7 +71,8 @@ def fold(stream: Stream) -> tuple[Any, bool]:
     body["candidates"] = [
         {"content": {"parts": parts[index]}, "finishReason": reasons[index]} for index in sorted(parts)
     ]
-    return body, True
+    blocked = Node(body)["promptFeedback"]["blockReason"]
+    return body, End.PROPER if blocked or (reasons and all(reasons.values())) else End.MISSING
 
 
 _ERROR_STATUSES = {
@@ -88,9 +96,11 @@ def _expects_json(body: Node) -> bool:
     return wanted.text.lower().endswith("json")
 
 
+MODEL = "(?:models|tunedModels|locations/[^/]+/endpoints)/(?P<model>[^/:]+)"
+
 GENERATE = Api(
     name="gemini",
-    path="(?:models|tunedModels)/(?P<model>[^/:]+):(?:generateContent|(?P<stream>streamGenerateContent))",
+    path=f"{MODEL}:(?:generateContent|(?P<stream>streamGenerateContent))",
     read=read,
     fold=fold,
     end_marker=re.compile(rb'"finishReason": ?"'),
@@ -100,3 +110,12 @@ GENERATE = Api(
     key_header="x-goog-api-key",
     error=_error,
 )
+
+
+def sibling(api: Api, name: str, path: str) -> Api:
+    """`api` under one of Google's routes, with Google's key header and errors."""
+    return replace(api, name=name, path=path, key_header=GENERATE.key_header, error=_error)
+
+
+EMBED = sibling(embeddings.EMBEDDINGS, "gemini-embed", f"{MODEL}:(?:embedContent|batchEmbedContents)")
+COUNT = sibling(tokens.COUNT, "gemini-tokens", f"{MODEL}:(?:countTokens|computeTokens)")

@@ -1,16 +1,17 @@
-"""OpenAI Responses."""
+"""OpenAI Responses, and the compaction of a conversation."""
 
 import re
 from typing import Any
 
+from cacheapp.core import wording
 from cacheapp.core.jsontext import Node
-from cacheapp.core.reply import Reply
-from cacheapp.providers import base
-from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, Stream
+from cacheapp.core.reply import Reply, Usage
+from cacheapp.providers import base, media
+from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, End, Stream
 
 _STATUS = {"completed": STOP, "failed": ERROR, "cancelled": ERROR}
 _INCOMPLETE = {"max_output_tokens": LENGTH, "max_messages": LENGTH, "reasoning_deadline_exceeded": LENGTH}
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 def read(body: Node) -> Reply:
@@ -25,16 +26,34 @@ def read(body: Node) -> Reply:
             base.tool_call(call["name"] or call["type"], call["arguments"] or call["input"] or call["action"])
             for call in calls
         ],
-        reasoning="\n\n".join(part["text"].text for item in items for part in item["summary"]),
+        reasoning="\n\n".join(part["text"].text for item in items for part in _thoughts(item)),
+        media=[media.encoded("image", call["result"].text) for call in calls if _is_image(call)],
     )
-    usage = body["usage"]
-    counts = base.reported(
+    return base.reply(body, [choice], read_usage(body["usage"]))
+
+
+def _thoughts(item: Node) -> list[Node]:
+    return [*item["summary"], *(part for part in item["content"] if part["type"].text == "reasoning_text")]
+
+
+def _is_image(call: Node) -> bool:
+    return call["type"].text == "image_generation_call" and bool(call["result"].text)
+
+
+def read_usage(usage: Node) -> Usage:
+    return base.reported(
         usage["input_tokens"].count,
         usage["output_tokens"].count,
         usage["output_tokens_details"]["reasoning_tokens"].count,
         usage["input_tokens_details"]["cached_tokens"].count,
     )
-    return base.reply(body, [choice], counts)
+
+
+def _read_compaction(body: Node) -> Reply:
+    """The summary itself is encrypted, so the text only counts the items."""
+    items = body["output"].value
+    text = f"Compacted to {wording.counted(len(items), 'item')}." if isinstance(items, list) else None
+    return base.result(body, text, read_usage(body["usage"]))
 
 
 def _finish(body: Node, messages: list[Node]) -> str | None:
@@ -49,15 +68,22 @@ def _finish(body: Node, messages: list[Node]) -> str | None:
     return base.finish(body["status"], _STATUS)
 
 
-def fold(stream: Stream) -> tuple[Any, bool]:
+def fold(stream: Stream) -> tuple[Any, End]:
     """The last event repeats the whole response, but a streaming client shows the pieces. Both must agree."""
     last = next((event for event in reversed(stream.events) if event["type"].text in _LAST_EVENTS), Node(None))
     deltas = [event for event in stream.events if event["type"].text == "response.output_text.delta"]
     streamed = Node(base.joined(deltas, ("delta",))["delta"]).text
     messages = [item for item in last["response"]["output"] if item["type"].text == "message"]
     final = "".join(part["text"].text for item in messages for part in item["content"])
-    failed = any(event["type"].text == "error" for event in stream.events)
-    return last["response"].value, bool(last) and not failed and streamed in ("", final)
+    body = last["response"].mapping
+    if not last or last["type"].text == "response.failed":
+        return body, End.MISSING
+    agrees = streamed in ("", final) and last["type"].text != "response.done"
+    if not body.get("output"):
+        # Some servers send each item once, and leave them out of the last event.
+        items = [event["item"].value for event in stream.events if event["type"].text == "response.output_item.done"]
+        body = {**body, "output": items}
+    return body, End.PROPER if agrees else End.IRREGULAR
 
 
 def _names_state(body: Node) -> str | None:
@@ -73,7 +99,11 @@ RESPONSES = Api(
     path="responses",
     read=read,
     fold=fold,
-    end_marker=re.compile(rb'"type": ?"response\.completed"|event: ?response\.completed'),
+    end_marker=re.compile(rb'"type": ?"response\.(?:completed|incomplete)"|event: ?response\.(?:completed|incomplete)'),
+    is_unfinished=lambda body: body["status"].text in ("queued", "in_progress", "failed", "cancelled"),
     state_fields=("background", "conversation", "previousresponseid"),
     names_state=_names_state,
+)
+COMPACT = Api(
+    name="compact", path="responses/compact", read=_read_compaction, expects_json=base.never, names_state=_names_state
 )

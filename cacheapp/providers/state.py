@@ -3,15 +3,15 @@
 from typing import Any
 
 from cacheapp.core.jsontext import Node
-from cacheapp.providers import APIS
 from cacheapp.providers.base import Api
+from cacheapp.providers.routes import APIS
 
 # Gateways pass one API's fields through another, so every request is checked for all of them.
 _HANDLES = frozenset(name for api in APIS.values() for name in api.state_fields)
 _ACTING_TOOLS = ("mcp", "codeinterpreter", "codeexecution", "shell")
 _STORED_THINGS = frozenset(
     {"fileid", "fileids", "vectorstoreids", "containerid", "connectorid", "filesearchstorenames", "skillid"}
-    | {"container", "datastore", "ragresources", "ragcorpora", "datasources"}
+    | {"container", "datastore", "ragresources", "ragcorpora", "datasources", "s3location", "gcsuri"}
 )
 # Below these lies the caller's own data, which may use any name.
 _OWN_DATA = frozenset(
@@ -29,6 +29,11 @@ def why_stateful(api: Api, body: Node) -> str | None:
     return "prompt cache" if body["prompt_cache_options"]["prewarm"] else api.side_effect(body)
 
 
+def is_background(api: Api, body: Node) -> bool:
+    """Whether a request starts a job, to be polled later. Every such request is also stateful."""
+    return body["background"].value is True and "background" not in api.ordinary_fields
+
+
 def named_state(api: Api, body: Node) -> str | None:
     """The field that names something in the provider's account: a conversation, a response, a file, a container."""
     if handle := _handle(api, body):
@@ -41,16 +46,20 @@ def named_state(api: Api, body: Node) -> str | None:
             waiting += value
         elif isinstance(value, dict):
             for name, item in value.items():
-                plain = _plain(name)
+                plain = plain_name(name)
                 if _is_stored(plain, item):
                     return str(name)
-                if plain not in _OWN_DATA and not (plain == "input" and value.get("type") == "tool_use"):
+                if plain not in _OWN_DATA and not (plain == "input" and _is_tool_use(value)):
                     waiting.append(item)
     return None
 
 
 def _handle(api: Api, body: Node) -> str | None:
-    named = (name for name, value in body.mapping.items() if value and _plain(name) in _HANDLES)
+    named = (
+        name
+        for name, value in body.mapping.items()
+        if value and plain_name(name) in _HANDLES and name not in api.ordinary_fields
+    )
     return next(named, None) or api.names_state(body)
 
 
@@ -59,7 +68,11 @@ def _acts(tool: Node) -> bool:
     if tool["environment"]["type"].text == "local":
         return False
     names = [tool["type"].text] if tool["type"] else list(tool.mapping)
-    return any(_plain(name).startswith(_ACTING_TOOLS) for name in names)
+    return any(plain_name(name).startswith(_ACTING_TOOLS) for name in names)
+
+
+def _is_tool_use(block: dict[str, Any]) -> bool:
+    return block.get("type") == "tool_use" or "toolUseId" in block
 
 
 def _is_stored(name: str, value: object) -> bool:
@@ -69,6 +82,6 @@ def _is_stored(name: str, value: object) -> bool:
     return bool(value) and name in _STORED_THINGS and not (name == "container" and isinstance(value, dict))
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Without case or underscores, since Gemini takes both spellings."""
     return name.replace("_", "").lower()

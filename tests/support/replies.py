@@ -1,13 +1,31 @@
 """What each model API sends for a reply: a plain body, or a stream's events."""
 
+import base64
 import json
+import zlib
+
+from cacheapp.core.reply import Raw
 
 JSON, SSE, LINES = "application/json", "text/event-stream; charset=utf-8", "application/x-ndjson"
+FRAMES = "application/vnd.amazon.eventstream"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+MP3 = b"ID3\x04" + bytes(range(256))
 
 
 def event(data, name=None):
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
     return (f"event: {name}\n" * bool(name) + f"data: {text}\n\n").encode()
+
+
+def body(sent):
+    """The bytes of a reply that is given as JSON, as bytes, or as a list of a stream's chunks."""
+    if isinstance(sent, list) and sent and isinstance(sent[0], bytes):
+        return b"".join(sent)
+    return sent if isinstance(sent, bytes) else json.dumps(sent).encode()
+
+
+def raw(api, sent, content_type=JSON):
+    return Raw.of(api, content_type, body(sent))
 
 
 def chat(text, finish="stop", **message):
@@ -95,3 +113,90 @@ def ollama(text, finish="stop"):
 
 def ollama_events(text):
     return [json.dumps(each).encode() + b"\n" for each in (ollama(text[:3], None), ollama(text[3:]))]
+
+
+def frame(payload, kind, message_type="event"):
+    """One frame of AWS's binary event stream."""
+    fields = {":message-type": message_type, f":{message_type}-type": kind, ":content-type": JSON}
+    headers = b"".join(
+        bytes([len(name)]) + name.encode() + b"\7" + len(text).to_bytes(2) + text.encode()
+        for name, text in fields.items()
+    )
+    data = json.dumps(payload).encode()
+    lengths = (16 + len(headers) + len(data)).to_bytes(4) + len(headers).to_bytes(4)
+    start = lengths + zlib.crc32(lengths).to_bytes(4) + headers + data
+    return start + zlib.crc32(start).to_bytes(4)
+
+
+def invoke_frames(events):
+    """A model's own events, as Bedrock's invoke-with-response-stream wraps them."""
+    return [frame({"bytes": base64.b64encode(json.dumps(each).encode()).decode()}, "chunk") for each in events]
+
+
+def payloads(events):
+    """The JSON in server-sent events."""
+    return [json.loads(each.partition(b"data: ")[2]) for each in events if b"[DONE]" not in each]
+
+
+def bedrock(text, finish="end_turn"):
+    content = [{"text": text}, {"toolUse": {"toolUseId": "t1", "name": "weather", "input": {"city": "Oslo"}}}]
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": finish,
+        "usage": {"inputTokens": 11, "outputTokens": 7, "totalTokens": 18},
+        "metrics": {"latencyMs": 1},
+    }
+
+
+def bedrock_events(text):
+    def delta(index, **more):
+        return frame({"contentBlockIndex": index, "delta": more}, "contentBlockDelta")
+
+    return [
+        frame({"role": "assistant"}, "messageStart"),
+        delta(0, text=text[:3]),
+        delta(0, text=text[3:]),
+        frame(
+            {"contentBlockIndex": 1, "start": {"toolUse": {"toolUseId": "t1", "name": "weather"}}}, "contentBlockStart"
+        ),
+        delta(1, toolUse={"input": '{"city": '}),
+        delta(1, toolUse={"input": '"Oslo"}'}),
+        frame({"stopReason": "tool_use"}, "messageStop"),
+        frame({"usage": bedrock("")["usage"], "metrics": {"latencyMs": 1}}, "metadata"),
+    ]
+
+
+def cohere(text, finish="COMPLETE"):
+    call = {"id": "t1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+    message = {"role": "assistant", "content": [{"type": "text", "text": text}], "tool_calls": [call]}
+    usage = {"billed_units": {"input_tokens": 11.0, "output_tokens": 7.0}}
+    return {"id": "c1", "finish_reason": finish, "message": message, "usage": usage}
+
+
+def cohere_events(text):
+    def piece(kind, **message):
+        return {"type": kind, "index": 0, "delta": {"message": message}}
+
+    events = [
+        {"type": "message-start", "id": "c1", "delta": {"message": {"role": "assistant"}}},
+        piece("content-delta", content={"text": text[:3]}),
+        piece("content-delta", content={"text": text[3:]}),
+        piece("tool-call-start", tool_calls={"id": "t1", "type": "function", "function": {"name": "weather"}}),
+        piece("tool-call-delta", tool_calls={"function": {"arguments": '{"city": "Oslo"}'}}),
+        {"type": "message-end", "delta": {"finish_reason": "TOOL_CALL", "usage": cohere("")["usage"]}},
+    ]
+    return [*(event(each, each["type"]) for each in events), event("[DONE]")]
+
+
+def cohere_v1(text, finish="COMPLETE"):
+    calls = [{"name": "weather", "parameters": {"city": "Oslo"}}]
+    return {"text": text, "finish_reason": finish, "tool_calls": calls, "meta": cohere("")["usage"]}
+
+
+def cohere_v1_events(text):
+    events = [
+        {"event_type": "stream-start", "is_finished": False, "generation_id": "g1"},
+        {"event_type": "text-generation", "is_finished": False, "text": text},
+        {"event_type": "stream-end", "is_finished": True, "finish_reason": "COMPLETE", "response": cohere_v1(text)},
+    ]
+    return [json.dumps(each).encode() + b"\n" for each in events]

@@ -1,0 +1,189 @@
+"""Reads a provider's body: what it says, whether it is whole, and whether the provider finished it."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from cacheapp.core import jsontext
+from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontext import Node
+from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
+from cacheapp.core.reply import Raw, Reply
+from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, media, streams
+from cacheapp.providers.base import Api, End, Stream
+from cacheapp.providers.routes import APIS
+
+_TELLING_FIELDS = {
+    "choices": "chat",
+    "output": "responses",
+    "data": "embeddings",
+    "content": "anthropic",
+    "candidates": "gemini",
+}
+_ANY_FINISH = {
+    **anthropic.FINISH,
+    **chat.FINISH,
+    **gemini.FINISH,
+    "tool_call": base.TOOL_CALLS,
+    "model_length": base.LENGTH,
+    "max_output_tokens": base.LENGTH,
+    "incomplete": base.LENGTH,
+    "completed": base.STOP,
+    "failed": base.ERROR,
+}
+
+
+class _Reading(NamedTuple):
+    reply: Reply
+    finished: bool
+
+
+def read(raw: Raw) -> Reply:
+    """The reply in a plain or streamed body. One that is not known to be whole has `ok` false."""
+    return _read(raw).reply
+
+
+def is_finished(raw: Raw) -> bool:
+    """Whether the provider finished this reply, be it capped, refused, blank or of a shape that we do not know.
+
+    An error, a body or stream that breaks off, and a job that still runs are not finished. `read` takes any that is.
+    Some streams end only with the connection, so ask once it has closed cleanly or the API's end marker has come.
+    """
+    try:
+        return _read(raw).finished
+    except BadInput:
+        return False
+
+
+def _read(raw: Raw) -> _Reading:
+    api = APIS.get(raw.api)
+    if api is None:
+        raise BadInput(f"`raw` names the API {raw.api!r:.40}; the known ones are {', '.join(APIS)}.")
+    if len(raw.body) > MAX_BYTES:
+        raise BadInput(f"The body in `raw` is larger than {BYTES_LIMIT}.", "too-large")
+    data = raw.content
+    try:
+        return _read_body(api, streams.media_type(raw.content_type), data)
+    except BadInput as error:
+        raise BadInput(f"The body in `raw` is {error}.", error.code) from None
+
+
+def _read_body(api: Api, media_type: str, data: bytes) -> _Reading:
+    if (stream := streams.split(media_type, data)) is not None:
+        if stream.cut_off and not stream.events:
+            # A server that cannot stream may send a plain body under a stream's content type.
+            with suppress(BadInput):
+                return _unproven(_read_json(api, _parse(data)))
+        return _read_stream(api, stream)
+    try:
+        body = _parse(data)
+    except BadInput as error:
+        if error.code == "too-large" and "json" in media_type:
+            raise
+        if reading := _read_other(api, media_type, data):
+            return reading
+        raise
+    if not isinstance(body.value, dict) and (reply := api.read_bytes(media_type, data)):
+        return _Reading(reply, True)
+    return _read_json(api, body)
+
+
+def _parse(data: bytes) -> Node:
+    return Node(jsontext.parse_loosely(data))
+
+
+def _read_json(api: Api, body: Node) -> _Reading:
+    if isinstance(body.value, list) and api.fold:
+        return _read_stream(api, Stream(list(body)), closed=True)
+    limits.check_items([body if body.mapping else Node({"results": body.value})])
+    reply, failed = api.read(body), base.is_error(body) or base.is_error(base.first(body))
+    if failed:
+        reply = replace(reply, ok=False, finish_reason=base.ERROR)
+    return _Reading(reply, not failed and not api.is_unfinished(body))
+
+
+def _read_stream(api: Api, stream: Stream, *, closed: bool = False) -> _Reading:
+    """Reads a stream. `closed` is for a JSON array of events, whose last bracket shows that none is missing."""
+    if api.fold is None:
+        raise BadInput(f"a stream, which the {api.name} API never sends")
+    limits.check_items(stream.events)
+    folded, end = api.fold(stream)
+    body = Node(folded)
+    broken = stream.cut_off or any(map(base.is_error, (*stream.events, body)))
+    reading = _Reading(
+        api.read(body), (closed or end is not End.MISSING) and not broken and not api.is_unfinished(body)
+    )
+    return reading if end is End.PROPER and not broken and not stream.irregular else _unproven(reading)
+
+
+def _read_other(api: Api, media_type: str, data: bytes) -> _Reading | None:
+    """Reads a body that does not parse as JSON. None if it should have."""
+    if api.fold and (stream := streams.split_unlabelled(data)):
+        return _unproven(_read_stream(api, stream))
+    if reply := api.read_bytes(media_type, data):
+        return _Reading(reply, True)
+    text = data.decode(errors="replace")
+    if "\ufffd" in text:
+        # Servers of open models can cut a character in two at the token cap.
+        with suppress(BadInput):
+            return _unproven(_read_json(api, Node(jsontext.parse_loosely(text))))
+    # A web page is some gateway's error or sign-in form.
+    if "json" in media_type or "html" in media_type or text.lstrip()[:1] in ("", "{", "["):
+        return None
+    if "\0" in text or "\ufffd" in text:
+        return _unproven(_Reading(media.reply(media_type, data), True))
+    return _Reading(Reply(text, ok=False), True)
+
+
+def _unproven(reading: _Reading) -> _Reading:
+    """The same reading, marked as not known to be whole."""
+    return _Reading(replace(reading.reply, ok=False), reading.finished)
+
+
+def body_text(raw: Raw) -> str:
+    """A body as text to search: a binary stream gives its events as JSON, and an image or audio gives nothing."""
+    if raw.encoding is None:
+        return raw.body
+    try:
+        data = raw.content
+        if streams.media_type(raw.content_type) == eventstream.MEDIA_TYPE:
+            return jsontext.dump([event.value for event in eventstream.split(data).events])
+    except BadInput:
+        return ""
+    text = data.decode(errors="replace")
+    # About half of random bytes are not UTF-8, and text has at most a few that are not.
+    return text if text.count("\ufffd") <= 2 + len(text) // 100 else ""
+
+
+def read_unlabelled(body: Node) -> Reply | None:
+    """The reply in a plain body that another tool stored without saying which API it is from."""
+    api = next((name for field, name in _TELLING_FIELDS.items() if isinstance(body[field].value, list)), None)
+    if api is None and isinstance(body["done"].value, bool):
+        api = "ollama"
+    if api is None and (body["error"] or body["promptFeedback"]):
+        api = "gemini" if body["promptFeedback"] else "chat"
+    return APIS[api].read(body) if api else None
+
+
+def finish_reason(reported: Node) -> str | None:
+    """Our word for a finish value of any API, as tools pass them on or respell them."""
+    return base.finish(reported, _ANY_FINISH)
+
+
+def with_raw(reply: Reply) -> Reply:
+    """`reply` as its `raw` tells it, because what is replayed must be what is shown."""
+    if reply.raw is None:
+        return reply
+    told = read(reply.raw)
+    return replace(
+        reply,
+        text=told.text,
+        parts=told.parts,
+        ok=reply.ok and told.ok,
+        finish_reason=told.finish_reason or reply.finish_reason,
+        usage=told.usage if reply.usage.total is None else reply.usage,
+        model=reply.model or told.model,
+        served_model=reply.served_model or told.model,
+        response_id=reply.response_id or told.response_id,
+        fingerprint=reply.fingerprint or told.fingerprint,
+    )
