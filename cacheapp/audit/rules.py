@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 
+from cacheapp import providers
 from cacheapp.audit import hidden, secrets
 from cacheapp.core import jsontext, storing, wording
 from cacheapp.core.errors import BadInput
@@ -66,6 +67,8 @@ def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
         problems.append(("truncated", "The reply was cut off at the token cap."))
     if entry.created is not None and entry.created > time.time() + DAY:
         problems.append(("future-date", f"It is dated {iso_time(entry.created)}."))
+    if reply.raw and reply.raw.encoding:
+        other_text = [text for text in other_text if text != reply.raw.body]
     texts = [reply.text, *other_text, *_escaped_text(entry)]
     if _OPENS_AS_JSON(reply.text) and not _PROSE(reply.text):
         try:
@@ -114,7 +117,7 @@ def _escaped_text(entry: Entry) -> Iterator[str]:
     parts = entry.reply.parts
     yield from _strings(entry.prompt)
     if entry.reply.raw:
-        yield _unescape(entry.reply.raw.body)
+        yield _unescape(providers.body_text(entry.reply.raw))
     yield from parts.further_choices
     yield parts.reasoning
     for call in parts.tool_calls:

@@ -1,6 +1,7 @@
 """Finds credentials by their real prefix and length, and masks them."""
 
 import re
+import string
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -71,6 +72,9 @@ _PATTERNS = [
 _LONG_RUN = bytes(
     1 if chr(byte).isascii() and (chr(byte).isalnum() or chr(byte) in "_-+/.") else 0 for byte in range(256)
 )
+_BASE64_ALPHABETS = [string.ascii_letters + string.digits + extra for extra in ("+/", "-_")]
+_BLOB = 300
+"""The length from which a run of base64 is taken for data."""
 _PLACEHOLDER = re.compile(
     r"(?i:example|placeholder|redacted|replace[_-]?(?:this|me|with)|x{8}|your[_-]|[_-]here\b|your(?:api|key|token))"
 )
@@ -98,7 +102,7 @@ def find(text: str) -> Iterator[Secret]:
     for name, prefix, pattern in _PATTERNS:
         if prefix in text:
             for match in pattern.finditer(text):
-                if not _is_placeholder(match[1]):
+                if not _is_placeholder(match[1]) and not _is_inside_base64(text, *match.span()):
                     shown = text[match.start() : match.start(1)].strip()[:40]
                     yield Secret(name, match.start(), match.end(), f"{shown.partition(chr(10))[0]}****")
 
@@ -124,6 +128,17 @@ def mask(text: str) -> str:
             pieces += [text[done : secret.start], secret.masked]
         done = max(done, secret.end)
     return "".join([*pieces, text[done:]])
+
+
+def _is_inside_base64(text: str, start: int, end: int) -> bool:
+    """Whether a match is a piece of a long encoded image or signature, where any prefix turns up by chance."""
+    before, after = text[max(0, start - _BLOB) : start], text[end : end + _BLOB]
+    for alphabet in _BASE64_ALPHABETS:
+        around = before[len(before.rstrip(alphabet)) :] + after[: len(after) - len(after.lstrip(alphabet))]
+        # One character repeated is a rule or padding, not data.
+        if len(around) + end - start >= _BLOB and len(set(around)) > 2 and not text[start:end].strip(alphabet + "="):
+            return True
+    return False
 
 
 def _is_placeholder(body: str) -> bool:
