@@ -6,6 +6,7 @@ The names here are the whole public Python API. Importing them loads no Django a
 from typing import TYPE_CHECKING
 
 from cacheapp.client.cache import Cache, Stats
+from cacheapp.client.run import Run
 from cacheapp.client.session import CacheWarning, LegacyKeyWarning
 from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, CacheMiss, Frozen, NotFound, Unavailable
 from cacheapp.core.keys.skill_bench import canonical_key
@@ -29,6 +30,7 @@ __all__ = [
     "NotFound",
     "Reply",
     "Request",
+    "Run",
     "Stats",
     "Unavailable",
     "Usage",

@@ -9,12 +9,12 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from cacheapp.audit import inspection, recording, secrets, surroundings
+from cacheapp.audit import inspection, recording, surroundings
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE, Finding
 from cacheapp.audit.recording import Coverage, Step, StepMatcher
 from cacheapp.audit.report import Contents, Report
-from cacheapp.core import keys
+from cacheapp.core import keys, secrets
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import harnessr, layout

@@ -107,6 +107,11 @@ KINDS = {
         "The entry is under a 16-digit key from before harnessr's current scheme. It still answers.",
         "Nothing.",
     ),
+    "as-seen": Kind(
+        NOTE,
+        "A run kept the reply as its program saw it, though it is capped, refused, blank, unparseable or stateful.",
+        "Nothing. Only a run serves it, and only a refresh replaces it.",
+    ),
     "expired": Kind(NOTE, "The entry is past its expiry, so its tool no longer serves it.", "Nothing."),
     "pickle": Kind(
         NOTE,

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from cacheapp.audit import rules, secrets
+from cacheapp.audit import rules
 from cacheapp.audit.hidden import printable
+from cacheapp.core import secrets
 from cacheapp.core.errors import Unusable
 from cacheapp.core.reply import Entry
 from cacheapp.formats.records import Problem, Record
@@ -31,7 +32,9 @@ class Inspection:
     @property
     def usable(self) -> bool:
         """Whether the cache's own tool would serve it. Other tools replay whatever they can load."""
-        return self.entry is not None and (self.entry.reply.ok or not FORMATS[self.record.format].is_native)
+        return self.entry is not None and (
+            self.entry.reply.ok or self.entry.as_seen or not FORMATS[self.record.format].is_native
+        )
 
 
 def decode(record: Record) -> Entry:

@@ -7,14 +7,15 @@ import time
 from collections.abc import Iterable, Iterator
 
 from cacheapp import providers
-from cacheapp.audit import hidden, secrets
-from cacheapp.core import jsontext, storing, wording
+from cacheapp.audit import hidden
+from cacheapp.core import jsontext, secrets, storing, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import iso_time
 from cacheapp.formats.records import Claims, Problem, Reading
 
 DAY = 24 * 60 * 60
+_KEPT_BY_RUNS = ("failed", "empty", "truncated", "broken-json")
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+(?:"|\Z)|\s*+\[\s*+(?:"|\{\s*+\})').match
 # A Markdown link, a quotation in brackets, or a set: each opens as JSON does, and then does what JSON never could.
 _PROSE = re.compile(
@@ -77,6 +78,11 @@ def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
                 texts += _strings(parsed)
         except BadInput as error:
             problems.append(("broken-json", f"The reply is {error}."))
+    if entry.as_seen and providers.may_keep_as_seen(reply):
+        flaws = [message for code, message in problems if code in _KEPT_BY_RUNS and code != "failed"]
+        flaws += [f"It ended with {quoted(reply.finish_reason or 'no finish value')}."] * (not reply.ok)
+        problems = [problem for problem in problems if problem[0] not in _KEPT_BY_RUNS]
+        problems.append(("as-seen", " ".join(["A run kept it as seen.", *flaws])))
     # The key is no secret, but is long enough to defeat the quick test for one.
     return problems + check_text("\n".join(text for text in dict.fromkeys(texts) if text != entry.key))
 
@@ -116,6 +122,8 @@ def _escaped_text(entry: Entry) -> Iterator[str]:
     """What a reader gets once JSON's escapes are undone, which is not what the file spells."""
     parts = entry.reply.parts
     yield from _strings(entry.prompt)
+    if entry.request:
+        yield _unescape(entry.request.body)
     if entry.reply.raw:
         yield _unescape(providers.body_text(entry.reply.raw))
     yield from parts.further_choices

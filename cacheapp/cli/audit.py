@@ -4,7 +4,7 @@ import os
 
 import click
 
-from cacheapp.audit import auditor, recording, secrets
+from cacheapp.audit import auditor, recording
 from cacheapp.audit.drift import parse_digest
 from cacheapp.audit.findings import DANGER, NOTE, SEVERITIES, WARNING
 from cacheapp.audit.report import Report
@@ -12,6 +12,7 @@ from cacheapp.cli import context, terminal
 from cacheapp.cli.caches import json_option
 from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.terminal import result, styled
+from cacheapp.core import secrets
 from cacheapp.stores import locations
 from cacheapp.system import files
 

@@ -12,6 +12,7 @@ from cacheapp.stores.base import Capability, Store
 from cacheapp.stores.opener import Source
 
 if TYPE_CHECKING:
+    from cacheapp.runs.record import RunHeader, RunRecord
     from cacheapp.server.caches.changes import Changes
     from cacheapp.server.models import RegisteredCache
 
@@ -25,6 +26,32 @@ class Opened:
     def changes(self) -> "Store | Changes":
         """What to make changes through. For a registered cache that also keeps the log and the index."""
         return self.store if self.registration is None else changes_to(self.registration)
+
+    def run_headers(self) -> "list[RunHeader]":
+        """Every run, newest first. In a registered cache, an attached recording is one."""
+        if self.registration:
+            from cacheapp.server.caches import runs
+
+            return runs.headers(self.registration)
+        from cacheapp.runs.log import log_of
+
+        return log.headers() if (log := log_of(self.store)) else []
+
+    def read_run(self, reference: str | None, *, requests: bool = False) -> "RunRecord":
+        if self.registration:
+            from cacheapp.server.caches import runs
+
+            return runs.read(self.registration, reference, requests=requests)
+        from cacheapp.runs.log import choose, log_of
+
+        header, log = choose(self.run_headers(), reference), log_of(self.store)
+        assert log is not None
+        return log.read(header, requests=requests)
+
+
+def open_for_runs(reference: str) -> Opened:
+    """Open a cache to read its runs, which a server's cache allows though it lists no files."""
+    return open_cache(reference, "look_up" if locations.is_server(reference) else "list")
 
 
 def start() -> Actor:

@@ -13,6 +13,8 @@ from cacheapp.system import files
 
 _BAD_CALL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 _COMMANDS = {
+    "run": "run",
+    "runs": "runs why",
     "serve": "serve",
     "caches": "add remove list index stats",
     "manage": "freeze unfreeze trust clear delete restore trash prune",
@@ -44,8 +46,8 @@ class _LazyGroup(click.Group):
 def cacheapp() -> None:
     """Browse, share and audit caches of LLM replies.
 
-    To look around, run `cacheapp serve --demo`. A CACHE is a registered name, a path, s3://bucket/prefix,
-    or a server's cache such as https://host/team.
+    `cacheapp run -- COMMAND` makes a rerun free and identical. To look around, run `cacheapp serve --demo`.
+    A CACHE is a registered name, a path, s3://bucket/prefix, or a server's cache such as https://host/team.
     """
 
 

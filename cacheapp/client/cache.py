@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 from cacheapp.client import calls
 from cacheapp.client.calls import Call
+from cacheapp.client.run import Run, running
 from cacheapp.client.session import Mode, Session
 from cacheapp.client.wrapping import Wrapped
 from cacheapp.core import keys
@@ -174,6 +175,23 @@ class Cache:
         """Within the block, calls in this thread or task are that draw, unless they name their own."""
         return self._session.drawing(whole_number({"index": index}, "index") or 0)
 
+    def run(
+        self,
+        name: str | None = None,
+        one_draw: bool = False,
+        ignore: Iterable[str] = (),
+        mask: Iterable[str] = (),
+        alias: Mapping[str, str] | None = None,
+        *,
+        keep_prompts: bool = True,
+    ) -> AbstractContextManager[Run]:
+        """Within the block, every thread's calls through this cache are one run, as under `cacheapp run`.
+
+        Identical HTTP requests are separate draws, unless `one_draw`. Every finished reply is kept, with its request.
+        `ignore` drops fields from the key, `mask` blanks what a pattern matches, and `alias` names a host.
+        """
+        return running(self._session, name, one_draw, ignore, mask, alias, keep_prompts)
+
     def close(self) -> None:
         """Write the usage report now, and close connections. Neither is needed, and the cache still works."""
         self._session.report()
@@ -209,7 +227,7 @@ class Cache:
                 request = dataclasses.replace(request, draw_index=draw)
             wants_json = expect_json or request.schema is not None
             known = (request.key, request.legacy_key, wants_json, request.model, request.messages)
-            return Call(self._session, *known)
+            return Call(self._session, *known, request=request, draw=request.draw_index)
         try:
             return Call(self._session, check(request), None, expect_json)
         except BadInput as error:

@@ -2,16 +2,23 @@
 
 import inspect
 import json
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from cacheapp.client.session import Session
 from cacheapp.client.single_flight import SharedReply
+from cacheapp.core import storing
 from cacheapp.core.errors import CacheMiss
-from cacheapp.core.reply import Entry, Reply
+from cacheapp.core.reply import Entry, KeptRequest, Reply
+from cacheapp.core.request import Request
+from cacheapp.providers import requests
+
+if TYPE_CHECKING:
+    from cacheapp.runs.record import RunCall
 
 
 @dataclass(slots=True)
@@ -24,17 +31,25 @@ class Call:
     expect_json: bool = False
     model: str | None = None
     prompt: Any = None
+    request: Request | None = None
+    draw: int = 0
+    started: float = field(default_factory=time.time)
 
     def look_up(self) -> Reply | None:
         session = self.session
         session.raise_deferred()
         if session.store is None or not session.mode.read:
             return None
-        event = session.counted().look_up(self.key, self.legacy_key, expect_json=self.expect_json)
-        if event.entry is None and session.mode.offline:
+        event = session.counted().look_up(self.key, self.legacy_key, expect_json=self.expect_json and not session.run)
+        if event.entry:
+            self.tell_run("hit", entry=event.entry)
+            return event.entry.reply
+        if session.mode.offline:
+            self.tell_run("miss", "offline")
             why = f"cannot look up {self.key}: {event.error}" if event.error else f"holds no reply for {self.key}."
-            raise CacheMiss(f"The cache is offline and {why}") from event.error
-        return event.entry.reply if event.entry else None
+            told = "" if event.error else session.explain(self._run_call("miss", None, self.started, self._kept()))
+            raise CacheMiss(f"The cache is offline and {why}{f' Why: {told}' if told else ''}") from event.error
+        return None
 
     def store(self, computed: object, *, overwrite: bool = False, defer: bool = True) -> SharedReply:
         """Store what the model answered, if that may be."""
@@ -42,10 +57,32 @@ class Call:
         if self.model and not reply.model:
             reply = replace(reply, model=self.model)
         if session.store is None or not session.mode.write:
+            self.tell_run("miss", "no-store", reply=reply)
             return SharedReply(reply, held=False)
-        entry, overwrite = Entry(self.key, reply, prompt=self.prompt), overwrite or not session.mode.read
-        held = session.counted(defer=defer).put(entry, overwrite=overwrite, expect_json=self.expect_json).entry
-        return SharedReply(held.reply, held=True) if held else SharedReply(reply, held=False)
+        as_seen = session.run is not None and not storing.is_storable(reply, expect_json=self.expect_json)
+        kept = self._kept() if session.keeps_prompts else None
+        entry = Entry(self.key, reply, prompt=self.prompt, request=kept, as_seen=as_seen)
+        options = {"overwrite": overwrite or not session.mode.read, "expect_json": self.expect_json and not session.run}
+        event = session.counted(defer=defer).put(entry, **options)
+        self.tell_run("miss", None if event.entry else event.reason, reply=reply, entry=event.entry)
+        return SharedReply(event.entry.reply, held=True) if event.entry else SharedReply(reply, held=False)
+
+    def tell_run(
+        self, outcome: str, reason: str | None = None, *, reply: Reply | None = None, entry: Entry | None = None
+    ) -> None:
+        """Note how the call ended, if a run is under way."""
+        if run := self.session.run:
+            call = self._run_call(outcome, reason, max(self.started, run.header.started), None)
+            run.add(replace(call, key=entry.key if entry else self.key), reply, entry, self._kept)
+
+    def _run_call(self, outcome: str, reason: str | None, began: float, kept: KeptRequest | None) -> "RunCall":
+        from cacheapp.runs.record import RunCall
+
+        host = requests.address_of(self.request.base_url) if self.request else None
+        return RunCall(round(began, 6), self.key, self.draw, outcome, reason, host=host, model=self.model, request=kept)
+
+    def _kept(self) -> KeptRequest | None:
+        return requests.keep(self.request, round(time.time() - self.started, 4)) if self.request else None
 
     def follow(self, outcome: SharedReply) -> Reply:
         """Take the leader's result. Looking a stored one up counts the hit, on a server too."""

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
 from cacheapp.client.single_flight import Flights
@@ -22,6 +22,11 @@ from cacheapp.core.lookup import CacheEvent, Outcome, describe
 from cacheapp.stores.base import Store
 from cacheapp.stores.counted import CountedStore
 from cacheapp.stores.usage import UsageReports
+
+if TYPE_CHECKING:
+    from cacheapp.runs.active import ActiveRun
+    from cacheapp.runs.explainer import Explainer
+    from cacheapp.runs.record import RunCall
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -42,7 +47,7 @@ def _warn(message: str, category: type[Warning] = CacheWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-_REPORT_SECONDS = 1.0
+_REPORT_SECONDS, _EXPLAINING_SECONDS = 1.0, 10.0
 
 _sessions: "WeakValueDictionary[str, Session]" = WeakValueDictionary()
 # A worker unpickles the cache anew for each task. Holding it here gives all those tasks one session.
@@ -69,6 +74,8 @@ class Session:
         """`store` is None for a cache that is switched off."""
         self.store, self.mode = store, mode
         self._deferred: CacheappError | None = None
+        self.run: ActiveRun | None = None
+        self._left_a_run = False
         self._report_to = report_to
         self._name = name or os.urandom(16).hex()
         self._start()
@@ -76,10 +83,13 @@ class Session:
 
     def _start(self) -> None:
         self.flights = Flights()
+        self._left_a_run, self.run = self._left_a_run or self.run is not None, None
+        self._explainer: Explainer | None = None
+        self._explaining_seconds = 0.0
         self._lock = threading.Lock()
         self._report_lock = threading.Lock()
         self._warned: set[str] = set()
-        self._run = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}-{os.urandom(4).hex()}"
+        self._report_name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}-{os.urandom(4).hex()}"
         # The report's totals only ever grow. A clear moves the mark that `counts` starts from.
         self._totals = Counts()
         self._at_clear = Counts()
@@ -89,14 +99,15 @@ class Session:
         self._in_worker = _forked or bool(multiprocessing and multiprocessing.current_process().name != "MainProcess")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _adopt, (self._name, self.store, self.mode, self._report_to)
+        return _adopt, (self._name, self.store, self.mode, self._report_to, self.run is not None)
 
     def __deepcopy__(self, memo: object) -> "Session":
         return self
 
     @property
-    def draw(self) -> int:
-        return _draws.get().get(self._name, 0)
+    def draw(self) -> int | None:
+        """The draw that a `draw` block names."""
+        return _draws.get().get(self._name)
 
     @contextmanager
     def drawing(self, index: int) -> Iterator[None]:
@@ -117,7 +128,55 @@ class Session:
         next call, so that it cannot keep a reply that is paid for from the caller.
         """
         assert self.store is not None
-        return CountedStore(self.store, self._record if defer else self._record_or_raise, self.mode.keep_prompts)
+        if self._left_a_run:
+            advice = "Identical requests here are one draw. `cacheapp run` covers every process."
+            self._warn_once("left-run", f"cache.run() does not reach into another process. {advice}")
+        record, run = self._record if defer else self._record_or_raise, self.run
+        return CountedStore(self.store, record, self.keeps_prompts, as_seen=run is not None)
+
+    @property
+    def keeps_prompts(self) -> bool:
+        run = self.run
+        return run.keep_prompts if run else self.mode.keep_prompts
+
+    def begin_run(self, run: "ActiveRun") -> None:
+        """Make every call from now on part of a run, and record it if the cache may be written."""
+        from cacheapp.runs.log import log_of
+        from cacheapp.runs.recorder import Recorder
+
+        with self._lock:
+            if self.run is not None:
+                raise BadInput("A run is already under way on this cache. Runs do not nest.")
+            self.run = run
+        try:
+            if self.store and self.mode.write and (log := log_of(self.store)) and not self.store.frozen:
+                run.recorder = Recorder(log, run.header, self._warn_unrecorded)
+                run.recorder.start()
+        except CacheappError as error:
+            if _is_fatal(error):
+                self.run = None
+                raise
+            self._warn_of(error)
+
+    @property
+    def explainer(self) -> "Explainer":
+        from cacheapp.runs.explainer import Explainer
+
+        assert self.store is not None
+        with self._lock:
+            self._explainer = self._explainer or Explainer(self.store)
+            return self._explainer
+
+    def explain(self, call: "RunCall") -> str:
+        """A line on why a call missed. Reading a large cache for it gets a few seconds in all, and no more."""
+        run, began = self.run, time.monotonic()
+        left = max(0, _EXPLAINING_SECONDS - self._explaining_seconds)
+        line = self.explainer.explain_now(call, run.header if run else None, left, run.rules if run else None)
+        self._explaining_seconds += 0 if line else time.monotonic() - began
+        return line
+
+    def _warn_unrecorded(self, error: CacheappError) -> None:
+        self._warn_once("unrecorded", f"The run is not being recorded. {error}")
 
     def raise_deferred(self) -> None:
         if self._deferred:
@@ -181,7 +240,7 @@ class Session:
                 totals = self._totals.since(Counts())
             # A report is a courtesy. Whatever stops it also stops writes, and those warn.
             with suppress(OSError, CacheappError):
-                self._report_to.write(self._run, totals)
+                self._report_to.write(self._report_name, totals)
 
     def _warn_once(self, topic: str, message: str, category: type[Warning] = CacheWarning) -> None:
         with self._lock:
@@ -202,11 +261,12 @@ def _is_fatal(error: CacheappError) -> bool:
     return isinstance(error, NotFound) or (isinstance(error, AccessDenied) and error.code != "forbidden")
 
 
-def _adopt(name: str, store: Store | None, mode: Mode, report_to: UsageReports | None) -> Session:
+def _adopt(name: str, store: Store | None, mode: Mode, report_to: UsageReports | None, in_run: bool = False) -> Session:
     session = _sessions.get(name)
     if session is None:
         session = Session(store, mode, report_to, name)
         _adopted.append(session)
+    session._left_a_run = in_run and session.run is None
     return session
 
 

@@ -1,9 +1,8 @@
 """Transports that put a cache under any httpx or httpx2 client."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -12,13 +11,14 @@ import httpx2
 from cacheapp.client.session import HasSession
 from cacheapp.core.errors import AccessDenied, CacheappError, NotFound
 from cacheapp.gateway import messages
+from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.messages import CacheRequest, Head
 from cacheapp.gateway.relay import Caller
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, UpstreamCall
 from cacheapp.providers import requests
 
 CONNECTION_OPTIONS = ("transport", "verify", "cert", "trust_env", "http1", "http2", "proxy", "mounts", "limits")
-_OWN_HEADERS = ("cacheapp-draw", "cacheapp-token", "cache-control")
+_OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token", "cache-control")
 _IS_OUR_PROXY = re.compile(r"/proxy/[^/]+/[^/]+/").match
 
 
@@ -39,13 +39,13 @@ class _Transport:
             self._clients.setdefault(library.__name__, getattr(library, self._client_class)(**options))
         return self._clients[library.__name__]
 
-    def _send(self, request: Any) -> Any:
+    def _send(self, request: Any, draw: int | None = None) -> Any:
         """Gives the streamed response, or in an event loop something to await for it."""
         headers = request.headers.copy()
         if not _IS_OUR_PROXY(request.url.path):
             for name in _OWN_HEADERS:
                 headers.pop(name, None)
-        elif draw := self._session.draw:
+        elif draw := draw or self._session.draw:
             # The upstream is a cacheapp proxy, which must keep the draws apart too.
             headers.setdefault("cacheapp-draw", str(draw))
         parts = {"headers": headers, "stream": request.stream, "extensions": request.extensions}
@@ -57,17 +57,20 @@ class _Transport:
     def _parse(self, request: Any, body: bytes) -> CacheRequest:
         parsed = messages.parse_request(request.method, _target(request), request.headers, body, self._session.draw)
         mode = self._session.mode
-        offline = parsed.offline or mode.offline
-        return replace(
-            parsed, read=(parsed.read and mode.read) or offline, write=parsed.write and mode.write, offline=offline
-        )
+        return parsed.under(mode.read, mode.write, mode.offline, self._session.run)
 
-    def _caller(self, parsed: CacheRequest, upstream: UpstreamCall) -> Caller:
+    def _caller(self, request: Any, parsed: CacheRequest, upstream: Callable[[Any], UpstreamCall]) -> Caller:
         self._session.raise_deferred()
-        return Caller(self._session, parsed, self._session.counted(), upstream)
+        attempt = Attempt(parsed, self._session.counted(), self._session.explain)
+        draw = attempt.request.call.draw if attempt.request.call else None
+        return Caller(self._session, attempt, upstream(lambda: self._send(request, draw)))
 
     def _passes_through(self, parsed: CacheRequest) -> bool:
-        return self._session.store is None or bool(parsed.bypass and not parsed.offline)
+        if self._session.store is None:
+            return True
+        if parsed.bypass and parsed.run and not parsed.offline:
+            Attempt(parsed, self._session.counted()).end(delivered=False)
+        return bool(parsed.bypass and not parsed.offline)
 
 
 class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
@@ -81,7 +84,7 @@ class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
             parsed = self._parse(request, request.read() if self._wants_body(request) else b"")
             if self._passes_through(parsed):
                 return _passed_through(request, parsed, self._send(request))
-            caller = self._caller(parsed, BlockingUpstream(lambda: self._send(request)))
+            caller = self._caller(request, parsed, BlockingUpstream)
             with _own_errors(request):
                 return _response(request, caller.next(), _Body(caller, request))
         except BaseException as error:
@@ -105,7 +108,7 @@ class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBase
             parsed = self._parse(request, await request.aread() if self._wants_body(request) else b"")
             if self._passes_through(parsed):
                 return _passed_through(request, parsed, await self._send(request))
-            caller = self._caller(parsed, AsyncUpstream(lambda: self._send(request)))
+            caller = self._caller(request, parsed, AsyncUpstream)
             with _own_errors(request):
                 return _response(request, await caller.anext(), _Body(caller, request))
         except BaseException as error:

@@ -35,12 +35,12 @@ class Wrapped:
         self._id = os.urandom(16).hex() if id is None else id
 
     def __call__(self, *args: Any, draw_index: int | None = None, **kwargs: Any) -> Any:
-        draw_index = self._session.draw if draw_index is None else draw_index
+        draw_index = (self._session.draw or 0) if draw_index is None else draw_index
         signature = inspect.signature(self._function)
         if "draw_index" in signature.parameters and "draw_index" not in signature.bind_partial(*args).arguments:
             kwargs["draw_index"] = draw_index
         draw = whole_number({"draw_index": draw_index}, "draw_index") or 0
-        call = Call(self._session, key="")
+        call = Call(self._session, key="", draw=draw)
         if self._session.store is not None:
             self._describe(call, signature.bind(*args, **kwargs), draw)
         compute = functools.partial(self._function, *args, **kwargs)
@@ -73,7 +73,7 @@ class Wrapped:
         call.key = hashlib.sha256(text.encode()).hexdigest()
         named = {**bound.kwargs, **bound.arguments}
         call.model = named["model"] if isinstance(named.get("model"), str) else None
-        if self._session.mode.keep_prompts:
+        if self._session.keeps_prompts:
             with suppress(TypeError, ValueError):
                 call.prompt = jsontext.parse(jsontext.dump(named.get("messages", next(iter(bound.args), None))))
 

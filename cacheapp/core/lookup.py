@@ -5,9 +5,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from cacheapp.core import keys, storing
-from cacheapp.core.errors import CacheappError, Unusable
+from cacheapp.core.errors import CacheappError, NotStorable, Unusable
 from cacheapp.core.limits import BYTES_LIMIT
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, KeptRequest
 
 
 class Outcome(StrEnum):
@@ -40,6 +40,10 @@ _REASONS = {
     "stateful": "the request uses state at the provider",
     "unknown-route": "it is not a model call",
     "not-json": "the request is not a JSON object",
+    "background": "it starts a background job",
+    "as-seen": "a run kept another reply as seen, which only a refresh replaces",
+    "offline": "strict replay calls no model",
+    "request-too-large": "the reply was stored, but its request was too large to keep",
 }
 
 
@@ -54,6 +58,8 @@ class CacheEvent(NamedTuple):
     entry: Entry | None = None
     """What the cache holds: the hit, the new entry, or the earlier one that won."""
     error: CacheappError | None = None
+    request: Callable[[], KeptRequest] | None = None
+    """Gives the request that missed, in a cache that keeps prompts."""
 
     @property
     def wrote(self) -> bool:
@@ -64,8 +70,13 @@ Read = Callable[[str], Entry | None]
 """Gives the entry under a key, None if nothing is there, or raises `Unusable`."""
 
 
-def look_up(places: Sequence[Read], key: str, legacy_key: str | None, *, expect_json: bool) -> Entry | None:
-    """Try the key in each place and then the legacy key, as harnessr does. The first file that exists decides."""
+def look_up(
+    places: Sequence[Read], key: str, legacy_key: str | None, *, expect_json: bool, as_seen: bool = False
+) -> Entry | None:
+    """Try the key in each place and then the legacy key, as harnessr does. The first file that exists decides.
+
+    With `as_seen`, the caller is a run, and also takes the entries that runs kept as seen.
+    """
     names = (keys.any_key(key),) if legacy_key is None else (keys.any_key(key), keys.legacy_key(legacy_key))
     for name in names:
         for read in places:
@@ -74,8 +85,17 @@ def look_up(places: Sequence[Read], key: str, legacy_key: str | None, *, expect_
             except Unusable:
                 return None
             if entry is not None:
-                return entry if storing.may_answer(entry.reply, expect_json=expect_json) else None
+                answers = as_seen if entry.as_seen else storing.may_answer(entry.reply, expect_json=expect_json)
+                return entry if answers else None
     return None
+
+
+def refuse_to_replace_as_seen(read: Read, key: str) -> None:
+    """Raise `NotStorable` if a run kept the entry under this key as seen."""
+    if (entry := look_up([read], key, None, expect_json=False, as_seen=True)) and entry.as_seen:
+        raise NotStorable(
+            "A run kept a reply under this key as it saw it, and only a refresh replaces that.", "as-seen"
+        )
 
 
 def describe(reason: str) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from cacheapp.core import jsontext
+from cacheapp.core import jsontext, prompts
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keys import is_legacy
 
@@ -118,6 +118,28 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
+class KeptRequest:
+    """The request that a reply answered, without its credentials."""
+
+    url: str
+    body: str
+    """Its fields, as JSON text. Most look-ups never need them parsed."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """Only those that its key covers."""
+    draw: int = 0
+    seconds: float | None = None
+    """How long the call took."""
+    alias: str | None = None
+    """The name that stood for its host in the key."""
+
+    def fields(self) -> dict[str, Any]:
+        """The body, parsed anew. It may be a stranger's, and what is no JSON object reads as an empty one."""
+        with suppress(BadInput):
+            return dict(jsontext.Node(jsontext.parse(self.body)).mapping)
+        return {}
+
+
+@dataclass(frozen=True, slots=True)
 class Entry:
     """A reply under its key. Times are in Unix seconds, and `prompt` is any JSON value."""
 
@@ -128,7 +150,14 @@ class Entry:
     stored_by: str | None = None
     expires: float | None = None
     """Only other tools' entries expire."""
+    request: KeptRequest | None = None
+    as_seen: bool = False
+    """Whether a run kept it against the usual rules. Only a run serves such an entry."""
 
     @property
     def legacy(self) -> bool:
         return is_legacy(self.key)
+
+    def question(self) -> Any:
+        """What was asked: the prompt, or else the messages of the kept request. None if neither was kept."""
+        return prompts.prompt(self.request.fields()) if self.prompt is None and self.request else self.prompt

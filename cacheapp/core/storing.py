@@ -56,3 +56,19 @@ def check_storable(reply: Reply, *, expect_json: bool = False) -> None:
         raise NotStorable("The reply is blank, so it is not stored.", "empty")
     if expect_json and not is_json(reply):
         raise NotStorable("The reply to a schema request is not JSON, so it is not stored.", "broken-json")
+
+
+def is_storable(reply: Reply, *, expect_json: bool = False) -> bool:
+    try:
+        check_storable(reply, expect_json=expect_json)
+    except NotStorable:
+        return False
+    return True
+
+
+def was_answered(reply: Reply) -> bool:
+    """Whether a reply with no HTTP body is a model's answer, however poor, and not a call that failed."""
+    finish = (reply.finish_reason or "").lower()
+    if finish in _FAILED or (reply.status or 0) >= 400:
+        return False
+    return finish in _REFUSED or (reply.ok and bool(finish or not is_blank(reply)))

@@ -1,12 +1,14 @@
 """An entry as the flat JSON object that REST and JSON Lines carry."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from cacheapp.core import jsontext, prompts
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_INTEGER
-from cacheapp.core.reply import Entry, Raw, Reply, Usage
+from cacheapp.core.reply import Entry, KeptRequest, Raw, Reply, Usage
 
 T = TypeVar("T")
 
@@ -16,7 +18,7 @@ LAST_MOMENT = 253_402_214_400.0
 
 _TEXT_FIELDS = ("model", "finish_reason", "served_model", "response_id", "fingerprint")
 _COUNT_FIELDS = ("input", "output", "reasoning", "cached_input")
-_KINDS: dict[str, type] = {"raw": dict, "ok": bool} | dict.fromkeys(
+_KINDS: dict[str, type] = {"raw": dict, "request": dict, "ok": bool, "as_seen": bool} | dict.fromkeys(
     ("text", "created", "stored_by", *_TEXT_FIELDS), str
 )
 _KIND_NAMES = {str: "a string", bool: "true or false", dict: "an object"}
@@ -62,8 +64,10 @@ def to_json(entry: Entry) -> dict[str, Any]:
         "response_id": reply.response_id,
         "fingerprint": reply.fingerprint,
         "raw": raw and raw_fields(raw),
-        "prompt": entry.prompt,
+        "prompt": entry.question(),
         "stored_by": entry.stored_by,
+        **({"request": request_to_json(entry.request)} if entry.request else {}),
+        **({"as_seen": True} if entry.as_seen else {}),
         **({} if raw else _without_raw(entry)),
     }
 
@@ -108,9 +112,36 @@ def build_entry(key: str, body: Mapping[str, Any], *, cached: bool = False) -> E
         raise BadInput("An entry needs `text`, a string.")
     labels: dict[str, Any] = {name: body.get(name) for name in (*_TEXT_FIELDS, "status")}
     reply = Reply(text or "", usage=Usage.from_mapping(body["usage"] or {}), ok=ok, raw=raw, cached=cached, **labels)
-    return Entry(
-        key, reply, None if created is None else parse_time(created), body.get("prompt"), body.get("stored_by")
-    )
+    request, prompt = request_from_json(body.get("request")), body.get("prompt")
+    if request and prompt == prompts.prompt(body["request"]["body"]):
+        prompt = None
+    moment = None if created is None else parse_time(created)
+    return Entry(key, reply, moment, prompt, body.get("stored_by"), request=request, as_seen=bool(body.get("as_seen")))
+
+
+def request_to_json(request: KeptRequest) -> dict[str, Any]:
+    return {**asdict(request), "body": request.fields(), "headers": dict(request.headers)}
+
+
+def request_from_json(body: Mapping[str, Any] | None) -> KeptRequest | None:
+    if body is None:
+        return None
+    url, fields, headers = _field(body, "url", str), _field(body, "body", dict), _field(body, "headers", dict) or {}
+    if url is None or fields is None:
+        raise BadInput("`request` needs `url`, a string, and `body`, an object.")
+    pairs = tuple((name, _field(headers, name, str) or "") for name in headers)
+    draw, alias = whole_number(body, "draw") or 0, _field(body, "alias", str)
+    return KeptRequest(url, jsontext.dump(fields), pairs, draw, amount(body, "seconds"), alias)
+
+
+def amount(body: Mapping[str, Any], name: str) -> float | None:
+    """Read a duration, a time or a price from a field."""
+    value = body.get(name)
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= LAST_MOMENT:
+        raise BadInput(f"`{name}` must be a number that is not negative, not {value!r:.40}.")
+    return float(value)
 
 
 def whole_number(body: Mapping[str, Any], name: str, most: int = MAX_INTEGER) -> int | None:

@@ -9,7 +9,7 @@ from cacheapp import providers
 from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_INTEGER
-from cacheapp.core.reply import Entry, Raw, Reply, Usage
+from cacheapp.core.reply import Entry, KeptRequest, Raw, Reply, Usage
 from cacheapp.core.wire import LAST_MOMENT, raw_fields
 from cacheapp.formats import layout
 from cacheapp.formats.rds import reader, writer
@@ -39,7 +39,7 @@ def decode(key: str, data: bytes) -> Reading:
     result = _result(top)
     text = _text(result.get("text"))
     usage = _fields(result.get("usage"))
-    ok = result.get("ok")
+    as_seen = _is_true(top.get("as_seen"))
     reply = Reply(
         text=text,
         model=_string(result.get("model")),
@@ -51,7 +51,7 @@ def decode(key: str, data: bytes) -> Reading:
             _count(usage.get("cached_input")),
             _string(usage.get("provenance")),
         ),
-        ok=ok is not None and ok.kind == LOGICAL and ok.items == (True,),
+        ok=as_seen or _is_true(result.get("ok")),
         status=_count(result.get("status")),
         served_model=_string(result.get("served_model")),
         response_id=_string(result.get("response_id")),
@@ -64,7 +64,8 @@ def decode(key: str, data: bytes) -> Reading:
             reply = providers.with_raw(replace(reply, raw=_raw(_fields(top["raw"]))))
         except BadInput as error:
             raw_error = str(error)
-    entry = Entry(key, reply, _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by")))
+    facts = _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by"))
+    entry = Entry(key, reply, *facts, request=_request(_fields(top.get("request"))), as_seen=as_seen)
     return Reading(entry, walk_text(value), claims=Claims(_string(top.get("key")), text, raw_error))
 
 
@@ -73,7 +74,8 @@ def encode(entry: Entry) -> bytes:
     reply, usage = entry.reply, entry.reply.usage
     optional = {"reasoning": usage.reasoning, "cached_input": usage.cached_input}
     result = {
-        "ok": scalar(LOGICAL, reply.ok),
+        # A reader that does not know the mark, such as R, then takes the entry for a miss.
+        "ok": scalar(LOGICAL, reply.ok and not entry.as_seen),
         "text": scalar(CHARACTER, reply.text),
         "error": None,
         "status": scalar(INTEGER, reply.status),
@@ -105,6 +107,19 @@ def encode(entry: Entry) -> bytes:
         top["raw"] = named_list({name: strings(text) for name, text in raw_fields(raw).items()})
     if entry.prompt is not None:
         top["prompt"] = strings(jsontext.dump(entry.prompt))
+    if request := entry.request:
+        top["request"] = named_list(
+            {
+                "url": strings(request.url),
+                "headers": named_list({name: strings(value) for name, value in request.headers}),
+                "body": strings(request.body),
+                "draw": scalar(INTEGER, request.draw),
+                "seconds": None if request.seconds is None else scalar(DOUBLE, request.seconds),
+                "alias": scalar(CHARACTER, request.alias),
+            }
+        )
+    if entry.as_seen:
+        top["as_seen"] = scalar(LOGICAL, True)
     if entry.stored_by is not None:
         top["stored_by"] = strings(entry.stored_by)
     return writer.write(named_list(top))
@@ -160,6 +175,19 @@ def _raw(fields: _Fields) -> Raw:
     if api is None or body is None:
         raise BadInput("`raw` needs `api` and `body`, both strings.")
     return Raw(api, _string(fields.get("content_type")) or "application/json", body, _string(fields.get("encoding")))
+
+
+def _request(fields: _Fields) -> KeptRequest | None:
+    url, body = _string(fields.get("url")), _string(fields.get("body"))
+    if url is None or body is None:
+        return None
+    headers = tuple((name or "", _string(value) or "") for name, value in _fields(fields.get("headers")).items())
+    draw, seconds = _count(fields.get("draw")) or 0, _moment(fields.get("seconds"))
+    return KeptRequest(url, body, headers, draw, seconds, _string(fields.get("alias")))
+
+
+def _is_true(value: Value) -> bool:
+    return value is not None and value.kind == LOGICAL and value.items == (True,)
 
 
 def _prompt(value: Value) -> Any:

@@ -10,6 +10,7 @@ from cacheapp.system import files
 OWN = files.OWN_FOLDER
 CHECKSUMS = f"{OWN}/SHA256SUMS"
 """The list of checksums whose presence makes a cache frozen, and whose hash is its digest."""
+RUNS = f"{OWN}/runs"
 
 SHARDS = tuple(f"{number:02x}" for number in range(256))
 

@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_INTEGER
@@ -13,6 +13,9 @@ from cacheapp.providers import requests
 from cacheapp.providers.base import Api
 from cacheapp.providers.chat import CHAT
 from cacheapp.providers.requests import CREDENTIAL_HEADERS, ModelRequest, Target
+
+if TYPE_CHECKING:
+    from cacheapp.runs.active import ActiveRun
 
 _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
 
@@ -27,24 +30,36 @@ class CacheRequest:
     write: bool
     offline: bool
     credentials: frozenset[str]
+    names_draw: bool = False
+    run: "ActiveRun | None" = None
 
     @property
     def bypass(self) -> str | None:
         """Why the cache has no part in this request."""
         if self.call is None:
             return "not-json" if self.api else "unknown-route"
+        if self.run:
+            # The ids that a request names come from replies that the run kept.
+            return "background" if self.call.background else None
         return "stateful" if self.call.stateful else None
 
     @property
     def key(self) -> str:
         return self.call.key if self.call else ""
 
+    def under(self, read: bool, write: bool, offline: bool, run: "ActiveRun | None") -> "CacheRequest":
+        """The request as a cache with these modes takes it. Its own headers can only narrow them."""
+        offline |= self.offline
+        return replace(self, read=(self.read and read) or offline, write=self.write and write, offline=offline, run=run)
+
 
 def is_model_call(method: str, where: Target) -> bool:
     return method == "POST" and where.route is not None
 
 
-def parse_request(method: str, where: Target, headers: Mapping[str, str], body: bytes, draw: int = 0) -> CacheRequest:
+def parse_request(
+    method: str, where: Target, headers: Mapping[str, str], body: bytes, draw: int | None = None
+) -> CacheRequest:
     """Read a request. `draw` is used unless a header gives one. A header that cannot be obeyed is `BadInput`."""
     if (given := headers.get("cacheapp-draw")) is not None:
         number = _WHOLE_NUMBER(given)
@@ -57,12 +72,13 @@ def parse_request(method: str, where: Target, headers: Mapping[str, str], body: 
     route = where.route if is_model_call(method, where) else None
     sent = (headers[name].rpartition(" ")[2] for name in CREDENTIAL_HEADERS if name in headers)
     return CacheRequest(
-        call=route and requests.read(where, route, headers, body, draw),
+        call=route and requests.read(where, route, headers, body, draw or 0),
         api=route and route.api,
         read="no-cache" not in directives,
         write="no-store" not in directives,
         offline="only-if-cached" in directives,
         credentials=frozenset([*sent, *where.credentials]),
+        names_draw=draw is not None,
     )
 
 
@@ -70,7 +86,7 @@ Headers = list[tuple[str, str]]
 
 # An entry may be a stranger's, and its content type goes into a header.
 _CONTENT_TYPE = re.compile(
-    r"(?i)(application|text)/(?!html|xml|xhtml)[\w.+-]{1,60}(;[ -~]{0,100})?", re.ASCII
+    r"(?i)(application|text|audio|image)/(?!html|xml|xhtml|svg)[\w.+-]{1,60}(;[ -~]{0,100})?", re.ASCII
 ).fullmatch
 
 
@@ -95,7 +111,7 @@ class Answer(NamedTuple):
 def replay(key: str, raw: Raw) -> Answer:
     """The answer for a hit. It is never compressed, so that every client can read it."""
     content_type = raw.content_type if _CONTENT_TYPE(raw.content_type) else "application/json"
-    return Answer(Head(200, [("content-type", content_type)], f'cacheapp; hit; key="{key}"'), raw.body.encode())
+    return Answer(Head(200, [("content-type", content_type)], f'cacheapp; hit; key="{key}"'), raw.content)
 
 
 def forwarded_status(request: CacheRequest, *, stored: bool = False, detail: str | None = None) -> str:
@@ -112,11 +128,12 @@ def refusal(api: Api | None, status: int, code: str, message: str, *, retry: boo
     return Answer(Head(status, headers, f'cacheapp; detail="{code}"'), body)
 
 
-def strict_miss(request: CacheRequest) -> Answer:
+def strict_miss(request: CacheRequest, explanation: str = "") -> Answer:
     """The answer for a miss in strict replay: 412, which no SDK retries."""
     why = (
         f"Such a request is never cached ({request.bypass})"
         if request.bypass
         else f"No reply is cached under {request.key}"
     )
-    return refusal(request.api, 412, "miss", f"{why}, and strict replay calls no model.")
+    told = f" Why: {explanation}" if explanation else ""
+    return refusal(request.api, 412, "miss", f"{why}, and strict replay calls no model.{told}")

@@ -13,10 +13,10 @@ from enum import Enum, auto
 from weakref import WeakValueDictionary
 
 from cacheapp.core.errors import CacheappError
+from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.exchange import Exchange, ExchangeState, Piece
-from cacheapp.gateway.messages import CacheRequest, Head
+from cacheapp.gateway.messages import Head
 from cacheapp.gateway.upstream import AsyncUpstream, UpstreamCall
-from cacheapp.stores.counted import CountedStore
 
 # Callers with other credentials must not see this one's account in the headers.
 _SHARED_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
@@ -128,12 +128,12 @@ class Relay:
 class Caller:
     """One request's view of a relay. `next` and `leave` block; `anext` and `aleave` do not."""
 
-    def __init__(self, scope: Hashable, request: CacheRequest, store: CountedStore, upstream: UpstreamCall) -> None:
+    def __init__(self, scope: Hashable, attempt: Attempt, upstream: UpstreamCall) -> None:
         """`scope` stands for the cache. Only callers in one scope share."""
-        self._own = Exchange(request, store, upstream)
+        self._own, request = Exchange(attempt, upstream), attempt.request
         self._blocking = not isinstance(upstream, AsyncUpstream)
         shares = not (request.bypass or request.offline) and (request.read or request.write)
-        self._identity = (scope, request.key, request.read, request.write) if shares else None
+        self._identity = (scope, request.key, request.read, request.write, bool(request.run)) if shares else None
         self._left: bool = False
         self._join()
 
@@ -160,12 +160,18 @@ class Caller:
     def leave(self) -> None:
         if not self._left:
             self._left = True
+            self.settle(delivered=False)
             self._relay.leave(blocking=True)
             self._count()
+
+    def settle(self, *, delivered: bool) -> None:
+        """Tell the run how the call ended. This frees a draw, so it comes before the program can retry."""
+        self._own.attempt.end(delivered=delivered, leader=self._relay.exchange.attempt if self._follows else None)
 
     async def aleave(self) -> None:
         if not self._left:
             self._left = True
+            self.settle(delivered=False)
             if waiting := self._relay.leave(blocking=False):
                 await asyncio.wrap_future(waiting)
             if self._follows:
@@ -201,6 +207,8 @@ class Caller:
         assert self._link.next is not None
         self._link = self._link.next
         piece = self._link.piece
+        if self._relay.exchange.state not in (ExchangeState.NEW, ExchangeState.RECORDING):
+            self.settle(delivered=not isinstance(piece, Exception))
         if isinstance(piece, Exception):
             raise piece
         if isinstance(piece, Head) and self._follows:
@@ -211,9 +219,9 @@ class Caller:
     def _count(self) -> None:
         """Record the look-up of a caller that another's call answered."""
         if self._follows and self._own.request.read:
-            store, key = self._own.store, self._own.request.key
+            store, held = self._own.attempt.store, self._relay.exchange.attempt.held
             with suppress(CacheappError):
-                (store.look_up if self._relay.exchange.held else store.miss)(key)
+                store.look_up(held.key) if held else store.miss(self._own.request.key)
 
 
 def _running() -> Future[None]:

@@ -1,6 +1,14 @@
 """The model APIs, one module each: which paths they answer, what a body says, and whether it is whole."""
 
-from cacheapp.providers.reading import body_text, finish_reason, is_finished, read, read_unlabelled, with_raw
+from cacheapp.providers.reading import (
+    body_text,
+    finish_reason,
+    is_finished,
+    may_keep_as_seen,
+    read,
+    read_unlabelled,
+    with_raw,
+)
 from cacheapp.providers.routes import APIS, is_only_a_model_route, route
 
 __all__ = [
@@ -9,6 +17,7 @@ __all__ = [
     "finish_reason",
     "is_finished",
     "is_only_a_model_route",
+    "may_keep_as_seen",
     "read",
     "read_unlabelled",
     "route",

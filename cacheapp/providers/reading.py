@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from cacheapp.core import jsontext
+from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
@@ -53,6 +53,11 @@ def is_finished(raw: Raw) -> bool:
         return _read(raw).finished
     except BadInput:
         return False
+
+
+def may_keep_as_seen(reply: Reply) -> bool:
+    """Whether a run keeps this reply even if the usual rules would not."""
+    return is_finished(reply.raw) and (reply.status or 0) < 400 if reply.raw else storing.was_answered(reply)
 
 
 def _read(raw: Raw) -> _Reading:

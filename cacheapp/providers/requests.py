@@ -1,19 +1,21 @@
 """What an HTTP request to a model asks for, and its key."""
 
+import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from cacheapp.core import jsontext
 from cacheapp.core.jsontext import Node
+from cacheapp.core.reply import KeptRequest
+from cacheapp.core.request import Request
 from cacheapp.providers import multipart, routes, state
 from cacheapp.providers.base import SIGNING_SECRETS, Api, Route
-from cacheapp.providers.credentials import without_credentials as without_credentials
-from cacheapp.providers.prompts import prompt as prompt
+from cacheapp.providers.credentials import BLANK, without_credentials
 
 KEY_VERSION = "cacheapp-http-v1"
 VERSION_HEADERS = (
@@ -27,8 +29,11 @@ _ROUTING_HEADERS = (
 )
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 CREDENTIAL_PARAMETERS = ("key", "api-key", "api_key", "access_token")
+SHORTEST_CREDENTIAL = 20
+"""Local servers take a dummy key such as "ollama", which a prompt or a reply may well contain."""
 
 _USUAL_PORTS = {"http": 80, "https": 443}
+_NOT_FIELDS = ("base_url", "draw_index")
 _USUAL_ACCEPT = ("*/*", "application/json")
 
 
@@ -37,8 +42,29 @@ class Target:
     """A URL, split into what a key covers and what it must not."""
 
     route: Route | None
-    keyed: tuple[object, ...]
+    scheme: str
+    host: str | None
+    port: int | None
+    path: str
+    query: list[tuple[str, str]]
     credentials: tuple[str, ...]
+
+    @property
+    def keyed(self) -> tuple[object, ...]:
+        return self.scheme, self.host, self.port, self.path, self.query
+
+    @property
+    def address(self) -> str:
+        """The host, with its port unless that is the usual one."""
+        host = f"[{self.host}]" if ":" in (self.host or "") else self.host or ""
+        return host if self.port in (None, _USUAL_PORTS.get(self.scheme)) else f"{host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        """The URL without its credentials."""
+        pairs = [(name, BLANK if value in self.credentials else value) for name, value in self.query]
+        path, query = quote(self.path, "/:@,=+", errors="surrogateescape"), urlencode(pairs, errors="surrogateescape")
+        return f"{self.scheme}{'://' * bool(self.scheme)}{self.address}{path}{'?' * bool(query)}{query}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +76,10 @@ class ModelRequest:
     expect_json: bool
     stateful: str | None
     body: bytes
+    target: Target
+    headers: dict[str, list[str]]
+    """Those that the key covers."""
+    draw: int
     content_type: str = ""
     background: bool = False
     """Whether it starts a job at the provider, so that not even a run keeps its reply."""
@@ -58,9 +88,14 @@ class ModelRequest:
         """The body, parsed anew."""
         return parse_body(self.content_type, self.body) or {}
 
-    def prompt(self) -> Any:
-        """The question alone, since a body's other fields can hold credentials."""
-        return prompt(self.fields())
+    def kept(self, credentials: Iterable[str] = ()) -> KeptRequest:
+        """The request as an entry keeps it. `credentials` are blanked wherever the body repeats them."""
+        body = jsontext.dump(without_credentials(self.fields()))
+        for secret in credentials:
+            if len(secret) >= SHORTEST_CREDENTIAL:
+                body = body.replace(jsontext.dump(secret)[1:-1], BLANK)
+        headers = tuple((name, _kept_header(name, ",".join(values))) for name, values in sorted(self.headers.items()))
+        return KeptRequest(self.target.url, body, headers, self.draw)
 
     def tools_with_schema(self) -> set[str]:
         """The names of the tools whose arguments are JSON. A custom tool takes any text."""
@@ -83,10 +118,9 @@ def target(url: str) -> Target:
     pairs = parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape")
     unkeyed = CREDENTIAL_PARAMETERS + (route.api.volatile_parameters if route else ())
     query = sorted((pair for pair in pairs if pair[0] not in unkeyed), key=lambda pair: pair[0])
-    keyed = parts.scheme, parts.hostname, parts.port or _USUAL_PORTS.get(parts.scheme), path, query
-    return Target(
-        route, keyed, tuple(value for name, value in pairs if name in CREDENTIAL_PARAMETERS + SIGNING_SECRETS)
-    )
+    credentials = tuple(value for name, value in pairs if name in CREDENTIAL_PARAMETERS + SIGNING_SECRETS)
+    port = parts.port or _USUAL_PORTS.get(parts.scheme)
+    return Target(route, parts.scheme, parts.hostname, port, path, query, credentials)
 
 
 def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, draw: int) -> ModelRequest | None:
@@ -98,9 +132,13 @@ def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, d
     if fields.value is None:
         return None
     stream = fields["stream"].value if form is None else fields["stream"].text.lower() == "true"
+    keyed = keyed_headers(headers, api)
     return ModelRequest(
         api=api,
-        key=_digest(where.keyed, keyed_headers(headers, api), draw, fields.value),
+        key=_digest(where.keyed, keyed, draw, fields.value),
+        target=where,
+        headers=keyed,
+        draw=draw,
         model=route.model or fields["model"].text or _reranking_model(fields) or None,
         streams=route.streams or stream is True or (api.streams_by_default and stream is not False),
         expect_json=api.expects_json(fields),
@@ -118,6 +156,24 @@ def parse_body(content_type: str, body: bytes) -> dict[str, Any] | None:
     """
     form = multipart.parse(content_type, body)
     return _json_object(_parse_plain, body) if form is None else form
+
+
+def keep(request: Request, seconds: float) -> KeptRequest | None:
+    """A harnessr request as an entry keeps it. None if it holds what JSON cannot."""
+    given = {each.name: getattr(request, each.name) for each in dataclasses.fields(request) if each.init}
+    fields = {name: value for name, value in given.items() if value is not None and name not in _NOT_FIELDS}
+    try:
+        body = jsontext.dump(without_credentials(jsontext.parse(jsontext.dump(fields))))
+        return KeptRequest(target(request.base_url).url, body, draw=request.draw_index, seconds=seconds)
+    except (TypeError, ValueError):
+        return None
+
+
+def address_of(url: str) -> str | None:
+    try:
+        return target(url).address or None
+    except ValueError:
+        return None
 
 
 def keyed_headers(headers: Mapping[str, str], api: Api) -> dict[str, list[str]]:
@@ -139,6 +195,13 @@ def key(
 
 def _digest(*covered: object) -> str:
     return hashlib.sha256(_canonical([KEY_VERSION, *covered]).encode()).hexdigest()
+
+
+def _kept_header(name: str, value: str) -> str:
+    """A gateway's routing header may hold a key, so only its hash is kept."""
+    if name not in ("x-portkey-config", "x-portkey-virtual-key") and "@" not in value and "?" not in value:
+        return value
+    return f"sha256:{hashlib.sha256(value.encode(errors='replace')).hexdigest()[:16]}"
 
 
 def _reranking_model(fields: Node) -> str:

@@ -19,8 +19,8 @@ from typing import Any
 
 from cacheapp.core.errors import BadInput
 from cacheapp.server import boot, home
+from cacheapp.system import supervise
 
-_OPEN_FILES = 10_240
 SPARE_THREADS = 64
 """Beside those that upstream calls may hold."""
 
@@ -99,7 +99,7 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
             """A closed terminal stops the server. Granian would fork new workers."""
             self.signal_handler_interrupt()
 
-    _allow_open_files()
+    supervise.allow_open_files()
     # Import every view once, before the fork, and hand the workers no open database connection.
     get_resolver().check()
     boot.disconnect()
@@ -130,14 +130,3 @@ def _wait_for(address: Address, when_ready: Callable[[], None]) -> None:
         except (OSError, HTTPException):
             time.sleep(0.02)
     when_ready()
-
-
-def _allow_open_files() -> None:
-    """Each call in flight holds two sockets, and macOS starts a process with room for 256."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        if 0 < soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

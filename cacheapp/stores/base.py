@@ -2,21 +2,23 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from io import BufferedReader
-from typing import Any, Literal, NamedTuple, Self
+from itertools import filterfalse
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from cacheapp import providers
 from cacheapp.core import storing, wire
 from cacheapp.core.counts import Counts, hit_rate
-from cacheapp.core.errors import Frozen, ReadOnly, Unavailable, Unusable
+from cacheapp.core.errors import Frozen, NotStorable, ReadOnly, Unavailable, Unusable
 from cacheapp.core.keys import is_legacy
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr
+from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader, Size
 from cacheapp.stores.trash import Restored, Trash
 from cacheapp.stores.usage import UsageReports
@@ -65,6 +67,20 @@ class Removal:
         return " ".join([done if self.count else "No entry was removed.", *self.notes])
 
 
+class RestClient(Protocol):
+    """Paths are below the cache's own address."""
+
+    def ask(
+        self, method: str, path: str, body: object = None, params: dict[str, Any] | None = None, *, slow: bool = False
+    ) -> dict[str, Any]:
+        """Call a route, with JSON both ways."""
+
+    def pages(self, path: str, **params: object) -> Iterator[dict[str, Any]]:
+        """The items of a listing, page after page."""
+
+    def keeps_prompts(self) -> bool: ...
+
+
 class Store:
     """A cache's entries, wherever they live. An operation that `can` does not allow raises `ReadOnly`."""
 
@@ -78,6 +94,10 @@ class Store:
     decides_prompts = False
     """Whether it has a setting of its own for keeping prompts, so that a client offers them all."""
     usage: UsageReports | None = None
+    medium: Medium | None = None
+    """What a harnessr cache's files lie on."""
+    rest: RestClient | None = None
+    """The way to its server, which keeps the records of runs and explains misses."""
     folder_id: str | None = None
     """The folder that last held the entries, or "" if none has. None for a cache that its first write may make."""
 
@@ -142,15 +162,33 @@ class Store:
         """A cheap value that changes when a file is added or removed, and on a freeze."""
         raise self._refused()
 
-    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
+    def lookup(
+        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+    ) -> Entry | None:
+        """The entry that answers. With `as_seen` the caller is a run, which also takes what runs kept as seen."""
         raise self._refused()
 
-    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         raise self._refused()
 
     def put_file(self, entry: Entry, data: bytes) -> Written:
         """Copy in an entry from another cache: as the file `data`, where this store holds files."""
-        return self.put(entry)
+        return self.put(entry, as_seen=True)
+
+    def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
+        """Every entry that can be decoded, but for those whose key is skipped."""
+        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+            for record in reader.records(filterfalse(skip, reader.all_keys())):
+                if not record.problem:
+                    with suppress(Unusable):
+                        yield self.format.decode(record).entry
+
+    def find(self, key: str) -> Entry | None:
+        """The entry under a key, whether or not it would answer. This is not a look-up, and counts nothing."""
+        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader, suppress(Unusable):
+            if (record := reader.find(key)) and not record.problem:
+                return self.format.decode(record).entry
+        return None
 
     def ignore_fallback(self) -> None:
         """Stop reading the fallback. One that is not trusted must not answer through another cache."""
@@ -200,7 +238,10 @@ def admit(entry: Entry, *, expect_json: bool = False) -> Entry:
     # Only what survives the flat JSON form can be held by every kind of store.
     entry = wire.from_json(entry.key, wire.to_json(entry))
     reply = providers.with_raw(entry.reply)
-    storing.check_storable(reply, expect_json=expect_json)
+    if not entry.as_seen:
+        storing.check_storable(reply, expect_json=expect_json)
+    elif not providers.may_keep_as_seen(reply):
+        raise NotStorable("The provider did not finish the reply, so not even a run keeps it.", "failed")
     created = round(time.time(), 6) if entry.created is None else entry.created
     return replace(entry, reply=reply, created=created)
 

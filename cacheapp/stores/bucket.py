@@ -1,5 +1,6 @@
 """A cache's files in an S3 bucket. A conditional put lets the first writer win. There is no lock."""
 
+import errno
 import hashlib
 import os
 import re
@@ -98,6 +99,9 @@ class Bucket:
     def overwrite(self, path: str, data: bytes | Path) -> None:
         with self._calling(changing=True) as client:
             client.put(self._prefix + path, data)
+
+    def append(self, path: str, data: bytes) -> None:
+        raise OSError(errno.EOPNOTSUPP, "An object in a bucket cannot be added to")
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         def copy(name: str) -> bool:

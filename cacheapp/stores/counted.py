@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
-from cacheapp.core.errors import CacheappError, Unavailable
+from cacheapp.core.errors import BadInput, CacheappError, Unavailable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Entry
 from cacheapp.stores.base import Store
@@ -21,6 +22,8 @@ class CountedStore:
     record: Callable[[CacheEvent], None]
     keep_prompts: bool = False
     writer: str | None = None
+    as_seen: bool = False
+    """Whether the caller is a run, which takes what runs kept as seen."""
 
     def look_up(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> CacheEvent:
         self.record(event := self.peek(key, legacy_key, expect_json=expect_json))
@@ -29,19 +32,25 @@ class CountedStore:
     def peek(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> CacheEvent:
         """Look up, and leave it to the caller to record the event or not."""
         try:
-            found = self.store.lookup(key, legacy_key, expect_json=expect_json)
+            found = self.store.lookup(key, legacy_key, expect_json=expect_json, as_seen=self.as_seen)
         except Unavailable as error:
             return CacheEvent(key, Outcome.MISS, error.code, time.time(), error=error)
         return CacheEvent(key, Outcome.HIT if found else Outcome.MISS, None, time.time(), found)
 
     def put(self, entry: Entry, *, overwrite: bool = False, expect_json: bool = False) -> CacheEvent:
-        entry = replace(entry, stored_by=self.writer, prompt=entry.prompt if self.keep_prompts else None)
+        put = partial(self.store.put, replace=overwrite, expect_json=expect_json, as_seen=self.as_seen)
+        bare, reason = replace(entry, stored_by=self.writer, prompt=None, request=None), None
         try:
-            written = self.store.put(entry, replace=overwrite, expect_json=expect_json)
+            try:
+                written = put(replace(entry, stored_by=self.writer) if self.keep_prompts else bare)
+            except BadInput as error:
+                if error.code != "too-large" or not (self.keep_prompts and entry.request):
+                    raise
+                written, reason = put(bare), "request-too-large"
         except CacheappError as error:
             return self.decline(entry.key, error.code, error)
         outcome = Outcome.REPLACED if written.replaced else Outcome.STORED if written.stored else Outcome.ALREADY_STORED
-        self.record(event := CacheEvent(entry.key, outcome, None, time.time(), written.entry))
+        self.record(event := CacheEvent(entry.key, outcome, reason, time.time(), written.entry))
         return event
 
     def decline(self, key: str, reason: str, error: CacheappError | None = None) -> CacheEvent:

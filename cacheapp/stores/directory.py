@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedReader
-from itertools import groupby
+from itertools import chain, groupby
 
 from cacheapp.core import keys
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, Frozen, Unavailable
 from cacheapp.core.limits import MIB
-from cacheapp.core.lookup import Read, look_up
+from cacheapp.core.lookup import Read, look_up, refuse_to_replace_as_seen
 from cacheapp.core.progress import Progress, is_cancelled, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
@@ -36,7 +36,7 @@ class DirectoryStore(Store):
     def __init__(self, root: str, fallback: str | None = None) -> None:
         """`root` and `fallback` are resolved locations. Nothing is made until the first write."""
         super().__init__(root)
-        self._medium = locations.medium_at(root)
+        self.medium = self._medium = locations.medium_at(root)
         self.has_lock, self.usage = self._medium.is_local, UsageReports(self._medium)
         self.fallback = DirectoryStore(fallback) if fallback else None
         self._places: list[Read] = [
@@ -63,20 +63,25 @@ class DirectoryStore(Store):
             return self._medium.info(layout.CHECKSUMS)
         return self.reader().marks(), [self._medium.info(path) for path in (layout.CHECKSUMS, "", TRASH_FOLDER)]
 
-    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
-        found = look_up(self._places, key, legacy_key, expect_json=expect_json)
+    def lookup(
+        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+    ) -> Entry | None:
+        found = look_up(self._places, key, legacy_key, expect_json=expect_json, as_seen=as_seen)
         if found is None:
             self._require_same_folder()
         return found
 
-    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         keys.current_key(entry.key)
         self.require("write")._require_same_folder()
         self.refuse_if_frozen()
         entry = admit(entry, expect_json=expect_json)
-        return self.put_file(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json)
+        return self._write(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json, as_seen=as_seen)
 
-    def put_file(self, entry: Entry, data: bytes, *, replace: bool = False, expect_json: bool = False) -> Written:
+    def put_file(self, entry: Entry, data: bytes) -> Written:
+        return self._write(entry, data, replace=False, expect_json=False, as_seen=True)
+
+    def _write(self, entry: Entry, data: bytes, *, replace: bool, expect_json: bool, as_seen: bool) -> Written:
         """Write `data`, the file for `entry`, unless a usable entry is there and is not to be replaced.
 
         The caller has refused a frozen cache, so that no folder is made in one.
@@ -84,7 +89,7 @@ class DirectoryStore(Store):
         key, path = entry.key, layout.relative_path(entry.key)
 
         def earlier() -> Entry | None:
-            return None if replace else look_up(self._places[:1], key, None, expect_json=expect_json)
+            return None if replace else look_up(self._places[:1], key, None, expect_json=expect_json, as_seen=as_seen)
 
         def commit() -> Written:
             # Checking under the lock closes the race with a freeze.
@@ -93,9 +98,11 @@ class DirectoryStore(Store):
                 return Written(entry, stored=True)
             if winner := earlier():
                 return Written(winner, stored=False)
+            if not replace:
+                refuse_to_replace_as_seen(self._places[0], key)
             if (found := self._medium.info(path)) and found.is_folder:
                 raise Unavailable(f"{self.location}/{path} is a folder, not an entry. Move it away.", "read-only")
-            old = look_up(self._places[:1], key, None, expect_json=False) if entry.reply.raw else None
+            old = look_up(self._places[:1], key, None, expect_json=False, as_seen=True) if entry.reply.raw else None
             is_new = not _only_adds_a_tail(entry, old)
             if is_new:
                 self.trash.keep_replaced(key)
@@ -252,6 +259,13 @@ def _decode(key: str, data: bytes) -> Entry:
     if entry.prompt is None:
         reply = entry.reply
         labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
-        texts = (reply.text, reply.raw.body if reply.raw else "", reply.usage.provenance, entry.stored_by, *labels)
+        texts: tuple[str | None, ...] = (
+            reply.text,
+            reply.raw.body if reply.raw else "",
+            reply.usage.provenance,
+            entry.stored_by,
+            *labels,
+        )
+        texts += (entry.request.url, entry.request.body, *chain(*entry.request.headers)) if entry.request else ()
         _entries.put(data, entry, len(data) + 2 * sum(len(text or "") for text in texts))
     return entry

@@ -55,17 +55,15 @@ class Disk:
 
     @contextmanager
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
-        try:
-            folder = self._made(path.rpartition("/")[0])
-        except FileNotFoundError:
-            os.makedirs(self.root, exist_ok=True)
-            files.sync_folder(os.path.dirname(self.root))
-            folder = self._made(path.rpartition("/")[0])
-        target = self._full(path)
+        folder, target = self._made_with_root(path.rpartition("/")[0]), self._full(path)
         with files.staged(target, chunks, sync=sync) as staged:
             yield Staged(partial(files.place, staged, target, is_ours=True), partial(os.replace, staged, target))
         if sync:
             files.sync_folder(folder)
+
+    def append(self, path: str, data: bytes) -> None:
+        self._made_with_root(path.rpartition("/")[0])
+        files.append(self._full(path), data)
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         old, new, moved = self._full(source), self._made(target), []
@@ -111,6 +109,14 @@ class Disk:
 
     def _made(self, folder: str) -> str:
         return files.make_folder(self.root, *folder.split("/"))
+
+    def _made_with_root(self, folder: str) -> str:
+        try:
+            return self._made(folder)
+        except FileNotFoundError:
+            os.makedirs(self.root, exist_ok=True)
+            files.sync_folder(os.path.dirname(self.root))
+            return self._made(folder)
 
     def _children(self, folder: str) -> list[os.DirEntry[str]]:
         return files.children(self._full(folder)) if self._reaches(folder) else []

@@ -62,6 +62,9 @@ class Medium(Protocol):
 
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> AbstractContextManager[Staged]: ...
 
+    def append(self, path: str, data: bytes) -> None:
+        """Add to the end of a file, in one piece even if others add too. Only where `is_local`."""
+
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         """Move files from one folder to another. Returns the names of those that were there."""
 

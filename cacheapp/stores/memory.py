@@ -1,9 +1,9 @@
 """A cache that lives in this process alone."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from cacheapp.core import keys
-from cacheapp.core.lookup import look_up
+from cacheapp.core.lookup import look_up, refuse_to_replace_as_seen
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
@@ -20,18 +20,22 @@ class MemoryStore(Store):
         super().__init__("memory")
         self._entries: dict[str, tuple[Entry, int]] = {}
 
-    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
-        return look_up([self._read], key, legacy_key, expect_json=expect_json)
+    def lookup(
+        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+    ) -> Entry | None:
+        return look_up([self.find], key, legacy_key, expect_json=expect_json, as_seen=as_seen)
 
-    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         key = keys.current_key(entry.key)
         entry = admit(entry, expect_json=expect_json)
         data = harnessr.encode(entry)
         held = (harnessr.decode(key, data).entry, len(data))
         # `setdefault` is atomic, so the first writer wins without a lock that a fork could leave held.
         while (earlier := self._entries.setdefault(key, held)) is not held:
-            if not replace and (winner := self.lookup(key, expect_json=expect_json)):
+            if not replace and (winner := self.lookup(key, expect_json=expect_json, as_seen=as_seen)):
                 return Written(winner, stored=False)
+            if not replace:
+                refuse_to_replace_as_seen(self.find, key)
             if self._entries.get(key) is earlier:
                 self._entries[key] = held
                 return Written(entry, stored=True, replaced=True)
@@ -49,6 +53,9 @@ class MemoryStore(Store):
         held = list(self._entries.values())
         return Size(len(held), sum(size for _, size in held))
 
-    def _read(self, key: str) -> Entry | None:
+    def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
+        return (entry for key, (entry, _) in self._entries.copy().items() if not skip(key))
+
+    def find(self, key: str) -> Entry | None:
         held = self._entries.get(key)
         return held and held[0]

@@ -1,8 +1,9 @@
 """A cache on a cacheapp server, reached over REST."""
 
+import dataclasses
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ from cacheapp.core.errors import (
     ReadOnly,
     Unavailable,
 )
+from cacheapp.core.jsontext import Node
+from cacheapp.core.limits import MAX_BATCH
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.providers import with_raw
@@ -40,7 +43,7 @@ _ERRORS: dict[str, type[CacheappError]] = {
     "frozen": Frozen,
     "read-only": ReadOnly,
     **dict.fromkeys(("unauthorized", "forbidden", "untrusted"), AccessDenied),
-    **dict.fromkeys(("failed", "empty", "truncated", "broken-json"), NotStorable),
+    **dict.fromkeys(("failed", "empty", "truncated", "broken-json", "as-seen"), NotStorable),
     **dict.fromkeys(("invalid", "bad-key", "bad-host", "too-large"), BadInput),
 }
 
@@ -71,7 +74,7 @@ class RemoteStore(Store):
         prefix = prefix.removesuffix("/caches").removesuffix("/api/v1")
         super().__init__(f"{server}{prefix}/{name}")
         self._resource = f"{server}{prefix}/api/v1/caches/{name}"
-        self._token = token
+        self._token, self.rest = token, self
         self._clients: dict[int, httpx.Client] = {}
         self._paused_until = 0.0
         self._pause = 0.0
@@ -80,23 +83,46 @@ class RemoteStore(Store):
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteStore, (self.location, self._token)
 
-    def lookup(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> Entry | None:
+    def lookup(
+        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+    ) -> Entry | None:
         params = {"legacy_key": legacy_key and keys.legacy_key(legacy_key), "expect": expect_json and "json"}
+        params["as_seen"] = as_seen and "true"
         try:
             return self._entry(self._call("GET", f"/entries/{keys.any_key(key)}", params), cached=True)
         except CacheMiss:
             return None
 
-    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False) -> Written:
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         path = f"/entries/{keys.current_key(entry.key)}"
         body = wire.to_json(admit(entry, expect_json=expect_json))
         # A prompt does not even leave this machine unless the server would keep it.
-        if body["prompt"] is not None and not self._server_keeps_prompts():
-            body["prompt"] = None
-        params = {"replace": replace and "true", "expect": expect_json and "json"}
+        if (entry.prompt is not None or entry.request) and not self.keeps_prompts():
+            body |= {"prompt": None, "request": None}
+        params = {"replace": replace and "true", "expect": expect_json and "json", "as_seen": as_seen and "true"}
         response = self._call("PUT", path, params, content=jsontext.dump(body).encode())
         stored = replace or response.status_code == 201
         return Written(self._entry(response, cached=not stored), stored)
+
+    def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
+        for item in self.pages("/entries"):
+            if not item.get("unusable") and keys.is_key(item.get("key")) and not skip(item["key"]):
+                yield _entry_of(item, cached=True)
+
+    def pages(self, path: str, **params: object) -> Iterator[dict[str, Any]]:
+        cursor = None
+        while True:
+            page = self.ask("GET", path, params={**params, "limit": MAX_BATCH, "cursor": cursor})
+            yield from (dict(item.mapping) for item in Node(page)["items"])
+            if not (cursor := page.get("next")):
+                return
+
+    def ask(
+        self, method: str, path: str, body: object = None, params: dict[str, Any] | None = None, *, slow: bool = False
+    ) -> dict[str, Any]:
+        content = None if body is None else jsontext.dump(body).encode()
+        timeout = _JOB_TIMEOUT if slow or method == "GET" else _TIMEOUT
+        return self._json(self._call(method, path, params, content=content, timeout=timeout))
 
     def remove(self, chosen: Iterable[str], *, purge: bool = False, **options: object) -> Removal:
         gone, notes = [], set()
@@ -136,7 +162,7 @@ class RemoteStore(Store):
         if client := self._clients.pop(os.getpid(), None):
             client.close()
 
-    def _server_keeps_prompts(self) -> bool:
+    def keeps_prompts(self) -> bool:
         keeps, until = self._keeps_prompts
         if time.monotonic() >= until:
             keeps = self.describe().get("keep_prompts") is True
@@ -198,11 +224,15 @@ class RemoteStore(Store):
         body = self._json(response)
         if not keys.is_key(body.get("key")):
             raise self._not_ours(response)
-        entry = wire.from_json(body["key"], body, cached=cached)
-        return Entry(entry.key, with_raw(entry.reply), entry.created, entry.prompt, entry.stored_by)
+        return _entry_of(body, cached=cached)
 
     def _not_ours(self, response: httpx.Response) -> CacheappError:
         if response.status_code == 413:
             return BadInput(f"A proxy in front of {self.location} refused the entry as too large.", "too-large")
         moved = f" and points to {response.headers.get('location')}" if response.is_redirect else ""
         return NotFound(f"{self.location} is not a cacheapp server: it answered HTTP {response.status_code}{moved}.")
+
+
+def _entry_of(body: dict[str, Any], *, cached: bool) -> Entry:
+    entry = wire.from_json(body["key"], body, cached=cached)
+    return dataclasses.replace(entry, reply=with_raw(entry.reply))

@@ -21,6 +21,7 @@ _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 # Without O_NONBLOCK, opening a named pipe waits for ever.
 _READ = os.O_RDONLY | _BINARY | _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
+_APPEND = _READ | os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _RUN, _staged = os.urandom(4).hex(), itertools.count()
 _JUNCTION = 0xA0000003
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -181,6 +182,18 @@ def staged(target: str, chunks: Iterable[bytes], *, sync: bool = True, mode: int
     finally:
         with suppress(OSError):
             os.unlink(path)
+
+
+def append(path: str, data: bytes) -> None:
+    """Add to the end of a regular file, or make it."""
+    descriptor = os.open(path, _APPEND, 0o666)
+    try:
+        if not is_regular(os.fstat(descriptor)):
+            raise OSError(errno.EINVAL, "It is not a regular file")
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from cacheapp import providers
-from cacheapp.audit import inspection, secrets
+from cacheapp.audit import inspection
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE
 from cacheapp.audit.inspection import Inspection
-from cacheapp.core import jsontext, keys, wire
+from cacheapp.core import jsontext, keys, secrets, wire
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MIB
 from cacheapp.core.progress import Progress, is_cancelled, no_progress

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from cacheapp.audit import inspection, rules, secrets
+from cacheapp.audit import inspection, rules
+from cacheapp.core import secrets
 from cacheapp.formats.rds import reader, writer
 from cacheapp.formats.rds.values import named_list, strings
 from cacheapp.stores.opener import open_store

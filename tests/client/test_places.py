@@ -88,7 +88,7 @@ def test_a_frozen_cache_says_once_that_it_stores_nothing(cache_on, clean):
 def test_prompts_are_stored_only_when_asked_for(cache_on, tmp_path, keep):
     cache, request = cache_on(tmp_path / "c", **({"keep_prompts": True} if keep else {})), Request(**FIELDS)
     cache.fetch(request, lambda: "x")
-    assert DirectoryStore(str(tmp_path / "c")).lookup(request.key).prompt == (FIELDS["messages"] if keep else None)
+    assert DirectoryStore(str(tmp_path / "c")).lookup(request.key).question() == (FIELDS["messages"] if keep else None)
 
 
 def test_a_directory_is_made_on_the_first_write(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 import diskcache
 import pytest
 
-from cacheapp.audit import secrets
+from cacheapp.core import secrets
 from cacheapp.core.errors import BadInput
 from cacheapp.formats import sqlite
 from cacheapp.stores import discovery

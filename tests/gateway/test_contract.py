@@ -200,7 +200,7 @@ def test_stateful_requests_and_unknown_routes_pass_through(door, provider):
         (CHAT, {"messages": [{"role": "assistant", "audio": {"id": "x"}}]}),
         ("/api/chat", {"model": "m", "keep_alive": 0}),
         ("/v1/batches", ASK),
-        ("/v1/messages/count_tokens", ASK),
+        ("/v1/messages/batches", ASK),
     ]
     for path, body in passed:
         response = door.client.post(path, json=body)

@@ -184,7 +184,7 @@ def test_the_caches_modes_hold_for_its_client(provider, tmp_path):
 
     assert [text(Cache(tmp_path, write=False)), text(Cache(tmp_path, keep_prompts=True))] == ["Reply 1.", "Reply 2."]
     (path,) = tmp_path.glob("*/*.rds")
-    assert DirectoryStore(str(tmp_path)).lookup(path.stem).prompt == MESSAGES
+    assert DirectoryStore(str(tmp_path)).lookup(path.stem).question() == MESSAGES
     assert [text(Cache(tmp_path, read=False)), text(Cache(tmp_path, offline=True))] == ["Reply 3."] * 2
     assert [text(off := Cache.from_env()), text(off)] == ["Reply 4.", "Reply 5."]
     DirectoryStore(str(tmp_path)).freeze()

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from cacheapp import providers
-from cacheapp.audit import rules, secrets
-from cacheapp.core import wire
+from cacheapp.audit import rules
+from cacheapp.core import secrets, wire
 from cacheapp.core.reply import Entry, Reply
 from cacheapp.formats import harnessr
 from tests.support import replies

@@ -31,10 +31,18 @@ _MOST_BATCH_TEXT = 2 * MAX_BYTES
 
 @router.get(ENTRY, response={200: schemas.EntryOut, 304: None})
 def look_up_entry(
-    request: ApiRequest, name: str, key: str, legacy_key: str | None = None, expect: Expect = None
+    request: ApiRequest,
+    name: str,
+    key: str,
+    legacy_key: str | None = None,
+    expect: Expect = None,
+    as_seen: bool = False,
 ) -> HttpResponse:
-    """A look-up: counted as a hit or a miss. With `expect=json`, a reply that does not parse is a miss."""
-    options = {"expect_json": bool(expect), "count": request.method == "GET"}
+    """Look up an entry, which counts as a hit or a miss.
+
+    With `expect=json`, a reply that does not parse is a miss. With `as_seen`, what a run kept as seen is a hit.
+    """
+    options = {"expect_json": bool(expect), "as_seen": as_seen, "count": request.method == "GET"}
     found = fast_path.look_up(request.auth, request.cache, key, legacy_key or None, **options)
     if found is None:
         raise CacheMiss(NO_ENTRY)
@@ -47,19 +55,30 @@ def look_up_entry(
 
 @router.api_operation(["HEAD"], ENTRY, response={200: None, 304: None})
 def check_entry(
-    request: ApiRequest, name: str, key: str, legacy_key: str | None = None, expect: Expect = None
+    request: ApiRequest,
+    name: str,
+    key: str,
+    legacy_key: str | None = None,
+    expect: Expect = None,
+    as_seen: bool = False,
 ) -> HttpResponse:
     """Whether a look-up would hit. This is not counted."""
-    return look_up_entry(request, name, key, legacy_key, expect)
+    return look_up_entry(request, name, key, legacy_key, expect, as_seen)
 
 
 @router.put(ENTRY, response={201: schemas.EntryOut, 200: schemas.EntryOut}, auth=BearerToken(WRITE, "write"))
 def store_entry(
-    request: ApiRequest, name: str, key: str, body: schemas.EntryIn, replace: bool = False, expect: Expect = None
+    request: ApiRequest,
+    name: str,
+    key: str,
+    body: schemas.EntryIn,
+    replace: bool = False,
+    expect: Expect = None,
+    as_seen: bool = False,
 ) -> HttpResponse:
     """The first writer wins: 201 and this entry, or 200 and the earlier one. `replace` overwrites."""
     status, held = fast_path.put(
-        request.auth, request.cache, body.to_entry(key), replace=replace, expect_json=bool(expect)
+        request.auth, request.cache, body.to_entry(key), replace=replace, expect_json=bool(expect), as_seen=as_seen
     )
     return _entry_answer(held, status)
 
@@ -137,8 +156,8 @@ def _entry_answer(entry: Entry, status: int = 200) -> HttpResponse:
 def _text_length(entry: Entry | None) -> int:
     if entry is None:
         return 0
-    raw = entry.reply.raw
-    return len(entry.reply.text) + len(raw.body if raw else "") + len(str(entry.prompt or ""))
+    raw, asked = entry.reply.raw, len(entry.request.body) if entry.request else 0
+    return len(entry.reply.text) + len(raw.body if raw else "") + len(str(entry.prompt or "")) + 2 * asked
 
 
 def _listed(details: EntryDetails, row: IndexedEntry) -> dict[str, Any]:

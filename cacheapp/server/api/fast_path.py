@@ -24,7 +24,7 @@ from cacheapp.server.caches.details import read_details
 from cacheapp.server.models import RegisteredCache
 
 _PATH = re.compile(r"/api/v1/caches/([\w.@-]+)/entries/([0-9a-f]{64})", re.ASCII).fullmatch
-_QUERY = re.compile("(?:legacy_key=([0-9a-f]{16})(?:&|$))?(expect=json)?").fullmatch
+_QUERY = re.compile("(?:legacy_key=([0-9a-f]{16})(?:&|$))?(expect=json(?:&|$))?(as_seen=true)?").fullmatch
 _NO_STORE = ("Cache-Control", "no-store")
 _MISS = problems.problem("miss", base.NO_ENTRY).content, [("Content-Type", problems.CONTENT_TYPE), _NO_STORE]
 
@@ -35,16 +35,18 @@ def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[
     path, query = _PATH(environ["PATH_INFO"]), _QUERY(environ.get("QUERY_STRING", ""))
     if not (path and query and method in ("GET", "PUT")) or "HTTP_IF_NONE_MATCH" in environ:
         return None
-    name, key, legacy_key, expect_json = path[1], path[2], query[1], bool(query[2])
+    name, key, legacy_key = path[1], path[2], query[1]
+    expect_json, as_seen = bool(query[2]), bool(query[3])
     try:
         actor = base.bearer(environ)
         if method == "GET":
-            status, entry = 200, look_up(actor, registry.recent(actor, name), key, legacy_key, expect_json=expect_json)
+            cache = registry.recent(actor, name)
+            status, entry = 200, look_up(actor, cache, key, legacy_key, expect_json=expect_json, as_seen=as_seen)
         else:
             cache = registry.recent(actor, name, WRITE)
             cache.store.require("write")
             sent = problems.validated(schemas.EntryIn, base.parse_body(middleware.read_body(environ)))
-            status, entry = put(actor, cache, sent.to_entry(key), expect_json=expect_json)
+            status, entry = put(actor, cache, sent.to_entry(key), expect_json=expect_json, as_seen=as_seen)
     except (CacheappError, DatabaseError) as error:
         problem = problems.from_error(error)
         middleware.begin(start_response, problem.status_code, [*problem.items(), _NO_STORE])
@@ -55,14 +57,21 @@ def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[
 
 
 def look_up(
-    actor: Actor, cache: RegisteredCache, key: str, legacy_key: str | None, *, expect_json: bool, count: bool = True
+    actor: Actor,
+    cache: RegisteredCache,
+    key: str,
+    legacy_key: str | None,
+    *,
+    expect_json: bool,
+    as_seen: bool,
+    count: bool = True,
 ) -> Entry | None:
     """Look up an entry. If the cache cannot be read, that is counted as a miss and then raised."""
     if not cache.store.can.look_up:
         # Another tool's entry saves no model call, so it is shown and not counted.
         registry.require_trusted(cache)
         return next((details.entry for details in read_details(cache, [keys.listed_key(key)])), None)
-    store = registry.counted(actor, cache)
+    store = registry.counted(actor, cache, as_seen)
     event = (store.look_up if count else store.peek)(key, legacy_key, expect_json=expect_json)
     if event.error:
         raise event.error
@@ -70,10 +79,12 @@ def look_up(
 
 
 def put(
-    actor: Actor, cache: RegisteredCache, entry: Entry, *, replace: bool = False, expect_json: bool
+    actor: Actor, cache: RegisteredCache, entry: Entry, *, replace: bool = False, expect_json: bool, as_seen: bool
 ) -> tuple[int, Entry]:
     """Store an entry. Returns the status, and the entry that the cache now holds."""
-    event = registry.counted(actor, cache).put(entry, overwrite=replace, expect_json=expect_json)
+    event = registry.counted(actor, cache, as_seen or entry.as_seen).put(
+        entry, overwrite=replace, expect_json=expect_json
+    )
     if event.error:
         raise event.error
     assert event.entry is not None

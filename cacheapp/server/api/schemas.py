@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from cacheapp import providers
 from cacheapp.core import keys, wire
 from cacheapp.core.counts import COUNTERS, MAX_COUNT
 from cacheapp.core.errors import BadInput
@@ -82,9 +83,19 @@ class Usage(BaseModel, strict=True):
 
 
 class Raw(BaseModel, strict=True):
-    api: str = Field(description="chat, completions, responses, embeddings, anthropic, gemini or ollama")
+    api: str = Field(description=", ".join(providers.APIS))
     content_type: str | None = "application/json"
     body: str
+    encoding: str | None = Field(None, description="base64, for a body that is not text.")
+
+
+class KeptRequest(BaseModel, strict=True):
+    url: str
+    body: dict[str, Any]
+    headers: dict[str, str] | None = Field(None, description="Only those that the key covers.")
+    draw: Tokens = 0
+    seconds: float | None = Field(None, description="How long the call took.")
+    alias: str | None = None
 
 
 class EntryFields(BaseModel, strict=True):
@@ -99,7 +110,9 @@ class EntryFields(BaseModel, strict=True):
     fingerprint: str | None = None
     created: str | None = Field(None, description="ISO 8601. By default, now.")
     raw: Raw | None = None
-    prompt: Any = Field(None, description="Kept only if the cache keeps prompts.")
+    prompt: Any = Field(None, description="Kept only if the cache keeps prompts, as is the next.")
+    request: KeptRequest | None = None
+    as_seen: bool | None = Field(False, description="Kept by a run against the usual rules, and served only to runs.")
 
 
 class EntryIn(EntryFields):

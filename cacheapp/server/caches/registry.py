@@ -1,13 +1,16 @@
 """Which locations are registered as caches, and who may use them."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
 from django.db.models import QuerySet
 
-from cacheapp.core.errors import AccessDenied, BadInput, NotFound
+from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, NotFound
+from cacheapp.formats.registry import FORMATS
+from cacheapp.runs.log import FileRunLog
 from cacheapp.server import database, home, names
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, OWNER, READ, Actor
@@ -18,6 +21,7 @@ from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores import discovery, locations
 from cacheapp.stores.counted import CountedStore
 from cacheapp.stores.discovery import Found
+from cacheapp.stores.opener import open_store
 from cacheapp.system import files
 
 _MOST_AT_ONCE = 50
@@ -108,7 +112,8 @@ def add(
                 _check_listable(root)
             cache.folder_id = ""
         cache.fallback = second or cache.fallback
-        cache.keep_prompts |= keep_prompts
+        # Otherwise, browsing the cache of a run would stop later runs from keeping their requests.
+        cache.keep_prompts |= keep_prompts or (is_new and not untrusted and _runs_keep_requests(cache))
         cache.trusted &= not untrusted
         _check_fallbacks(cache)
         cache.save()
@@ -122,6 +127,13 @@ def add(
 
 def _check_listable(root: str) -> None:
     (discovery.at if locations.in_bucket(root) else locations.check_existing)(root)
+
+
+def _runs_keep_requests(cache: RegisteredCache) -> bool:
+    with suppress(CacheappError):
+        if medium := open_store(cache.path, format=FORMATS[cache.format]).medium:
+            return not FileRunLog(medium).find(None).flags.no_prompts
+    return False
 
 
 def _check_fallbacks(cache: RegisteredCache) -> None:
@@ -236,11 +248,11 @@ def _taken(name: str) -> BadInput:
 _recent = QueryMemo(_load)
 
 
-def counted(actor: Actor, cache: RegisteredCache) -> CountedStore:
+def counted(actor: Actor, cache: RegisteredCache, as_seen: bool = False) -> CountedStore:
     """The shared look-up and write, counted in the ledger. The caller has checked the token's role."""
     store = cache.store.require("look_up")
     require_trusted(cache)
-    return CountedStore(store, partial(ledger.record, actor, cache), cache.keep_prompts, actor.name)
+    return CountedStore(store, partial(ledger.record, actor, cache), cache.keep_prompts, actor.name, as_seen)
 
 
 def require_trusted(cache: RegisteredCache) -> None:

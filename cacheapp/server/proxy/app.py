@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import httpx
@@ -11,16 +12,17 @@ from django.db import DatabaseError
 
 from cacheapp import providers
 from cacheapp.core.errors import AccessDenied, CacheappError
-from cacheapp.gateway import exchange, messages
+from cacheapp.gateway import messages
+from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.messages import Answer, Head
 from cacheapp.gateway.relay import Caller
 from cacheapp.gateway.upstream import BlockingUpstream
-from cacheapp.providers import requests, streams
+from cacheapp.providers import eventstream, requests, streams
 from cacheapp.providers.base import Api
 from cacheapp.providers.chat import CHAT
 from cacheapp.server import middleware, problems
 from cacheapp.server.auth import tokens
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import registry, runs
 from cacheapp.server.middleware import read_body
 from cacheapp.server.proxy import forwarding, upstreams
 from cacheapp.server.proxy.forwarding import ProxyRequest
@@ -29,6 +31,7 @@ from cacheapp.server.stats.ledger import ledger
 # Each call holds a thread. There are more threads than this, so hits and pages always find one.
 _calls = threading.BoundedSemaphore(settings.UPSTREAM_CALLS)
 _RETRY_SECONDS = 2
+RUN_HEADER = "cacheapp-run"
 
 
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -50,18 +53,23 @@ def _answer(incoming: ProxyRequest, environ: WSGIEnvironment) -> "Answer | _Stre
     store = registry.counted(actor, cache)
     where, body = requests.target(incoming.url_under(upstream.url)), read_body(environ)
     request = messages.parse_request(incoming.method, where, incoming.headers, body)
+    if (name := incoming.headers.get(RUN_HEADER)) is not None:
+        request, store = replace(request, run=runs.on_proxy(actor, cache, name)), replace(store, as_seen=True)
+    explain = partial(runs.explain_now, cache, request.run)
     # A hit takes no slot. A miss that may call the model is looked up again, and counted, by the gateway.
-    event = exchange.peek(store, request.call) if request.call and request.read and not request.bypass else None
-    if event and event.entry and event.entry.reply.raw:
-        store.record(event)
-        return messages.replay(request.key, event.entry.reply.raw)
+    attempt = Attempt(request, store, explain)
+    hit, event = attempt.replay_if_held()
+    if hit:
+        return hit
     if request.offline or not actor.can_write:
         if event:
-            store.record(event)
+            attempt.look_up(event)
         if event and event.error:
             raise event.error
         if request.offline:
-            return messages.strict_miss(request)
+            refusal = attempt.refuse()
+            attempt.end(delivered=False)
+            return refusal
         raise AccessDenied(f"The reply is not cached, and the token {actor.name} has the read role: it gets hits only.")
     prepared = forwarding.prepare(incoming, body, request, upstream, cache)
     if prepared.server_key:
@@ -71,7 +79,7 @@ def _answer(incoming: ProxyRequest, environ: WSGIEnvironment) -> "Answer | _Stre
         busy = messages.refusal(request.api, 429, "busy", message, retry=True)
         busy.head.headers.append(("retry-after", str(_RETRY_SECONDS)))
         return busy
-    caller = Caller(cache.pk, request, store, BlockingUpstream(prepared.send))
+    caller = Caller(cache.pk, Attempt(request, store), BlockingUpstream(prepared.send))
     return _Stream(caller, prepared, request.api, upstream.name).begin()
 
 
@@ -101,14 +109,15 @@ class _Stream:
         return Answer(self.head, b"".join(self)) if self._caller.has_all else self
 
     def __iter__(self) -> Iterator[bytes]:
-        tail = b"\n\n"
+        # An error in AWS's binary frames can only be told by breaking the connection.
+        tail, is_framed = b"\n\n", streams.media_type(self.head.content_type) == eventstream.MEDIA_TYPE
         try:
             while isinstance(chunk := self._caller.next(), bytes):
                 tail = (tail + chunk[-4:])[-4:]
                 yield self._prepared.without_key(chunk)
         except httpx.HTTPError as error:
             event = streams.error_event(self._api or CHAT, self.head.content_type, self._failure(error).body)
-            if not event:
+            if is_framed or not event:
                 # Only a broken connection tells the client that this body is not whole.
                 raise ConnectionAbortedError(f"The upstream {self._upstream} broke off its answer.") from None
             yield event if streams.ends_an_event(self.head.content_type, tail) else b"\n\n" + event

@@ -26,6 +26,7 @@ _QUERY_MARKS = "%&=+/:@,;$!*'()?[]"
 
 # WSGI has decoded the path once. Whatever an upstream might decode or resolve further is refused.
 _UNSAFE_PATH = re.compile(r"[\x00-\x1f\x7f\\%?#]|//|/\.\.|/\.(/|\Z)").search
+_IN_ARN = re.compile(r"(?<=/model/)arn:.*(?=/[\w-]+$)")
 # WSGI servers mix the process's environment in with the headers, and HTTP_PROXY may hold a password.
 _NOT_HEADERS = frozenset(name for name in os.environ if name.startswith("HTTP_"))
 
@@ -61,7 +62,9 @@ class ProxyRequest:
         if _UNSAFE_PATH(self.path):
             raise BadInput("The path has a dot segment, a doubled slash or a character that no model route has.")
         query = "&".join(pair for pair in self.query.split("&") if pair and not tokens.occurs_in(pair))
-        url = base + quote(self.path, safe="/:@,=+", encoding="latin-1")
+        # WSGI has also decoded the slash inside an ARN, which Bedrock needs escaped.
+        path = _IN_ARN.sub(lambda arn: arn[0].replace("/", "%2F"), quote(self.path, safe="/:@,=+", encoding="latin-1"))
+        url = base + path
         return f"{url}?{quote(query, safe=_QUERY_MARKS, encoding='latin-1')}" if query else url
 
     def credentials(self) -> dict[str, str]:
@@ -125,7 +128,8 @@ def prepare(
     }
     key = _server_key(incoming, request, upstream) if upstream.key_env and not has_own_key else None
     if key:
-        headers = {name: value for name, value in headers.items() if _SENT_WITH_OUR_KEY(name)}
+        own = request.api.reply_headers if request.api else ()
+        headers = {name: value for name, value in headers.items() if _SENT_WITH_OUR_KEY(name) or name in own}
         used = (name for name in CREDENTIAL_HEADERS if tokens.occurs_in(credentials.get(name, "")))
         place = next(used, request.api.key_header if request.api else "authorization")
         headers[place] = f"Bearer {key}" if place == "authorization" else key

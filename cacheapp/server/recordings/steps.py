@@ -19,6 +19,7 @@ def attached(cache: RegisteredCache) -> QuerySet[RecordedStep]:
 def to_row(cache: RegisteredCache, recording: str, step: Step) -> RecordedStep:
     content: dict[str, Any] = {"number": step.number, "prompt": step.prompt, "started": step.started}
     content["reply"] = {name: getattr(step.reply, name) for name in _REPLY_FIELDS}
+    content["reply"]["usage"] = {"input": step.reply.usage.input, "output": step.reply.usage.output}
     keys = {"key": step.key or "", "legacy_key": step.legacy_key or ""}
     return RecordedStep(
         cache=cache, identity=step.identity, recording=recording, match=step.match, content=content, **keys

@@ -1,0 +1,177 @@
+"""`cacheapp run`: any program, with its model calls cached."""
+
+import json
+import os
+import shutil
+import tempfile
+import threading
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from cacheapp.cli import run_summary, terminal
+from cacheapp.cli.output import write_file
+from cacheapp.client.session import Mode, Session
+from cacheapp.core.errors import AccessDenied, BadInput, Unavailable
+from cacheapp.gateway.forward import environment
+from cacheapp.gateway.forward.certificates import Authority
+from cacheapp.gateway.forward.handler import Handler
+from cacheapp.gateway.forward.hosts import ModelHosts
+from cacheapp.gateway.forward.listener import ForwardProxy
+from cacheapp.providers import prices
+from cacheapp.runs.active import ActiveRun, new_header
+from cacheapp.runs.explanation import report
+from cacheapp.runs.record import RunFlags
+from cacheapp.server import registrations
+from cacheapp.stores import locations
+from cacheapp.stores.base import Store
+from cacheapp.stores.opener import open_store
+from cacheapp.system import supervise
+
+DEFAULT_CACHE = "llm-cache"
+_OFFLINE_MISS, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--cache", "reference", metavar="CACHE", help=f"By default CACHEAPP_LOCATION, or else ./{DEFAULT_CACHE}.")
+@click.option("--name", metavar="NAME", help="A name for the run.")
+@click.option("--offline", is_flag=True, help="Call no provider and change nothing. A miss gives exit 3.")
+@click.option("--refresh", is_flag=True, help="Ask the model again, and replace the entries.")
+@click.option("--one-draw", is_flag=True, help="Give identical requests one reply.")
+@click.option("--no-prompts", is_flag=True, help="Keep no requests with the replies.")
+@click.option("--report", "report_file", metavar="FILE", help="Write the figures, and why each call missed, as JSON.")
+@click.option("--host", multiple=True, metavar="HOST[:PORT]", help="Also cache HTTPS calls to this host.")
+@click.option(
+    "--ignore", multiple=True, metavar="FIELD", help="Leave a field, such as metadata.user_id, out of the key."
+)
+@click.option("--mask", multiple=True, metavar="REGEX", help="Leave the text that matches out of the key.")
+@click.option("--alias", multiple=True, metavar="HOST[:PORT]=NAME", help="Key a host by a name, not by its address.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def run(
+    command: Sequence[str],
+    reference: str | None,
+    name: str | None,
+    report_file: str | None,
+    alias: Sequence[str],
+    **given: Any,
+) -> None:
+    """Run a program so that a rerun is free and identical. It needs no edit.
+
+    Identical requests are separate samples, which a rerun gets again in order. The exit status is the command's.
+    """
+    given |= {flag: list(given[flag]) for flag in ("host", "ignore", "mask")}
+    flags = RunFlags(alias=dict(map(_parse_alias, alias)), **given)
+    if flags.offline and flags.refresh:
+        raise BadInput("--offline only reads, and --refresh never does. Choose one.")
+    program = _find_program(command[0])
+    reference = os.environ.get("CACHEAPP_LOCATION") or DEFAULT_CACHE if reference is None else reference
+    _check_report_file(report_file)
+    warnings.showwarning = lambda message, *rest, **more: terminal.note(f"cacheapp: {message}")
+    store, keeps_prompts = _open(reference, flags)
+    write = not flags.offline
+    session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
+    active = ActiveRun(
+        new_header(name, command, "command", flags), store, keep_prompts=keeps_prompts and not flags.no_prompts
+    )
+    proxy, handler, status = _execute(command, program, session, active)
+
+    record = active.finish(supervise.shell_status(status))
+    session.report()
+    if flags.offline and record.header.totals.misses and status >= 0:
+        status = _OFFLINE_MISS
+    explanations = run_summary.explain(session, active, record, completely=flags.offline or report_file is not None)
+    if report_file:
+        write_file(report_file, [json.dumps(report(record, explanations), indent=2).encode(), b"\n"])
+    with suppress(OSError):
+        for line in run_summary.lines(reference, store, active, record, explanations, proxy, handler):
+            terminal.note(f"cacheapp: {line}")
+    supervise.exit_as(status)
+
+
+def _execute(
+    command: Sequence[str], program: str, session: Session, active: ActiveRun
+) -> tuple[ForwardProxy, Handler, int]:
+    """Run the command behind the proxy."""
+    environ, offline = dict(os.environ), active.header.flags.offline
+    hosts = ModelHosts([*active.header.flags.host, *active.header.flags.alias], environ)
+    session.begin_run(active)
+    handler = Handler(active, session.counted(), session.explain, hosts, write=session.mode.write)
+    with tempfile.TemporaryDirectory(prefix="cacheapp-run-") as folder, supervise.watchdog(folder) as watch:
+        authority = Authority(folder)
+        proxy = ForwardProxy(handler, authority)
+        env = environment.for_program(environ, proxy.url, authority.bundles(environ), folder, offline=offline)
+
+        def on_start(pid: int) -> None:
+            watch(pid)
+            supervise.allow_open_files()
+            threading.Thread(target=_preload, args=(None if offline else handler,), daemon=True).start()
+
+        proxy.start()
+        try:
+            status = supervise.run(command, program, env, on_start)
+        except OSError as error:
+            terminal.note(f"cacheapp: Cannot run {command[0]}: {error.strerror}.")
+            status = _CANNOT_EXECUTE
+        finally:
+            proxy.stop()
+    return proxy, handler, status
+
+
+def _preload(handler: Handler | None) -> None:
+    """Load what the first miss and the summary need, while the command starts."""
+    if handler:
+        _ = handler.outbound.context
+    prices.preload()
+
+
+def _open(reference: str, flags: RunFlags) -> tuple[Store, bool]:
+    """Open the cache, and say whether it keeps prompts. A registered or a server's cache decides that itself."""
+    if locations.is_server(reference):
+        store, described = open_store(reference, "look_up"), {"trusted": True, "keep_prompts": True}
+        try:
+            described = store.describe()
+        except Unavailable as error:
+            if flags.offline:
+                raise
+            terminal.note(f"cacheapp: {error}")
+        name, trusted, keeps_prompts = reference, described["trusted"], described["keep_prompts"]
+    elif known := registrations.find(reference, everyone := registrations.registrations()):
+        store = open_store(known.path, "look_up", fallback=known.fallback or None)
+        store.name, store.folder_id = known.name, known.folder_id
+        if known.fallback and (other := registrations.find(known.fallback, everyone)) and not other.trusted:
+            store.ignore_fallback()
+        store.require_present()
+        name, trusted, keeps_prompts = known.name, known.trusted, known.keep_prompts
+    else:
+        store, name, trusted, keeps_prompts = open_store(reference, "look_up"), reference, True, True
+    if not trusted:
+        raise AccessDenied(f"The cache {name} is not trusted yet. Read its audit, then run `cacheapp trust`.")
+    if not (flags.offline or store.can.write):
+        raise BadInput(f"{reference} is {store.refusal}. Add --offline to replay it.")
+    return store, bool(keeps_prompts)
+
+
+def _find_program(name: str) -> str:
+    if program := shutil.which(name):
+        return program
+    is_there = os.path.exists(name) and os.path.basename(name) != name
+    terminal.note(f"cacheapp: {name} {'is not executable' if is_there else 'was not found'}.")
+    raise click.exceptions.Exit(_CANNOT_EXECUTE if is_there else _NO_SUCH_COMMAND)
+
+
+def _check_report_file(path: str | None) -> None:
+    """Refuse now what could not be written after the run."""
+    if path is not None:
+        target = locations.resolve(path)
+        if os.path.isdir(target) or not os.access(path if os.path.exists(path) else os.path.dirname(target), os.W_OK):
+            raise BadInput(f"Cannot write the report {path}: name a file in a folder that you can write to.")
+
+
+def _parse_alias(text: str) -> tuple[str, str]:
+    host, _, name = text.rpartition("=")
+    if not host:
+        raise BadInput(f"An alias is HOST[:PORT]=NAME, such as 127.0.0.1:8431=local, not {text!r:.80}.")
+    return host, name

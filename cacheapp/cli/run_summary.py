@@ -1,0 +1,120 @@
+"""The few lines that end a run."""
+
+import math
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+from cacheapp.cli import terminal
+from cacheapp.client.session import Session
+from cacheapp.core.errors import CacheappError
+from cacheapp.core.lookup import describe
+from cacheapp.core.wording import counted, dollars
+from cacheapp.gateway.forward.handler import Handler
+from cacheapp.gateway.forward.listener import ForwardProxy
+from cacheapp.runs.active import ActiveRun
+from cacheapp.runs.explanation import NEW, Explanation, causes
+from cacheapp.runs.record import MISS, PASSED, REFUSED, UNCACHED, RunRecord, Totals
+from cacheapp.stores.base import Store
+
+_SECONDS = 2.0
+_SHOWN_CAUSES = 3
+
+
+def explain(session: Session, active: ActiveRun, record: RunRecord, *, completely: bool) -> list[Explanation]:
+    """Explain the misses: all of them, or as many as take no noticeable time."""
+    found: list[Explanation] = []
+    if not record.header.totals.misses:
+        return found
+    deadline = time.monotonic() + (math.inf if completely else _SECONDS)
+    own = [call.key for call in record.calls if call.outcome == MISS and call.has_entry]
+    try:
+        is_read = session.explainer.read(deadline - time.monotonic(), terminal.plain_progress("Reading requests"), own)
+        for each in session.explainer.explain(record, active.rules) if is_read else ():
+            found.append(each)
+            if time.monotonic() > deadline:
+                break
+    except CacheappError as error:
+        terminal.note(f"cacheapp: The misses cannot all be explained. {error}")
+    return found
+
+
+def lines(
+    reference: str,
+    store: Store,
+    active: ActiveRun,
+    record: RunRecord,
+    explanations: Sequence[Explanation],
+    proxy: ForwardProxy,
+    handler: Handler,
+) -> Iterator[str]:
+    totals, flags, cache = record.header.totals, record.header.flags, shlex.quote(reference)
+    new = sum(call.outcome == MISS and call.has_entry for call in record.calls)
+    if totals.calls:
+        yield f"{_counts(totals, new)}. {money(totals)}".strip()
+    else:
+        yield from _no_calls(proxy)
+    for outcome, words in ((UNCACHED, "could not be cached"), (MISS, "not stored")):
+        reasons = Counter(call.reason for call in record.calls if call.outcome == outcome)
+        for reason, count in reasons.most_common():
+            if reason not in (None, "offline"):
+                yield f"{counted(count, 'call')} {words} ({describe(reason or '')})."
+    yield from (f"{message}." for message, _ in handler.failures.most_common(_SHOWN_CAUSES))
+    yield from _other_requests(active, proxy)
+    yield from _causes(record, explanations, f"cacheapp why {cache}" if active.is_recorded else "--report FILE")
+    if totals.calls:
+        yield from (f"No call matched {rule}, which you gave as a flag." for rule in sorted(active.rules.unused))
+    if new and active.keep_prompts:
+        yield "Requests are kept with the replies, without credentials. --no-prompts keeps none."
+    elif new and not flags.no_prompts:
+        yield f"Requests are not kept, because {store.name} is set to keep no prompts. Its Manage page changes that."
+    if totals.calls:
+        server, _, name = store.location.rpartition("/")
+        yield f"To browse: {f'{server}/caches/{name}/runs' if store.rest else f'cacheapp serve {cache}'}"
+
+
+def money(totals: Totals) -> str:
+    spent, saved = (None if each is None else Decimal(str(each)) for each in (totals.spent, totals.saved))
+    if not (spent or saved) and totals.unpriced:
+        return "Their price is not known."
+    rest = f", without {counted(totals.unpriced, 'call')} of unknown price" if totals.unpriced else ""
+    return f"Spent {dollars(spent)}, saved {dollars(saved)}{rest}."
+
+
+def _counts(totals: Totals, new: int) -> str:
+    parts = [counted(totals.hits, "hit"), counted(new, "new reply", "new replies")]
+    parts += [counted(totals.misses - new, "miss", "misses")] * (totals.misses > new)
+    parts += [f"{totals.uncached:,} uncached"] * bool(totals.uncached)
+    return f"{counted(totals.calls, 'call')}: {', '.join(parts)}"
+
+
+def _no_calls(proxy: ForwardProxy) -> Iterator[str]:
+    yield "No model call was seen."
+    if hosts := [host for host, _ in proxy.tunnelled.most_common(5)]:
+        yield f"The program reached {', '.join(hosts)}. If one of those serves a model over HTTPS, name it with --host."
+    yield (
+        "The program may have answered from its own cache, or its client may ignore HTTPS_PROXY and HTTP_PROXY: "
+        "Node before 24, Java and gRPC do, and Ruby and Go do for localhost."
+    )
+
+
+def _other_requests(active: ActiveRun, proxy: ForwardProxy) -> Iterator[str]:
+    if count := active.notes[PASSED]:
+        yield f"{counted(count, 'other request')} to model hosts passed through, and will be made again on a rerun."
+    if count := active.notes[REFUSED]:
+        yield f"{counted(count, 'other request')} to model hosts refused, since the run is offline."
+    if count := active.notes["request-too-large"]:
+        yield f"{counted(count, 'request')} too large to keep. The replies are stored."
+    if hosts := ", ".join(proxy.distrusted):
+        yield f"The program broke off its handshake with {hosts}. It may trust only roots of its own."
+
+
+def _causes(record: RunRecord, explanations: Sequence[Explanation], more: str) -> Iterator[str]:
+    header = record.header
+    # In a first run every request is new, which is no news.
+    found = [each for each in causes(explanations) if header.flags.offline or each.first.reason != NEW]
+    yield from (each.describe() for each in found[:_SHOWN_CAUSES])
+    if len(found) > _SHOWN_CAUSES or len(explanations) < header.totals.misses:
+        yield f"`{more}` explains every miss."

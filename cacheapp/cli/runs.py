@@ -1,0 +1,100 @@
+"""The commands that read the records of runs: `runs` and `why`."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+
+import click
+
+from cacheapp.cli import context, terminal
+from cacheapp.cli.caches import json_option
+from cacheapp.cli.terminal import result, styled
+from cacheapp.core import wording
+from cacheapp.core.jsontext import Node
+from cacheapp.core.lookup import describe
+from cacheapp.core.wording import counted
+from cacheapp.runs.explainer import Explainer
+from cacheapp.runs.explanation import Explanation, causes, report
+from cacheapp.runs.record import UNCACHED, RunHeader, RunRecord
+
+_SHOWN_CAUSES, _SHOWN_KEYS, _COMMAND_LENGTH = 20, 3, 60
+
+
+@click.command()
+@click.argument("reference", metavar="CACHE")
+@json_option
+def runs(reference: str, as_json: bool) -> None:
+    """List a cache's runs, newest first."""
+    cache = context.open_for_runs(reference)
+    headers = cache.run_headers()
+    if as_json:
+        terminal.as_json([header.to_json() for header in headers])
+    elif headers:
+        headings = ("Id", "Name", "Started", "Exit", "Calls", "Hits", "Misses", "Uncached", "Spent", "Saved", "Command")
+        terminal.table(headings, map(_row, headers))
+    else:
+        terminal.note("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
+    if headers:
+        _warn_if_untrusted(cache)
+
+
+@click.command()
+@click.argument("reference", metavar="CACHE")
+@click.argument("run", required=False)
+@json_option
+def why(reference: str, run: str | None, as_json: bool) -> None:
+    """Explain the misses of a run: by default the latest, or else the one with this id or name."""
+    cache = context.open_for_runs(reference)
+    record = cache.read_run(run, requests=True)
+    if server := cache.store.rest:
+        told = server.ask("GET", f"/runs/{record.header.id}/why")
+        explanations = list(map(Explanation.from_json, Node(told)["explanations"]))
+    else:
+        explainer = Explainer(cache.store)
+        with terminal.progress("Reading requests") as progress:
+            if record.header.totals.misses:
+                explainer.read(progress=progress)
+        explanations = list(explainer.explain(record))
+    if as_json:
+        terminal.as_json(report(record, explanations))
+    else:
+        _print(record, explanations)
+    if record.unread:
+        terminal.note(f"{counted(record.unread, 'line')} of the record could not be read, so calls may be missing.")
+    _warn_if_untrusted(cache)
+
+
+def _row(header: RunHeader) -> list[str]:
+    totals, command = header.totals, " ".join(shlex.join(header.command).split())
+    status = header.state if header.exit_status is None else str(header.exit_status)
+    counts = [f"{count:,}" for count in (totals.calls, totals.hits, totals.misses, totals.uncached)]
+    money = [wording.dollars(None if each is None else Decimal(str(each))) for each in (totals.spent, totals.saved)]
+    shown = command[:_COMMAND_LENGTH] + "…" * (len(command) > _COMMAND_LENGTH)
+    return [header.id, header.name or "", wording.minute(header.started), status, *counts, *money, shown]
+
+
+def _print(record: RunRecord, explanations: Sequence[Explanation]) -> None:
+    header, totals = record.header, record.header.totals
+    title = f"Run {header.id}" + (f" ({header.name})" if header.name else "")
+    counts = f"{counted(totals.hits, 'hit')} and {counted(totals.misses, 'miss', 'misses')}"
+    result(styled(title, bold=True), styled(f": {counts} in {counted(totals.calls, 'call')}."))
+    found = causes(explanations)
+    for cause in found[:_SHOWN_CAUSES]:
+        result()
+        terminal.say(cause.describe())
+        for each in cause.misses[:_SHOWN_KEYS]:
+            result(styled(f"  {each.key}" + (f", nearest to {each.nearest[:12]}" if each.nearest else ""), dim=True))
+    if len(found) > _SHOWN_CAUSES or any(cause.count > _SHOWN_KEYS for cause in found):
+        result()
+        terminal.say(
+            f"There {'is 1 cause' if len(found) == 1 else f'are {len(found):,} causes'}. --json lists every miss."
+        )
+    for reason, count in Counter(call.reason for call in record.calls if call.outcome == UNCACHED).most_common():
+        result()
+        terminal.say(f"{counted(count, 'call')} could not be cached ({describe(reason or 'unknown')}).")
+
+
+def _warn_if_untrusted(cache: context.Opened) -> None:
+    if cache.registration and not cache.registration.trusted:
+        terminal.note(f"{cache.store.name} is not trusted, so its records are only a claim.")

@@ -1,0 +1,100 @@
+"""`Run`: what `with cache.run() as run` gives."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from cacheapp.client.session import Session
+
+if TYPE_CHECKING:
+    from cacheapp.runs.active import ActiveRun
+
+
+class Run:
+    """One execution of a program against a cache. Its figures are live inside the block, and final after it."""
+
+    def __init__(self, session: Session, active: "ActiveRun") -> None:
+        self._session, self._active = session, active
+
+    @property
+    def id(self) -> str:
+        return self._active.header.id
+
+    @property
+    def name(self) -> str | None:
+        return self._active.header.name
+
+    @property
+    def calls(self) -> int:
+        return len(self._active.calls)
+
+    @property
+    def hits(self) -> int:
+        return self._count("hit")
+
+    @property
+    def misses(self) -> int:
+        return self._count("miss")
+
+    @property
+    def uncached(self) -> int:
+        """The calls whose replies no cache would keep, such as errors."""
+        return self._count("uncached")
+
+    def report(self) -> dict[str, Any]:
+        """What `cacheapp why --json` prints: the run's figures, and an explanation of each miss."""
+        from cacheapp.runs.explanation import report
+
+        record = self._active.record()
+        if self._session.store is None or not record.header.totals.misses:
+            return report(record, [])
+        self._session.explainer.read()
+        return report(record, self._session.explainer.explain(record, self._active.rules))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name or self.id} calls={self.calls} hits={self.hits} misses={self.misses}>"
+
+    def _count(self, outcome: str) -> int:
+        return sum(call.outcome == outcome for call in self._active.calls.copy())
+
+
+@contextmanager
+def running(
+    session: Session,
+    name: str | None,
+    one_draw: bool,
+    ignore: Iterable[str],
+    mask: Iterable[str],
+    alias: Mapping[str, str] | None,
+    keep_prompts: bool,
+) -> Iterator[Run]:
+    from cacheapp.runs.active import ActiveRun, new_header
+    from cacheapp.runs.record import RunFlags
+    from cacheapp.stores.memory import MemoryStore
+
+    mode = session.mode
+    switches = mode.offline, not mode.read and session.store is not None, one_draw, not keep_prompts
+    flags = RunFlags(*switches, ignore=_listed(ignore), mask=_listed(mask), alias=dict(alias or {}))
+    header = new_header(name, sys.orig_argv, "python", flags)
+    active = ActiveRun(header, session.store or MemoryStore(), keep_prompts=keep_prompts)
+    session.begin_run(active)
+    status = 1
+    try:
+        yield Run(session, active)
+        status = 0
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        raise
+    finally:
+        # A forked child leaves the block too, and the run is its parent's.
+        if session.run is active:
+            session.run = None
+            active.finish(status)
+            session.report()
+
+
+def _listed(values: Iterable[Any]) -> list[str]:
+    """One string stands for a list of one, and a compiled pattern for its text."""
+    given = [values] if isinstance(values, str) or hasattr(values, "pattern") else values
+    return [str(getattr(each, "pattern", each)) for each in given]

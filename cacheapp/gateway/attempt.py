@@ -1,0 +1,118 @@
+"""One request's dealings with the cache: its look-up, its write, and within a run its draw and its outcome."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from cacheapp.core.errors import NotStorable
+from cacheapp.core.lookup import CacheEvent, Outcome
+from cacheapp.core.reply import Entry, KeptRequest, Reply
+from cacheapp.gateway import admission, messages
+from cacheapp.gateway.messages import Answer, CacheRequest, Head
+from cacheapp.runs.record import MISS, PASSED, REFUSED, RunCall
+from cacheapp.stores.counted import CountedStore
+
+Explain = Callable[[RunCall], str]
+"""Gives a line on why a call missed, or nothing."""
+
+
+class Attempt:
+    """Within a run it holds a draw from the start, so `end` must always be called."""
+
+    def __init__(self, request: CacheRequest, store: CountedStore, explain: Explain = lambda call: "") -> None:
+        self.store, self._explain, self._started = store, explain, time.time()
+        self.held: Entry | None = None
+        """The entry that the cache now has for the request."""
+        self.was_hit = False
+        self.reason: str | None = request.bypass
+        """Why no reply was stored."""
+        self._reply: Reply | None = None
+        self._turn, self._is_over = None, False
+        if request.run and request.call:
+            self._turn = turn = request.run.begin(request.call, request.credentials, names_draw=request.names_draw)
+            request = replace(request, call=turn.call, read=request.read or turn.was_refreshed)
+        self.request, self._overwrite = request, not request.read
+
+    @property
+    def reads(self) -> bool:
+        return self.request.read and not self.request.bypass
+
+    def peek(self) -> CacheEvent:
+        """Look the request up, and leave the event to be recorded."""
+        return self._turn.find(self._peek_key) if self._turn else self._peek_key(self.request.key)
+
+    def look_up(self, event: CacheEvent | None = None) -> Answer | None:
+        """Record a look-up, which is made now unless it is given. Returns the answer for a hit."""
+        event = event or self.peek()
+        if not event.entry and self.store.keep_prompts:
+            event = event._replace(request=self.kept_request)
+        self.store.record(event)
+        self._overwrite = event.reason == "no-body"
+        if not (event.entry and event.entry.reply.raw):
+            return None
+        self.held, self.was_hit = event.entry, True
+        return messages.replay(event.entry.key, event.entry.reply.raw)
+
+    def replay_if_held(self) -> tuple[Answer | None, CacheEvent | None]:
+        """The quick way for a hit, which ends the attempt. A miss gives its event, which is not yet recorded."""
+        event = self.peek() if self.reads else None
+        if answer := self.look_up(event) if event and event.entry else None:
+            self.end(delivered=True)
+        return answer, event
+
+    def refuse(self) -> Answer:
+        """The answer for a miss in strict replay, with its explanation."""
+        call, self.reason, told = self.request.call, "offline", ""
+        if call and not self.request.bypass:
+            group = self._turn.group[:16] if self._turn else ""
+            told = self._explain(
+                RunCall(self._started, call.key, call.draw, MISS, group=group, request=self.kept_request())
+            )
+        return messages.strict_miss(self.request, told)
+
+    def put(self, head: Head, body: bytes) -> CacheEvent:
+        """Store an upstream's answer if that may be. A second call replaces the first one's entry."""
+        try:
+            entry = admission.entry_for(self.request, head, body)
+        except NotStorable as error:
+            return self.decline(error.code)
+        self._reply = entry.reply
+        if self.store.keep_prompts:
+            entry = replace(entry, request=replace(self.kept_request(), seconds=round(time.time() - self._started, 4)))
+        event = self.store.put(entry, overwrite=self._overwrite, expect_json=self._expects_json)
+        self._overwrite = True
+        self.held, self.reason = event.entry or self.held, event.reason
+        return event
+
+    def decline(self, reason: str) -> CacheEvent:
+        self.reason = reason
+        return self.store.decline(self.request.key, reason)
+
+    def end(self, *, delivered: bool, leader: "Attempt | None" = None) -> None:
+        """Tell the run how the call ended. `leader` made the call, if it was shared."""
+        if self._turn:
+            made = leader or self
+            hit = made.was_hit or bool(leader and leader.held)
+            self._turn.end(made.held, made.reason, hit=hit, delivered=delivered, reply=self._reply)
+        elif (run := self.request.run) and not self._is_over:
+            self._is_over = True
+            if self.request.api:
+                run.add(RunCall(run.now(), "", 0, MISS, self.reason))
+            else:
+                run.note(REFUSED if self.reason == "offline" else PASSED)
+
+    def kept_request(self) -> KeptRequest:
+        assert self.request.call is not None
+        return self._turn.kept if self._turn else self.request.call.kept(self.request.credentials)
+
+    @property
+    def _expects_json(self) -> bool:
+        """A run replays what the program saw, whether or not it parses."""
+        return bool(self.request.call and self.request.call.expect_json and not self._turn)
+
+    def _peek_key(self, key: str) -> CacheEvent:
+        """An entry that is bare text cannot be replayed, so it is a miss."""
+        event = self.store.peek(key, expect_json=self._expects_json)
+        if event.entry and not event.entry.reply.raw:
+            return event._replace(outcome=Outcome.MISS, reason="no-body", entry=None)
+        return event

@@ -1,0 +1,1 @@
+"""The forward proxy through which `cacheapp run` reaches a program's calls."""

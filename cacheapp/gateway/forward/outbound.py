@@ -1,0 +1,117 @@
+"""The proxy's way out: to a host, or through the user's own proxy where the program would have used that."""
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+from collections import defaultdict
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+from cacheapp.gateway.forward import certificates
+from cacheapp.gateway.forward.connection import Origin, RawHeaders, Streams
+
+_MOST_IDLE = 256
+
+
+class Outbound:
+    """There is no time limit here: the program's own applies, and ends the call by hanging up."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        # One connection each, since a pool of a thousand takes httpx time that grows with its square.
+        self._idle: dict[Origin, list[httpx.AsyncHTTPTransport]] = defaultdict(list)
+
+    @cached_property
+    def context(self) -> ssl.SSLContext:
+        return certificates.provider_context(self._environ)
+
+    async def send(
+        self, origin: Origin, method: bytes, target: bytes, headers: RawHeaders, body: AsyncIterable[bytes]
+    ) -> httpx.Response:
+        """Send a request with its target and headers exactly as given, so that a signature stays valid."""
+        idle = self._idle[origin]
+        transport = idle.pop() if idle else self._transport(origin)
+        # To an HTTP proxy, a plain request names its whole URL.
+        via = _proxy_for(origin) or ""
+        exact = {} if origin.scheme == "http" and via.startswith("http") else {"target": target}
+        url = origin.url + target.decode("latin-1")
+        request = httpx.Request(method.decode(), url, headers=headers, stream=_Stream(body), extensions=exact)
+        response = await transport.handle_async_request(request)
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        inner = response.stream
+
+        async def release() -> None:
+            await inner.aclose()
+            if len(idle) < _MOST_IDLE:
+                idle.append(transport)
+            else:
+                await transport.aclose()
+
+        response.stream, response.request = _Stream(inner, release), request
+        return response
+
+    async def connect(self, origin: Origin, *, tls: bool = False) -> Streams:
+        """Open a bare connection. Raises `OSError`."""
+        options: dict[str, Any] = {"ssl": self.context, "server_hostname": origin.host} if tls else {}
+        if not (via := _proxy_for(origin)):
+            return await asyncio.open_connection(origin.host, origin.port, happy_eyeballs_delay=0.25, **options)
+        from python_socks import ProxyError
+        from python_socks.async_.asyncio.v2 import Proxy
+
+        scheme, _, rest = via.partition("://")
+        known = {"https": "http", "socks5h": "socks5", "socks4a": "socks4"}.get(scheme, scheme)
+        port = "" if urlsplit(via).port else {"http": ":80", "https": ":443"}.get(scheme, ":1080")
+        try:
+            proxy = Proxy.from_url(
+                f"{known}://{rest.rstrip('/')}{port}", rdns=True, proxy_ssl=self.context if scheme == "https" else None
+            )
+            stream = await proxy.connect(origin.host, origin.port, dest_ssl=self.context if tls else None)
+        except (ProxyError, ValueError) as error:
+            raise ConnectionError(f"Your proxy failed: {error}") from None
+        return stream.reader, stream.writer
+
+    def _transport(self, origin: Origin) -> httpx.AsyncHTTPTransport:
+        proxy = None
+        if via := _proxy_for(origin):
+            try:
+                proxy = httpx.Proxy(via, ssl_context=self.context if via.startswith("https:") else None)
+            except (ValueError, httpx.InvalidURL):
+                raise httpx.ProxyError("Your proxy variable names no HTTP or SOCKS5 proxy.") from None
+        keep_alive = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+        return httpx.AsyncHTTPTransport(verify=self.context, proxy=proxy, socket_options=keep_alive)
+
+
+class _Stream(httpx.AsyncByteStream):
+    def __init__(self, chunks: AsyncIterable[bytes], close: Callable[[], Any] | None = None) -> None:
+        self._chunks, self._close = chunks, close
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return aiter(self._chunks)
+
+    async def aclose(self) -> None:
+        close, self._close = self._close, None
+        if close:
+            await close()
+
+
+@lru_cache(maxsize=1024)
+def _proxy_for(origin: Origin) -> str | None:
+    """The user's proxy for an origin, by this process's own environment."""
+    proxies = getproxies()
+    via = proxies.get(origin.scheme) or proxies.get("all")
+    if not via or proxy_bypass(f"{origin.host}:{origin.port}"):
+        return None
+    for network in proxies.get("no", "").split(","):
+        with suppress(ValueError):
+            if network.strip() == "*" or ipaddress.ip_address(origin.host) in ipaddress.ip_network(
+                network.strip(), False
+            ):
+                return None
+    return via if "://" in via else f"http://{via}"

@@ -1,0 +1,1 @@
+"""Runs: a program's draws, the record that it leaves, and why its calls missed."""

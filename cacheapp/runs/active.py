@@ -1,0 +1,198 @@
+"""A run that is under way: it gives each call its draw and its key, and notes what became of it."""
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+from cacheapp.core.errors import CacheappError, Unavailable
+from cacheapp.core.limits import MIB
+from cacheapp.core.lookup import CacheEvent
+from cacheapp.core.reply import Entry, KeptRequest, Reply
+from cacheapp.providers.requests import ModelRequest
+from cacheapp.runs.command import without_secrets
+from cacheapp.runs.draws import Draws
+from cacheapp.runs.earlier import EarlierEntries
+from cacheapp.runs.record import HIT, MISS, UNCACHED, RunCall, RunFlags, RunHeader, RunRecord, check_name
+from cacheapp.runs.recorder import Recorder
+from cacheapp.runs.volatile import KeyParts, KeyRules
+from cacheapp.stores.base import Store
+
+# With these, the call or its reply is at fault. With any other reason it is the cache that did not store it.
+_UNCACHEABLE = frozenset(
+    {"error-status", "failed", "unfinished", "unreadable", "credential", "too-large", "invalid", "empty"}
+    | {"left-early", "upstream-failed", "background", "not-json"}
+)
+_MOST_REQUEST_TEXT = 256 * MIB
+_LONGEST_WORD, _LONGEST_COMMAND = 20_000, 60_000
+
+
+def new_header(name: str | None, command: Sequence[str], source: str, flags: RunFlags) -> RunHeader:
+    now = round(time.time(), 6)
+    run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{os.urandom(3).hex()}"
+    named = None if name is None else check_name(name)
+    return RunHeader(run_id, now, named, _shortened(without_secrets(command)), source, flags, updated=now)
+
+
+class ActiveRun:
+    def __init__(self, header: RunHeader, store: Store, *, keep_prompts: bool, remember: bool = True) -> None:
+        """Without `remember`, calls go only to the recorder, as for a run on the proxy that never ends."""
+        flags = header.flags
+        self.header, self.keep_prompts, self._remember = header, keep_prompts, remember
+        self.rules = KeyRules(flags.ignore, flags.mask, flags.alias)
+        self.recorder: Recorder | None = None
+        self.is_recorded = False
+        self.calls: list[RunCall] = []
+        self.notes: Counter[str] = Counter()
+        """How often something happened that is no call's outcome, such as a request that passed through."""
+        self.draws, self.earlier = Draws(), EarlierEntries(store, self.rules)
+        self.refreshed: set[str] = set()
+        self._lock, self._last_time, self._request_text = threading.Lock(), 0.0, 0
+
+    def begin(self, call: ModelRequest, credentials: frozenset[str], *, names_draw: bool) -> "Turn":
+        """Take a draw for a call. Its turn must be ended, or the draw stays held."""
+        parts = None
+        if self.rules:
+            used: set[str] = set()
+            parts = self.rules.apply(KeyParts(call.target, call.headers, call.fields()), used)
+            self.rules.unused -= used
+        turn = Turn(self, call, credentials, parts, self.now())
+        turn.group = turn.key_of(0)
+        turn.holds_draw = not (names_draw or self.header.flags.one_draw)
+        draw = self.draws.take(turn.group) if turn.holds_draw else call.draw
+        turn.call = replace(call, key=turn.key_of(draw) if draw else turn.group, draw=draw)
+        return turn
+
+    def now(self) -> float:
+        """The time, to the microsecond and never twice the same, so that it puts the calls in order."""
+        with self._lock:
+            self._last_time = round(max(time.time(), self._last_time + 2e-6), 6)
+            return self._last_time
+
+    def note(self, what: str) -> None:
+        with self._lock:
+            self.notes[what] += 1
+
+    def add(
+        self,
+        call: RunCall,
+        reply: Reply | None = None,
+        entry: Entry | None = None,
+        request: Callable[[], KeptRequest | None] = lambda: None,
+    ) -> None:
+        """Note a call that has ended. `entry` is what the cache now holds for it."""
+        reply = entry.reply if entry else reply
+        call = replace(
+            call,
+            outcome=UNCACHED if call.reason in _UNCACHEABLE else call.outcome,
+            seconds=round(max(0, time.time() - call.time), 4),
+            model=(reply and reply.model) or call.model,
+            usage=reply.usage if reply and reply.usage.total is not None else None,
+        )
+        kept = None if call.outcome == HIT or (entry and entry.request) else request()
+        with self._lock:
+            if kept and self._request_text < _MOST_REQUEST_TEXT:
+                self._request_text += len(kept.body)
+                call = replace(call, request=kept)
+            if self._remember:
+                self.calls.append(call)
+        if self.recorder:
+            self.recorder.add(call if self.keep_prompts and not entry else replace(call, request=None))
+
+    def record(self) -> RunRecord:
+        """The run so far."""
+        with self._lock:
+            calls = self.calls.copy()
+        return RunRecord.of(self.header, calls)
+
+    def finish(self, exit_status: int | None) -> RunRecord:
+        now = self.now()
+        self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status)
+        record, recorder, self.recorder = self.record(), self.recorder, None
+        self.calls = list(record.calls)
+        self.is_recorded = bool(recorder and recorder.finish(record))
+        return record
+
+
+@dataclass
+class Turn:
+    """One model call within a run. `call` has the key and the draw that the run gave it."""
+
+    run: ActiveRun
+    sent: ModelRequest
+    credentials: frozenset[str]
+    parts: KeyParts | None
+    started: float
+    group: str = ""
+    holds_draw: bool = False
+    is_over: bool = False
+
+    def __post_init__(self) -> None:
+        self.call = self.sent
+
+    def key_of(self, draw: int) -> str:
+        return self.parts.key(draw) if self.parts else self._key_as_sent(draw)
+
+    @cached_property
+    def kept(self) -> KeptRequest:
+        return replace(self.call.kept(self.credentials), alias=self.parts.alias if self.parts else None)
+
+    @property
+    def was_refreshed(self) -> bool:
+        return self.call.key in self.run.refreshed
+
+    def find(self, peek: Callable[[str], CacheEvent]) -> CacheEvent:
+        """Look up the call's key, and then what an earlier run stored for it without this run's rules."""
+        event, draw = peek(self.call.key), self.call.draw
+        if event.entry or event.error or not self.parts:
+            return event
+        try:
+            earlier = self.run.earlier.key_for(self.kept, draw, self.key_of)
+        except CacheappError as error:
+            return event._replace(reason=error.code, error=Unavailable(str(error), error.code))
+        if earlier and (found := peek(earlier)).entry:
+            return found
+        # With no kept request, only the very same request can be recognised.
+        as_sent = self._key_as_sent(draw)
+        found = event if as_sent == event.key else peek(as_sent)
+        return found if found.entry and not found.entry.request else event
+
+    def end(self, entry: Entry | None, reason: str | None, *, hit: bool, delivered: bool, reply: Reply | None) -> None:
+        """Use up the draw if a kept reply reached the program, or else free it. Only the first call counts."""
+        if self.is_over:
+            return
+        self.is_over, run, call = True, self.run, self.call
+        # Offline, nothing will fill a gap, and the draws after it may well be there.
+        if self.holds_draw and not (entry and delivered) and reason != "offline":
+            run.draws.give_back(self.group, call.draw)
+        if entry and run.header.flags.refresh:
+            run.refreshed.add(call.key)
+        if entry and reason == "request-too-large":
+            run.note(reason)
+        made = RunCall(
+            self.started,
+            entry.key if entry else call.key,
+            call.draw,
+            HIT if hit else MISS,
+            None if entry else reason or "left-early",
+            host=call.target.address,
+            model=call.model,
+            group=self.group[:16],
+        )
+        run.add(made, reply, entry, lambda: self.kept)
+
+    def _key_as_sent(self, draw: int) -> str:
+        sent = self.sent
+        return sent.key if draw == sent.draw else KeyParts(sent.target, sent.headers, sent.fields()).key(draw)
+
+
+def _shortened(command: list[str]) -> list[str]:
+    """A header is read whole for every listing, so a script that was passed as an argument is cut, and says so."""
+    words = [word if len(word) <= _LONGEST_WORD else f"{word[:_LONGEST_WORD]}[cut]" for word in command]
+    ends = accumulate(len(word) + 3 for word in words)
+    kept = [word for word, end in zip(words, ends, strict=True) if end <= _LONGEST_COMMAND]
+    return kept + [f"[{len(words) - len(kept):,} more arguments]"] * (len(kept) < len(words))

@@ -1,0 +1,82 @@
+"""Why one call missed, and the causes that a run's misses have in common."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from cacheapp.core.jsontext import Node
+from cacheapp.core.wording import counted
+from cacheapp.runs.differences import Difference
+from cacheapp.runs.record import RunRecord
+
+CHANGED, NEW_DRAW, REMOVED, NOT_STORED, NEW = "changed", "new-draw", "removed", "not-stored", "new"
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """`message` is the same for all misses with one cause. `flag` would make this one hit."""
+
+    key: str
+    reason: str
+    message: str
+    nearest: str | None = None
+    differences: Sequence[Difference] = ()
+    flag: str | None = None
+    follows: str | None = None
+    """The key of the earlier miss that this one followed from, as in an agent's loop."""
+
+    @property
+    def line(self) -> str:
+        return f"{self.message}{f'. To make it hit, add {self.flag}' if self.flag else ''}"
+
+    def to_json(self) -> dict[str, Any]:
+        found = [each._asdict() for each in self.differences]
+        core = {"key": self.key, "reason": self.reason, "nearest": self.nearest, "differences": found}
+        return core | {"message": self.message, "flag": self.flag, "follows": self.follows}
+
+    @classmethod
+    def from_json(cls, body: Node) -> Self:
+        found = [Difference(each["path"].text, each["was"].value, each["now"].value) for each in body["differences"]]
+        nearest, flag, follows = (body[name].text or None for name in ("nearest", "flag", "follows"))
+        return cls(body["key"].text, body["reason"].text, body["message"].text, nearest, found, flag, follows)
+
+
+@dataclass(slots=True)
+class Cause:
+    """The misses that have one cause, and those that followed from them."""
+
+    misses: list[Explanation] = field(default_factory=list)
+    followed: list[Explanation] = field(default_factory=list)
+
+    @property
+    def first(self) -> Explanation:
+        return self.misses[0]
+
+    @property
+    def count(self) -> int:
+        return len(self.misses) + len(self.followed)
+
+    def describe(self) -> str:
+        first = self.first
+        text = f"{counted(len(self.misses), 'miss', 'misses')}: {first.message}"
+        if self.followed:
+            text += f". {len(self.followed):,} more followed from {'them' if self.misses[1:] else 'it'}"
+        return f"{text}. To make {'them' if self.count > 1 else 'it'} hit, add {first.flag}" if first.flag else text
+
+
+def causes(explanations: Sequence[Explanation]) -> list[Cause]:
+    """Group misses by cause, in the order of the first of each."""
+    by_message: dict[str, Cause] = {}
+    by_key: dict[str | None, Cause] = {}
+    for each in explanations:
+        if cause := by_key.get(each.follows):
+            cause.followed.append(each)
+        else:
+            by_key[each.key] = cause = by_message.setdefault(each.message, Cause())
+            cause.misses.append(each)
+    return list(by_message.values())
+
+
+def report(record: RunRecord, explanations: Iterable[Explanation]) -> dict[str, Any]:
+    """A run and its explanations, as `why --json`, `run --report` and REST give them."""
+    return record.header.to_json() | {"explanations": [each.to_json() for each in explanations]}

@@ -1,0 +1,232 @@
+"""Where a cache keeps the records of its runs: files in `.cacheapp/runs/`, or its server.
+
+A record is `ID.json`, the header, with `ID.jsonl`, the calls. The requests that no entry holds are in
+`ID.requests.jsonl`. A bucket cannot append, so there each batch is one more file, `ID.PART.jsonl`.
+"""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+from cacheapp.core import jsontext, wire
+from cacheapp.core.bounded import BoundedMemo
+from cacheapp.core.errors import BadInput, NotFound, Unusable
+from cacheapp.core.jsontext import Node
+from cacheapp.core.limits import MAX_BATCH, MAX_BYTES, MIB
+from cacheapp.formats import layout
+from cacheapp.runs.record import MAX_CALLS, RunCall, RunHeader, RunRecord
+from cacheapp.stores.base import RestClient, Store
+from cacheapp.stores.medium import Info, Medium
+from cacheapp.system import files
+
+MAX_RUNS, MAX_RECORD_BYTES = 10_000, 512 * MIB
+_REQUESTS = ".requests.jsonl"
+
+
+class RunLog(ABC):
+    """Failures are `CacheappError`."""
+
+    is_local = False
+    """Whether adding one call costs next to nothing."""
+
+    @abstractmethod
+    def headers(self) -> list[RunHeader]:
+        """Every run, newest first."""
+
+    @abstractmethod
+    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord: ...
+
+    @abstractmethod
+    def save_header(self, header: RunHeader) -> None: ...
+
+    @abstractmethod
+    def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
+        """Add calls. One that is added twice is read once."""
+
+    def finish(self, record: RunRecord) -> None:
+        """Save the end of a run whose calls have all been added."""
+        self.save_header(record.header)
+
+    def find(self, reference: str | None) -> RunHeader:
+        return choose(self.headers(), reference)
+
+
+def choose(headers: Sequence[RunHeader], reference: str | None) -> RunHeader:
+    """The run with this id, else the latest of this name. With no reference, the latest of all."""
+    for header in [*(each for each in headers if each.id == reference), *headers]:
+        if reference in (None, header.id, header.name):
+            return header
+    if reference is None:
+        raise NotFound("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
+    raise NotFound(f"There is no run with the id or name {reference!r:.80}. See `cacheapp runs`.")
+
+
+def log_of(store: Store) -> RunLog | None:
+    """None for a cache that keeps no records: one in memory, or another tool's."""
+    if store.medium:
+        store.require_present()
+        return FileRunLog(store.medium)
+    return ServerRunLog(store.rest) if store.rest else None
+
+
+class FileRunLog(RunLog):
+    def __init__(self, medium: Medium) -> None:
+        self._medium, self.is_local = medium, medium.is_local
+
+    def headers(self) -> list[RunHeader]:
+        by_run: dict[str, dict[str, Info]] = {}
+        for name, info in self._files().items():
+            by_run.setdefault(name.partition(".")[0], {})[name] = info
+        found = (self._summary(run_id, by_run[run_id]) for run_id in sorted(by_run, reverse=True)[:MAX_RUNS])
+        return sorted(filter(None, found), key=lambda header: header.started, reverse=True)
+
+    def header(self, run_id: str) -> RunHeader | None:
+        """A header as it is stored. None if it is absent or cannot be read."""
+        with files.translate_os_errors(f"read the runs of {self._medium.root}"), suppress(Unusable, BadInput):
+            data = self._medium.read(f"{layout.RUNS}/{run_id}.json", MIB)
+            return RunHeader.from_json(run_id, jsontext.parse(data or b""))
+        return None
+
+    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord:
+        names = sorted(name for name in self._files() if name.startswith(f"{header.id}.") and name.endswith(".jsonl"))
+        calls: dict[tuple[float, str, int], RunCall] = {}
+        unread = 0
+        for value in self._values(name for name in names if not name.endswith(_REQUESTS)):
+            try:
+                call = replace(RunCall.from_json(value), request=None)
+            except BadInput:
+                unread += 1
+            else:
+                calls.setdefault((call.time, call.key, call.draw), call)
+        kept = {}
+        for value in self._values(name for name in names if requests and name.endswith(_REQUESTS)):
+            with suppress(BadInput):
+                kept[Node(value)["key"].text] = wire.request_from_json(Node(value)["request"].mapping)
+        whole = (call if call.has_entry else replace(call, request=kept.get(call.key)) for call in calls.values())
+        return RunRecord.of(header, whole, unread)
+
+    def save_header(self, header: RunHeader) -> None:
+        self._write(f"{header.id}.json", _lines([_stored(header)]))
+
+    def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
+        stem = run_id if self.is_local else f"{run_id}.{os.urandom(6).hex()}"
+        for name, values in ((f"{stem}.jsonl", [call.to_json() for call in calls]), (stem + _REQUESTS, _asked(calls))):
+            if values and self.is_local:
+                with files.translate_os_errors(f"record the run in {self._medium.root}"):
+                    self._medium.append(f"{layout.RUNS}/{name}", b"".join(_lines(values)))
+            elif values:
+                self._write(name, _lines(values))
+
+    def finish(self, record: RunRecord) -> None:
+        """Write the calls anew, in order and with their costs, as one file."""
+        run_id = record.header.id
+        self._write(f"{run_id}.jsonl", _lines(call.to_json() for call in record.calls))
+        parts = [name for name in self._files() if name.startswith(f"{run_id}.") and name.count(".") == 2]
+        self._medium.delete([name for name in parts if not name.endswith(_REQUESTS)], layout.RUNS)
+        self.save_header(record.header)
+
+    def _summary(self, run_id: str, own_files: dict[str, Info]) -> RunHeader | None:
+        """A header with its totals. Those of a run that has not ended are added up from its calls."""
+        version = (self._medium.root, *((name, info.stamp) for name, info in sorted(own_files.items())))
+        if not (header := _summaries.get(version)) and (header := self.header(run_id)):
+            if header.ended is None:
+                header = self.read(header, requests=False).header
+            _summaries.put(version, header, 4 * own_files.get(f"{run_id}.json", Info(MIB, 0, 0)).size)
+        return header
+
+    def _files(self) -> dict[str, Info]:
+        with files.translate_os_errors(f"read the runs of {self._medium.root}"):
+            return {name: info for name, info in self._medium.files(layout.RUNS).items() if ".tmp-" not in name}
+
+    def _values(self, names: Iterable[str]) -> Iterator[Any]:
+        """Each line's JSON. None stands for a line, or for the rest of a record, that cannot be read."""
+        lines, budget = 0, MAX_RECORD_BYTES
+        for name in names:
+            try:
+                with files.translate_os_errors(f"read the runs of {self._medium.root}"):
+                    if file := self._medium.open(f"{layout.RUNS}/{name}", budget):
+                        with file:
+                            while line := file.readline(MAX_BYTES):
+                                lines, budget = lines + 1, budget - len(line)
+                                if lines > MAX_CALLS:
+                                    yield None
+                                    return
+                                yield _parsed(line)
+            except Unusable:
+                yield None
+
+    def _write(self, name: str, chunks: Iterable[bytes]) -> None:
+        with (
+            files.translate_os_errors(f"record the run in {self._medium.root}"),
+            self._medium.staged(f"{layout.RUNS}/{name}", chunks, sync=False) as staged,
+        ):
+            staged.replace()
+
+
+class ServerRunLog(RunLog):
+    def __init__(self, server: RestClient) -> None:
+        self._server = server
+
+    def headers(self) -> list[RunHeader]:
+        return [RunHeader.from_json(Node(item)["id"].text, item) for item in self._server.pages("/runs")]
+
+    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord:
+        items = self._server.pages(f"/runs/{header.id}/calls", requests=requests)
+        return RunRecord.of(header, map(RunCall.from_json, items))
+
+    def save_header(self, header: RunHeader) -> None:
+        self._server.ask("PUT", f"/runs/{quote(header.id)}", _stored(header))
+
+    def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
+        for batch in batches_of(calls, requests=self._server.keeps_prompts()):
+            self._server.ask("POST", f"/runs/{quote(run_id)}/calls", {"items": batch})
+
+
+def batches_of(calls: Iterable[RunCall], *, requests: bool) -> Iterator[list[dict[str, Any]]]:
+    """Calls as JSON, in batches that each fit one request to a server."""
+    batch: list[dict[str, Any]] = []
+    size = 0
+    for call in calls:
+        request = call.request if requests and call.request and len(call.request.body) < MAX_BYTES // 8 else None
+        batch.append(call.to_json() | ({"request": wire.request_to_json(request)} if request else {}))
+        size += len(request.body) if request else 0
+        if len(batch) >= MAX_BATCH or size > MAX_BYTES // 8:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def record_files(record: RunRecord, *, requests: bool) -> dict[str, Iterable[bytes]]:
+    """The files of a record, by their paths in a cache."""
+    stem, asked = f"{layout.RUNS}/{record.header.id}", _asked(record.calls) if requests else []
+    made: dict[str, Iterable[bytes]] = {f"{stem}.json": _lines([_stored(record.header)])}
+    made[f"{stem}.jsonl"] = _lines(call.to_json() for call in record.calls)
+    return made | ({stem + _REQUESTS: _lines(asked)} if asked else {})
+
+
+def _stored(header: RunHeader) -> dict[str, Any]:
+    return {name: value for name, value in header.to_json().items() if name != "state"}
+
+
+def _asked(calls: Iterable[RunCall]) -> list[dict[str, Any]]:
+    kept = {call.key: call.request for call in calls if call.request and not call.has_entry}
+    return [{"key": key, "request": wire.request_to_json(request)} for key, request in kept.items()]
+
+
+def _lines(values: Iterable[object]) -> Iterator[bytes]:
+    return (json.dumps(value, separators=(",", ":")).encode() + b"\n" for value in values)
+
+
+def _parsed(line: bytes) -> Any:
+    with suppress(BadInput):
+        return jsontext.parse(line)
+    return None
+
+
+_summaries: BoundedMemo[object, RunHeader] = BoundedMemo(16 * MIB)

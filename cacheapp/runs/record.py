@@ -1,0 +1,219 @@
+"""The record of a run: its header and its calls, and their JSON. A record is a stranger's data, like an entry."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Self
+
+from cacheapp.core import keys, wire
+from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontext import Node
+from cacheapp.core.reply import KeptRequest, Usage
+from cacheapp.providers import prices
+
+HIT, MISS, UNCACHED = OUTCOMES = ("hit", "miss", "uncached")
+"""An uncached call is one whose reply no cache would keep, such as an error."""
+PASSED, REFUSED = "passed", "refused"
+"""What became of a request to a model's host that is no model call."""
+ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+MAX_NAME, MAX_CALLS = 200, 1_000_000
+HEARTBEAT_SECONDS = 10
+
+_IS_ID = re.compile(ID_PATTERN).fullmatch
+
+
+def check_name(name: str) -> str:
+    if not (isinstance(name, str) and name.strip() == name and 0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise BadInput(f"A run's name is 1 to {MAX_NAME} printable characters, with no space at either end.")
+    return name
+
+
+@dataclass(frozen=True, slots=True)
+class RunCall:
+    """One model call. `reason` says why its reply was not stored."""
+
+    time: float
+    key: str
+    draw: int
+    outcome: str
+    reason: str | None = None
+    seconds: float = 0.0
+    host: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    cost: float | None = None
+    """Dollars: spent on a miss, or saved by a hit. None if the price is not known, or not yet."""
+    group: str = ""
+    """The same for all draws of one request."""
+    request: KeptRequest | None = None
+    """Only for a call whose request no entry holds."""
+
+    @property
+    def has_entry(self) -> bool:
+        return self.outcome == HIT or (self.outcome == MISS and self.reason is None)
+
+    def priced(self) -> Self:
+        if self.cost is not None or not (self.usage and self.model):
+            return self
+        dollars = prices.cost(self.host, self.model, self.usage)
+        return self if dollars is None else replace(self, cost=float(dollars))
+
+    def to_json(self) -> dict[str, Any]:
+        """Without its request, which is saved apart so that a purge can delete it."""
+        usage = self.usage and {name: count for name, count in asdict(self.usage).items() if isinstance(count, int)}
+        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "request"}
+        return plain | {"time": wire.iso_time(self.time), "usage": usage}
+
+    @classmethod
+    def from_json(cls, value: object) -> Self:
+        body = Node(value)
+        if body["outcome"].text not in OUTCOMES or not (body["key"].text == "" or keys.is_key(body["key"].text)):
+            raise BadInput(f"A call needs a `key`, and an `outcome` that is one of {', '.join(OUTCOMES)}.")
+        usage = Usage.from_mapping({name: Node(count).count for name, count in body["usage"].mapping.items()})
+        return cls(
+            time=wire.parse_time(body["time"].text),
+            key=body["key"].text,
+            draw=body["draw"].count or 0,
+            outcome=body["outcome"].text,
+            reason=_label(body["reason"]),
+            seconds=wire.amount(body.mapping, "seconds") or 0.0,
+            host=_label(body["host"]),
+            model=_label(body["model"]),
+            usage=replace(usage, provenance=None) if usage.total is not None else None,
+            cost=wire.amount(body.mapping, "cost"),
+            group=_label(body["group"]) or "",
+            request=wire.request_from_json(body["request"].mapping or None),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """`spent` and `saved` leave out the `unpriced` calls, and are None if those are all that there are."""
+
+    calls: int = 0
+    hits: int = 0
+    misses: int = 0
+    uncached: int = 0
+    spent: float | None = 0.0
+    saved: float | None = 0.0
+    unpriced: int = 0
+
+    @classmethod
+    def of(cls, calls: Sequence[RunCall]) -> Self:
+        """Add up calls that have been priced."""
+        counts = Counter(call.outcome for call in calls)
+        paid = [call.cost for call in calls if call.outcome == MISS and call.reason != "offline"]
+        spared = [call.cost for call in calls if call.outcome == HIT]
+        outcomes = counts[HIT], counts[MISS], counts[UNCACHED]
+        return cls(len(calls), *outcomes, _sum(paid), _sum(spared), paid.count(None) + spared.count(None))
+
+    @classmethod
+    def from_json(cls, body: Node) -> Self:
+        calls, hits, misses, uncached = (body[name].count or 0 for name in ("calls", "hits", "misses", "uncached"))
+        money = wire.amount(body.mapping, "spent"), wire.amount(body.mapping, "saved")
+        return cls(calls, hits, misses, uncached, *money, body["unpriced"].count or 0)
+
+
+@dataclass(frozen=True, slots=True)
+class RunFlags:
+    offline: bool = False
+    refresh: bool = False
+    one_draw: bool = False
+    no_prompts: bool = False
+    host: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    mask: list[str] = field(default_factory=list)
+    alias: Mapping[str, str] = field(default_factory=dict)
+
+    def arguments(self) -> list[str]:
+        """The flags of `cacheapp run` that give a rerun the same keys and draws."""
+        values = {"host": self.host, "ignore": self.ignore, "mask": self.mask}
+        values["alias"] = [f"{host}={name}" for host, name in self.alias.items()]
+        return ["--one-draw"] * self.one_draw + [f"--{flag}={each}" for flag, given in values.items() for each in given]
+
+    @classmethod
+    def from_json(cls, body: Node) -> Self:
+        switches: Any = (body[name].value is True for name in ("offline", "refresh", "one_draw", "no_prompts"))
+        host, ignore, mask = ([each.text for each in body[name]] for name in ("host", "ignore", "mask"))
+        alias = {host: Node(name).text for host, name in body["alias"].mapping.items()}
+        return replace(cls(*switches), host=host, ignore=ignore, mask=mask, alias=alias)
+
+
+@dataclass(frozen=True, slots=True)
+class RunHeader:
+    """`source` is `command`, `python`, `proxy` or `recording`."""
+
+    id: str
+    started: float
+    name: str | None = None
+    command: Sequence[str] = ()
+    source: str = "command"
+    flags: RunFlags = field(default_factory=RunFlags)
+    updated: float = 0.0
+    ended: float | None = None
+    exit_status: int | None = None
+    totals: Totals = Totals()
+
+    @property
+    def state(self) -> str:
+        """`ended`, `running`, `interrupted`, or `open` for a run on the proxy, which has no end."""
+        if self.ended is not None:
+            return "ended"
+        if 0 <= time.time() - self.updated < 3 * HEARTBEAT_SECONDS:
+            return "running"
+        return "open" if self.source == "proxy" else "interrupted"
+
+    def to_json(self) -> dict[str, Any]:
+        times = {name: wire.iso_time(getattr(self, name)) for name in ("started", "ended", "updated")}
+        facts = {"id": self.id, "name": self.name, "command": list(self.command), **times}
+        rest = {"state": self.state, "source": self.source, "flags": asdict(self.flags)}
+        return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest}
+
+    @classmethod
+    def from_json(cls, run_id: str, value: object) -> Self:
+        body, status = Node(value), Node(value)["exit_status"].value
+        if not _IS_ID(run_id):
+            raise BadInput(f"{run_id!r:.80} is not a run's id.")
+        started = wire.parse_time(body["started"].text)
+        return cls(
+            id=run_id,
+            started=started,
+            name=_label(body["name"]),
+            command=[each.text for each in body["command"]],
+            source=_label(body["source"]) or "command",
+            flags=RunFlags.from_json(body["flags"]),
+            updated=wire.parse_time(body["updated"].text) if body["updated"] else started,
+            ended=wire.parse_time(body["ended"].text) if body["ended"] else None,
+            exit_status=status if type(status) is int and abs(status) < 2**32 else None,
+            totals=Totals.from_json(body),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    header: RunHeader
+    calls: Sequence[RunCall]
+    unread: int = 0
+    """Lines of the record that could not be read."""
+
+    @classmethod
+    def of(cls, header: RunHeader, calls: Iterable[RunCall], unread: int = 0) -> Self:
+        """Put calls in order, price them and add them up."""
+        ordered = sorted((call.priced() for call in calls), key=lambda call: call.time)
+        updated = max(header.updated, ordered[-1].time) if ordered else header.updated
+        return cls(replace(header, totals=Totals.of(ordered), updated=updated), ordered, unread)
+
+    def used_keys(self) -> list[str]:
+        """The keys of the entries that it was served or stored, sorted."""
+        return sorted({call.key for call in self.calls if call.has_entry and call.key})
+
+
+def _label(value: Node) -> str | None:
+    return value.text[:MAX_NAME] or None
+
+
+def _sum(costs: Sequence[float | None]) -> float | None:
+    known = [cost for cost in costs if cost is not None]
+    return round(sum(known), 10) if known or not costs else None

@@ -1,0 +1,103 @@
+"""The bodies of the routes for runs."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from cacheapp.core.limits import MAX_BATCH
+from cacheapp.server.api.schemas import KeptRequest, Tokens, Usage
+
+
+class Flags(BaseModel, strict=True):
+    offline: bool = False
+    refresh: bool = False
+    one_draw: bool = False
+    no_prompts: bool = False
+    host: list[str] = []
+    ignore: list[str] = []
+    mask: list[str] = []
+    alias: dict[str, str] = {}
+
+
+class RunIn(BaseModel, strict=True):
+    name: str | None = None
+    command: list[str] = []
+    started: str = Field(description="ISO 8601, as are the next two.")
+    updated: str | None = None
+    ended: str | None = Field(None, description="Null while it runs, and if it was killed.")
+    exit_status: int | None = None
+    source: str = Field("command", description="command, python, proxy or recording")
+    flags: Flags = Flags()
+
+
+class NamedRun(RunIn):
+    id: str
+
+
+class RunOut(NamedRun):
+    state: Literal["running", "ended", "interrupted", "open"]
+    calls: int = Field(description="The sum of the next three.")
+    hits: int
+    misses: int
+    uncached: int = Field(description="Calls whose replies no cache would keep, such as errors.")
+    spent: float | None = Field(description="Dollars, without the `unpriced` calls. Null if no price is known.")
+    saved: float | None
+    unpriced: int
+
+
+class RunPage(BaseModel):
+    items: list[RunOut]
+    next: str | None
+
+
+class RunCall(BaseModel, strict=True):
+    time: str
+    key: str
+    draw: Tokens = 0
+    outcome: Literal["hit", "miss", "uncached"]
+    reason: str | None = Field(None, description="Why the reply was not stored.")
+    seconds: float = 0
+    host: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    cost: float | None = None
+    group: str = Field("", description="The same for all draws of one request.")
+    request: KeptRequest | None = None
+
+
+class CallsIn(BaseModel):
+    items: list[RunCall] = Field(max_length=MAX_BATCH)
+
+
+class CallPage(BaseModel):
+    items: list[RunCall]
+    next: str | None
+
+
+class WhyIn(CallsIn):
+    run: NamedRun
+    quick: bool = False
+
+
+class Difference(BaseModel):
+    path: str
+    was: Any
+    now: Any
+
+
+class Explanation(BaseModel):
+    key: str
+    reason: Literal["changed", "new-draw", "removed", "not-stored", "new"]
+    nearest: str | None = Field(description="The key of the most similar kept request.")
+    differences: list[Difference]
+    message: str = Field(description="The same for all misses with one cause.")
+    flag: str | None = Field(description="What to add to `cacheapp run` to make it hit.")
+    follows: str | None = Field(description="The key of the earlier miss that this one followed from.")
+
+
+class Explanations(BaseModel):
+    explanations: list[Explanation]
+
+
+class Why(RunOut, Explanations):
+    pass

@@ -1,0 +1,85 @@
+"""The routes for runs: their records, and why their calls missed."""
+
+from typing import Annotated, Any
+
+from django.http import HttpResponse
+from ninja import Field, Router
+
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_BATCH
+from cacheapp.runs.explanation import report
+from cacheapp.runs.log import batches_of
+from cacheapp.runs.record import RunCall, RunHeader, RunRecord
+from cacheapp.server.api import run_schemas as schemas
+from cacheapp.server.api.base import ApiRequest, BearerToken
+from cacheapp.server.auth.access import WRITE
+from cacheapp.server.caches import runs
+
+router = Router(exclude_unset=True)
+
+RUN = "/caches/{name}/runs/{run}"
+Limit = Annotated[int, Field(ge=1, le=MAX_BATCH)]
+_QUICK_SECONDS = 2.0
+
+
+@router.get("/caches/{name}/runs", response=schemas.RunPage)
+def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: str = "") -> dict[str, Any]:
+    """The cache's runs, newest first. In an untrusted cache they are only a claim."""
+    found, start = runs.headers(request.cache), _offset(cursor)
+    items = [header.to_json() for header in found[start : start + limit]]
+    return {"items": items, "next": str(start + limit) if start + limit < len(found) else None}
+
+
+@router.get(RUN, response=schemas.RunOut)
+def get_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
+    """A run by its id, or the latest of a name."""
+    return runs.read(request.cache, run).header.to_json()
+
+
+@router.put(RUN, response={204: None}, auth=BearerToken(WRITE, "write"))
+def save_run(request: ApiRequest, name: str, run: str, body: schemas.RunIn) -> HttpResponse:
+    """Begin a run's record under an id, show that it is alive, or end it. This counts no hit and no miss."""
+    runs.save_header(request.auth, request.cache, RunHeader.from_json(run, body.model_dump()))
+    return HttpResponse(status=204)
+
+
+@router.get(RUN + "/calls", response=schemas.CallPage)
+def list_calls(
+    request: ApiRequest, name: str, run: str, limit: Limit = MAX_BATCH, cursor: str = "", requests: bool = False
+) -> dict[str, Any]:
+    """A run's calls, in order. With `requests`, those that no entry holds have their request."""
+    calls, start = runs.read(request.cache, run, requests=requests).calls, _offset(cursor)
+    items = next(batches_of(calls[start : start + limit], requests=requests), [])
+    return {"items": items, "next": str(start + len(items)) if start + len(items) < len(calls) else None}
+
+
+@router.post(RUN + "/calls", response={204: None}, auth=BearerToken(WRITE, "write"))
+def add_calls(request: ApiRequest, name: str, run: str, body: schemas.CallsIn) -> HttpResponse:
+    """Add calls to a run's record. One that is sent twice is read once."""
+    runs.append(request.auth, request.cache, run, [RunCall.from_json(each.model_dump()) for each in body.items])
+    return HttpResponse(status=204)
+
+
+@router.get(RUN + "/why", response=schemas.Why)
+def explain_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
+    """The run, with an explanation for each miss, in order."""
+    record = runs.read(request.cache, run, requests=True)
+    return report(record, runs.explain(request.cache, record) or [])
+
+
+@router.post("/caches/{name}/why", response=schemas.Explanations)
+def explain_calls(request: ApiRequest, name: str, body: schemas.WhyIn) -> dict[str, Any]:
+    """Explain misses that no record holds, as those of an offline run. Nothing is stored.
+
+    With `quick`, the list is empty if the cache's requests cannot all be read within two seconds.
+    """
+    header = RunHeader.from_json(body.run.id, body.run.model_dump())
+    record = RunRecord.of(header, (RunCall.from_json(each.model_dump()) for each in body.items))
+    found = runs.explain(request.cache, record, _QUICK_SECONDS) if body.quick else runs.explain(request.cache, record)
+    return {"explanations": [each.to_json() for each in found or ()]}
+
+
+def _offset(cursor: str) -> int:
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise BadInput(f"{cursor!r:.60} is not a cursor. Use the `next` of an earlier page.")
+    return int(cursor or 0)
