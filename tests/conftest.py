@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from cacheapp.cli import context
 from tests.support import samples, services
 from tests.support.programs import CACHEAPP, run
+from tests.support.provider import Provider
 from tests.support.server import Server
 
 settings.register_profile(
@@ -140,3 +141,16 @@ def served(serve, clean):
 @pytest.fixture
 def empty(serve, tmp_path):
     return serve(tmp_path / "empty")
+
+
+@pytest.fixture(scope="session")
+def _provider():
+    provider = Provider()
+    yield provider
+    provider.stop()
+
+
+@pytest.fixture
+def provider(_provider):
+    _provider.reset()
+    return _provider

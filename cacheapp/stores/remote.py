@@ -122,7 +122,8 @@ class RemoteStore(Store):
     ) -> dict[str, Any]:
         content = None if body is None else jsontext.dump(body).encode()
         timeout = _JOB_TIMEOUT if slow or method == "GET" else _TIMEOUT
-        return self._json(self._call(method, path, params, content=content, timeout=timeout))
+        response = self._call(method, path, params, content=content, timeout=timeout)
+        return {} if response.status_code == 204 else self._json(response)
 
     def remove(self, chosen: Iterable[str], *, purge: bool = False, **options: object) -> Removal:
         gone, notes = [], set()

@@ -8,23 +8,9 @@ import pytest
 
 from cacheapp import Cache, CacheTransport
 from cacheapp.gateway import relay
-from tests.support.provider import Provider
 from tests.support.server import Server
 
 SERVER_KEY = "provider-key-Zq7Lm2Vx9Rt4Kp8Wn3Bc"
-
-
-@pytest.fixture(scope="session")
-def _provider():
-    provider = Provider()
-    yield provider
-    provider.stop()
-
-
-@pytest.fixture
-def provider(_provider):
-    _provider.reset()
-    return _provider
 
 
 @pytest.fixture(scope="session")

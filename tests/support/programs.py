@@ -26,11 +26,18 @@ def _loads(*command):
     return subprocess.run(command, capture_output=True).returncode == 0
 
 
-def require_r(*packages):
+def require_r(*packages, **least_versions):
     """The path of Rscript, if it can load these packages."""
     program = require("Rscript")
-    loaded = _loads(program, "--vanilla", "-e", ";".join(f"library({name})" for name in ("base", *packages)))
-    return program if loaded else missing(f"R cannot load {', '.join(packages) or 'itself'}")
+    checks = [f"library({name})" for name in ("base", *packages)]
+    checks += [f"stopifnot(packageVersion('{name}') >= '{version}')" for name, version in least_versions.items()]
+    return program if _loads(program, "--vanilla", "-e", ";".join(checks)) else missing(f"R fails one of {checks}")
+
+
+def require_node():
+    program = require("node")
+    is_new = _loads(program, "-e", "process.exit(parseInt(process.versions.node) >= 24 ? 0 : 1)")
+    return program if is_new else missing("Node reads the proxy variables only from version 24")
 
 
 def require_ruby(*libraries):

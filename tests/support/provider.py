@@ -1,7 +1,8 @@
 """A stand-in for every model provider, on loopback."""
 
 import json
-import select
+import selectors
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -18,6 +19,8 @@ ENDINGS = {
     "/messages": "anthropic",
     "Content": "gemini",
     "/api/chat": "ollama",
+    "/converse": "bedrock",
+    "/converse-stream": "bedrock",
 }
 BREAK = object()
 """Among a script's chunks: drop the connection. A `threading.Event` there is waited for."""
@@ -44,11 +47,17 @@ class Received:
 class Provider(ThreadingHTTPServer):
     """Unless a script is queued, it answers "Reply N." to its Nth call, in the API that the path names."""
 
-    request_queue_size = 512
+    request_queue_size = 2048
 
-    def __init__(self):
+    def __init__(self, authority=None):
+        """With a `trustme.CA`, it speaks HTTPS."""
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.address = f"{'localhost' if authority else '127.0.0.1'}:{self.server_port}"
+        self.url = f"{'https' if authority else 'http'}://{self.address}"
+        if authority:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert("localhost").configure_cert(context)
+            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.lock = threading.Lock()
         self.reset()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -72,9 +81,11 @@ class Provider(ThreadingHTTPServer):
             text = f"Reply {len(self.calls)}."
         path = call.path.partition("?")[0]
         api = next((api for ending, api in ENDINGS.items() if path.endswith(ending)), "chat")
-        if b'"stream":true' in call.body.replace(b" ", b"") or ":stream" in path:
+        if b'"stream":true' in call.body.replace(b" ", b"") or ":stream" in path or path.endswith("-stream"):
             chunks = getattr(replies, f"{api}_events")(text)
-            return Script(chunks, replies.LINES if api == "ollama" else replies.SSE, before=self.gate)
+            return Script(
+                chunks, {"ollama": replies.LINES, "bedrock": replies.FRAMES}.get(api, replies.SSE), before=self.gate
+            )
         return Script([json.dumps(getattr(replies, api)(text)).encode()], before=self.gate)
 
     def stop(self):
@@ -87,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
 
     def do_POST(self):
@@ -122,10 +133,16 @@ class _Handler(BaseHTTPRequestHandler):
         """False if the caller hangs up first."""
         deadline = time.monotonic() + 60
         while not event.wait(0.05) and time.monotonic() < deadline:
-            if select.select([self.connection], [], [], 0)[0]:
+            if _is_readable(self.connection):
                 call.left = True
                 return False
         return True
 
     def log_message(self, *arguments):
         """Quiet."""
+
+
+def _is_readable(connection):
+    with selectors.PollSelector() if hasattr(selectors, "PollSelector") else selectors.SelectSelector() as selector:
+        selector.register(connection, selectors.EVENT_READ)
+        return bool(selector.select(0))

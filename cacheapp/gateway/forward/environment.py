@@ -9,10 +9,18 @@ PLACEHOLDER_KEY = "cacheapp-offline"
 # An SDK refuses to start with no key, though a replay needs none.
 _KEY_VARIABLES = """
 OPENAI_API_KEY ANTHROPIC_API_KEY AZURE_OPENAI_API_KEY AZURE_API_KEY GOOGLE_API_KEY GEMINI_API_KEY
-AWS_BEARER_TOKEN_BEDROCK CO_API_KEY COHERE_API_KEY MISTRAL_API_KEY GROQ_API_KEY TOGETHER_API_KEY TOGETHERAI_API_KEY
+CO_API_KEY COHERE_API_KEY MISTRAL_API_KEY GROQ_API_KEY TOGETHER_API_KEY TOGETHERAI_API_KEY
 FIREWORKS_API_KEY OPENROUTER_API_KEY DEEPSEEK_API_KEY XAI_API_KEY PERPLEXITY_API_KEY CEREBRAS_API_KEY VOYAGE_API_KEY
 """
-_OTHER_KEYS = {"AWS_BEARER_TOKEN_BEDROCK": "AWS_ACCESS_KEY_ID", "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN"}
+_OTHER_KEYS = {
+    "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN",
+    "GEMINI_API_KEY": "GOOGLE_API_KEY",
+    "GOOGLE_API_KEY": "GEMINI_API_KEY",
+}
+_AWS_SOURCES = """
+AWS_ACCESS_KEY_ID AWS_PROFILE AWS_DEFAULT_PROFILE AWS_BEARER_TOKEN_BEDROCK AWS_WEB_IDENTITY_TOKEN_FILE
+AWS_CONTAINER_CREDENTIALS_RELATIVE_URI AWS_CONTAINER_CREDENTIALS_FULL_URI AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE
+"""
 
 
 def for_program(
@@ -32,4 +40,13 @@ def for_program(
     for name in _KEY_VARIABLES.split() if offline else ():
         if not (environ.get(name) or environ.get(_OTHER_KEYS.get(name, name))):
             made[name] = PLACEHOLDER_KEY
+    if offline and not _has_aws_credentials(environ):
+        made |= dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), PLACEHOLDER_KEY)
     return made
+
+
+def _has_aws_credentials(environ: Mapping[str, str]) -> bool:
+    """Whether a placeholder would hide real ones, with which the program may read its data."""
+    return any(map(environ.get, _AWS_SOURCES.split())) or any(
+        os.path.exists(os.path.expanduser(f"~/.aws/{name}")) for name in ("credentials", "sso", "login")
+    )

@@ -38,9 +38,8 @@ class Outbound:
         """Send a request with its target and headers exactly as given, so that a signature stays valid."""
         idle = self._idle[origin]
         transport = idle.pop() if idle else self._transport(origin)
-        # To an HTTP proxy, a plain request names its whole URL.
-        via = _proxy_for(origin) or ""
-        exact = {} if origin.scheme == "http" and via.startswith("http") else {"target": target}
+        # httpx would use this target for its request to an HTTP proxy too.
+        exact = {} if (_proxy_for(origin) or "").startswith("http") else {"target": target}
         url = origin.url + target.decode("latin-1")
         request = httpx.Request(method.decode(), url, headers=headers, stream=_Stream(body), extensions=exact)
         response = await transport.handle_async_request(request)

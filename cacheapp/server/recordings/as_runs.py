@@ -19,7 +19,7 @@ _read: BoundedMemo[object, list[RunRecord]] = BoundedMemo(32 * MIB)
 
 def records(cache: RegisteredCache) -> list[RunRecord]:
     rows = steps.attached(cache)
-    attached = tuple(rows.order_by("recording").values_list("recording").annotate(Count("*"), Max("pk")))
+    attached = tuple(rows.order_by("recording").values_list("recording").annotate(steps=Count("*"), last=Max("pk")))
     version = cache.pk, cache.path, cache.revision, attached
     if attached and (found := _read.get(version)) is None:
         by_name = groupby(rows.order_by("recording", "pk"), lambda row: row.recording)
