@@ -22,6 +22,22 @@ document.addEventListener("change", ({ target }) => {
   for (const box of target.form.querySelectorAll("[name=key]")) box.checked = target.checked;
 });
 
+// A run belongs to the cache that was chosen before.
+document.addEventListener("change", ({ target }) => {
+  const dependent = target.dataset.resets && target.form.elements[target.dataset.resets];
+  if (dependent) dependent.value = "";
+});
+
+// What was pasted is kept out of the address, so this tab remembers it for the way back.
+document.addEventListener("input", ({ target }) => {
+  if (target.matches("[data-remember]")) sessionStorage.setItem(location.pathname, target.value);
+});
+function recall() {
+  const box = document.querySelector("[data-remember]");
+  if (box) box.value = sessionStorage.getItem(location.pathname) ?? box.value;
+}
+for (const name of ["DOMContentLoaded", "htmx:afterSettle", "htmx:historyRestore"]) document.addEventListener(name, recall);
+
 // The search box shows, and takes text, before the scripts have arrived.
 document.addEventListener("DOMContentLoaded", () => {
   const box = document.getElementById("q");
@@ -46,7 +62,7 @@ function holdIfInUse(region, event) {
   if (!region.matches("[data-live]")) return;
   const selection = getSelection();
   const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
-  if (document.hidden || selecting || region.querySelector(":checked, .menu[open]")) event.preventDefault();
+  if (document.hidden || selecting || region.querySelector("input:checked, details[open]")) event.preventDefault();
 }
 document.addEventListener("htmx:beforeRequest", (event) => holdIfInUse(event.detail.elt, event));
 document.addEventListener("htmx:beforeSwap", (event) => holdIfInUse(event.detail.requestConfig.elt, event));

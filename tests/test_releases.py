@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.support import release_sample, samples
-from tests.support.programs import run_python
+from tests.support.programs import eventually, run_python
 
 
 def holds(now, then):
@@ -36,6 +36,7 @@ def test_its_program_replays_from_its_caches(expected, tmp_path):
 def test_its_database_gives_the_same_answers(expected, start_server):
     server = start_server(env={"CACHEAPP_DATABASE_URL": ""})
     api = server.api(expected["token"])
+    eventually(lambda: not any(each["indexing"] for each in api.get("/caches").json()["items"]))
     for path, then in expected["answers"].items():
         assert holds(api.get(path).json(), then), path
     report = api.get("/caches/paper/audit").json()

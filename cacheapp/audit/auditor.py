@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from cacheapp.audit import inspection, recording, surroundings
+from cacheapp.audit import inspection, recording, run_records, surroundings
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE, Finding
 from cacheapp.audit.recording import Coverage, Step, StepMatcher
@@ -118,6 +118,7 @@ class _Auditor:
                 for key, sha256 in checksums.items():
                     digest.update(layout.checksum_line(layout.relative_path(key), sha256) if sha256 else b"")
         if frozen:
+            found += run_records.check(store.medium) if store.medium else ()
             return digest.hexdigest(), [*frozen.problems, *found, *frozen.remaining()]
         return reader.digest(), [*found, *_about_container(reader, classes)]
 

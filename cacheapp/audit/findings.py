@@ -123,7 +123,7 @@ KINDS = {
         "Removed entries are still in the cache's trash, and travel with the folder.",
         "Empty the trash before you share the folder, or share an exported zip.",
     ),
-    "stray-file": Kind(NOTE, "A leftover or misplaced entry file, which no look-up reads.", "Delete it."),
+    "stray-file": Kind(NOTE, "A leftover, misplaced or damaged file, which no look-up reads.", "Delete it."),
 }
 
 

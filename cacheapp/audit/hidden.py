@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 # The flags of England, Scotland and Wales are a black flag, a code in tag characters, and an end mark.
 # Only those and two that phones also draw pass: a row of made-up codes can spell a message.
@@ -14,8 +15,9 @@ _TAGS = "[\U000e0000-\U000e007f]"
 _HIDING = re.compile(f"{_FLAG}|({_TAGS}+|[\u202d\u202e])")
 # Joiners and direction marks are left alone: emoji and Persian need them.
 _INVISIBLE = re.compile(
-    f"{_FLAG}|({_TAGS}+|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u00ad\u200b\u202a-\u202e\u2060-\u2069\ufeff])"
+    f"{_FLAG}|({_TAGS}+|([\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u00ad\u200b\u202a-\u202e\u2060-\u2069\ufeff])\\2*+)"
 )
+_MOST_LABELS = 1_000
 
 
 def find(text: str) -> str | None:
@@ -30,18 +32,18 @@ def describe(run: str) -> str:
     if run[0] >= "\U000e0000":
         spelled = "".join(chr(ord(tag) - 0xE0000) for tag in run)
         return "hidden: " + "".join(filter(str.isprintable, spelled))
-    return f"U+{ord(run[0]):04X}"
+    return f"U+{ord(run[0]):04X}" + (f" ×{len(run):,}" if len(run) > 1 else "")
 
 
 def split(text: str) -> Iterator[tuple[str, bool]]:
     """`text` in pieces: (visible text, False) and (a description of what is not visible, True)."""
     done = 0
-    for match in _INVISIBLE.finditer(text):
-        if match[1]:
-            yield text[done : match.start()], False
-            yield describe(match[1]), True
-            done = match.end()
-    yield text[done:], False
+    for match in islice((each for each in _INVISIBLE.finditer(text) if each[1]), _MOST_LABELS):
+        yield text[done : match.start()], False
+        yield describe(match[1]), True
+        done = match.end()
+    # Labels are many times longer than what they stand for, so any further ones are a single mark each.
+    yield _INVISIBLE.sub(lambda match: "\ufffd" if match[1] else match[0], text[done:]), False
 
 
 def reveal(text: str, quote: Callable[[str], str] = str) -> str:

@@ -9,7 +9,7 @@ from cacheapp.audit.hidden import printable
 from cacheapp.core import secrets
 from cacheapp.core.errors import Unusable
 from cacheapp.core.reply import Entry
-from cacheapp.formats.records import Problem, Record
+from cacheapp.formats.records import Problem, Reading, Record
 from cacheapp.formats.registry import FORMATS
 from cacheapp.stores.reader import Pending, Reader
 
@@ -37,11 +37,15 @@ class Inspection:
         )
 
 
-def decode(record: Record) -> Entry:
-    """The entry in a record. Raises `Unusable`."""
+def read(record: Record) -> Reading:
+    """Decode a record. Raises `Unusable`."""
     if record.problem:
         raise Unusable(record.problem[1], record.problem[0])
-    return FORMATS[record.format].decode(record).entry
+    return FORMATS[record.format].decode(record)
+
+
+def decode(record: Record) -> Entry:
+    return read(record).entry
 
 
 def inspect(record: Record) -> Inspection:

@@ -12,7 +12,7 @@ from cacheapp.core import jsontext, secrets, storing, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Entry
 from cacheapp.core.wire import iso_time
-from cacheapp.formats.records import Claims, Problem, Reading
+from cacheapp.formats.records import Problem, Reading
 
 DAY = 24 * 60 * 60
 _KEPT_BY_RUNS = ("failed", "empty", "truncated", "broken-json")
@@ -23,9 +23,11 @@ _PROSE = re.compile(
 ).match
 
 
-def _check_claims(entry: Entry, claims: Claims) -> list[Problem]:
+def check_claims(reading: Reading) -> list[Problem]:
     """Compare a harnessr file's fields with one another."""
-    problems = []
+    entry, claims, problems = reading.entry, reading.claims, list[Problem]()
+    if claims is None:
+        return problems
     if claims.key != entry.key:
         inside = "names no key" if claims.key is None else f"has the key {quoted(claims.key)}"
         problems.append(("key-mismatch", f"Inside, the entry {inside}."))
@@ -43,7 +45,7 @@ def check_reading(reading: Reading) -> list[Problem]:
     """Apply the rules for any entry, and those for what its format keeps with it."""
     entry = reading.entry
     if reading.claims:
-        return _check_claims(entry, reading.claims) + check_entry(entry, reading.contents)
+        return check_claims(reading) + check_entry(entry, reading.contents)
     problems = [*reading.problems, *check_entry(entry, _strings(list(reading.contents)))]
     if reading.problems and reading.problems[0][0] == "unreadable":
         problems = [problem for problem in problems if problem[0] != "broken-json"]
@@ -123,13 +125,13 @@ def _escaped_text(entry: Entry) -> Iterator[str]:
     parts = entry.reply.parts
     yield from _strings(entry.prompt)
     if entry.request:
-        yield _unescape(entry.request.body)
+        yield jsontext.unescape(entry.request.body)
     if entry.reply.raw:
-        yield _unescape(providers.body_text(entry.reply.raw))
+        yield jsontext.unescape(providers.body_text(entry.reply.raw))
     yield from parts.further_choices
     yield parts.reasoning
     for call in parts.tool_calls:
-        yield _unescape(call.arguments)
+        yield jsontext.unescape(call.arguments)
 
 
 def _strings(value: object) -> list[str]:
@@ -142,7 +144,3 @@ def _strings(value: object) -> list[str]:
         elif isinstance(item, list):
             waiting += item
     return found
-
-
-def _unescape(text: str) -> str:
-    return re.sub(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++', lambda match: json.loads(f'"{match[0]}"'), text)

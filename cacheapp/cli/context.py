@@ -30,18 +30,18 @@ class Opened:
     def run_headers(self) -> "list[RunHeader]":
         """Every run, newest first. In a registered cache, an attached recording is one."""
         if self.registration:
-            from cacheapp.server.caches import runs
+            from cacheapp.server.recordings import records
 
-            return runs.headers(self.registration)
+            return records.headers(self.registration)
         from cacheapp.runs.log import log_of
 
         return log.headers() if (log := log_of(self.store)) else []
 
     def read_run(self, reference: str | None, *, requests: bool = False) -> "RunRecord":
         if self.registration:
-            from cacheapp.server.caches import runs
+            from cacheapp.server.recordings import records
 
-            return runs.read(self.registration, reference, requests=requests)
+            return records.read(self.registration, reference, requests=requests)
         from cacheapp.runs.log import choose, log_of
 
         header, log = choose(self.run_headers(), reference), log_of(self.store)
@@ -63,7 +63,7 @@ def start() -> Actor:
 
 def open_cache(reference: str, need: Capability) -> Opened:
     """Open a registered name or any location."""
-    if cache := _registration(reference):
+    if cache := registration_of(reference):
         return Opened(cache.store.require(need), cache)
     _refuse_unknown_name(reference, f" To make the folder, write .{os.sep}{reference}" if need == "write" else "")
     store = opener.open_store(reference, need)
@@ -84,7 +84,7 @@ def named(reference: str) -> "RegisteredCache | None":
     """The registered cache of this name, or None for a location. An existing path needs no database."""
     if os.path.basename(reference) != reference or os.path.exists(locations.resolve(reference)):
         return None
-    cache = _registration(reference)
+    cache = registration_of(reference)
     if cache is None:
         _refuse_unknown_name(reference)
     else:
@@ -94,7 +94,7 @@ def named(reference: str) -> "RegisteredCache | None":
 
 def registered(reference: str) -> "RegisteredCache":
     """The registered cache with this name or path. Anything else is refused."""
-    if cache := _registration(reference):
+    if cache := registration_of(reference):
         return cache
     _refuse_unknown_name(reference)
     raise NotFound(f"{locations.resolve(reference)} is not registered. Register it with `cacheapp add`.")
@@ -106,7 +106,8 @@ def changes_to(cache: "RegisteredCache") -> "Changes":
     return Changes(command_line(), cache)
 
 
-def _registration(reference: str) -> "RegisteredCache | None":
+def registration_of(reference: str) -> "RegisteredCache | None":
+    """The registered cache with this name or at this location, if there is a database and it has one."""
     if locations.is_server(reference) or not (locations.resolve(reference) and home.has_database()):
         return None
     start()

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import click
 
 from cacheapp.audit.drift import parse_digest
-from cacheapp.cli import context, terminal
+from cacheapp.cli import context, filters, terminal
 from cacheapp.cli.context import Opened
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheMiss
 from cacheapp.core.wording import counted
+from cacheapp.runs.record import keys_to_keep
 from cacheapp.stores import retention
 from cacheapp.stores.base import Removal
 
@@ -70,25 +71,17 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
 @click.command()
 @cache_argument
 @click.argument("keys", nargs=-1, metavar="[KEY]...")
-@click.option("--search", "q", metavar="TEXT", help="Remove all entries whose reply matches.")
-@click.option("--model", help="Remove all entries of this model.")
-@click.option("--stored-by", metavar="TOKEN", help="Remove all entries that this token stored.")
-@click.option("--finding", metavar="CODE", help="Remove all entries with this finding.")
-@click.option("--finish-reason", help="Remove all entries that ended so.")
-@click.option("--key-kind", type=click.Choice(["current", "legacy"]), help="Remove all entries under such keys.")
+@filters.filter_options
 @yes_option
 @purge_option
-def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **filters: str | None) -> None:
+def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen: str | None) -> None:
     """Move entries to the trash: by key, or all that match every filter given."""
-    cache, by_filter = context.open_cache(reference, "remove"), any((value or "").strip() for value in filters.values())
+    cache, by_filter = context.open_cache(reference, "remove"), bool(filters.given(chosen))
     if bool(keys) == by_filter:
         raise BadInput("Give either keys or a filter, to say which entries to remove.")
     if by_filter:
-        changes = context.changes_to(context.registered(reference))
-        from cacheapp.server.index.filters import Filter
-
         cache.store.refuse_if_frozen()
-        keys = changes.matching(Filter.from_params(filters))
+        keys = filters.matching(cache, chosen)
         if keys and not yes:
             terminal.confirm(f"Remove what matches from {cache.store.name}? {_fate(len(keys), purge)}")
     removal = _remove(cache, keys, purge, "removed")
@@ -132,12 +125,28 @@ def trash(reference: str, empty: bool, yes: bool) -> None:
 @click.option("--older-than", metavar="TIME", help="Remove entries made before this, such as 90d or 12h.")
 @click.option("--unused-for", metavar="TIME", help="Remove entries with no hit for this long, such as 4w.")
 @click.option("--max-size", metavar="SIZE", help="Remove the least recently used until it fits, such as 500MB.")
+@click.option("--keep-run", multiple=True, metavar="RUN", help="Remove what none of these runs used. May be repeated.")
+@click.argument("more_runs", nargs=-1, metavar="[RUN]...")
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
 @yes_option
 @purge_option
-def prune(reference: str, dry_run: bool, yes: bool, purge: bool, **limits: str | None) -> None:
-    """Move entries to the trash by age, last use or total size."""
-    cache, rule = context.open_cache(reference, "remove"), retention.PruneRule.parse(limits)
+def prune(
+    reference: str,
+    keep_run: Sequence[str],
+    more_runs: Sequence[str],
+    dry_run: bool,
+    yes: bool,
+    purge: bool,
+    **limits: str | None,
+) -> None:
+    """Move entries to the trash by age, last use or total size, or all that some runs did not use.
+
+    With both, what those runs used stays whatever the limits say.
+    """
+    if more_runs and not keep_run:
+        raise BadInput(f"To keep what the run {more_runs[0]} used, write --keep-run before it.")
+    cache, runs = context.open_cache(reference, "remove"), [*keep_run, *more_runs]
+    rule = retention.PruneRule.parse(limits, keys_to_keep([cache.read_run(each) for each in runs]) if runs else None)
     if cache.registration:
         plan = context.changes_to(cache.registration).plan_prune(rule)
     else:

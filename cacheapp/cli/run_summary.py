@@ -5,7 +5,6 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 
 from cacheapp.cli import terminal
 from cacheapp.client.session import Session
@@ -29,9 +28,11 @@ def explain(session: Session, active: ActiveRun, record: RunRecord, *, completel
     if not record.header.totals.misses:
         return found
     deadline = time.monotonic() + (math.inf if completely else _SECONDS)
-    own = [call.key for call in record.calls if call.outcome == MISS and call.has_entry]
+    session.requests.skip(call.key for call in record.calls if call.outcome == MISS and call.has_entry)
     try:
-        is_read = session.explainer.read(deadline - time.monotonic(), terminal.plain_progress("Reading requests"), own)
+        if completely:
+            session.requests.read_in_parallel(terminal.plain_progress("cacheapp: Reading requests"))
+        is_read = completely or session.requests.read(_SECONDS)
         for each in session.explainer.explain(record, active.rules) if is_read else ():
             found.append(each)
             if time.monotonic() > deadline:
@@ -76,7 +77,7 @@ def lines(
 
 
 def money(totals: Totals) -> str:
-    spent, saved = (None if each is None else Decimal(str(each)) for each in (totals.spent, totals.saved))
+    spent, saved = totals.spent, totals.saved
     if not (spent or saved) and totals.unpriced:
         return "Their price is not known."
     rest = f", without {counted(totals.unpriced, 'call')} of unknown price" if totals.unpriced else ""

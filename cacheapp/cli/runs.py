@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
 
 import click
 
@@ -17,6 +16,7 @@ from cacheapp.core.wording import counted
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation, causes, report
 from cacheapp.runs.record import UNCACHED, RunHeader, RunRecord
+from cacheapp.runs.scanning import ScannedIndex
 
 _SHOWN_CAUSES, _SHOWN_KEYS, _COMMAND_LENGTH = 20, 3, 60
 
@@ -51,11 +51,11 @@ def why(reference: str, run: str | None, as_json: bool) -> None:
         told = server.ask("GET", f"/runs/{record.header.id}/why")
         explanations = list(map(Explanation.from_json, Node(told)["explanations"]))
     else:
-        explainer = Explainer(cache.store)
+        index = ScannedIndex(cache.store)
         with terminal.progress("Reading requests") as progress:
             if record.header.totals.misses:
-                explainer.read(progress=progress)
-        explanations = list(explainer.explain(record))
+                index.read_in_parallel(progress)
+        explanations = list(Explainer(cache.store, index).explain(record))
     if as_json:
         terminal.as_json(report(record, explanations))
     else:
@@ -69,7 +69,7 @@ def _row(header: RunHeader) -> list[str]:
     totals, command = header.totals, " ".join(shlex.join(header.command).split())
     status = header.state if header.exit_status is None else str(header.exit_status)
     counts = [f"{count:,}" for count in (totals.calls, totals.hits, totals.misses, totals.uncached)]
-    money = [wording.dollars(None if each is None else Decimal(str(each))) for each in (totals.spent, totals.saved)]
+    money = [wording.dollars(each) for each in (totals.spent, totals.saved)]
     shown = command[:_COMMAND_LENGTH] + "…" * (len(command) > _COMMAND_LENGTH)
     return [header.id, header.name or "", wording.minute(header.started), status, *counts, *money, shown]
 

@@ -1,6 +1,7 @@
 """The commands that move entries between caches, or compare them: export, import and diff."""
 
 import os
+import shlex
 import sys
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -10,6 +11,7 @@ import click
 
 from cacheapp.cli import context, terminal
 from cacheapp.cli.caches import json_option
+from cacheapp.cli.filters import filter_options, select
 from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput
@@ -27,17 +29,24 @@ _SHOWN = 20
     "--format", type=click.Choice(list(exporting.EXPORT_FORMATS)), help="By default that of FILE, or else jsonl."
 )
 @click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
-def export(reference: str, format: str | None, output: str | None) -> None:
-    """Write every entry that can be decoded: as JSON Lines, as CSV, or as a zip that R can use."""
+@click.option("--no-prompts", is_flag=True, help="Leave the requests and prompts out.")
+@filter_options
+def export(reference: str, format: str | None, output: str | None, no_prompts: bool, **filters: str | None) -> None:
+    """Write entries as JSON Lines, as CSV, or as a zip that R can use: all, or those that match every filter.
+
+    A zip of `--run RUN` is exactly what the run used, frozen: the file to publish with a paper.
+    """
     extension = os.path.splitext(output or "")[1].removeprefix(".").lower()
     format = format or (extension if extension in exporting.EXPORT_FORMATS else "jsonl")
     to_terminal = output in (None, "-") and sys.stdout.isatty()
     if to_terminal and format == "zip":
         raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
-    left_out = exporting.LeftOut()
+    result = exporting.ExportResult()
     with context.open_source(reference) as source:
         check_not_input(output, [reference, *(each.location for each in source.caches)])
-        chunks = exporting.export(source.only_cache(), None, format, left_out)
+        cache = context.Opened(source.only_cache(), context.registration_of(reference))
+        what = select(cache, filters, prompts=not no_prompts)
+        chunks = exporting.export(cache.store, what, format, result)
         if to_terminal:
             for chunk in chunks:
                 terminal.say(chunk.decode("utf-8-sig").rstrip("\r\n"))
@@ -45,11 +54,19 @@ def export(reference: str, format: str | None, output: str | None) -> None:
             sys.stdout.buffer.writelines(chunks)
         else:
             write_file(output, chunks)
-    for gap in left_out.unread:
+    for gap in result.unread:
         terminal.note(f"Entries may be missing: {gap}")
-    if skipped := left_out.entries:
+    if skipped := result.left_out:
         reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
         terminal.note(f"Left out {counted(skipped.total())} that cannot be decoded: {reasons}.")
+    if what.keys is not None and not result.written:
+        terminal.note("No entry matches.")
+    if result.digest and output not in (None, "-"):
+        name = os.path.basename(output or "")
+        terminal.say(f"Wrote {counted(result.written)} to {output}, with the digest {result.digest}")
+        terminal.say(f"To check it: cacheapp audit {shlex.quote(name)} --expect {result.digest}")
+        if command := what.run and what.run.header.rerun_command(name, offline=True):
+            terminal.say(f"To replay it: {command}")
 
 
 @click.command("import")
@@ -113,7 +130,7 @@ def _print(comparison: compare.Comparison, names: tuple[str, str], readers: list
     for key in comparison.different[:_SHOWN]:
         result()
         result(styled(key, bold=True))
-        sides = compare.marked(*(compare.reply_text(reader, key) for reader in readers))
+        sides = compare.marked(*(compare.reply_text(reader, key, labelled=True) for reader in readers))
         for label, pieces, colour, mark in zip("AB", sides, ("red", "green"), ("[-{}-]", "{{+{}+}}"), strict=True):
             marked = (styled(mark.format(text), colour) if changed else styled(text) for text, changed in pieces)
             result(styled(f"  {label}: ", dim=True), *marked)

@@ -49,7 +49,7 @@ class Run:
         record = self._active.record()
         if self._session.store is None or not record.header.totals.misses:
             return report(record, [])
-        self._session.explainer.read()
+        self._session.requests.read()
         return report(record, self._session.explainer.explain(record, self._active.rules))
 
     def __repr__(self) -> str:

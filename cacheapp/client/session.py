@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cacheapp.runs.active import ActiveRun
     from cacheapp.runs.explainer import Explainer
     from cacheapp.runs.record import RunCall
+    from cacheapp.runs.scanning import ScannedIndex
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -84,7 +85,7 @@ class Session:
     def _start(self) -> None:
         self.flights = Flights()
         self._left_a_run, self.run = self._left_a_run or self.run is not None, None
-        self._explainer: Explainer | None = None
+        self._requests: ScannedIndex | None = None
         self._explaining_seconds = 0.0
         self._lock = threading.Lock()
         self._report_lock = threading.Lock()
@@ -159,21 +160,30 @@ class Session:
             self._warn_of(error)
 
     @property
+    def requests(self) -> "ScannedIndex":
+        """The index of the cache's kept requests, as far as it has been read."""
+        from cacheapp.runs.scanning import ScannedIndex
+
+        assert self.store is not None
+        with self._lock:
+            self._requests = self._requests or ScannedIndex(self.store)
+            return self._requests
+
+    @property
     def explainer(self) -> "Explainer":
         from cacheapp.runs.explainer import Explainer
 
         assert self.store is not None
-        with self._lock:
-            self._explainer = self._explainer or Explainer(self.store)
-            return self._explainer
+        return Explainer(self.store, self.requests)
 
     def explain(self, call: "RunCall") -> str:
         """A line on why a call missed. Reading a large cache for it gets a few seconds in all, and no more."""
         run, began = self.run, time.monotonic()
-        left = max(0, _EXPLAINING_SECONDS - self._explaining_seconds)
-        line = self.explainer.explain_now(call, run.header if run else None, left, run.rules if run else None)
-        self._explaining_seconds += 0 if line else time.monotonic() - began
-        return line
+        with suppress(CacheappError):
+            if not call.request or self.requests.read_if_due(max(0, _EXPLAINING_SECONDS - self._explaining_seconds)):
+                return self.explainer.line(call, run.header if run else None, run.rules if run else None)
+        self._explaining_seconds += time.monotonic() - began
+        return ""
 
     def _warn_unrecorded(self, error: CacheappError) -> None:
         self._warn_once("unrecorded", f"The run is not being recorded. {error}")

@@ -11,6 +11,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_INTEGER, MAX_JSON_DEPTH, MAX_VALUES, VALUES_LIMIT
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
 _NOT_A_BRACKET = re.compile(r"[^\[\]{}]+")
 
 
@@ -69,6 +70,11 @@ def dump(value: object, *, indent: int | None = None) -> str:
     """JSON that can always be encoded as UTF-8: a lone surrogate is written as its escape."""
     text = json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def unescape(text: str) -> str:
+    """Text with JSON's escapes undone, as a reader of its strings gets it."""
+    return _ESCAPES.sub(lambda match: Node(json.loads(f'"{match[0]}"')).text, text) if "\\" in text else text
 
 
 def _check_shape(text: str) -> None:

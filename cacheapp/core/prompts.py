@@ -30,6 +30,14 @@ def prompt(fields: Mapping[str, Any]) -> Any:
     return system + (asked if isinstance(asked, list) else [{"role": "user", "content": asked}])
 
 
+def parameters(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a request that are not its question."""
+    asked = {*_INSTRUCTIONS, *_QUESTIONS, *_OTHER_QUESTIONS, *(name for pair in _PAIRS for name in pair)}
+    return {
+        name: value for name, value in fields.items() if name not in asked | {"message", "chat_history", "requests"}
+    }
+
+
 def _question(body: Node) -> Any:
     if pair := next((pair for pair in _PAIRS if body[pair[1]] and (body[pair[0]] or pair[0] == "prompt")), None):
         return {name: body[name].value for name in pair if body[name]}

@@ -36,12 +36,12 @@ def rate(share: float | None) -> str:
     return f"{min(max(share, 0.001), 0.999):.1%}"
 
 
-def dollars(amount: Decimal | None) -> str:
+def dollars(amount: Decimal | float | None) -> str:
     if amount is None:
         return "unknown"
-    if 0 < amount < Decimal("0.0001"):
+    if 0 < amount < 0.0001:
         return "<$0.0001"
-    return f"${amount:,.4f}" if 0 < amount < Decimal("0.1") else f"${amount:,.2f}"
+    return f"${amount:,.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 def moment(when: datetime | float) -> datetime:
@@ -54,3 +54,16 @@ def day(when: datetime | float) -> str:
 
 def minute(when: datetime | float) -> str:
     return f"{day(when)} {moment(when):%H:%M} UTC"
+
+
+def second(when: datetime | float) -> str:
+    return f"{day(when)} {moment(when):%H:%M:%S} UTC"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"

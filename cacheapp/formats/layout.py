@@ -11,6 +11,8 @@ OWN = files.OWN_FOLDER
 CHECKSUMS = f"{OWN}/SHA256SUMS"
 """The list of checksums whose presence makes a cache frozen, and whose hash is its digest."""
 RUNS = f"{OWN}/runs"
+RUN_REQUESTS = ".requests.jsonl"
+"""How the names end of the files in `RUNS` that hold prompt text."""
 
 SHARDS = tuple(f"{number:02x}" for number in range(256))
 

@@ -182,6 +182,7 @@ class Turn:
             host=call.target.address,
             model=call.model,
             group=self.group[:16],
+            own_key=call.key if entry and entry.key != call.key else None,
         )
         run.add(made, reply, entry, lambda: self.kept)
 

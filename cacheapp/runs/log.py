@@ -6,10 +6,13 @@ A record is `ID.json`, the header, with `ID.jsonl`, the calls. The requests that
 
 import json
 import os
+import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -19,13 +22,15 @@ from cacheapp.core.errors import BadInput, NotFound, Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH, MAX_BYTES, MIB
 from cacheapp.formats import layout
-from cacheapp.runs.record import MAX_CALLS, RunCall, RunHeader, RunRecord
+from cacheapp.runs.record import MAX_CALLS, RunCall, RunHeader, RunRecord, Totals
 from cacheapp.stores.base import RestClient, Store
 from cacheapp.stores.medium import Info, Medium
 from cacheapp.system import files
 
 MAX_RUNS, MAX_RECORD_BYTES = 10_000, 512 * MIB
-_REQUESTS = ".requests.jsonl"
+_REQUESTS = layout.RUN_REQUESTS
+_FEW_KEYS = 4
+_KEY = re.compile(rb'"key": ?"(\w+)"').search
 
 
 class RunLog(ABC):
@@ -78,11 +83,12 @@ class FileRunLog(RunLog):
     def __init__(self, medium: Medium) -> None:
         self._medium, self.is_local = medium, medium.is_local
 
-    def headers(self) -> list[RunHeader]:
+    def headers(self, most: int = MAX_RUNS) -> list[RunHeader]:
         by_run: dict[str, dict[str, Info]] = {}
         for name, info in self._files().items():
             by_run.setdefault(name.partition(".")[0], {})[name] = info
-        found = (self._summary(run_id, by_run[run_id]) for run_id in sorted(by_run, reverse=True)[:MAX_RUNS])
+        latest = sorted(by_run, key=lambda run_id: max(info.modified for info in by_run[run_id].values()), reverse=True)
+        found = (self._summary(run_id, by_run[run_id]) for run_id in latest[:most])
         return sorted(filter(None, found), key=lambda header: header.started, reverse=True)
 
     def header(self, run_id: str) -> RunHeader | None:
@@ -110,11 +116,26 @@ class FileRunLog(RunLog):
         whole = (call if call.has_entry else replace(call, request=kept.get(call.key)) for call in calls.values())
         return RunRecord.of(header, whole, unread)
 
+    def calls_with(self, header: RunHeader, keys: Collection[str]) -> list[RunCall]:
+        """A run's calls with these keys. Only their lines are parsed."""
+        wanted = {key.encode() for key in keys if key}
+        if len(wanted) > _FEW_KEYS:
+            lines = [line for line in self._call_lines(header) if (key := _KEY(line)) and key[1] in wanted]
+        else:
+            lines = [line for block in self._blocks(header) for key in wanted for line in _lines_with(block, key)]
+        return [call for call in _calls(lines) if call.key in keys]
+
+    def page(self, header: RunHeader, outcome: str, start: int, count: int) -> list[RunCall]:
+        """Some of a run's calls, with this outcome if one is given, in the order of its files."""
+        mark = f'"{outcome}"'.encode() if outcome else b""
+        lines = islice((line for line in self._call_lines(header) if mark in line), start, start + count)
+        return [call.priced() for call in _calls(lines) if outcome in ("", call.outcome)]
+
     def save_header(self, header: RunHeader) -> None:
         self._write(f"{header.id}.json", _lines([_stored(header)]))
 
     def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
-        stem = run_id if self.is_local else f"{run_id}.{os.urandom(6).hex()}"
+        stem = run_id if self.is_local else f"{run_id}.{time.time_ns():x}{os.urandom(3).hex()}"
         for name, values in ((f"{stem}.jsonl", [call.to_json() for call in calls]), (stem + _REQUESTS, _asked(calls))):
             if values and self.is_local:
                 with files.translate_os_errors(f"record the run in {self._medium.root}"):
@@ -135,9 +156,40 @@ class FileRunLog(RunLog):
         version = (self._medium.root, *((name, info.stamp) for name, info in sorted(own_files.items())))
         if not (header := _summaries.get(version)) and (header := self.header(run_id)):
             if header.ended is None:
-                header = self.read(header, requests=False).header
+                header = self._so_far(header, own_files)
             _summaries.put(version, header, 4 * own_files.get(f"{run_id}.json", Info(MIB, 0, 0)).size)
         return header
+
+    def _so_far(self, header: RunHeader, own_files: dict[str, Info]) -> RunHeader:
+        """Add up a run that has not ended. Only the lines that are new since the last time are read."""
+        name = self._medium.root, header.id, header.started
+        read, totals, last = _tallies.get(name) or (0, Totals(), 0.0)
+        if not self.is_local or sum(info.size for each, info in own_files.items() if _holds_calls(each)) < read:
+            read, totals, last = 0, Totals(), 0.0
+        for block in self._blocks(header, skip=read):
+            whole = block[: block.rfind(b"\n") + 1]
+            calls = [call.priced() for call in _calls(whole.splitlines())]
+            read, totals = read + len(whole), totals.plus(Totals.of(calls))
+            last = max([last, *(call.time + call.seconds for call in calls)])
+        _tallies.put(name, (read, totals, last), 0)
+        return replace(header, totals=totals, updated=max(header.updated, min(last, time.time())))
+
+    def _call_lines(self, header: RunHeader) -> Iterator[bytes]:
+        return (line for block in self._blocks(header) for line in block.splitlines())
+
+    def _blocks(self, header: RunHeader, skip: int = 0) -> Iterator[bytes]:
+        """The text of a run's calls, in pieces of whole lines, as far as it can be read."""
+        own = (name for name in self._files() if name.startswith(f"{header.id}.") and _holds_calls(name))
+        budget = MAX_RECORD_BYTES
+        for name in sorted(own):
+            with files.translate_os_errors(f"read the runs of {self._medium.root}"), suppress(Unusable):
+                if file := self._medium.open(f"{layout.RUNS}/{name}", budget):
+                    with file:
+                        if skip:
+                            skip -= file.seek(min(skip, file.seek(0, os.SEEK_END)))
+                        while block := file.read(MIB) + file.readline(MIB):
+                            budget -= len(block)
+                            yield block
 
     def _files(self) -> dict[str, Info]:
         with files.translate_os_errors(f"read the runs of {self._medium.root}"):
@@ -223,6 +275,23 @@ def _lines(values: Iterable[object]) -> Iterator[bytes]:
     return (json.dumps(value, separators=(",", ":")).encode() + b"\n" for value in values)
 
 
+def _holds_calls(name: str) -> bool:
+    return name.endswith(".jsonl") and not name.endswith(_REQUESTS)
+
+
+def _lines_with(block: bytes, text: bytes) -> Iterator[bytes]:
+    end = 0
+    while (at := block.find(text, end)) >= 0:
+        end = block.find(b"\n", at) + 1 or len(block)
+        yield block[block.rfind(b"\n", 0, at) + 1 : end]
+
+
+def _calls(lines: Iterable[bytes]) -> Iterator[RunCall]:
+    for line in islice(lines, MAX_CALLS):
+        with suppress(BadInput):
+            yield replace(RunCall.from_json(jsontext.parse(line)), request=None)
+
+
 def _parsed(line: bytes) -> Any:
     with suppress(BadInput):
         return jsontext.parse(line)
@@ -230,3 +299,6 @@ def _parsed(line: bytes) -> Any:
 
 
 _summaries: BoundedMemo[object, RunHeader] = BoundedMemo(16 * MIB)
+
+
+_tallies: BoundedMemo[object, tuple[int, Totals, float]] = BoundedMemo(4 * MIB)

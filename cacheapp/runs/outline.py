@@ -14,9 +14,9 @@ INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instructi
 _NOT_TEXT = frozenset({"role", "type", "cache_control", "toolResult", "functionResponse", "function_response"})
 
 
-def outline(request: KeptRequest, rules: KeyRules = NO_RULES) -> Outline:
-    """What the request's key covers under these rules, but for the draw."""
-    target, headers, fields, _ = rules.apply_to_kept(request)
+def outline(request: KeptRequest, rules: KeyRules = NO_RULES, fields: dict[str, Any] | None = None) -> Outline:
+    """What the request's key covers under these rules, but for the draw. `fields` spares parsing the body again."""
+    target, headers, fields, _ = rules.apply_to_kept(request, fields)
     made: Outline = {"host": target.address, "path": target.path}
     if target.scheme == "http" and target.port == 80:
         made["host"] += ":80"

@@ -1,6 +1,7 @@
 """The record of a run: its header and its calls, and their JSON. A record is a stranger's data, like an entry."""
 
 import re
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +9,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from cacheapp.core import keys, wire
+from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import KeptRequest, Usage
@@ -47,6 +49,8 @@ class RunCall:
     """Dollars: spent on a miss, or saved by a hit. None if the price is not known, or not yet."""
     group: str = ""
     """The same for all draws of one request."""
+    own_key: str | None = None
+    """The key that the run gave the call, where an earlier run's entry under another key answered it."""
     request: KeptRequest | None = None
     """Only for a call whose request no entry holds."""
 
@@ -64,7 +68,8 @@ class RunCall:
         """Without its request, which is saved apart so that a purge can delete it."""
         usage = self.usage and {name: count for name, count in asdict(self.usage).items() if isinstance(count, int)}
         plain = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "request"}
-        return plain | {"time": wire.iso_time(self.time), "usage": usage}
+        made = plain | {"time": wire.iso_time(self.time), "usage": usage}
+        return {name: value for name, value in made.items() if value is not None or name == "cost"}
 
     @classmethod
     def from_json(cls, value: object) -> Self:
@@ -84,6 +89,7 @@ class RunCall:
             usage=replace(usage, provenance=None) if usage.total is not None else None,
             cost=wire.amount(body.mapping, "cost"),
             group=_label(body["group"]) or "",
+            own_key=body["own_key"].text if keys.is_key(body["own_key"].text) else None,
             request=wire.request_from_json(body["request"].mapping or None),
         )
 
@@ -108,6 +114,16 @@ class Totals:
         spared = [call.cost for call in calls if call.outcome == HIT]
         outcomes = counts[HIT], counts[MISS], counts[UNCACHED]
         return cls(len(calls), *outcomes, _sum(paid), _sum(spared), paid.count(None) + spared.count(None))
+
+    @property
+    def hit_rate(self) -> float | None:
+        return hit_rate(self.hits, self.misses)
+
+    def plus(self, other: "Totals") -> "Totals":
+        spent = _sum([each.spent for each in (self, other) if each.spent != 0])
+        saved = _sum([each.saved for each in (self, other) if each.saved != 0])
+        counts = (getattr(self, name) + getattr(other, name) for name in ("calls", "hits", "misses", "uncached"))
+        return replace(Totals(*counts), spent=spent, saved=saved, unpriced=self.unpriced + other.unpriced)
 
     @classmethod
     def from_json(cls, body: Node) -> Self:
@@ -165,6 +181,17 @@ class RunHeader:
             return "running"
         return "open" if self.source == "proxy" else "interrupted"
 
+    @property
+    def seconds(self) -> float:
+        return max(0, (self.ended or self.updated) - self.started)
+
+    def rerun_command(self, cache: str, *, offline: bool = False) -> str | None:
+        """The line that runs it again. None unless `cacheapp run` made it."""
+        if self.source != "command" or not self.command:
+            return None
+        flags = ["--offline"] * offline + self.flags.arguments()
+        return shlex.join(["cacheapp", "run", "--cache", cache, *flags, "--", *self.command])
+
     def to_json(self) -> dict[str, Any]:
         times = {name: wire.iso_time(getattr(self, name)) for name in ("started", "ended", "updated")}
         facts = {"id": self.id, "name": self.name, "command": list(self.command), **times}
@@ -208,6 +235,16 @@ class RunRecord:
     def used_keys(self) -> list[str]:
         """The keys of the entries that it was served or stored, sorted."""
         return sorted({call.key for call in self.calls if call.has_entry and call.key})
+
+
+def keys_to_keep(records: Iterable[RunRecord]) -> frozenset[str]:
+    """The keys that some runs used. A record that cannot be read in full is refused, since it would let entries go."""
+    keys: set[str] = set()
+    for record in records:
+        if record.unread and record.header.ended is not None:
+            raise BadInput(f"The record of the run {record.header.id} is damaged, so what it used is not known.")
+        keys.update(record.used_keys())
+    return frozenset(keys)
 
 
 def _label(value: Node) -> str | None:

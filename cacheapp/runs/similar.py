@@ -10,16 +10,22 @@ import re
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+from xxhash import xxh3_64_intdigest
 
 from cacheapp.core.reply import Entry
 from cacheapp.core.textdiff import WORD
-from cacheapp.runs.outline import CONVERSATION, Outline, outline, texts
+from cacheapp.runs import outline
+from cacheapp.runs.outline import CONVERSATION, Outline
 
 MAX_REQUESTS = 1_000_000
+COMMON = 255
+"""A feature that this many requests have is common."""
 
-_COMMON = 255
+_MOST_CANDIDATES = 40
 _CELLS = 1 << 23
 _LOW = (1 << 32) - 1
 _SEGMENT = 200_000
@@ -35,81 +41,141 @@ class Candidate(NamedTuple):
     score: float
 
 
-class SimilarRequests:
+class RequestIndex(Protocol):
+    def search(self, request: Outline, before: float) -> list[Candidate]:
+        """The requests that are like this one and were stored before a time, best first."""
+
+    def lacks_requests(self) -> bool:
+        """Whether the cache has entries, and none has its request."""
+
+
+class Sketch(NamedTuple):
+    """What the index needs of one entry. The first feature stands for the whole request."""
+
+    key: str
+    created: float
+    features: list[int]
+
+
+class Sketcher:
+    """Gives requests' features, less those that it has found to be common."""
+
     def __init__(self) -> None:
         self._counts = bytearray(_CELLS)
+
+    def sketch(self, entry: Entry) -> Sketch:
+        features = self.features(outline.outline(entry.request)) if entry.request else []
+        rare = [feature for feature in features[1:] if self.count(feature)]
+        return Sketch(entry.key, entry.created or 0, features[:1] + rare)
+
+    def features(self, request: Outline) -> list[int]:
+        return list(dict.fromkeys([*_signatures(request), *self._text_features(request)]))
+
+    def count(self, feature: int) -> bool:
+        """Count one more request with a feature, unless it is common already. Returns whether it did."""
+        if is_rare := self.is_rare(feature):
+            self._counts[feature % _CELLS] += 1
+        return is_rare
+
+    def is_rare(self, feature: int) -> bool:
+        return self._counts[feature % _CELLS] < COMMON
+
+    def _text_features(self, request: Outline) -> Iterator[int]:
+        is_rare, strings = self.is_rare, list(outline.texts(request))
+        for text in strings if len(strings) <= _MOST_TEXTS else strings[:20] + strings[20 - _MOST_TEXTS :]:
+            yield (whole := stable_hash(text))
+            if not is_rare(whole):
+                continue
+            lines = [line for line in text.split("\n") if is_rare(stable_hash(line))][-_MOST_SENTENCES:]
+            pieces = (each for line in lines for each in _SENTENCE_END.split(line))
+            sentences = [each for each in pieces if is_rare(stable_hash(each))][-_MOST_SENTENCES:]
+            yield from map(stable_hash, lines + sentences)
+            found = WORD.findall(" ".join(sentences)[-20 * _MOST_WORDS :])[-_MOST_WORDS:]
+            words = list(map(xxh3_64_intdigest, " ".join(found).encode(errors="replace").split()))
+            shingles = sorted({*words, *map(abs, map(hash, zip(words, words[1:], words[2:], strict=False)))})
+            yield from islice(filter(is_rare, shingles), _SAMPLE)
+
+
+class SimilarRequests:
+    """An index in memory, for a cache that no server has indexed."""
+
+    def __init__(self) -> None:
+        self.entries = 0
+        self._sketcher = Sketcher()
         # Each posting is a feature in the high half and a request's number in the low half.
         self._segments: list[array[int]] = []
-        self._recent: dict[int, list[int]] = {}
-        self._recent_size = 0
+        self._recent: list[int] = []
         self._numbers: dict[int, int] = {}
-        self._entries: list[str] = []
+        self._stored: list[str] = []
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    def lacks_requests(self) -> bool:
+        return bool(self.entries and not self._stored)
 
-    def add(self, entry: Entry) -> None:
-        if entry.request is None:
+    def add(self, sketch: Sketch) -> None:
+        self.entries += 1
+        if not sketch.features:
             return
-        request = outline(entry.request)
-        whole, *others = _signatures(request)
-        line = f"{entry.created or 0:.6f} {entry.key}\n"
-        if (number := self._numbers.get(whole)) is not None:
-            self._entries[number] += line
-        elif (number := len(self._entries)) < MAX_REQUESTS:
-            self._numbers[whole] = number
-            self._entries.append(line)
-            for feature in {whole, *others, *self._text_features(request)}:
-                if self._counts[feature % _CELLS] < _COMMON:
-                    self._counts[feature % _CELLS] += 1
-                    self._recent.setdefault(feature & _LOW, []).append(number)
-                    self._recent_size += 1
-            if self._recent_size >= _SEGMENT:
+        line, count = f"{sketch.created:.6f} {sketch.key}\n", self._sketcher.count
+        if (number := self._numbers.get(sketch.features[0])) is not None:
+            self._stored[number] += line
+        elif (number := len(self._stored)) < MAX_REQUESTS:
+            self._numbers[sketch.features[0]] = number
+            self._stored.append(line)
+            self._recent += [(feature & _LOW) << 32 | number for feature in sketch.features if count(feature)]
+            if len(self._recent) >= _SEGMENT:
                 self._seal()
 
     def search(self, request: Outline, before: float) -> Iterator[Candidate]:
-        """The requests that share a feature with this one and were stored before a time, best first."""
-        features = {*_signatures(request), *self._text_features(request)}
-        rare = {feature for feature in features if self._counts[feature % _CELLS] < _COMMON}
+        self._seal()
+        features = set(self._sketcher.features(request))
+        rare = set(filter(self._sketcher.is_rare, features))
         for chosen in (rare, features - rare):
-            scores: Counter[int] = Counter()
-            for numbers in filter(None, map(self._postings, chosen)):
-                weight = _COMMON**2 // len(numbers)
-                for number in numbers:
-                    scores[number] += weight
-            for number, score in scores.most_common():
-                stored = sorted(
-                    (float(line[0]), line[1]) for line in map(str.split, self._entries[number].splitlines())
-                )
+            for number, score in rank(map(self._postings, chosen)):
+                lines = map(str.split, self._stored[number].splitlines())
+                stored = sorted((float(created), key) for created, key in lines)
                 if keys := [key for created, key in stored if created < before]:
-                    yield Candidate(keys, score if chosen is rare else score / _COMMON)
-
-    def _text_features(self, request: Outline) -> Iterator[int]:
-        counts, strings = self._counts, list(texts(request))
-        for text in strings if len(strings) <= _MOST_TEXTS else strings[:20] + strings[20 - _MOST_TEXTS :]:
-            yield (whole := hash(text))
-            if counts[whole % _CELLS] == _COMMON:
-                continue
-            lines = [line for line in text.split("\n") if counts[hash(line) % _CELLS] < _COMMON][-_MOST_SENTENCES:]
-            pieces = (each for line in lines for each in _SENTENCE_END.split(line))
-            sentences = [each for each in pieces if counts[hash(each) % _CELLS] < _COMMON][-_MOST_SENTENCES:]
-            yield from map(hash, lines + sentences)
-            words = WORD.findall(" ".join(sentences)[-20 * _MOST_WORDS :])[-_MOST_WORDS:]
-            shingles = {*map(hash, words), *map(hash, zip(words, words[1:], words[2:], strict=False))}
-            yield from sorted(each for each in shingles if counts[each % _CELLS] < _COMMON)[:_SAMPLE]
+                    yield Candidate(keys, score if chosen is rare else score / COMMON)
 
     def _postings(self, feature: int) -> list[int]:
-        feature &= _LOW
-        found = list(self._recent.get(feature, ()))
+        low, found = (feature & _LOW) << 32, []
         for segment in self._segments:
-            start = bisect_left(segment, feature << 32)
-            found += (each & _LOW for each in segment[start : bisect_left(segment, (feature + 1) << 32, start)])
+            start = bisect_left(segment, low)
+            found += [each & _LOW for each in segment[start : bisect_left(segment, low + _LOW, start)]]
         return found
 
     def _seal(self) -> None:
-        postings = (feature << 32 | number for feature, numbers in self._recent.items() for number in numbers)
-        self._segments.append(array("Q", sorted(postings)))
-        self._recent, self._recent_size = {}, 0
+        if self._recent:
+            small = self._segments.pop() if self._segments and len(self._segments[-1]) < _SEGMENT else ()
+            self._segments.append(array("Q", sorted([*small, *self._recent])))
+            self._recent = []
+
+
+def rank(postings: Iterable[list[int]]) -> list[tuple[int, int]]:
+    """Order requests by the features that they share with one, where a rare feature counts for more."""
+    scores: Counter[int] = Counter()
+    for numbers in filter(None, postings):
+        scores.update(dict.fromkeys(numbers, COMMON**2 // len(numbers)))
+    return scores.most_common()
+
+
+def telling(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """The first few candidates, as far as they score nearly as well as the best."""
+    found: list[Candidate] = []
+    for each in islice(candidates, _MOST_CANDIDATES):
+        if found and each.score < found[0].score / 3:
+            break
+        found.append(each)
+    return found
+
+
+def marks(request: Outline) -> list[int]:
+    """The few features that an index of words needs beside those: the signatures, and the question."""
+    return [*_signatures(request), stable_hash(outline.question(request))]
+
+
+def stable_hash(text: str) -> int:
+    """The same in every process, which `hash` of a string is not."""
+    return xxh3_64_intdigest(text.encode(errors="replace"))
 
 
 def _signatures(request: Outline) -> list[int]:
@@ -117,7 +183,7 @@ def _signatures(request: Outline) -> list[int]:
     parts = []
     for name, value in request.items():
         items = value if name in CONVERSATION and isinstance(value, list) else [value]
-        parts += [hash((name, place, _dump(item))) for place, item in enumerate(items)]
+        parts += [stable_hash(f"{name} {place} {_dump(item)}") for place, item in enumerate(items)]
     total = sum(parts)
     chosen = parts if len(parts) <= _MOST_PARTS else parts[: _MOST_PARTS // 2] + parts[-_MOST_PARTS // 2 :]
-    return [hash(str(total - part)) for part in (0, *chosen)]
+    return [(total - part) % 2**64 for part in (0, *chosen)]

@@ -91,12 +91,13 @@ class KeyRules:
             target = replace(target, scheme="https", host=alias.lower(), port=443)
         return KeyParts(target, outside.get("headers", {}), self._masked(parts.fields, used), alias)
 
-    def apply_to_kept(self, kept: KeptRequest) -> KeyParts:
+    def apply_to_kept(self, kept: KeptRequest, fields: dict[str, Any] | None = None) -> KeyParts:
         try:
             target = requests.target(kept.url)
         except ValueError:
             target = requests.target("")
-        return self.apply(KeyParts(target, {name: [value] for name, value in kept.headers}, kept.fields(), kept.alias))
+        parts = KeyParts(target, {name: [value] for name, value in kept.headers}, fields or kept.fields(), kept.alias)
+        return self.apply(parts) if self else parts
 
     def _masked(self, value: Any, used: set[str]) -> Any:
         if not self._masks:

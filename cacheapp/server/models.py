@@ -116,6 +116,14 @@ class IndexedEntry(models.Model):
         ]
 
 
+class SharedPrompt(models.Model):
+    """A long message that many of a cache's prompts repeat. Their rows in the search table hold its mark."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
+    mark = models.CharField(max_length=16)
+    text = models.TextField()
+
+
 class ShelvedUse(models.Model):
     """The hits of an entry that has left the index, kept for as long as it could be restored."""
 
@@ -173,6 +181,7 @@ class Activity(models.Model):
     key = models.CharField(max_length=64, blank=True)
     actor = models.TextField()
     detail = models.TextField(blank=True)
+    request = models.TextField(blank=True, db_default="")  # Of a miss, as JSON, in a cache that keeps prompts.
 
 
 class Audit(models.Model):
@@ -216,6 +225,8 @@ class RecordedStep(models.Model):
     legacy_key = models.CharField(max_length=16, blank=True, db_index=True)
     match = models.CharField(max_length=64, blank=True, db_index=True)
     content = JsonText(null=True)
+    # For a step with no key: the one entry that has its reply, unless another step or entry has that too.
+    matched_key = models.CharField(max_length=64, blank=True, db_default="", db_index=True)
 
     class Meta:
         constraints = [UniqueConstraint(fields=["cache", "identity"], name="one_row_per_step")]

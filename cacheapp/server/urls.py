@@ -17,6 +17,7 @@ from cacheapp.server.pages import (
     keys,
     overview,
     removal,
+    runs,
     signin,
 )
 
@@ -30,6 +31,13 @@ urlpatterns = [
     path("caches/<name>", cache.summary, name="cache"),
     path("caches/<name>/entries", entry_list.listing, name="entries"),
     path("caches/<name>/entries/<key>", entry.detail, name="entry"),
+    path("caches/<name>/entries/<key>/draws", entry.draws, name="draws"),
+    path("caches/<name>/entries/<key>/media/<id>", entry.media, name="media"),
+    path("caches/<name>/runs", runs.listing, name="runs"),
+    path("caches/<name>/runs/<run>", runs.detail, name="run"),
+    path("caches/<name>/runs/<run>/causes", runs.run_causes, name="causes"),
+    path("caches/<name>/runs/<run>/publish", runs.publish, name="publish"),
+    path("caches/<name>/misses/<key>", runs.one_miss, name="miss"),
     path("caches/<name>/export", entry_list.export, name="export"),
     path("caches/<name>/audit", audit.report, name="audit"),
     path("caches/<name>/keys", keys.calculator, name="keys"),

@@ -164,6 +164,10 @@ class DirectoryStore(Store):
                     gone = self.trash.take(shard, gone, batch)
                 listed += gone if wanted else []
                 count += len(gone)
+            if purge:
+                # A request that missed may repeat the purged one's text under another key, so all of them go.
+                asked = [name for name in self._medium.files(layout.RUNS) if name.endswith(layout.RUN_REQUESTS)]
+                self._medium.delete(asked, layout.RUNS)
             for each in copies:
                 self._medium.drop_if_empty(each.folder)
         return Removal(count, listed, batch.name if count and not purge else None, purged=purge, cancelled=cancelled)

@@ -36,23 +36,29 @@ class PruneRule:
     older_than: float | None
     unused_for: float | None
     max_size: float | None
+    keep: frozenset[str] | None = None
+    """Keys that stay whatever the limits say. With no limit, all others go."""
 
     @classmethod
-    def parse(cls, given: Mapping[str, object]) -> "PruneRule":
+    def parse(cls, given: Mapping[str, object], keep: frozenset[str] | None = None) -> "PruneRule":
         older, unused = (
             _quantity(given.get(name), _SECONDS, "a time such as 12h, 30d, 8w or 6mo") for name in OPTIONS[:2]
         )
-        rule = cls(older, unused, _quantity(given.get("max_size"), _BYTES, "a size such as 500MB or 2GiB"))
+        rule = cls(older, unused, _quantity(given.get("max_size"), _BYTES, "a size such as 500MB or 2GiB"), keep)
         if rule == cls(None, None, None):
-            raise BadInput("Say what to prune by: an age, a time without use, or a total size.")
+            raise BadInput("Say what to prune by: an age, a time without use, a total size, or the runs to keep.")
         return rule
 
     def choose(self, candidates: Iterable[Candidate]) -> "PrunePlan":
         """Pick the entries to remove. `candidates` come most recently used first."""
         now, kept, full = time.time(), 0, False
         keys, size = [], 0
-        for entry in candidates:
-            too_old = self.older_than is not None and entry.created < now - self.older_than
+        has_no_limit = (self.older_than, self.unused_for, self.max_size) == (None, None, None)
+        if self.keep:
+            candidates = list(candidates)
+            kept = sum(entry.size for entry in candidates if entry.key in self.keep)
+        for entry in (entry for entry in candidates if entry.key not in (self.keep or ())):
+            too_old = has_no_limit or (self.older_than is not None and entry.created < now - self.older_than)
             unused = self.unused_for is not None and entry.used < now - self.unused_for
             if not (too_old or unused):
                 kept += entry.size

@@ -14,7 +14,7 @@ from cacheapp.stores.reader import Reader
 Piece = tuple[str, bool]
 """A run of text, and whether the other side lacks it."""
 
-_CONTEXT, _LONGEST_CHANGE = 160, 4000
+_CONTEXT, _LONGEST_CHANGE, _MOST_PIECES, _PREVIEW = 160, 4000, 2000, 300
 
 
 @dataclass(slots=True)
@@ -48,23 +48,35 @@ def compare(a: Reader, b: Reader, progress: Progress = no_progress) -> Compariso
     return result
 
 
-def reply_text(reader: Reader, key: str) -> str:
-    """All that is compared of an entry, as text. An unusable one is its reason, in brackets."""
+def reply_text(reader: Reader, key: str, *, labelled: bool = False) -> str:
+    """An entry as text, with its model and finish reason if `labelled`. An unusable one is its reason, in brackets."""
     record = reader.find(key)
     try:
-        return "[gone]" if record is None else spelled_out(decode(record))
+        return "[gone]" if record is None else (compared if labelled else spelled_out)(decode(record))
     except Unusable as error:
         return f"[{error.code}: {error}]"
 
 
 def spelled_out(entry: Entry) -> str:
     reply = entry.reply
-    lines = [reply.text] if reply.ok or entry.as_seen else ["[failed call]", reply.text]
+    lines = [reply.text] * bool(reply.text) if reply.ok or entry.as_seen else ["[failed call]", reply.text]
     lines += [f"[choice {number}] {text}" for number, text in enumerate(reply.parts.further_choices, 2)]
     lines += [f"[tool call] {call.name}({call.arguments})" for call in reply.parts.tool_calls]
     if reply.parts.embedding_sizes:
         lines.append(f"[embeddings] {reply.parts.embedding_summary}")
     return "\n".join([*lines, *(f"[media] {piece}" for piece in reply.parts.media)])
+
+
+def compared(entry: Entry) -> str:
+    """All that is compared of an entry: what it says, and which model said it and how that ended."""
+    model, finish = entry.reply.model or "unknown", entry.reply.finish_reason or "unknown"
+    return f"{spelled_out(entry)}\n[model {model}, finish {finish}]"
+
+
+def preview(text: str) -> str:
+    """The start of a text on one line, with its secrets masked."""
+    shown = " ".join(secrets.mask(text[: 10 * _PREVIEW]).split())
+    return shown[:_PREVIEW] + "…" * (len(shown) > _PREVIEW or len(text) > 10 * _PREVIEW)
 
 
 def marked(a: str, b: str) -> tuple[list[Piece], list[Piece]]:
@@ -73,7 +85,10 @@ def marked(a: str, b: str) -> tuple[list[Piece], list[Piece]]:
     if left == right and a != b:
         left, right = f"{left} [one secret]", f"{right} [another secret]"
     sides: tuple[list[Piece], list[Piece]] = ([], [])
-    for edit in textdiff.edits(left, right):
+    edits = textdiff.edits(left, right)
+    if rest := edits[_MOST_PIECES:]:
+        edits[_MOST_PIECES:] = [textdiff.Edit("".join(each.old for each in rest), "".join(each.new for each in rest))]
+    for edit in edits:
         for side, run in zip(sides, edit, strict=True):
             if run.isspace() and edit.is_change:
                 run = run.encode("unicode_escape").decode().replace(" ", "·")
@@ -88,7 +103,7 @@ def _agree(first: Record | None, second: Record | None) -> bool:
     if first.data is not None and first.data == second.data:
         return True
     try:
-        return spelled_out(decode(first)) == spelled_out(decode(second))
+        return compared(decode(first)) == compared(decode(second))
     except Unusable:
         return False
 

@@ -12,6 +12,7 @@ from cacheapp import Cache, CacheTransport
 from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.record import RunCall, RunFlags, RunHeader, RunRecord
+from cacheapp.runs.scanning import ScannedIndex
 from tests.support import replies
 from tests.support.asks import ASK, CHAT
 from tests.support.samples import SECRET, key
@@ -35,9 +36,9 @@ def explainer():
     store = Cache.in_memory()._session.store
     for number in range(600):
         store.put(Entry(key(number), Reply("A."), 1.0, request=KeptRequest(URL, json.dumps(request_for(number)))))
-    explainer = Explainer(store)
-    explainer.read()
-    return explainer
+    index = ScannedIndex(store)
+    index.read()
+    return Explainer(store, index)
 
 
 def explain(explainer, body, url=URL, flags=None):

@@ -30,6 +30,10 @@ REST = {
     "HEAD /api/v1/caches/<name>/entries/<key>": "read",
     "PUT /api/v1/caches/<name>/entries/<key>": "write",
     "POST /api/v1/caches/<name>/lookup": "read",
+    **{f"GET /api/v1/caches/<name>/runs{rest}": "read" for rest in ("", "/<run>", "/<run>/calls", "/<run>/why")},
+    "PUT /api/v1/caches/<name>/runs/<run>": "write",
+    "POST /api/v1/caches/<name>/runs/<run>/calls": "write",
+    "POST /api/v1/caches/<name>/why": "read",
     "POST /api/v1/caches/<name>/prune": "admin",
     "POST /api/v1/caches/<name>/restore": "admin",
     "PUT /api/v1/caches/<name>/usage/<run>": "write",
@@ -49,6 +53,10 @@ PAGES = {
     **{
         f"GET /caches/<name>{page}": "read" for page in ("", "/entries", "/entries/<key>", "/export", "/audit", "/keys")
     },
+    **{f"GET /caches/<name>/runs{rest}": "read" for rest in ("", "/<run>", "/<run>/causes", "/<run>/publish")},
+    **{f"GET /caches/<name>/entries/<key>/{rest}": "read" for rest in ("draws", "media/<id>")},
+    "GET /caches/<name>/misses/<key>": "read",
+    "POST /caches/<name>/export": "read",
     "POST /caches/<name>/keys": "read",
     "POST /caches/<name>/remove": "write",
     **{f"{method} /caches/<name>/remove?q=saved": "admin" for method in ("GET", "POST")},
@@ -84,7 +92,9 @@ def routes(patterns, prefix="/"):
 
 def request_for(route, name):
     method, path = route.split()
-    return method, path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r").replace("<int:job>", "1")
+    return method, path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r").replace(
+        "<id>", "i"
+    ).replace("<int:job>", "1")
 
 
 def test_the_tables_cover_every_route_and_method(admin, server):

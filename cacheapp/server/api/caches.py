@@ -8,6 +8,7 @@ from ninja import Router, Status
 
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput
+from cacheapp.runs.record import keys_to_keep
 from cacheapp.server.api import schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, OWNER, WRITE
@@ -15,6 +16,7 @@ from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.caches.summary import summarise
+from cacheapp.server.recordings import records
 from cacheapp.server.stats import usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Removal
@@ -76,7 +78,8 @@ def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _L
 def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict[str, Any]:
     """Remove entries by age, last use or total size. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
-    changes, rule = Changes(request.auth, request.cache), PruneRule.parse(dict(body))
+    keep = keys_to_keep(records.read(request.cache, run) for run in body.keep_runs) if body.keep_runs else None
+    changes, rule = Changes(request.auth, request.cache), PruneRule.parse(dict(body), keep)
     plan = changes.plan_prune(rule)
     removal = Removal() if body.dry_run else changes.remove(plan.keys, purge=bool(body.purge), reason="pruned")
     removed = {

@@ -31,8 +31,11 @@ class HarnessrRequest(BaseModel, strict=True):
     effort: str | None = None
     draw_index: schemas.Tokens = 0
 
+    def request(self) -> Request:
+        return Request(**self.model_dump(by_alias=True, exclude={"scheme"}))
+
     def compute(self) -> schemas.Keys:
-        request = Request(**self.model_dump(by_alias=True, exclude={"scheme"}))
+        request = self.request()
         return schemas.Keys(key=request.key, legacy_key=request.legacy_key)
 
 

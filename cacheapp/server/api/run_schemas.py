@@ -62,6 +62,7 @@ class RunCall(BaseModel, strict=True):
     usage: Usage | None = None
     cost: float | None = None
     group: str = Field("", description="The same for all draws of one request.")
+    own_key: str | None = Field(None, description="Its own key, where an entry under another key answered it.")
     request: KeptRequest | None = None
 
 
@@ -76,7 +77,6 @@ class CallPage(BaseModel):
 
 class WhyIn(CallsIn):
     run: NamedRun
-    quick: bool = False
 
 
 class Difference(BaseModel):

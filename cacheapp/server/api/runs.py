@@ -8,24 +8,24 @@ from ninja import Field, Router
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_BATCH
 from cacheapp.runs.explanation import report
-from cacheapp.runs.log import batches_of
+from cacheapp.runs.log import batches_of, choose
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
 from cacheapp.server.api import run_schemas as schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken
 from cacheapp.server.auth.access import WRITE
 from cacheapp.server.caches import runs
+from cacheapp.server.recordings import records
 
 router = Router(exclude_unset=True)
 
 RUN = "/caches/{name}/runs/{run}"
 Limit = Annotated[int, Field(ge=1, le=MAX_BATCH)]
-_QUICK_SECONDS = 2.0
 
 
 @router.get("/caches/{name}/runs", response=schemas.RunPage)
 def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: str = "") -> dict[str, Any]:
     """The cache's runs, newest first. In an untrusted cache they are only a claim."""
-    found, start = runs.headers(request.cache), _offset(cursor)
+    found, start = records.headers(request.cache), _offset(cursor)
     items = [header.to_json() for header in found[start : start + limit]]
     return {"items": items, "next": str(start + limit) if start + limit < len(found) else None}
 
@@ -33,7 +33,7 @@ def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: 
 @router.get(RUN, response=schemas.RunOut)
 def get_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """A run by its id, or the latest of a name."""
-    return runs.read(request.cache, run).header.to_json()
+    return choose(records.headers(request.cache), run).to_json()
 
 
 @router.put(RUN, response={204: None}, auth=BearerToken(WRITE, "write"))
@@ -48,7 +48,7 @@ def list_calls(
     request: ApiRequest, name: str, run: str, limit: Limit = MAX_BATCH, cursor: str = "", requests: bool = False
 ) -> dict[str, Any]:
     """A run's calls, in order. With `requests`, those that no entry holds have their request."""
-    calls, start = runs.read(request.cache, run, requests=requests).calls, _offset(cursor)
+    calls, start = records.read(request.cache, run, requests=requests).calls, _offset(cursor)
     items = next(batches_of(calls[start : start + limit], requests=requests), [])
     return {"items": items, "next": str(start + len(items)) if start + len(items) < len(calls) else None}
 
@@ -63,20 +63,16 @@ def add_calls(request: ApiRequest, name: str, run: str, body: schemas.CallsIn) -
 @router.get(RUN + "/why", response=schemas.Why)
 def explain_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """The run, with an explanation for each miss, in order."""
-    record = runs.read(request.cache, run, requests=True)
-    return report(record, runs.explain(request.cache, record) or [])
+    record = records.read(request.cache, run, requests=True)
+    return report(record, runs.explain(request.cache, record))
 
 
 @router.post("/caches/{name}/why", response=schemas.Explanations)
 def explain_calls(request: ApiRequest, name: str, body: schemas.WhyIn) -> dict[str, Any]:
-    """Explain misses that no record holds, as those of an offline run. Nothing is stored.
-
-    With `quick`, the list is empty if the cache's requests cannot all be read within two seconds.
-    """
+    """Explain misses that no record holds, as those of an offline run. Nothing is stored."""
     header = RunHeader.from_json(body.run.id, body.run.model_dump())
     record = RunRecord.of(header, (RunCall.from_json(each.model_dump()) for each in body.items))
-    found = runs.explain(request.cache, record, _QUICK_SECONDS) if body.quick else runs.explain(request.cache, record)
-    return {"explanations": [each.to_json() for each in found or ()]}
+    return {"explanations": [each.to_json() for each in runs.explain(request.cache, record)]}
 
 
 def _offset(cursor: str) -> int:

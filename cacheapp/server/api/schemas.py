@@ -182,6 +182,7 @@ class PruneIn(Options):
     older_than: Quantity = Field(None, examples=["30d"])
     unused_for: Quantity = Field(None, examples=["8w"])
     max_size: Quantity = Field(None, examples=["500MB"])
+    keep_runs: list[str] | None = Field(None, description="What these runs used stays. With no limit, all else goes.")
     dry_run: bool | None = False
     purge: bool | None = False
 

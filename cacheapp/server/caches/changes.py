@@ -21,7 +21,7 @@ from cacheapp.server.auth.access import ADMIN, WRITE, Actor
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import Tracker
 from cacheapp.server.caches import registry
-from cacheapp.server.index import indexer, search
+from cacheapp.server.index import indexer, tables
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import Audit, IndexedEntry, RegisteredCache, ShelvedUse
@@ -211,8 +211,8 @@ class Changes:
         for batch in indexer.batched(keys):
             ShelvedUse.objects.filter(cache=self.cache, key__in=batch).delete()
         Audit.objects.filter(cache=self.cache).delete()
-        search.compact(self.cache.pk)
-        database.scrub()
+        self.cache.activity.exclude(request="").update(request="")
+        tables.scrub(self.cache)
 
     def _has_legacy(self) -> bool:
         store = self.cache.store

@@ -1,81 +1,43 @@
-"""The runs of a registered cache: their records, those that the proxy keeps, and explanations of their misses."""
+"""Writes the records of a registered cache's runs, for REST and the proxy, and explains their misses."""
 
 import hashlib
 import logging
-import math
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Generic, TypeVar
 
+from django.db import DatabaseError, connection
+
+from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import CacheappError, NotFound
+from cacheapp.core.limits import MIB
 from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation
-from cacheapp.runs.log import FileRunLog, choose
-from cacheapp.runs.record import RunCall, RunFlags, RunHeader, RunRecord
+from cacheapp.runs.log import FileRunLog
+from cacheapp.runs.record import MISS, RunCall, RunFlags, RunHeader, RunRecord
 from cacheapp.runs.recorder import Recorder
 from cacheapp.server.auth.access import WRITE, Actor
 from cacheapp.server.caches import registry
+from cacheapp.server.index import indexer
+from cacheapp.server.index.requests import IndexedRequests
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.recordings import as_runs
+from cacheapp.server.recordings import records
+from cacheapp.server.stats.ledger import ledger
 
-T = TypeVar("T")
-_REFUSAL_SECONDS = 2.0
 logger = logging.getLogger(__name__)
-
-
-class _Latest(Generic[T]):
-    """Keeps the few values that were used last."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._lock = most, threading.Lock()
-        self._values: OrderedDict[Hashable, T] = OrderedDict()
-
-    def get(self, name: Hashable, make: Callable[[], T]) -> T:
-        with self._lock:
-            if name not in self._values:
-                self._values[name] = make()
-            self._values.move_to_end(name)
-            if len(self._values) > self._most:
-                self._values.popitem(last=False)
-            return self._values[name]
-
-
-_explainers: _Latest[Explainer] = _Latest(4)
-_on_proxy: _Latest[ActiveRun] = _Latest(256)
-
-
-def log_of(cache: RegisteredCache) -> FileRunLog | None:
-    cache.store.require_present()
-    return FileRunLog(cache.store.medium) if cache.store.medium else None
-
-
-def headers(cache: RegisteredCache) -> list[RunHeader]:
-    """Every run, newest first. An attached recording is one."""
-    log = log_of(cache)
-    found = [*(log.headers() if log else ()), *(each.header for each in as_runs.records(cache))]
-    return sorted(found, key=lambda header: header.started, reverse=True)
-
-
-def read(cache: RegisteredCache, reference: str | None, *, requests: bool = False) -> RunRecord:
-    """The record of the run with this id or name."""
-    header, log = choose(headers(cache), reference), log_of(cache)
-    if recorded := next((each for each in as_runs.records(cache) if each.header.id == header.id), None):
-        return recorded
-    if log is None:
-        raise NotFound(f"{cache.name} has no such run any more.")
-    return log.read(header, requests=requests)
+_on_proxy: BoundedMemo[object, ActiveRun] = BoundedMemo(MIB)
 
 
 def save_header(actor: Actor, cache: RegisteredCache, header: RunHeader) -> None:
     """Take a header from a client. The totals of a run that has ended are added up here, from its calls."""
     log = _writable_log(actor, cache)
     header = replace(header, command=without_known_secrets(header.command))
-    log.save_header(header if header.ended is None else log.read(header, requests=False).header)
+    if header.ended is None:
+        log.save_header(header)
+    else:
+        log.finish(log.read(header, requests=False))
 
 
 def append(actor: Actor, cache: RegisteredCache, run_id: str, calls: Sequence[RunCall]) -> None:
@@ -95,30 +57,36 @@ def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
         header = new_header(name, [], "proxy", RunFlags(one_draw=True, no_prompts=not cache.keep_prompts))
         header = replace(header, id=f"proxy-{hashlib.sha256(name.encode()).hexdigest()[:16]}")
         run = ActiveRun(header, cache.store, keep_prompts=cache.keep_prompts, remember=False)
-        if is_recorded and (log := log_of(cache)):
+        if is_recorded and (log := records.log_of(cache)):
             with suppress(CacheappError):
                 run.header = log.header(header.id) or header
                 log.save_header(run.header)
             run.recorder = Recorder(log, run.header, lambda error: logger.warning("A run is not recorded. %s", error))
         return run
 
-    return _on_proxy.get((cache.pk, cache.path, cache.keep_prompts, is_recorded, name), begin)
+    identity = cache.pk, cache.path, cache.keep_prompts, is_recorded, name
+    if (run := _on_proxy.get(identity)) is None:
+        _on_proxy.put(identity, run := begin(), 0)
+    return run
 
 
-def explainer(cache: RegisteredCache) -> Explainer:
-    return _explainers.get((cache.pk, cache.path, cache.fallback), lambda: Explainer(cache.store))
-
-
-def explain(cache: RegisteredCache, record: RunRecord, seconds: float = math.inf) -> list[Explanation] | None:
-    """Explain a run's misses. None if the cache's requests cannot all be read in time; asking again goes on."""
-    if not record.header.totals.misses:
-        return []
-    return list(explainer(cache).explain(record)) if explainer(cache).read(seconds) else None
+def explain(cache: RegisteredCache, record: RunRecord) -> Iterator[Explanation]:
+    """Explain a run's misses, in order."""
+    if any(call.outcome == MISS for call in record.calls):
+        ledger.flush()
+        indexer.sync_if_small(cache)
+    return Explainer(cache.store, IndexedRequests(cache)).explain(record)
 
 
 def explain_now(cache: RegisteredCache, run: ActiveRun | None, call: RunCall) -> str:
-    """The line for a refusal in strict replay."""
-    return explainer(cache).explain_now(call, run.header if run else None, _REFUSAL_SECONDS)
+    """The line for a refusal in strict replay, outside Django's handling of a request."""
+    try:
+        ledger.flush()
+        return Explainer(cache.store, IndexedRequests(cache)).line(call, run.header if run else None)
+    except DatabaseError:
+        return ""
+    finally:
+        connection.close()
 
 
 def _writable_log(actor: Actor, cache: RegisteredCache) -> FileRunLog:

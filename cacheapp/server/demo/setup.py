@@ -14,10 +14,10 @@ from cacheapp.server import database, home
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches import registry
 from cacheapp.server.caches.changes import Changes
-from cacheapp.server.demo import samples, texts
+from cacheapp.server.demo import samples, story, texts
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.stats import history
+from cacheapp.server.stats import history, usage
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.discovery import Found
 from cacheapp.system import files
@@ -29,7 +29,7 @@ _LOOKUPS_AN_HOUR = {"demo-reports": 60, "demo-evals": 110, "demo-paper": 6}
 
 def make(actor: Actor, progress: Progress) -> None:
     """Make the sample caches that are not there yet. One that a user has played with is left as it is."""
-    caches = _samples(Random(1))
+    caches = {"demo-runs": [], **_samples(Random(1))}
     for done, (name, held) in enumerate(caches.items()):
         progress(done, len(caches))
         root = str(home.directory() / "demo" / name)
@@ -39,6 +39,8 @@ def make(actor: Actor, progress: Progress) -> None:
         shutil.rmtree(root, ignore_errors=True)
         store, untrusted = DirectoryStore(root), name == "demo-received"
         samples.write(store, held)
+        if not held:
+            story.make(root)
         if untrusted:
             with files.translate_os_errors(f"write to {root}"):
                 samples.spoil(store, held)
@@ -46,6 +48,7 @@ def make(actor: Actor, progress: Progress) -> None:
             options = {"untrusted": untrusted, "keep_prompts": name == "demo-reports", "demo": True}
             cache = registry.add(actor, Found(root), name=registry.free_name(name), fallback=None, **options)
             indexer.sync(cache)
+            usage.collect(cache)
             if name in _LOOKUPS_AN_HOUR:
                 _play_month(cache, held, _LOOKUPS_AN_HOUR[name], Random(name), frozen=name == "demo-paper")
             if name == "demo-paper":
@@ -105,6 +108,6 @@ def _play_month(cache: RegisteredCache, held: Sequence[Entry], an_hour: int, ran
         entry, missed = random.choice(by_age), random.random() < 0.2
         kind = "miss" if missed else "legacy hit" if entry.legacy else "hit"
         activity.append(
-            (now - seconds, kind, random.randbytes(32).hex() if missed else entry.key, random.choice(_WRITERS), "")
+            (now - seconds, kind, random.randbytes(32).hex() if missed else entry.key, random.choice(_WRITERS), "", "")
         )
     history.add_activity(cache, activity)

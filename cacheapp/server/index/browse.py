@@ -1,7 +1,6 @@
 """Finds, counts and pages through a cache's entries in the index. Browsing counts as no look-up."""
 
 import math
-import re
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -10,21 +9,26 @@ from functools import cached_property
 from django.db.models import BooleanField, Count, QuerySet
 from django.db.models.expressions import RawSQL
 
+from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MIB
 from cacheapp.server import database
-from cacheapp.server.index import search, terms
+from cacheapp.server.index import search, shared_prompts, terms
 from cacheapp.server.index.filters import FACETS, Filter, facet_values
+from cacheapp.server.index.indexer import batched
 from cacheapp.server.index.rows import DAY, Facets
 from cacheapp.server.models import IndexedEntry, RegisteredCache
+from cacheapp.server.recordings import records
 
 SORTS = {"date": "created", "size": "size", "tokens": "tokens", "hits": "hits"}
 
 COUNTED = 5_000
 """Up to this many matches are listed, counted and sorted. Beyond it, pages walk the sort order instead."""
 
+_FEW = 50
 _TRIED_AT_ONCE, _TRYING_SECONDS = 100, 0.15
+_run_ids: BoundedMemo[object, list[int]] = BoundedMemo(48 * MIB)
 _TABLE = IndexedEntry._meta.db_table
-_KEY_PREFIX = re.compile(r"(?:[0-9a-f]{2}/)?([0-9a-f]{4,64})(?:\.rds)?").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +60,19 @@ class Selection:
         self.groups = {row[0]: Facets(*row[2:]) for row in rows}
         self._sizes = {row[0]: row[1] for row in rows}
         self.cache_entries = sum(self._sizes.values())
-        # In a large cache a prefix of one or two letters would gather most of the index.
-        shortest = 1 if self.cache_entries <= 20_000 else 3
-        self.query = terms.parse(chosen.q, shortest_prefix=shortest) if chosen.q else None
-        self._ids = self._search(self.query, limit) if self.query else None
-        self.exact = self._ids is None or limit is None or len(self._ids) <= limit
+        query = chosen.query(self.cache_entries)
+        self.query = shared_prompts.with_shared(cache, query) if query else None
+        self._prefix: str | None = None
+        # The entries of a run are listed whole, so a search among them is too.
+        self._ids = self._search(self.query, None if chosen.run else limit) if self.query else None
+        self.exact = self._ids is None or limit is None or bool(chosen.run) or len(self._ids) <= limit
+        if not self.exact and self.query and self.total < _FEW:
+            # The matches that were counted hardly meet the facets, so the count would say nothing.
+            self._ids, self.exact = self._search(self.query, None), True
+            del self._counts
+        if chosen.run:
+            in_run = _ids_in_run(cache, chosen.run)
+            self._ids = in_run if self._ids is None else sorted(set(in_run).intersection(self._ids))
 
     @cached_property
     def _counts(self) -> dict[int, int]:
@@ -73,13 +85,8 @@ class Selection:
     @cached_property
     def _failed_facets(self) -> dict[int, list[str]]:
         """For each group within the dates, the chosen facets that it does not satisfy."""
-        chosen = {name: value for name, value in self.filter.params().items() if name in FACETS}
         days = self.filter.days()
-        return {
-            group: [name for name, value in chosen.items() if value not in facet_values(facets)[name]]
-            for group, facets in self.groups.items()
-            if facets.day in days
-        }
+        return {group: self.filter.failed_facets(facets) for group, facets in self.groups.items() if facets.day in days}
 
     @cached_property
     def _chosen_groups(self) -> list[int]:
@@ -113,16 +120,23 @@ class Selection:
     def keys(self) -> list[str]:
         return sorted(self._rows().values_list("key", flat=True).iterator())
 
-    def previews(self, rows: list[IndexedEntry]) -> dict[int, str]:
-        word = self.query.words[0] if self.query and self.query.words else ""
-        return search.previews(self.cache.pk, [row.pk for row in rows], word) if rows else {}
+    @property
+    def undecodable(self) -> int:
+        """How many of the matches hold no entry at all."""
+        kinds = ((self.groups[group], self._counts.get(group, 0)) for group in self._chosen_groups)
+        return sum(count for facets, count in kinds if not facets.usable and "failed" not in facets.findings)
+
+    def previews(self, rows: list[IndexedEntry], column: str = "text") -> dict[int, str]:
+        query = self.query
+        word = query.words[0].typed if query and query.words and column in dict(query.sides) else ""
+        return search.previews(self.cache.pk, [row.pk for row in rows], word, column) if rows else {}
 
     def _page_by_trying(
         self, query: terms.Query, order: Order, cursor: str | None, limit: int
     ) -> list[IndexedEntry] | None:
         """Where many entries match, testing the next few is quicker than finding them all. None if it is not."""
         found: list[IndexedEntry] = []
-        rows, prefix, give_up = self._rows(searched=False), self._key_prefix(), time.monotonic() + _TRYING_SECONDS
+        rows, prefix, give_up = self._rows(searched=False), self._prefix, time.monotonic() + _TRYING_SECONDS
         while batch := _after(rows, order, cursor, _TRIED_AT_ONCE):
             for row, matches in zip(batch, search.tried(self.cache.pk, query, (row.pk for row in batch)), strict=True):
                 found += [row] if matches or (prefix and row.key.startswith(prefix)) else []
@@ -148,7 +162,7 @@ class Selection:
         if self.query is None or not searched:
             return rows
         sql, params = search.condition(self.cache.pk, self.query, f"{_TABLE}.id")
-        if prefix := self._key_prefix():
+        if prefix := self._prefix:
             sql, params = f"({sql}) OR {_TABLE}.key LIKE %s", [*params, f"{prefix}%"]
         return rows.filter(RawSQL(sql, params, output_field=BooleanField()))
 
@@ -158,15 +172,21 @@ class Selection:
         ids = set(search.matching_ids(self.cache.pk, query.finished(), most)) if most else set()
         if len(ids) != most:
             ids = set(search.matching_ids(self.cache.pk, query, most))
-        if prefix := self._key_prefix():
+        self._prefix = self.filter.key_prefix(text_matches=bool(ids))
+        if prefix := self._prefix:
             keyed = IndexedEntry.objects.filter(cache=self.cache, key__range=(prefix, prefix + "g"))
             ids.update(keyed.values_list("pk", flat=True)[:most])
         return sorted(ids)
 
-    def _key_prefix(self) -> str | None:
-        match = _KEY_PREFIX(self.filter.q.lower())
-        # What is removed must not take in keys that happen to start like a year or a short word.
-        return match[1] if match and (self._limit or len(match[1]) >= 8) else None
+
+def _ids_in_run(cache: RegisteredCache, reference: str) -> list[int]:
+    record = records.read(cache, reference)
+    version = cache.pk, cache.revision, record.header.id, record.header.totals
+    if (ids := _run_ids.get(version)) is None:
+        batches = (IndexedEntry.objects.filter(cache=cache, key__in=keys) for keys in batched(record.used_keys()))
+        ids = sorted(pk for rows in batches for pk in rows.values_list("pk", flat=True))
+        _run_ids.put(version, ids, 40 * len(ids))
+    return ids
 
 
 def _after(rows: QuerySet[IndexedEntry], order: Order, cursor: str | None, limit: int) -> list[IndexedEntry]:

@@ -1,12 +1,14 @@
 """Which entries are meant: a search and facets, as they appear in a URL."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from cacheapp.core.errors import BadInput
+from cacheapp.server.index import terms
 from cacheapp.server.index.rows import Facets
 from cacheapp.server.index.terms import MAX_QUERY
 from cacheapp.server.problems import validated
@@ -14,6 +16,7 @@ from cacheapp.server.problems import validated
 NONE = "(none)"
 """The value of a facet for entries that have none, since an empty parameter means no filter."""
 
+_KEY_PREFIX = re.compile(r"(?:[0-9a-f]{2}/)?([0-9a-f]{4,64})(?:\.rds)?").fullmatch
 _EPOCH = date(1970, 1, 1)
 
 
@@ -35,7 +38,7 @@ def _search(text: str) -> str:
     return text
 
 
-class Filter(BaseModel, frozen=True):
+class Filter(BaseModel, frozen=True, populate_by_name=True):
     q: Annotated[str, AfterValidator(_search)] = ""
     model: str = ""
     finish_reason: str = ""
@@ -45,23 +48,45 @@ class Filter(BaseModel, frozen=True):
     usable: Literal["", "yes", "no"] = ""
     since: Annotated[str, AfterValidator(_date)] = ""
     until: Annotated[str, AfterValidator(_date)] = ""
+    run: str = Field("", description="The entries that the run with this id or name used.")
+    scope: Literal["", "reply", "prompt", "all"] = Field(
+        "", alias="in", description="Where `q` looks. By default, reply."
+    )
 
     @classmethod
     def from_params(cls, params: Mapping[str, object]) -> "Filter":
         return validated(cls, {name: str(params.get(name) or "") for name in NAMES})
 
     def params(self) -> dict[str, str]:
-        return {name: value for name in NAMES if (value := getattr(self, name))}
+        return {name: value for name, value in self.model_dump(by_alias=True).items() if value}
 
     def __bool__(self) -> bool:
-        return bool(self.params())
+        return bool(self.params().keys() - {"in"})
+
+    def admits(self, facets: Facets) -> bool:
+        """Whether entries with these facets satisfy the chosen ones and the dates."""
+        return facets.day in self.days() and not self.failed_facets(facets)
+
+    def failed_facets(self, facets: Facets) -> list[str]:
+        chosen = [(name, value) for name in FACETS if (value := getattr(self, name))]
+        return [name for name, value in chosen if value not in facet_values(facets)[name]]
+
+    def query(self, entries: int) -> terms.Query | None:
+        """The parsed search. In a large cache, a prefix of one or two letters would gather most of the index."""
+        shortest = 1 if entries <= 20_000 else 3
+        return terms.parse(self.q, shortest_prefix=shortest, scope=self.scope or "reply") if self.q else None
+
+    def key_prefix(self, *, text_matches: bool) -> str | None:
+        """The start of a key that the search spells. A short one may be a year or a word, and gives way to those."""
+        match = _KEY_PREFIX(self.q.lower())
+        return match[1] if match and (len(match[1]) >= 8 or not text_matches) else None
 
     def days(self) -> range:
         """From `since` to `until`, both included, as days since 1970."""
         return range(_day(self.since or "1970-01-01"), _day(self.until or "9999-12-31") + 1)
 
 
-NAMES = tuple(Filter.model_fields)
+NAMES = tuple(field.alias or name for name, field in Filter.model_fields.items())
 FACETS = ("model", "finish_reason", "key_kind", "finding", "stored_by", "usable")
 
 

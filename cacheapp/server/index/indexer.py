@@ -40,6 +40,8 @@ def sync(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pro
         cache.store.reader() as reader,
     ):
         pinned = _pinned(cache)
+        if cache.indexing:
+            steps.match_by_text(cache)
         # Counting first, and listing again shard by shard, keeps a million keys out of memory.
         pending = {shard: count for shard in shards if (count := sum(map(len, _differences(cache, reader, shard))))}
         total, done = sum(pending.values()), 0
@@ -169,7 +171,7 @@ def _transactions(results: Iterable[tuple[list[Row], RowBatch | None]]) -> Itera
     for rows, rest in results:
         while True:
             waiting += rows
-            length += sum(len(row.text) for row in rows)
+            length += sum(row.length for row in rows)
             if len(waiting) >= _TRANSACTION_ROWS or length >= _TRANSACTION_TEXT:
                 yield waiting
                 waiting, length = [], 0

@@ -1,5 +1,6 @@
 """Reads entry files into index rows. This runs in worker processes, so it imports no Django."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,18 +8,24 @@ from typing import NamedTuple
 
 from cacheapp.audit import inspection, recording
 from cacheapp.audit.recording import Step
-from cacheapp.core import keys
+from cacheapp.core import conversation, jsontext, keys, prompts
 from cacheapp.core.counts import MAX_LABEL
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats.records import Record
-from cacheapp.server.index.terms import extra_terms
+from cacheapp.runs import outline, similar
+from cacheapp.server.index import terms
+from cacheapp.server.index.terms import SearchText, extra_terms
 from cacheapp.stores.reader import Pending
 
 MAX_TEXT = 1_000_000
-"""Search covers this many characters of a reply."""
+"""Search covers this many characters of a reply, and of a prompt."""
+SEPARATOR = " \ue000 "
+"""Between the messages of a prompt, so that no phrase runs from one into the next."""
 
 DAY = 24 * 60 * 60
+_LONG_MESSAGE = 200
+_HOLDS_JSON = re.compile(r'"\s*:\s*["\[{]|\A\s*\[?\s*"').search
 _BATCH_TEXT = 4 * MIB
 _STILL_WRITING_SECONDS = 30
 
@@ -44,8 +51,13 @@ class Row(NamedTuple):
     place: str
     recheck: float | None
     facets: Facets
-    text: str
-    extra: str
+    search: SearchText
+    long_messages: dict[str, str]
+    """By mark, the long messages of the prompt but for its question. They may be shared with other rows."""
+
+    @property
+    def length(self) -> int:
+        return sum(map(len, (*self.search, *self.long_messages.values())))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +75,7 @@ def read_rows(batch: RowBatch) -> tuple[list[Row], RowBatch | None]:
             return rows, RowBatch(batch.entries[position:], batch.steps)
         if record := each.load():
             rows.append(row := read_row(record, batch.steps.get(record.key, ())))
-            length += len(row.text) + len(row.extra)
+            length += row.length
     return rows, None
 
 
@@ -95,7 +107,37 @@ def read_row(record: Record, steps: Sequence[Step] = ()) -> Row:
     )
     tokens = -1 if tokens is None else tokens
     figures = record.stamp, created, record.size, tokens
-    return Row(key, *figures, record.place, _recheck(record, entry), facets, text, extra_terms(text))
+    prompt, marks, long_messages = _prompt(entry, steps) if entry else ("", "", {})
+    searched = SearchText(text, extra_terms(text), prompt, marks)
+    return Row(key, *figures, record.place, _recheck(record, entry), facets, searched, long_messages)
+
+
+def _prompt(entry: Entry, steps: Sequence[Step]) -> tuple[str, str, dict[str, str]]:
+    """A prompt's question and short messages, their extra terms with the request's marks, and its long messages."""
+    fields = entry.request.fields() if entry.request else {}
+    asked = entry.prompt if entry.prompt is not None or not entry.request else prompts.prompt(fields)
+    turns = conversation.read(next((step.prompt for step in steps), None) if asked is None else asked)
+    if not (turns or entry.request):
+        return "", "", {}
+    question = conversation.question(turns)
+    parts = (part for turn in turns for part in turn.parts if part.kind != conversation.MEDIA)
+    texts = (_readable(f"{part.name} {part.text}".strip() if part.name else part.text) for part in parts)
+    short: list[str] = []
+    long_messages, room = {}, MAX_TEXT
+    for text in dict.fromkeys([_readable(question), *texts]):
+        text, room = text[: max(room, 0)].replace("\0", " "), room - len(text)
+        if short and len(text) >= _LONG_MESSAGE:
+            long_messages[terms.mark(similar.stable_hash(text))] = text
+        elif text or not short:
+            short.append(text)
+    own = SEPARATOR.join(short)
+    marks = [0, *similar.marks(outline.outline(entry.request, fields=fields))] if entry.request else []
+    return own, " ".join([extra_terms(own), *map(terms.mark, marks)]), long_messages
+
+
+def _readable(text: str) -> str:
+    """In JSON, a word after an escaped line end and one with an escaped letter would not be found."""
+    return jsontext.unescape(text) if _HOLDS_JSON(text) else text
 
 
 def _recheck(record: Record, entry: Entry | None) -> float | None:
@@ -109,7 +151,8 @@ def _recheck(record: Record, entry: Entry | None) -> float | None:
 
 def _searchable(entry: Entry) -> str:
     parts = entry.reply.parts
-    texts = [entry.reply.text, *parts.further_choices, *(f"{call.name}({call.arguments})" for call in parts.tool_calls)]
+    texts = [*map(_readable, (entry.reply.text, *parts.further_choices)), *(f"[{piece}]" for piece in parts.media)]
+    texts += [f"{call.name}({jsontext.unescape(call.arguments)})" for call in parts.tool_calls]
     if parts.embedding_sizes:
         texts.append(f"[embeddings: {len(parts.embedding_sizes)} × {parts.embedding_sizes[0]}]")
     return "\n".join(filter(None, texts))[:MAX_TEXT].replace("\0", " ")

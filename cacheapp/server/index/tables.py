@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.models import F, Max
 
 from cacheapp.server import database
-from cacheapp.server.index import search
+from cacheapp.server.index import search, shared_prompts
 from cacheapp.server.index.rows import Facets, Row
 from cacheapp.server.models import Group, IndexedEntry, RegisteredCache, ShelvedUse
 from cacheapp.stores.reader import Reader
@@ -65,7 +65,7 @@ def put_rows(cache: RegisteredCache, reader: Reader, rows: Sequence[Row]) -> Non
             f"VALUES ({', '.join(['%s'] * 12)})",
             values,
         )
-        search.insert(cache.pk, ((row_id, row.text, row.extra) for row_id, row in enumerate(rows, first_id)))
+        search.insert(cache.pk, enumerate(list(shared_prompts.search_texts(cache, rows)), first_id))
         totals.save()
 
 
@@ -77,6 +77,14 @@ def remove_rows(cache: RegisteredCache, reader: Reader, keys: Sequence[str]) -> 
             totals = _Totals()
             _shelve(cache, _take_out(cache, gone, totals))
             totals.save()
+
+
+def scrub(cache: RegisteredCache) -> None:
+    """Leave no text of rows that have been deleted in the database's files."""
+    with database.write_transaction():
+        shared_prompts.drop_unused(cache)
+    search.compact(cache.pk)
+    database.scrub()
 
 
 def drop(cache: RegisteredCache) -> None:

@@ -7,6 +7,7 @@ under extra terms: pairs of characters for scripts without spaces, and a term fo
 import re
 import string
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import filterfalse
@@ -14,7 +15,6 @@ from operator import add
 from typing import NamedTuple
 
 MAX_QUERY = 500
-_MAX_WORDS = 16
 _MAX_SYMBOLS = 4
 _FEW_SYMBOLS = 30
 
@@ -28,6 +28,8 @@ _PHRASE_OR_WORD = re.compile(r'(?<!\S)"([^"]+)"(?!\S)|(?<!\S)"(?=\w[^"]*$)(\S+)|
 _OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\ufe00-\ufe0f]")
 # A private-use character, so that no ordinary word begins like a symbol's term.
 _SYMBOL = "\ue000{:x}"
+_GAP = " \ue000 "
+_QUOTED = re.compile(r'(?<!\S)[“”„«»＂「"]([^“”„«»＂「」"]+)[“”«»＂」"](?!\S)')
 _PUNCTUATION = [(mark, _SYMBOL.format(ord(mark))) for mark in string.punctuation]
 
 
@@ -46,24 +48,32 @@ class Phrase(NamedTuple):
         return f" {' '.join(self.text.split())}{'' if self.unfinished else ' '}"
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
-    """A reply must have every phrase, and hold each of `literals`, symbols and all. `words` are as typed."""
+class SearchText(NamedTuple):
+    """A row of a search table: the reply and the prompt, each with its extra terms."""
 
+    text: str
+    extra: str
+    prompt: str = ""
+    prompt_extra: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """A typed word, or words in quotes. A text must have every phrase, and hold each literal, symbols and all.
+
+    `shared` are the marks of the shared prompts that match it. A row that has such a mark matches too.
+    """
+
+    typed: str
     phrases: list[Phrase]
     literals: list[str]
-    words: list[str]
-
-    def finished(self) -> "Query":
-        """The query with its last word taken as whole: a subset of the matches, far quicker to find."""
-        return replace(self, phrases=[Phrase(phrase.text, unfinished=False) for phrase in self.phrases])
+    shared: Sequence[str] = ()
 
     def matches(self, text: str, extra: str) -> bool:
-        """Whether one text matches. The search tables give the same answer for all rows at once."""
         lowered = (text.lower(), extra)
         if not all(any(literal in each for each in lowered) for literal in self.literals):
             return False
-        # Splitting a reply into terms is slow, and most rows can be decided without it.
+        # Splitting a text into terms is slow, and most rows can be decided without it.
         plain = f" {lowered[0]} {extra} "
         doubtful = [phrase for phrase in self.phrases if phrase.pattern not in plain]
         if not all(term in plain for phrase in doubtful for term in phrase.text.split()):
@@ -72,14 +82,53 @@ class Query:
         return all(phrase.pattern in found for phrase in doubtful)
 
 
+@dataclass(frozen=True, slots=True)
+class Query:
+    """An entry must match every word, in its reply or its prompt as `scope` allows: `reply`, `prompt` or `all`."""
+
+    words: list[Word]
+    scope: str = "reply"
+
+    @property
+    def sides(self) -> list[tuple[str, str]]:
+        """The columns to search: a text's, and that of its extra terms."""
+        return [("text", "extra")] * (self.scope != "prompt") + [("prompt", "prompt_extra")] * (self.scope != "reply")
+
+    def finished(self) -> "Query":
+        """The query with its last word taken as whole: a subset of the matches, far quicker to find."""
+        whole = (replace(word, phrases=[Phrase(each.text, False) for each in word.phrases]) for word in self.words)
+        return replace(self, words=list(whole))
+
+    def matches(self, row: SearchText) -> bool:
+        """Whether one row matches. The search tables give the same answer for all rows at once."""
+        return bool(self.words) and all(
+            any(word.matches(getattr(row, text), getattr(row, extra)) for text, extra in self.sides)
+            or any(mark in row.prompt_extra for mark in word.shared)
+            for word in self.words
+        )
+
+
+def mark(number: int) -> str:
+    """A term that stands for a hash, and that no search can spell by chance."""
+    return f"\ue000z{number & 0xFFFFFFFFFFFF:012x}"
+
+
+HAS_REQUEST = mark(0)
+"""Every row of an entry that keeps its request has this mark."""
+
+
+def of_mark(term: str) -> Query:
+    return Query([Word(term, [Phrase(term, unfinished=False)], [])], "prompt")
+
+
 def words(text: str, extra: str) -> str:
     """Every term of a reply in order, each between spaces, as SQLite's tokenizer would find them."""
-    pieces = (piece if piece.isascii() else _bare(piece) for piece in f"{text} {extra}".split())
+    pieces = (piece if piece.isascii() else _bare(piece) for piece in f"{text}{_GAP}{extra}".split())
     return f" {' '.join(' '.join(pieces).lower().encode().translate(_ASCII_SPACES).decode().split())} "
 
 
 def _bare(piece: str) -> str:
-    if piece[1:].isalnum() and piece[1:].isascii() and piece[0] == _SYMBOL[0]:
+    if piece[0] == _SYMBOL[0] and (len(piece) == 1 or (piece[1:].isalnum() and piece[1:].isascii())):
         return piece
     folded = _fold(piece)
     return folded.translate({ord(symbol): " " for symbol in _symbols(folded) if symbol != _SYMBOL[0]})
@@ -88,27 +137,34 @@ def _bare(piece: str) -> str:
 def extra_terms(text: str) -> str:
     terms = [term for mark, term in _PUNCTUATION if mark in text]
     if not text.isascii():
-        folded = _fold(" ".join(filterfalse(str.isascii, text.split())))
-        symbols = _symbols(folded)
-        terms += [*(_SYMBOL.format(ord(symbol)) for symbol in symbols), _segment(folded, symbols), folded]
+        pieces = list(filterfalse(str.isascii, text.split()))
+        characters = set("".join(pieces))
+        # A phrase can run from such a letter into plain words, so then all of the text is folded.
+        has_letters = any(each.isalnum() and not each.isascii() for each in characters)
+        folded = _fold(text if has_letters else _GAP.join(pieces))
+        symbols = [symbol for symbol in _symbols(folded) if symbol != _SYMBOL[0]]
+        terms += [_SYMBOL.format(ord(symbol)) for symbol in symbols if not symbol.isascii() or symbol not in text]
+        terms += [_segment(folded, symbols), _GAP, folded] if _UNSPACED_RUN.search(folded) else [folded]
     return " ".join(terms)
 
 
-def parse(text: str, *, shortest_prefix: int) -> Query:
+def parse(text: str, *, shortest_prefix: int, scope: str = "reply") -> Query:
     """Parse a search. Every word must occur, and the last may be unfinished. Words in quotes must occur together."""
-    found = list(_PHRASE_OR_WORD.finditer(text.replace("\0", " ")))[:_MAX_WORDS]
-    typed = [match[1] if match[1] and match[1].strip() else match[2] or match[0] for match in found]
-    terms, literals = [], []
-    for word, match in zip(typed, found, strict=True):
-        folded = _fold(word)
+    text = _QUOTED.sub(r'"\1"', text.replace("\0", " "))
+    found, made = list(_PHRASE_OR_WORD.finditer(text)), {}
+    for match in found:
+        typed = match[1] if match[1] and match[1].strip() else match[2] or match[0]
+        folded = _fold(typed)
         symbols = _symbols(folded)
-        pieces = [folded] if word.isascii() else folded.split()
-        for piece in filter(None, (_segment(piece, symbols).strip() for piece in pieces)):
+        phrases = [Phrase(_SYMBOL.format(ord(symbol)), False) for symbol in symbols[:_MAX_SYMBOLS]]
+        if piece := _segment(folded, symbols).strip():
             unfinished = match is found[-1] and not match[1] and len(piece) >= shortest_prefix
-            terms.append(Phrase(piece, unfinished or bool(_UNSPACED_RUN.match(piece[-1]))))
-        terms += [Phrase(_SYMBOL.format(ord(symbol)), False) for symbol in symbols[:_MAX_SYMBOLS]]
-        literals += [piece for piece in folded.split() if len(piece) > 1 and _symbols(piece)]
-    return Query(list(dict.fromkeys(terms)), literals, typed)
+            phrases.insert(0, Phrase(piece, unfinished or bool(_UNSPACED_RUN.match(piece[-1]))))
+        shortest = 2 if len(symbols) <= _MAX_SYMBOLS else 1
+        literals = [piece for piece in folded.split() if len(piece) >= shortest and _symbols(piece)]
+        if phrases:
+            made[tuple(phrases), tuple(literals)] = Word(typed, phrases, literals)
+    return Query(list(made.values()), scope)
 
 
 def _fold(text: str) -> str:

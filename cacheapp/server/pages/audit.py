@@ -44,5 +44,5 @@ def attach(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 @page(ADMIN, POST)
 def detach(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     recordings.detach(request.actor, cache, request.POST.get("recording", ""))
-    tell(request, "Detached the recording. Its look-ups stay in the hit history.")
+    tell(request, "Detached the recording, and took its look-ups out of the hit history.")
     return redirect("audit", cache.name)

@@ -1,41 +1,43 @@
-"""One entry's page."""
+"""One entry's page, the images and audio that it holds, and its draws side by side."""
 
 from typing import Any
 
 from django.http import HttpResponse
 from django.urls import reverse
-from django.utils.safestring import SafeString
 
+from cacheapp import providers
 from cacheapp.audit.findings import KINDS
-from cacheapp.core import jsontext, keys
+from cacheapp.core import conversation as turns
+from cacheapp.core import jsontext, keys, prompts
 from cacheapp.core.errors import NotFound
-from cacheapp.core.jsontext import Node
-from cacheapp.core.reply import Entry
-from cacheapp.server.caches.details import read_details
+from cacheapp.core.reply import Entry, KeptRequest
+from cacheapp.providers import prices, requests
+from cacheapp.runs import outline
+from cacheapp.server.caches.details import EntryDetails, read_details
 from cacheapp.server.index.browse import Selection
+from cacheapp.server.index.requests import IndexedRequests
 from cacheapp.server.models import IndexedEntry, RegisteredCache
-from cacheapp.server.pages import markup
+from cacheapp.server.pages import conversation, markup
 from cacheapp.server.pages.base import PageRequest, cache_page, page
 from cacheapp.server.pages.entry_list import ListView
-from cacheapp.server.recordings import steps
+from cacheapp.server.recordings import records, steps
+from cacheapp.server.stats import usage
+from cacheapp.transfer import compare
 
-_MOST_PARTS = 200
+_MOST_DRAWS, _DRAW_CHARACTERS = 100, 20_000
+_SHORT_VALUE, _MOST_PARAMETERS = 80, 60
 
 
 @page()
 def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpResponse:
-    cache.store.require_present()
-    examined = next(read_details(cache, [keys.listed_key(key)]), None)
-    if examined is None:
-        elsewhere = " Its fallback directory may." if cache.store.fallback else ""
-        raise NotFound(f"{cache.name} holds no entry under this key.{elsewhere}")
-    view = ListView(request)
+    examined, view = _examine(cache, key), ListView(request)
     row = IndexedEntry.objects.filter(cache=cache, key=key).first()
     neighbours: dict[str, Any] = {}
     if row:
         selection = Selection(cache, view.filter)
         for name, order in (("previous", view.order.reversed()), ("next", view.order)):
             neighbours[name] = next(iter(selection.page(order, order.cursor(row), 1)), None)
+    used_by, searched_all = records.users_of(cache, key)
     return cache_page(
         request,
         "entry.html",
@@ -43,43 +45,93 @@ def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespon
         examined=examined,
         row=row,
         view=view,
+        all_hits_known=usage.all_hits_name_their_entry(cache),
+        used_by=used_by,
+        searched_all=searched_all,
         findings=[(finding, KINDS[finding.code]) for finding in examined.findings],
-        back=f"{reverse('entries', args=[cache.name])}?{view.query()}".rstrip("?"),
+        back=f"{reverse('entries', args=[cache.name])}?{view.query(**view.place)}".rstrip("?") + f"#row-{key[:16]}",
         **neighbours,
-        **(_content(request, cache, examined.entry) if examined.entry else {}),
+        **(_content(view, cache, examined.entry) if examined.entry else {}),
     )
 
 
-def _content(request: PageRequest, cache: RegisteredCache, entry: Entry) -> dict[str, Any]:
-    reply = entry.reply
+@page()
+def media(request: PageRequest, cache: RegisteredCache, key: str, id: str) -> HttpResponse:
+    """An image, a sound or a PDF. Its type comes from its first bytes, never from what the entry says."""
+    entry = _examine(cache, key).entry
+    found = entry and conversation.find_media(entry, steps.prompt_of(cache, entry), id)
+    if not found:
+        raise NotFound("The entry holds no such image or sound.")
+    headers = {} if found.content_type.startswith(("image/", "audio/")) else {"Content-Disposition": "attachment"}
+    return HttpResponse(found.data, content_type=found.content_type, headers=headers)
+
+
+@page()
+def draws(request: PageRequest, cache: RegisteredCache, key: str) -> HttpResponse:
+    entry = _examine(cache, key).entry
+    if not (entry and entry.request):
+        raise NotFound("The entry's request was not kept, so its other draws cannot be found.")
+    found = sorted({key, *_draw_keys(cache, entry.request)})
+    entries = (each.entry for each in read_details(cache, found[:_MOST_DRAWS]) if each.entry and each.entry.request)
+    ordered = sorted(entries, key=lambda each: (each.request.draw if each.request else 0, each.created or 0))
+    texts = [compare.spelled_out(each) for each in ordered]
+    shown = [
+        (each, text[:_DRAW_CHARACTERS], len(text) > _DRAW_CHARACTERS) for each, text in zip(ordered, texts, strict=True)
+    ]
+    question = turns.question(turns.read(entry.question()))
+    context: dict[str, Any] = {
+        "key": key,
+        "draws": shown,
+        "distinct": len(set(texts)),
+        "more": len(found) > _MOST_DRAWS,
+    }
+    return cache_page(request, "draws.html", cache, question=markup.render(question, "text"), **context)
+
+
+def _examine(cache: RegisteredCache, key: str) -> EntryDetails:
+    cache.store.require_present()
+    examined = next(read_details(cache, [keys.listed_key(key)]), None)
+    if examined is None:
+        elsewhere = " Its fallback directory may." if cache.store.fallback else ""
+        raise NotFound(f"{cache.name} holds no entry under this key.{elsewhere}")
+    return examined
+
+
+def _content(view: ListView, cache: RegisteredCache, entry: Entry) -> dict[str, Any]:
+    reply, kept, prompt = entry.reply, entry.request, entry.question()
     modes = markup.modes_for(reply.text)
-    mode = request.GET["as"] if request.GET.get("as") in modes else modes[0]
-    step = steps.for_entry(cache, entry) if entry.prompt is None else None
-    prompt = steps.from_row(step).prompt if step else entry.prompt
+    mode = view.mode if view.mode in modes else modes[0]
+    step = steps.for_entry(cache, entry) if prompt is None else None
+    host = requests.address_of(kept.url) if kept else None
     return {
         "entry": entry,
         "reply": reply,
         "modes": sorted(modes, key=markup.MODES.index),
         "mode": mode,
         "body": markup.render(reply.text, mode),
-        "shortened": len(reply.text) > markup.MAX_SHOWN,
-        "tool_calls": [(call.name, markup.best(call.arguments)) for call in reply.parts.tool_calls[:_MOST_PARTS]],
-        "choices": [markup.render(text, "text") for text in reply.parts.further_choices[:_MOST_PARTS]],
-        "reasoning": reply.parts.reasoning and markup.render(reply.parts.reasoning, "text"),
-        "raw": reply.raw and markup.best(reply.raw.body),
-        "prompt": _messages(prompt),
+        "layout": conversation.lay_out(steps.from_row(step).prompt if step else prompt, reply),
+        "raw": reply.raw and markup.best(providers.body_text(reply.raw)),
         "step": step,
+        "host": host,
+        "cost": prices.cost(host, reply.model, reply.usage) if reply.model else None,
+        "other_draws": len(set(_draw_keys(cache, kept)) - {entry.key}) if kept else 0,
+        **(_parameters(kept) if kept else {}),
     }
 
 
-def _messages(prompt: object) -> list[tuple[str, SafeString]]:
-    """A prompt as roles and their text. What is not a plain message is shown as JSON."""
-    if prompt is None:
-        return []
-    messages = []
-    for message in (prompt if isinstance(prompt, list) else [prompt])[:_MOST_PARTS]:
-        node = Node(message)
-        plain = node.mapping.keys() == {"role", "content"} and isinstance(node["content"].value, str)
-        text = node["content"].text if plain else node.text or jsontext.dump(message, indent=2)
-        messages.append((node["role"].text, markup.render(text[: markup.MAX_SHOWN // 10], "text")))
-    return messages
+def _parameters(kept: KeptRequest) -> dict[str, Any]:
+    """The short settings as a list, and the rest, such as tools and schemas, as JSON."""
+    given = prompts.parameters(kept.fields()) | dict(kept.headers)
+    texts = {name: value if isinstance(value, str) else jsontext.dump(value) for name, value in given.items()}
+    short = [(name, text) for name, text in texts.items() if len(name + text) <= _SHORT_VALUE and name != "model"]
+    short = short[:_MOST_PARAMETERS]
+    rest = {name: value for name, value in given.items() if name not in dict(short) and name != "model"}
+    return {
+        "parameters": short,
+        "long_names": list(rest)[:4],
+        "long_parameters": rest and markup.best(jsontext.dump(rest)),
+    }
+
+
+def _draw_keys(cache: RegisteredCache, kept: KeptRequest) -> list[str]:
+    return IndexedRequests(cache).draws_of(outline.outline(kept), _MOST_DRAWS + 1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from django.http import HttpResponse, StreamingHttpResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import render
 from django.utils.html import escape
 from django.utils.http import content_disposition_header
@@ -12,18 +13,20 @@ from django.utils.safestring import SafeString, mark_safe
 
 from cacheapp.audit import hidden
 from cacheapp.core.errors import BadInput
+from cacheapp.core.keys import listed_key
 from cacheapp.server import database
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches import exports
 from cacheapp.server.caches.summary import summarise
 from cacheapp.server.index.browse import SORTS, Order, Selection
 from cacheapp.server.index.filters import NONE, Filter
-from cacheapp.server.index.rows import Facets
+from cacheapp.server.index.rows import SEPARATOR, Facets
 from cacheapp.server.models import IndexedEntry, RegisteredCache
-from cacheapp.server.pages.base import PageRequest, page
+from cacheapp.server.pages.base import FORM, PageRequest, page
+from cacheapp.server.stats import usage
 from cacheapp.transfer import export as exporting
 
 PAGE_SIZE = 50
-_FACET_VALUES = 15
+_FACET_VALUES, _MOST_FACET_VALUES = 15, 1_000
 _FACET_TITLES = {
     "model": "Model",
     "finish_reason": "Finish reason",
@@ -39,6 +42,7 @@ class Line:
     row: IndexedEntry
     facets: Facets
     preview: SafeString
+    question: SafeString
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,24 +57,41 @@ class ListView:
     """What the URL says to show. Every link on the page is this with one thing changed."""
 
     def __init__(self, request: PageRequest) -> None:
-        self.filter = Filter.from_params(request.GET)
-        self.order = Order.parse(request.GET.get("sort", ""))
-        self.params = self.filter.params() | {"sort": request.GET.get("sort", "")}
+        given = request.GET
+        self.filter, self.order = filter_of(request), Order.parse(given.get("sort", ""))
+        self.mode = given.get("as", "")
+        """How replies are shown, which holds from one entry to the next."""
+        self.params = self.filter.params() | {"in": given.get("in", ""), "sort": given.get("sort", ""), "as": self.mode}
+        self.place = {name: given[name] for name in ("after", "before") if name in given}
 
     def query(self, **changed: str) -> str:
         return urlencode({name: value for name, value in (self.params | changed).items() if value})
+
+    @property
+    def entry_query(self) -> str:
+        return self.query(**self.place)
+
+
+def filter_of(request: PageRequest) -> Filter:
+    """The filter in a page's URL. Unlike REST and the commands, a page searches prompts too."""
+    return Filter.from_params({**request.GET.dict(), "in": request.GET.get("in") or "all"})
 
 
 @page()
 def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     view, summary = ListView(request), summarise(cache)
     # The list asks every few seconds whether it is out of date, and it seldom is.
-    shown, polling = f"{cache.revision} {' '.join(summary.state)}", request.htmx.trigger == "results"
+    jobs = " ".join(f"{status.state}-{status.job.done}" for status in summary.jobs.values())
+    shown, polling = (
+        f"{cache.revision} {cache.lookups} {' '.join(summary.state)} {jobs}".strip(),
+        request.htmx.trigger == "results",
+    )
     if polling and request.headers.get("Cacheapp-Shown") == shown:
         return HttpResponse(status=204)
     selection = Selection(cache, view.filter)
     rows, earlier, later = _page_of(selection, view.order, request.GET.get("after"), request.GET.get("before"))
-    previews, words = selection.previews(rows), selection.query.words if selection.query else []
+    previews, questions = selection.previews(rows), selection.previews(rows, "prompt")
+    words = [word.typed for word in selection.query.words] if selection.query else []
     context = {
         "cache": cache,
         "summary": summary,
@@ -78,7 +99,12 @@ def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         "view": view,
         "selection": selection,
         "lines": [
-            Line(row, selection.groups[row.group_id], _highlighted(previews.get(row.pk, ""), words))
+            Line(
+                row,
+                selection.groups[row.group_id],
+                _highlighted(previews.get(row.pk, ""), words),
+                _highlighted(_question(questions.get(row.pk, "")), words),
+            )
             for row in rows
             if row.group_id in selection.groups
         ],
@@ -86,14 +112,17 @@ def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         "chips": [
             (_FACET_TITLES.get(name, name).lower(), value, view.query(**{name: ""}))
             for name, value in view.filter.params().items()
-            if name != "q"
+            if name not in ("q", "in")
         ],
         "sorts": {
             sort: view.query(sort=f"{sort}-asc" if view.order == Order(sort) else sort)
             for sort in SORTS
             if cache.store.can.look_up or sort != "hits"
         },
-        "filter_query": view.query(sort=""),
+        "filter_query": view.query(**{"sort": "", "as": ""}),
+        "at_least": max(selection.total, len(rows) + later),
+        "has_questions": any(questions.values()),
+        "all_hits_known": usage.all_hits_name_their_entry(cache),
         "previous": earlier and view.query(before=view.order.cursor(rows[0])),
         "next": later and view.query(after=view.order.cursor(rows[-1])),
     }
@@ -105,20 +134,33 @@ def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     return response
 
 
-@page()
-def export(request: PageRequest, cache: RegisteredCache) -> StreamingHttpResponse:
-    chosen, format = Filter.from_params(request.GET), request.GET.get("format", "jsonl")
+@page(methods=FORM)
+def export(request: PageRequest, cache: RegisteredCache) -> HttpResponseBase:
+    """Download the ticked entries, or else all that the filter in the URL matches."""
+    chosen, format = filter_of(request), request.GET.get("format", "jsonl")
     if format not in exporting.EXPORT_FORMATS:
         raise BadInput(f"`format` must be one of {', '.join(exporting.EXPORT_FORMATS)}.")
-    cache.store.require_present()
-    keys = Changes(request.actor, cache).matching(chosen) if chosen else None
+    ticked = sorted(set(map(listed_key, request.POST.getlist("key"))))
+    name, what = (
+        cache.name,
+        exports.choose(request.actor, cache, chosen, ticked, prompts="no_prompts" not in request.GET),
+    )
+    if what.run:
+        name = exports.file_stem(what.run.header)
+    chunks = exporting.export(cache.store, what, format, exporting.ExportResult())
     # A download takes as long as its reader likes, and needs only the files.
     database.release_connection()
     return StreamingHttpResponse(
-        exporting.export(cache.store, keys, format, exporting.LeftOut()),
+        chunks,
         content_type=exporting.EXPORT_FORMATS[format].content_type,
-        headers={"Content-Disposition": content_disposition_header(True, f"{cache.name}.{format}")},
+        headers={"Content-Disposition": content_disposition_header(True, f"{name}.{format}")},
     )
+
+
+def _question(preview: str) -> str:
+    """One message of a prompt: its question, or the one in which the search's first word was found."""
+    before, separator, rest = preview.partition(SEPARATOR.strip())
+    return rest.partition(separator)[0] if separator and before.startswith("…") and len(before) < 52 else before
 
 
 def _page_of(
@@ -139,9 +181,9 @@ def _facets(selection: Selection, view: ListView) -> dict[str, list[FacetValue]]
     facets = {}
     for name, counts in selection.facets().items():
         chosen = view.params.get(name)
-        values = sorted(counts, key=lambda value: (value == NONE, -counts[value], value))[:_FACET_VALUES]
-        if chosen and chosen not in values:
-            values.append(chosen)
+        values = sorted(counts, key=lambda value: (value == NONE, -counts[value], value))[:_MOST_FACET_VALUES]
+        if chosen and chosen not in values[:_FACET_VALUES]:
+            values = [chosen, *(value for value in values if value != chosen)]
         says_nothing = {"usable": "yes", "key_kind": NONE if selection.cache.store.format.is_native else "current"}.get(
             name, NONE
         )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from django.utils.html import escape, format_html
+from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -37,14 +37,38 @@ def best(text: str) -> SafeString:
 
 
 def render(text: str, mode: str) -> SafeString:
-    if mode == "markdown":
-        # Once for what the text holds, and once for what entities such as &#x202e; spell.
-        html = hidden.reveal(_markdown.render(hidden.reveal(text)), quote=escape)
-        return format_html('<div class="markdown" dir="auto">{}</div>', mark_safe(html))
-    if mode == "json":
-        html = highlight(hidden.reveal(_indented(text)), JsonLexer(), HtmlFormatter(nowrap=True))
-        return format_html('<pre class="json">{}</pre>', mark_safe(html))
-    return format_html('<div class="plain" dir="auto">{}</div>', revealed(text[:MAX_SHOWN]))
+    """HTML for a text, of a size in proportion to it. What is cut, or cannot be formatted, says so."""
+    formatted = _as_markdown(text) if mode == "markdown" else _as_json(text) if mode == "json" else None
+    if formatted:
+        return formatted
+    notes = ["Formatted, this would be too large, so it is shown as text."] * (mode != "text")
+    notes += [f"Only the first {MAX_SHOWN:,} of {len(text):,} characters are shown. An export has all."] * (
+        len(text) > MAX_SHOWN
+    )
+    shown = format_html('<div class="plain" dir="auto">{}</div>', revealed(text[:MAX_SHOWN]))
+    return shown + format_html_join("", '<p class="banner">{}</p>', zip(notes))
+
+
+def _as_markdown(text: str) -> SafeString | None:
+    tokens, room = _markdown.parse(hidden.reveal(text)), _most_html(text)
+    # A reference that is used many times repeats its address, and a table fills in its missing cells.
+    for token in (each for block in tokens for each in (block, *(block.children or ()))):
+        if (room := room - 10 - 2 * sum(len(str(value)) for value in token.attrs.values())) < 0:
+            return None
+    # Once for what the text holds, and once for what entities such as &#x202e; spell.
+    html = hidden.reveal(_markdown.renderer.render(tokens, _markdown.options, {}), quote=escape)
+    return format_html('<div class="markdown" dir="auto">{}</div>', mark_safe(html))
+
+
+def _as_json(text: str) -> SafeString | None:
+    if len(laid_out := _indented(text)) > _most_html(text) // 4:
+        return None
+    html = highlight(hidden.reveal(laid_out), JsonLexer(), HtmlFormatter(nowrap=True))
+    return format_html('<pre class="json">{}</pre>', mark_safe(html))
+
+
+def _most_html(text: str) -> int:
+    return 20 * len(text) + 5_000
 
 
 def _indented(text: str) -> str:

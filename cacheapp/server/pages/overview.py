@@ -1,5 +1,7 @@
 """The overview of every cache, and the forms that add one."""
 
+from contextlib import suppress
+
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -7,15 +9,20 @@ from django.shortcuts import redirect, render
 from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.core.wording import counted
+from cacheapp.runs.log import FileRunLog
+from cacheapp.runs.record import RunHeader
 from cacheapp.server.auth.access import OWNER
 from cacheapp.server.caches import registry, uploads
-from cacheapp.server.caches.summary import summarise
+from cacheapp.server.caches.summary import Summary, summarise
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import FORM, POST, PageRequest, page, tell
 from cacheapp.server.pages.errors import status_of
+from cacheapp.server.pages.runs import main_cause
 from cacheapp.server.stats import history
+
+_LATEST_RUNS = 5
 
 
 @page()
@@ -28,6 +35,7 @@ def overview(request: PageRequest) -> HttpResponse:
         "rows": rows,
         "offered": [(each.root, each.format.title) for each in registry.offered()] if request.actor.is_owner else [],
         "has_demo": any(summary.cache.demo for summary, _ in rows),
+        "runs": [(*each, main_cause(*each)) for each in _latest_runs([summary for summary, _ in rows])],
         "busy": any(summary.indexing for summary, _ in rows),
     }
     return render(request, "overview.html", context)
@@ -70,6 +78,16 @@ def upload(request: PageRequest) -> HttpResponse:
     except CacheappError as error:
         return _refusal(request, "upload", error)
     return _show_added(request, added)
+
+
+def _latest_runs(summaries: list[Summary]) -> list[tuple[RegisteredCache, RunHeader]]:
+    """The latest runs of the trusted caches on this machine's disks, newest first."""
+    found = []
+    for cache in (each.cache for each in summaries if each.cache.trusted and not each.missing):
+        with suppress(CacheappError):
+            if cache.store.medium and cache.store.has_lock:
+                found += [(cache, header) for header in FileRunLog(cache.store.medium).headers(_LATEST_RUNS)]
+    return sorted(found, key=lambda pair: pair[1].started, reverse=True)[:_LATEST_RUNS]
 
 
 def _show_added(request: PageRequest, added: list[RegisteredCache]) -> HttpResponse:

@@ -13,7 +13,6 @@ from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches.changes import Changes, selection_digest
 from cacheapp.server.caches.summary import summarise
 from cacheapp.server.index import indexer
-from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import (
     FORM,
@@ -28,6 +27,7 @@ from cacheapp.server.pages.base import (
     tell,
 )
 from cacheapp.server.pages.cache import manage_page
+from cacheapp.server.pages.entry_list import filter_of
 from cacheapp.stores.base import Removal
 from cacheapp.stores.retention import PruneRule
 
@@ -35,7 +35,7 @@ from cacheapp.stores.retention import PruneRule
 @page(WRITE, FORM)
 def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Posted keys go at once, since Undo brings them back. A filter in the URL asks first."""
-    chosen, purge, changes = Filter.from_params(request.GET), "purge" in request.POST, Changes(request.actor, cache)
+    chosen, purge, changes = filter_of(request), "purge" in request.POST, Changes(request.actor, cache)
     if chosen or request.method != "POST":
         request.actor.require(ADMIN)
         if not chosen:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from django.db.models import F, Sum
+from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from cacheapp.core.counts import COUNTERS, SAVING_COUNTERS, Counts, Saving, hit_rate
@@ -33,35 +34,39 @@ class Period:
         return hit_rate(self.hits, self.misses)
 
 
-def add(cache: RegisteredCache, counts: Counts, when: float) -> None:
-    """Add counts to the totals, the hour and the savings. Call it inside a transaction."""
+def add(cache: RegisteredCache, counts: Counts, when: float, sign: int = 1) -> None:
+    """Add counts to the totals, the hour and the savings, or take them out. Call it inside a transaction."""
     if not counts:
         return
-    increases = {name: F(name) + getattr(counts, name) for name in COUNTERS}
+    increases = {name: Greatest(F(name) + sign * getattr(counts, name), 0) for name in COUNTERS}
     RegisteredCache.objects.filter(pk=cache.pk).update(**increases)
     hour = int(min(max(when, 0), time.time()) // HOUR)
-    if not cache.traffic.filter(hour=hour).update(**increases):
+    if not cache.traffic.filter(hour=hour).update(**increases) and sign > 0:
         cache.traffic.create(hour=hour, **counts.totals())
     for model, saving in counts.saved.items():
         numbers = {name: getattr(saving, name) for name in SAVING_COUNTERS}
-        known = cache.savings.filter(model=model).update(**{name: F(name) + by for name, by in numbers.items()})
-        if not known and cache.savings.count() < _MOST_MODELS:
+        changes = {name: Greatest(F(name) + sign * by, 0) for name, by in numbers.items()}
+        if (
+            not cache.savings.filter(model=model).update(**changes)
+            and sign > 0
+            and cache.savings.count() < _MOST_MODELS
+        ):
             cache.savings.create(model=model, **numbers)
 
 
 def add_entry_hits(cache: RegisteredCache, hits: Mapping[str, int], when: float) -> None:
     database.execute_many(
-        f"UPDATE {IndexedEntry._meta.db_table} SET hits = hits + %s, last_used = "
+        f"UPDATE {IndexedEntry._meta.db_table} SET hits = CASE WHEN hits > %s THEN hits + %s ELSE 0 END, last_used = "
         "CASE WHEN last_used > %s THEN last_used ELSE %s END WHERE cache_id = %s AND key = %s",
-        [(count, when, when, cache.pk, key) for key, count in hits.items()],
+        [(-count, count, when, when, cache.pk, key) for key, count in hits.items()],
     )
 
 
-def add_activity(cache: RegisteredCache, items: Iterable[tuple[float, str, str, str, str]]) -> None:
-    """Append to the recent activity. Each item is a time, a kind, a key, an actor and a detail."""
+def add_activity(cache: RegisteredCache, items: Iterable[tuple[float, str, str, str, str, str]]) -> None:
+    """Append to the recent activity. Each item is a time, a kind, a key, an actor, a detail and a request."""
     database.execute_many(
-        f"INSERT INTO {Activity._meta.db_table} (cache_id, time, kind, key, actor, detail) "
-        "VALUES (%s, %s, %s, %s, %s, %s)",
+        f"INSERT INTO {Activity._meta.db_table} (cache_id, time, kind, key, actor, detail, request) "
+        "VALUES (%s, %s, %s, %s, %s, %s, %s)",
         [(cache.pk, *item) for item in items],
     )
     oldest = cache.activity.order_by("-pk").values_list("pk", flat=True)[KEPT_ACTIVITY : KEPT_ACTIVITY + 1]

@@ -1,5 +1,6 @@
 """Gathers this process's counts in memory and writes them in batches, so that a hit makes no query."""
 
+import json
 import logging
 import threading
 import time
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
+from cacheapp.core import wire
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.lookup import CacheEvent, Outcome, describe
@@ -23,6 +25,7 @@ _ACTIVITY_PER_FLUSH = 30
 _MOST_KEYS = 100_000
 _BURST, _MOST_LEFT = 50, 20_000
 _TOKEN_USE_SECONDS = 60
+_LONGEST_REQUEST = 256 * 1024
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ class _Pending:
     entry_hits: Counter[str] = field(default_factory=Counter)
     written: set[str] = field(default_factory=set)
     replaced: set[str] = field(default_factory=set)
-    activity: deque[tuple[float, str, str, str, str]] = field(default_factory=lambda: deque(maxlen=_ACTIVITY_PER_FLUSH))
+    activity: deque[tuple[str, str, CacheEvent]] = field(default_factory=lambda: deque(maxlen=_ACTIVITY_PER_FLUSH))
     last: float = 0.0
 
 
@@ -57,7 +60,7 @@ class Ledger:
             pending = self._for(cache)
             pending.counts.count(event)
             pending.last = event.time
-            pending.activity.append((event.time, kind, key, actor.name, describe(event.reason) if event.reason else ""))
+            pending.activity.append((kind, actor.name, event))
             if event.outcome is Outcome.HIT and len(pending.entry_hits) < _MOST_KEYS:
                 pending.entry_hits[key] += 1
             elif event.wrote:
@@ -160,7 +163,14 @@ def _save(cache_id: int, pending: _Pending) -> None:
         if RegisteredCache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
             history.add(cache, pending.counts, pending.last)
             history.add_entry_hits(cache, pending.entry_hits, pending.last)
-            history.add_activity(cache, pending.activity)
+            history.add_activity(cache, (_activity(*each) for each in pending.activity))
+
+
+def _activity(kind: str, actor: str, event: CacheEvent) -> tuple[float, str, str, str, str, str]:
+    request = event.request() if event.request else None
+    kept = json.dumps(wire.request_to_json(request)) if request and len(request.body) <= _LONGEST_REQUEST else ""
+    key, detail = event.entry.key if event.entry else event.key, describe(event.reason) if event.reason else ""
+    return event.time, kind, key, actor, detail, kept
 
 
 def _not_indexed(cache: RegisteredCache, keys: list[str]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from typing import Any
 
 from cacheapp.core.counts import Counts
 from cacheapp.server import database
@@ -83,4 +84,10 @@ def _count(cache: RegisteredCache, reports: list[UsageReport], if_new: dict[str,
     _take_as_counted(cache, {report.run: report.totals for report in reports})
     for hour, gain in by_hour.items():
         history.add(cache, gain, hour)
-    history.add_activity(cache, activity[-history.KEPT_ACTIVITY :])
+    history.add_activity(cache, [(*item, "") for item in activity[-history.KEPT_ACTIVITY :]])
+
+
+def all_hits_name_their_entry(cache: RegisteredCache) -> bool:
+    """Whether the hits of each entry are known. A usage report gives only totals."""
+    totals: Any = cache.runs.values_list("totals", flat=True)
+    return bool(cache.lookups) and not any(each.get("hits") for each in totals[:1000])

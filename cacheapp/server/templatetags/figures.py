@@ -1,7 +1,9 @@
 """Filters for figures and for a stranger's text, available in every template."""
 
 import re
+import shlex
 import time
+from collections.abc import Sequence
 from datetime import datetime
 
 from django import template
@@ -10,7 +12,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from cacheapp.audit import hidden
 from cacheapp.audit.findings import KINDS
-from cacheapp.core import wording
+from cacheapp.core import lookup, wording
 
 register = template.Library()
 
@@ -22,6 +24,8 @@ for _wording in (
     wording.dollars,
     wording.day,
     wording.minute,
+    wording.second,
+    wording.duration,
 ):
     register.filter(_wording)
 register.filter(hidden.printable)
@@ -36,7 +40,7 @@ def number(count: int | None) -> str:
 def ago(when: datetime | float) -> SafeString:
     seconds = time.time() - wording.moment(when).timestamp()
     if not -60 < seconds < 7 * 86400:
-        text = wording.day(when)
+        text = wording.minute(when)
     elif seconds < 60:
         text = "just now" if seconds < 5 else f"{seconds:.0f} s ago"
     else:
@@ -65,3 +69,13 @@ def revealed(text: object) -> SafeString:
 def sentence(text: object) -> SafeString:
     """One of our own messages, which may quote a stranger: printable, with what is in backticks as code."""
     return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(hidden.printable(str(text)))))
+
+
+@register.filter
+def command_line(words: Sequence[str]) -> str:
+    return hidden.printable(shlex.join(words))
+
+
+@register.filter
+def reason(code: str) -> str:
+    return lookup.describe(code)

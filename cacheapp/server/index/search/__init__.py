@@ -8,20 +8,20 @@ from django.db import connection
 
 from cacheapp.server import database
 from cacheapp.server.index.search import postgres, sqlite
-from cacheapp.server.index.terms import Query
+from cacheapp.server.index.terms import Query, SearchText
 
 _PREVIEW, _BEFORE_MATCH = 320, 50
 
 
 class _Engine(Protocol):
-    """A table has the columns `rowid`, `text` and `extra`, and whatever else its engine needs."""
+    """A table has `rowid`, the columns of a `SearchText`, and whatever else its engine needs."""
 
     LIKE: str
     POSITION: str
 
     def create(self, table: str) -> None: ...
 
-    def insert(self, table: str, rows: Iterable[tuple[int, str, str]]) -> None: ...
+    def insert(self, table: str, rows: Iterable[tuple[int, SearchText]]) -> None: ...
 
     def compact(self, table: str) -> None: ...
 
@@ -43,7 +43,7 @@ def drop_table(cache_id: int) -> None:
         cursor.execute(f"DROP TABLE IF EXISTS {table(cache_id)}")
 
 
-def insert(cache_id: int, rows: Iterable[tuple[int, str, str]]) -> None:
+def insert(cache_id: int, rows: Iterable[tuple[int, SearchText]]) -> None:
     _engine().insert(table(cache_id), rows)
 
 
@@ -57,7 +57,7 @@ def compact(cache_id: int) -> None:
 
 
 def matching_ids(cache_id: int, query: Query, limit: int | None) -> list[int]:
-    if not query.phrases:
+    if not query.words:
         return []
     phrases, params = _engine().has_phrases(table(cache_id), query)
     literals, patterns = _has_literals(query)
@@ -81,21 +81,23 @@ def condition(cache_id: int, query: Query, id_column: str) -> tuple[str, list[st
 
 def tried(cache_id: int, query: Query, ids: Iterable[int]) -> Iterator[bool]:
     """Whether each of these rows matches, reading one only when its answer is wanted."""
+    columns = ", ".join(SearchText._fields)
     with connection.cursor() as cursor:
         for each in ids:
-            row = cursor.execute(f"SELECT text, extra FROM {table(cache_id)} WHERE rowid = %s", [each]).fetchone()
-            yield row is not None and query.matches(*row)
+            row = cursor.execute(f"SELECT {columns} FROM {table(cache_id)} WHERE rowid = %s", [each]).fetchone()
+            yield row is not None and query.matches(SearchText(*row))
 
 
-def previews(cache_id: int, ids: Sequence[int], word: str = "") -> dict[int, str]:
-    """The start of each text, or the part where `word` first occurs."""
-    found = "COALESCE(NULLIF({0}(lower(text), lower(%s)), 0), {0}(text, %s))".format(_engine().POSITION)
+def previews(cache_id: int, ids: Sequence[int], word: str = "", column: str = "text") -> dict[int, str]:
+    """The start of each reply or prompt, or the part where `word` first occurs."""
+    found = "COALESCE(NULLIF({0}(lower({1}), lower(%s)), 0), {0}({1}, %s))".format(_engine().POSITION, column)
     marks = ", ".join(["%s"] * len(ids))
     with connection.cursor() as cursor:
         cursor.execute(
-            f"SELECT id, start > 1, substr(text, start, {_PREVIEW}) FROM ("
-            f"SELECT rowid AS id, text, CASE WHEN {found} > {2 * _BEFORE_MATCH} THEN {found} - {_BEFORE_MATCH} "
-            f"ELSE 1 END AS start FROM {table(cache_id)} WHERE rowid IN ({marks})) AS found",
+            f"SELECT id, start > 1, substr(shown, start, {_PREVIEW}) FROM ("
+            f"SELECT rowid AS id, {column} AS shown, CASE WHEN {found} > {2 * _BEFORE_MATCH} "
+            f"THEN {found} - {_BEFORE_MATCH} ELSE 1 END AS start "
+            f"FROM {table(cache_id)} WHERE rowid IN ({marks})) AS found",
             [*[word] * 4, *ids],
         )
         return {each: f"…{text}" if cut else text for each, cut, text in cursor.fetchall()}
@@ -106,7 +108,12 @@ def _engine() -> _Engine:
 
 
 def _has_literals(query: Query) -> tuple[str, list[str]]:
-    like = rf"{_engine().LIKE} %s ESCAPE '\'"
-    escaped = [re.sub(r"[\\%_]", r"\\\g<0>", literal) for literal in query.literals]
-    patterns = [f"%{literal}%" for literal in escaped for _ in ("text", "extra")]
-    return f" AND (text {like} OR extra {like})" * len(escaped), patterns
+    like, sql, params = rf"{_engine().LIKE} %s ESCAPE '\'", "", []
+    for word in (word for word in query.words if word.literals):
+        patterns = ["%" + re.sub(r"[\\%_]", r"\\\g<0>", literal) + "%" for literal in word.literals]
+        ways = [" AND ".join([f"({text} {like} OR {extra} {like})"] * len(patterns)) for text, extra in query.sides]
+        params += [pattern for _ in query.sides for pattern in patterns for _ in ("text", "extra")]
+        ways += [f"{_engine().POSITION}(prompt_extra, %s) > 0"] * len(word.shared)
+        params += word.shared
+        sql += f" AND ({' OR '.join(f'({way})' for way in ways)})"
+    return sql, params

@@ -1,0 +1,107 @@
+"""Reads a prompt of any model API as a conversation: turns that hold text, tool calls, their results and media."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cacheapp.core import jsontext, media
+from cacheapp.core.jsontext import Node
+
+TEXT, REASONING, TOOL_CALL, TOOL_RESULT, MEDIA, OTHER = "text", "reasoning", "call", "result", "media", "other"
+
+_ROLES = {"model": "assistant", "chatbot": "assistant", "ai": "assistant", "human": "user", "function": "tool"}
+_LABELS = {"type", "role", "id", "status", "cache_control", "name", "tool_call_id", "refusal", "annotations"}
+_DEEPEST = 6
+
+
+class Part(NamedTuple):
+    """`name` is a tool's, or the id of the call that a result answers. The `text` of media is its base64."""
+
+    kind: str
+    text: str
+    name: str = ""
+
+
+class Turn(NamedTuple):
+    role: str
+    parts: list[Part]
+
+
+def read(prompt: object) -> list[Turn]:
+    """Nothing is left out: what is not understood is a part of the kind `OTHER`, as JSON."""
+    if prompt is None:
+        return []
+    names: dict[str, str] = {}
+    return [_turn(Node(item), names) for item in (prompt if isinstance(prompt, list) else [prompt])]
+
+
+def question(turns: list[Turn]) -> str:
+    """The last thing that the user wrote."""
+    asked = (turn for turn in reversed(turns) if turn.role in ("user", ""))
+    texts = ("\n".join(part.text for part in turn.parts if part.kind in (TEXT, OTHER)) for turn in asked)
+    return next(filter(None, texts), "")
+
+
+def _turn(message: Node, names: dict[str, str]) -> Turn:
+    role = message["role"].text.lower()
+    role = _ROLES.get(role, role)
+    if not role:
+        parts = list(_parts(message, names))
+        kinds = {part.kind for part in parts}
+        return Turn("tool" if TOOL_RESULT in kinds else "assistant" if kinds & {TOOL_CALL, REASONING} else "", parts)
+    fields = dict(message.mapping)
+    parts = [
+        Part(REASONING, text)
+        for name in ("reasoning_content", "reasoning", "thinking")
+        if (text := Node(fields.pop(name, None)).text)
+    ]
+    for name in ("content", "parts", "images", "tool_calls"):
+        parts += _parts(Node(fields.pop(name, None)), names)
+    if rest := {name: value for name, value in fields.items() if value and name not in _LABELS}:
+        parts.append(Part(OTHER, jsontext.dump(rest)))
+    if role == "tool":
+        answered = names.get(message["tool_call_id"].text) or message["name"].text
+        parts = [Part(TOOL_RESULT, part.text, answered) if part.kind == TEXT else part for part in parts]
+    return Turn("tool" if parts and all(part.kind == TOOL_RESULT for part in parts) else role, parts)
+
+
+def _parts(block: Node, names: dict[str, str], depth: int = 0) -> Iterator[Part]:
+    kind = block["type"].text
+    if block.value is None or block.value == "":
+        return
+    if isinstance(block.value, str):
+        yield Part(MEDIA if media.type_of(block.text) else TEXT, block.text)
+    elif isinstance(block.value, list) and depth < _DEEPEST and not isinstance(next(iter(block.value), ""), int):
+        for item in block:
+            yield from _parts(item, names, depth + 1)
+    elif call := _tool_call(block, kind):
+        name, arguments = call["name"].text, call["arguments"] or call["input"] or call["args"]
+        names[block["call_id"].text or block["id"].text or call["toolUseId"].text] = name
+        yield Part(TOOL_CALL, arguments.text or jsontext.dump(arguments.value or {}), name)
+    elif result := _tool_result(block, kind):
+        name = result["name"].text or names.get(
+            result["tool_use_id"].text or result["call_id"].text or result["toolUseId"].text, ""
+        )
+        inner = list(_parts(result["content"] or result["output"] or result["response"], names, depth + 1))
+        for part in inner or [Part(TEXT, "")]:
+            yield part if part.kind == MEDIA else Part(TOOL_RESULT, part.text, name)
+    elif thought := block["thinking"] or block["reasoningContent"]["reasoningText"]["text"] or block["summary"]:
+        yield Part(REASONING, thought.text or "\n".join(each["text"].text for each in thought))
+    elif isinstance(block["text"].value, str):
+        yield Part(REASONING if block["thought"] else TEXT, block["text"].text)
+    elif block["parts"] and depth < _DEEPEST:
+        yield from _parts(block["parts"], names, depth + 1)
+    else:
+        text = jsontext.dump(block.value)
+        yield from [Part(MEDIA, data) for data in media.find(text)] or [Part(OTHER, text)]
+
+
+def _tool_call(block: Node, kind: str) -> Node:
+    if kind.endswith(("tool_use", "function_call", "custom_tool_call")):
+        return block
+    return block["function"] or block["toolUse"] or block["functionCall"] or block["function_call"]
+
+
+def _tool_result(block: Node, kind: str) -> Node:
+    if kind.endswith(("tool_result", "_call_output")):
+        return block
+    return block["toolResult"] or block["functionResponse"] or block["function_response"]

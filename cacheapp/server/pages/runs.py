@@ -1,0 +1,189 @@
+"""The pages of runs: their list, one run's timeline, why calls missed, and publishing a run."""
+
+import json
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from cacheapp.core import conversation, jsontext, keys, prompts, wire
+from cacheapp.core.bounded import BoundedMemo
+from cacheapp.core.errors import BadInput, NotFound
+from cacheapp.core.limits import MIB
+from cacheapp.core.reply import Entry
+from cacheapp.runs.differences import Difference
+from cacheapp.runs.explainer import alone
+from cacheapp.runs.explanation import Cause, Explanation, causes
+from cacheapp.runs.log import choose
+from cacheapp.runs.record import HIT, MISS, OUTCOMES, UNCACHED, RunCall, RunHeader
+from cacheapp.server.caches import exports, runs
+from cacheapp.server.index.filters import Filter
+from cacheapp.server.models import RegisteredCache
+from cacheapp.server.pages.base import PageRequest, cache_page, page
+from cacheapp.server.recordings import records, steps
+from cacheapp.transfer import compare, export
+
+_RUNS_A_PAGE, _CALLS_A_PAGE = 50, 50
+_EXPLAINED_AT_FIRST, _SHOWN_CAUSES, _SHOWN_DIFFERENCES = 300, 30, 5
+# With this few calls, the causes come with the page. Otherwise they follow it.
+_EXPLAINED_AT_ONCE = 40
+
+_BRIEFLY_EXPLAINED = 100
+
+_main_causes: BoundedMemo[object, str] = BoundedMemo(MIB)
+_causes: BoundedMemo[object, tuple[list["ShownCause"], int, int]] = BoundedMemo(16 * MIB)
+
+
+@dataclass(frozen=True, slots=True)
+class TimelineRow:
+    """A row of the timeline. `left` and `width` place its bar, in percent of the run."""
+
+    call: RunCall
+    offset: float
+    left: str
+    width: str
+    question: str
+    answer: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ShownCause:
+    first: Explanation
+    misses: int
+    followed: int
+    question: str
+    is_held: bool
+    differences: list[tuple[str, list[compare.Piece], list[compare.Piece]]]
+
+
+@page()
+def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    headers = [] if cache.store.why_missing() else records.headers(cache)
+    shown = Paginator(headers, _RUNS_A_PAGE).get_page(request.GET.get("page"))
+    return cache_page(request, "runs.html", cache, page=shown)
+
+
+@page()
+def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
+    headers = records.headers(cache)
+    header, outcome = choose(headers, run), request.GET.get("outcome", "")
+    totals = header.totals
+    counts = {"": totals.calls, HIT: totals.hits, MISS: totals.misses, UNCACHED: totals.uncached}
+    outcome = outcome if outcome in OUTCOMES else ""
+    shown = Paginator(range(counts[outcome]), _CALLS_A_PAGE).get_page(request.GET.get("page"))
+    calls = records.page(cache, header, outcome, max(0, shown.start_index() - 1), _CALLS_A_PAGE)
+    earlier = [each for each in headers if each.started < header.started]
+    context: dict[str, Any] = {
+        "run": header,
+        "page": shown,
+        "outcome": outcome,
+        "outcomes": [(name, count) for name, count in counts.items() if count or not name],
+        "steps": [_step(cache, header, call) for call in calls],
+        "rerun": header.rerun_command(cache.name),
+        "before": next((each for each in earlier if each.name == header.name), next(iter(earlier), None)),
+    }
+    if totals.misses and (totals.calls <= _EXPLAINED_AT_ONCE or "why" in request.GET):
+        context |= _why(cache, header, everything=request.GET.get("why") == "all")
+    return cache_page(request, "run.html", cache, **context)
+
+
+@page()
+def run_causes(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
+    """The part of a run's page that takes longest, for htmx."""
+    header = choose(records.headers(cache), run)
+    return render(
+        request, "parts/causes.html", {"cache": cache, "run": header, **_why(cache, header, everything=False)}
+    )
+
+
+@page()
+def one_miss(request: PageRequest, cache: RegisteredCache, key: str) -> HttpResponse:
+    """Why a look-up in the recent activity missed."""
+    missed = cache.activity.filter(key=keys.any_key(key), kind="miss").order_by("-pk").first()
+    if missed is None:
+        raise NotFound("That miss is no longer in the recent activity.")
+    kept = wire.request_from_json(json.loads(missed.request)) if missed.request else None
+    call = RunCall(missed.time, key, kept.draw if kept else 0, MISS, request=kept)
+    return cache_page(request, "miss.html", cache, missed=missed, cause=explain_one(cache, call))
+
+
+@page()
+def publish(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
+    header, with_prompts = choose(records.headers(cache), run), "no_prompts" not in request.GET
+    name = f"{exports.file_stem(header)}.zip"
+    context: dict[str, Any] = {"run": header, "prompts": with_prompts, "file_name": name}
+    try:
+        what = exports.choose(request.actor, cache, Filter.from_params({"run": header.id}), prompts=with_prompts)
+        export.export(cache.store, what, "zip", export.ExportResult())
+    except BadInput as error:
+        return cache_page(request, "publish.html", cache, 409, error=error, **context)
+    context |= {"digest": export.digest(cache.store, what), "entries": len(what.keys or ())}
+    return cache_page(request, "publish.html", cache, replay=header.rerun_command(name, offline=True), **context)
+
+
+def main_cause(cache: RegisteredCache, header: RunHeader) -> str:
+    """A line on why a small rerun missed. It is blank for any other run, whose explanation may take long."""
+    totals, version = header.totals, (cache.pk, header.id)
+    if (
+        not (
+            header.ended
+            and totals.hits
+            and 0 < totals.misses <= _BRIEFLY_EXPLAINED
+            and totals.calls <= 20 * _BRIEFLY_EXPLAINED
+        )
+        or cache.indexing
+    ):
+        return ""
+    if (line := _main_causes.get(version)) is None:
+        found = causes(list(runs.explain(cache, records.read(cache, header.id, requests=True))))
+        line = max(found, key=lambda cause: cause.count).describe() if found else ""
+        _main_causes.put(version, line, len(line))
+    return line
+
+
+def explain_one(cache: RegisteredCache, call: RunCall) -> ShownCause:
+    return _shown(cache, causes(list(runs.explain(cache, alone(call))))[0], call)
+
+
+def _why(cache: RegisteredCache, header: RunHeader, *, everything: bool) -> dict[str, Any]:
+    version = cache.pk, cache.revision, cache.indexing, header.id, header.totals, everything
+    if (found := _causes.get(version)) is None:
+        record = records.read(cache, header.id, requests=True)
+        told = list(islice(runs.explain(cache, record), None if everything else _EXPLAINED_AT_FIRST))
+        grouped, calls = causes(told), {call.key: call for call in record.calls if call.outcome == MISS}
+        found = (
+            [_shown(cache, each, calls[each.first.key]) for each in grouped[:_SHOWN_CAUSES]],
+            len(grouped),
+            len(told),
+        )
+        _causes.put(version, found, 50_000 * len(found[0]))
+    return {"causes": found[0], "more_causes": found[1] - len(found[0]), "explained": found[2]}
+
+
+def _shown(cache: RegisteredCache, cause: Cause, call: RunCall) -> ShownCause:
+    entry = cache.store.find(call.key) if call.key else None
+    marked = [(each.path, *_marked(each)) for each in cause.first.differences[:_SHOWN_DIFFERENCES]]
+    question = _question(cache, call, entry)
+    return ShownCause(cause.first, len(cause.misses), len(cause.followed), question, entry is not None, marked)
+
+
+def _marked(difference: Difference) -> tuple[list[compare.Piece], list[compare.Piece]]:
+    sides = ("" if each is None else each if isinstance(each, str) else jsontext.dump(each) for each in difference[1:])
+    return compare.marked(*sides)
+
+
+def _step(cache: RegisteredCache, header: RunHeader, call: RunCall) -> TimelineRow:
+    entry = cache.store.find(call.key) if call.key else None
+    whole, offset = max(header.seconds, 1e-3), max(0, call.time - header.started)
+    left = min(99.0, 100 * offset / whole)
+    width = min(100 - left, max(1.0, 100 * call.seconds / whole))
+    answer = compare.preview(compare.spelled_out(entry)) if entry and call.has_entry else None
+    return TimelineRow(call, offset, f"{left:.2f}", f"{width:.2f}", _question(cache, call, entry), answer)
+
+
+def _question(cache: RegisteredCache, call: RunCall, entry: Entry | None) -> str:
+    asked = prompts.prompt(call.request.fields()) if call.request else entry and steps.prompt_of(cache, entry)
+    return compare.preview(conversation.question(conversation.read(asked)))
