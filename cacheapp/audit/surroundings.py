@@ -10,9 +10,11 @@ from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.wording import counted
 from cacheapp.formats import diskcache, layout
 from cacheapp.formats.records import Record
+from cacheapp.formats.registry import FORMATS
 from cacheapp.stores import archive, locations, trash
 from cacheapp.stores.base import Store
 from cacheapp.stores.disk import EntryFile
+from cacheapp.stores.tool_trash import ToolTrash
 from cacheapp.system import files
 
 # In any case, because macOS and Windows find these files under any spelling.
@@ -28,6 +30,12 @@ def check(top: str, caches: list[Store]) -> Iterator[Finding]:
         yield from _check_bucket(top, roots)
         return
     others = {each.location for each in caches if not each.format.is_native}
+    for each in caches:
+        if each.location == top and each.format.is_one_file:
+            # Its trash lies beside it, where the walk below does not reach.
+            folder, name = os.path.split(top)
+            place = os.path.join(folder, layout.tool_trash(each.format.name, name))
+            yield from _check_tool_trash(ToolTrash(folder, each.format, name), place, folder)
     pending = [top]
     while pending:
         folder = pending.pop()
@@ -48,6 +56,12 @@ def check(top: str, caches: list[Store]) -> Iterator[Finding]:
                 yield Finding("uninspectable", path, None, "It is a diskcache of pickles, from no tool that is known.")
             elif path.endswith(trash.FOLDER) and os.path.dirname(folder) in roots | {top}:
                 yield from _check_trash(child.path, top)
+            elif f"/{folder}".replace(os.sep, "/").endswith(f"/{layout.TOOL_TRASH}") and (
+                tool := _tool_trash(child.path)
+            ):
+                others |= {os.path.join(child.path, batch.name) for batch in tool.batches()}
+                yield from _check_tool_trash(tool, child.path, top)
+                pending.append(child.path)
             elif child.name != ".git" and files.is_folder(child.path):
                 pending.append(child.path)
 
@@ -104,6 +118,29 @@ def _check_trash(bin_path: str, top: str) -> Iterator[Finding]:
                 yield from _secrets_in_trash(record, path)
     if count:
         yield Finding("trash", _relative(bin_path, top), None, f"The trash holds {counted(count)}.")
+
+
+def _tool_trash(path: str) -> ToolTrash | None:
+    """The trash that a folder is named for. Its cache may have been moved or renamed since."""
+    name, _, file_name = os.path.basename(path).partition("-")
+    format = FORMATS.get(name)
+    if format is None or format.is_native or format.is_one_file != bool(file_name.strip(".")):
+        return None
+    return ToolTrash(os.path.dirname(os.path.dirname(os.path.dirname(path))), format, file_name)
+
+
+def _check_tool_trash(tool: ToolTrash, place: str, top: str) -> Iterator[Finding]:
+    count = 0
+    for batch in tool.batches():
+        with batch.reader() as reader:
+            folder = _relative(os.path.join(place, batch.name), top)
+            for record in reader.records():
+                count += 1
+                yield from _secrets_in_trash(record, f"{folder}/{record.path}")
+            for path, (_, message) in reader.problems.items():
+                yield Finding("trash", f"{folder}/{path}", None, f"It was not searched for secrets. {message}")
+    if count:
+        yield Finding("trash", _relative(place, top), None, f"The trash holds {counted(count)}.")
 
 
 def _secrets_in_trash(record: Record, path: str) -> Iterator[Finding]:

@@ -3,16 +3,18 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
 from cacheapp.core.errors import Unusable
-from cacheapp.formats import pickles, records, sqlite
+from cacheapp.formats import layout, pickles, records, sqlite
 from cacheapp.formats.pickles import Expected, Unpickled, arrays
 from cacheapp.formats.pickles.machine import NPY_MAGIC
-from cacheapp.formats.records import Problem, Record, Slot
+from cacheapp.formats.records import Container, Problem, Record, Slot
+from cacheapp.formats.rows import RowEditor
+from cacheapp.formats.sqlite_writer import Row, Table
 from cacheapp.system import files
 
 DATABASE = "cache.db"
@@ -50,7 +52,7 @@ def read(record: Record, expected: Expected) -> tuple[Unpickled, Unpickled]:
     return unpickled_key, pickles.read(data, expected)
 
 
-class DiskCache:
+class DiskCache(Container):
     def __init__(self, format: str, root: str, folders: Iterable[str] = ("",)) -> None:
         """`folders` are those under `root` that have a database."""
         self.problems: dict[str, Problem] = {}
@@ -69,7 +71,7 @@ class DiskCache:
                 for rowid, row in self._databases[path].scan(_TABLE, _LISTED):
                     place = f"{path}#{rowid}"
                     key = place.encode() if row is None else _as_bytes(row[0])
-                    yield Slot(records.short_key(key), self._stamp(path, rowid, row), place)
+                    yield Slot(records.short_key(key), _stamp(self._root, path, rowid, row), place)
             except Unusable as error:
                 self.problems[path] = error.code, str(error)
                 self.unfinished |= isinstance(error, sqlite.Changing)
@@ -83,7 +85,7 @@ class DiskCache:
                 return None
             key, raw, stored, expires, mode, filename, _, value = row
             record = record._replace(
-                stamp=self._stamp(path, int(rowid), row[:-1]),
+                stamp=_stamp(self._root, path, int(rowid), row[:-1]),
                 time=records.moment(stored),
                 expires=records.moment(expires),
                 columns=(_as_bytes(key), raw, mode),
@@ -92,7 +94,7 @@ class DiskCache:
             if filename is None or (mode in (1, _PICKLE_MODE) and value is not None):
                 data: bytes | None = _as_bytes(value)
             else:
-                record = record._replace(path=self._side_file(path, filename))
+                record = record._replace(path=_side_file(self._root, path, filename))
                 data = files.read(os.path.join(self._root, record.path))
             if data is None:
                 raise Unusable("The file that holds its value is missing.")
@@ -110,30 +112,62 @@ class DiskCache:
                 for _, row in self._databases[path].scan(_TABLE, "filename"):
                     with suppress(Unusable):
                         if row and row[0] is not None:
-                            yield self._side_file(path, row[0])
+                            yield _side_file(self._root, path, row[0])
 
     def close(self) -> None:
         self._databases.close()
 
-    def _stamp(self, path: str, rowid: int, row: tuple[Any, ...] | None) -> int:
-        side = None
-        if row and row[5] is not None:
-            with suppress(Unusable, OSError):
-                side = files.stamp_of(os.path.join(self._root, self._side_file(path, row[5])))
-        return records.stamp(path, rowid, row and row[1:], side)
 
-    def _side_file(self, database: str, filename: object) -> str:
-        """Whoever wrote the row chose the name, and diskcache would open any path at all."""
-        match = _SIDE_FILE(filename) if isinstance(filename, bytes) else None
-        if match is None:
-            raise Unusable("Its value is said to be in a file that is not the cache's own.", "uninspectable")
-        path = posixpath.dirname(database)
-        for part in match.groups():
-            found = files.status(os.path.join(self._root, path))
-            if path and found and files.is_link(found):
-                raise Unusable("Its value is behind a link, which cacheapp never follows.", "symlink")
-            path = posixpath.join(path, part.decode())
-        return path
+class Editor(RowEditor):
+    """The table's own triggers keep diskcache's count and size right."""
+
+    tables = (Table(_TABLE, tuple(_COLUMNS), ("key", "raw"), _LISTED),)
+
+    def __init__(self, folders: Callable[[str], Iterable[str]] = lambda root: ("",), caveat: str = "") -> None:
+        self._folders, self.caveat = folders, caveat
+
+    def databases(self, root: str) -> list[str]:
+        return [os.path.join(root, folder, DATABASE) for folder in self._folders(root)]
+
+    def locate(self, root: str, part: str) -> tuple[str, Table]:
+        return os.path.join(root, *part.split("/")), self.tables[0]
+
+    def stamp(self, root: str, part: str, rowid: int, listed: Row | None) -> int:
+        return _stamp(root, part, rowid, listed)
+
+    def value_file(self, root: str, part: str, row: Row) -> str | None:
+        with suppress(Unusable):
+            return _side_file(root, part, row[self.tables[0].data_columns.index("filename")])
+        return None
+
+
+def empty_is_ag2s(folder: str) -> bool:
+    """Whether a diskcache with no key to go by is AG2's, which names its folder for a seed, or LiteLLM's."""
+    if layout.was_changed_as(folder, "litellm"):
+        return False
+    return layout.was_changed_as(folder, "ag2") or os.path.basename(folder).isdigit()
+
+
+def _stamp(root: str, path: str, rowid: int, row: tuple[Any, ...] | None) -> int:
+    side = None
+    if row and row[5] is not None:
+        with suppress(Unusable, OSError):
+            side = files.stamp_of(os.path.join(root, _side_file(root, path, row[5])))
+    return records.stamp(path, rowid, row and row[1:], side)
+
+
+def _side_file(root: str, database: str, filename: object) -> str:
+    """Whoever wrote the row chose the name, and diskcache would open any path at all."""
+    match = _SIDE_FILE(filename) if isinstance(filename, bytes) else None
+    if match is None:
+        raise Unusable("Its value is said to be in a file that is not the cache's own.", "uninspectable")
+    path = posixpath.dirname(database)
+    for part in match.groups():
+        found = files.status(os.path.join(root, path))
+        if path and found and files.is_link(found):
+            raise Unusable("Its value is behind a link, which cacheapp never follows.", "symlink")
+        path = posixpath.join(path, part.decode())
+    return path
 
 
 def _as_bytes(value: object) -> bytes:

@@ -13,6 +13,8 @@ CHECKSUMS = f"{OWN}/SHA256SUMS"
 RUNS = f"{OWN}/runs"
 RUN_REQUESTS = ".requests.jsonl"
 """How the names end of the files in `RUNS` that hold prompt text."""
+TOOL_TRASH = f"{OWN}/tool-trash"
+"""Holds a trash for each cache of another tool that is this folder, or a file in it."""
 
 SHARDS = tuple(f"{number:02x}" for number in range(256))
 
@@ -53,6 +55,15 @@ def entry_files(root: str, shard: str) -> dict[str, os.DirEntry[str]]:
         for child in files.children(os.path.join(root, shard))
         if (key := key_of(shard, child.name)) and not child.is_dir(follow_symlinks=False)
     }
+
+
+def tool_trash(format: str, file_name: str = "") -> str:
+    return f"{TOOL_TRASH}/{format}-{file_name}" if file_name else f"{TOOL_TRASH}/{format}"
+
+
+def was_changed_as(root: str, format: str) -> bool:
+    """Whether entries were ever removed from a folder as this tool's. It may have none left to tell by."""
+    return files.is_folder(os.path.join(root, tool_trash(format)))
 
 
 def checksum_line(path: str, sha256: str) -> bytes:

@@ -28,6 +28,15 @@ class Slot(NamedTuple):
     place: str
 
 
+class Movable(NamedTuple):
+    """A slot, and its request. That is the same for all the entries that a tool would answer one call with."""
+
+    key: str
+    stamp: int
+    place: str
+    request: str
+
+
 class Record(NamedTuple):
     """An entry's bytes, not yet decoded. If they cannot be had, `data` is None and `problem` says why."""
 
@@ -90,12 +99,47 @@ class Container(Protocol):
 
     def slots(self) -> Iterator[Slot]: ...
 
+    def movables(self) -> Iterator[Movable]:
+        """As `slots`. In most formats a key stands for a request."""
+        return (Movable(*slot, slot.key) for slot in self.slots())
+
     def load(self, slot: Slot) -> Record | None: ...
 
     def files(self) -> Iterable[str]:
         """The paths that the cache's digest covers."""
 
     def close(self) -> None: ...
+
+
+class Moved(NamedTuple):
+    done: list[Movable]
+    in_the_way: list[Movable]
+    """Left because the target holds another entry for the same request."""
+
+
+class Editor(Protocol):
+    """Moves entries, undecoded, between caches of one format. A batch in the trash is such a cache."""
+
+    at_once: int
+    """The most entries to move in one call."""
+    caveat: str
+    """What to tell whoever has removed an entry."""
+
+    def part(self, slot: Movable) -> str:
+        """One call moves entries of one part, such as a database."""
+
+    def move(self, source: str, target: str | None, slots: Sequence[Movable], *, into_trash: bool) -> Moved:
+        """Move entries, or delete them if there is no target. Raises `Unusable` if the part cannot be changed.
+
+        An entry is safely in the target before it leaves the source. Nothing is overwritten, and an entry that
+        has changed since it was listed stays. Only with `into_trash` are the target's missing files made.
+        """
+
+    def recover(self, root: str) -> None:
+        """Undo what a killed writer left half done, where that stops a listing."""
+
+    def scrub(self, root: str) -> list[str]:
+        """Leave no text of deleted entries in the cache's files. Returns a message for each file where that failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,10 +159,19 @@ class Format:
     """The formats that such a part would be taken for by itself."""
     unpack: Callable[[bytes], bytes] = bytes
     """An entry's bytes without their compression."""
+    editor: Editor | None = None
+    is_one_file: bool = False
 
     @property
     def is_native(self) -> bool:
         return self.open is None
+
+
+def by_request(slots: Iterable[Movable]) -> Iterable[list[Movable]]:
+    groups: dict[str, list[Movable]] = {}
+    for slot in slots:
+        groups.setdefault(slot.request, []).append(slot)
+    return groups.values()
 
 
 def short_key(key: bytes) -> str:

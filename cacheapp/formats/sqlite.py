@@ -16,9 +16,9 @@ from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FIL
 from cacheapp.system import files
 
 SIDE_FILES = ("-wal", "-journal")
+QUERY_SECONDS = 10
 
 _MAGIC = b"SQLite format 3\0"
-_QUERY_SECONDS = 10
 # A reader of a file without a write-ahead log holds up its writer, so each query is short.
 _CHUNK = 500
 _COPY_TRIES = 5
@@ -56,11 +56,7 @@ class Database:
             )
             stack.callback(connection.close)
             connection.text_factory = bytes
-            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
-            connection.setlimit(sqlite3.SQLITE_LIMIT_SQL_LENGTH, MIB // 8)
-            connection.set_progress_handler(lambda: time.monotonic() > self._deadline, 10_000)
-            for pragma in ("trusted_schema=OFF", "cell_size_check=ON", "query_only=ON", "cache_size=-500"):
-                self._execute(f"PRAGMA {pragma}")
+            self._restrict("query_only=ON", "cache_size=-500")
             connection.set_authorizer(_authorise)
             self.close = stack.pop_all().close
 
@@ -97,7 +93,7 @@ class Database:
                         if (count := count + 1) > MAX_ARCHIVE_FILES:
                             raise Unusable(f"It has more than the limit of {MAX_ARCHIVE_FILES:,} rows.", "too-large")
                         first = rowid + 1
-                        yield rowid, self._row_if_readable(table, columns, rowid) if careful else tuple(values)
+                        yield rowid, self.row_if_readable(table, columns, rowid) if careful else tuple(values)
             except Unusable as error:
                 if careful or isinstance(error, Changing):
                     raise
@@ -113,13 +109,21 @@ class Database:
             rows = self._execute(f"SELECT {columns} FROM {table} WHERE _rowid_ = ? LIMIT 1", rowid).fetchall()
         return tuple(rows[0]) if rows else None
 
-    def _row_if_readable(self, table: str, columns: str, rowid: int) -> tuple[Any, ...] | None:
+    def row_if_readable(self, table: str, columns: str, rowid: int) -> tuple[Any, ...] | None:
         with suppress(Unusable):
             return self.row(table, columns, rowid)
         return None
 
+    def _restrict(self, *pragmas: str) -> None:
+        """Bound the size of values and the time of statements, and distrust the schema."""
+        self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
+        self._connection.setlimit(sqlite3.SQLITE_LIMIT_SQL_LENGTH, MIB // 8)
+        self._connection.set_progress_handler(lambda: time.monotonic() > self._deadline, 10_000)
+        for pragma in ("trusted_schema=OFF", "cell_size_check=ON", *pragmas):
+            self._execute(f"PRAGMA {pragma}")
+
     def _execute(self, query: str, *values: object) -> sqlite3.Cursor:
-        self._deadline = time.monotonic() + _QUERY_SECONDS
+        self._deadline = time.monotonic() + QUERY_SECONDS
         return self._connection.execute(query, values)
 
     def _address(self, stack: ExitStack) -> str:

@@ -74,7 +74,9 @@ def locate(path: str) -> list[Found]:
 def as_new(path: str, shown_as: str | None = None) -> Found:
     """Take a place with no entries for a harnessr cache, if it has been one or holds only hidden files."""
     names = [child.name for child in files.children(path)]
-    has_been = layout.OWN in names or any(map(layout.is_shard, names))
+    # The folder for our own files also stands beside another tool's file that entries were removed from.
+    is_ours = layout.OWN in names and not files.is_folder(os.path.join(path, layout.TOOL_TRASH))
+    has_been = is_ours or any(map(layout.is_shard, names))
     if os.path.isfile(path) or not (has_been or all(name.startswith(".") for name in names)):
         what = "is a file, and not a cache" if os.path.isfile(path) else "is not empty, and holds no cache"
         raise BadInput(f"{shown_as or path} {what} in a known format. {KNOWN}")

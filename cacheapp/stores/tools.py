@@ -1,26 +1,38 @@
-"""Another tool's cache, which can be listed and watched and never changed."""
+"""Another tool's cache. Its entries can be listed, watched, removed and restored, and never added."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
+from cacheapp.core import keys
+from cacheapp.core.errors import Unavailable, Unusable
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.formats import layout
-from cacheapp.formats.records import Format, Problem, Record, Slot
+from cacheapp.core.wording import counted
+from cacheapp.formats.records import Format
 from cacheapp.stores import locations
-from cacheapp.stores.base import Capabilities, Store
-from cacheapp.stores.reader import WHOLE, ListedReader, Reader, Size
+from cacheapp.stores.base import Capabilities, Removal, Store
+from cacheapp.stores.tool_moves import move
+from cacheapp.stores.tool_reader import ToolReader
+from cacheapp.stores.tool_trash import ToolTrash
+from cacheapp.stores.trash import Restored
 from cacheapp.system import files
+from cacheapp.system.locks import locked
+
+_MOST_NOTES = 5
 
 
 class ToolStore(Store):
-    can = Capabilities(list=True, watch=True)
+    can = Capabilities(list=True, remove=True, watch=True)
+    has_lock = True
 
     def __init__(self, root: str, format: Format) -> None:
         super().__init__(root)
-        self.format = format
-        self.refusal = f"{format.title}'s cache, which cacheapp reads and never changes"
+        assert format.editor is not None
+        self.format, self._editor = format, format.editor
+        self.refusal = f"{format.title}'s cache, in which cacheapp only reads, removes and restores entries"
+        self._folder, self._file_name = os.path.split(root) if format.is_one_file else (root, "")
 
-    def reader(self) -> Reader:
+    def reader(self) -> ToolReader:
         self.require_present()
         return ToolReader(self.location, self.format)
 
@@ -32,58 +44,89 @@ class ToolStore(Store):
         root = self.location
         return locations.why_missing(root, self.folder_id or "", lambda: os.path.isdir(root) and not os.listdir(root))
 
+    def has_legacy_entries(self) -> bool:
+        return False
 
-class ToolReader(ListedReader):
-    def __init__(self, root: str, format: Format) -> None:
-        super().__init__(root)
-        assert format.open is not None
-        self.format, self._container = format, format.open(root)
-        self.folder = os.path.dirname(root) if os.path.isfile(root) else root
+    def remove(
+        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+    ) -> Removal:
+        """The result's `keys` include those of entries that went along, such as a reply's other choices."""
+        wanted = set(map(keys.listed_key, chosen))
+        self.require_changeable("remove")
+        if not wanted:
+            return Removal(purged=purge)
+        removal = self._remove(wanted, purge, reason, progress)
+        if others := len(set(removal.keys) - wanted):
+            removal.notes.insert(0, f"That includes {counted(others)} that would have answered the same requests.")
+        return removal
 
-    def marks(self) -> dict[str, int | None]:
-        return {WHOLE: self._container.mark()}
+    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
+        removal = self._remove(None, purge, "cleared", progress)
+        if purge and not removal.cancelled and (left := self.trash.count()):
+            removal.notes.append(
+                f"The trash still holds {counted(left)} from earlier removals. Empty it to delete those too."
+            )
+        return removal
 
-    def pending(self, keys: Iterable[str]) -> Iterator[Record]:
-        """Loaded here, because a database with a live log is copied each time that it is opened."""
-        for key in keys:
-            if slot := self._slots(key[:2]).get(key):
-                if record := self._container.load(slot):
-                    yield record
-                else:
-                    self._container.unfinished = True
-
-    def holds(self, key: str) -> bool:
-        return key in self._slots(key[:2])
-
-    def find(self, key: str, hint: Slot | None = None) -> Record | None:
-        record = self._container.load(hint) if hint else None
-        return record if hint and record and record.stamp == hint.stamp else super().find(key)
+    def _remove(self, wanted: Collection[str] | None, purge: bool, reason: str, progress: Progress) -> Removal:
+        with self._changing(f"remove entries from {self.location}") as trash:
+            trash.expire()
+            with self.reader() as reader:
+                slots, batch = reader.select(wanted), trash.new_batch(reason)
+                failures = [] if wanted and all(map(reader.holds, sorted(wanted))) else reader.unread()
+            gone = set[str]()
+            if purge and wanted:
+                # The copies go first: after an interruption, the entry itself says what is left to do.
+                copies = trash.delete_copies(wanted, {slot.request for slot in slots})
+                gone, failures = {slot.key for slot in copies.done}, failures + copies.failures
+            if purge:
+                outcome = move(self._editor, self.location, None, slots, progress, into_trash=False)
+                # Also where nothing was found: an earlier purge may have failed at this step.
+                failures += self._editor.scrub(self.location)
+            else:
+                outcome = trash.move_in(self.location, slots, batch, progress)
+        done = {slot.key for slot in outcome.done}
+        gone = gone.difference(slot.key for slot in slots) | done
+        failures = outcome.failures + failures
+        if len(failures) > _MOST_NOTES:
+            failures[_MOST_NOTES:] = [f"So it is with {len(failures) - _MOST_NOTES:,} more files."]
+        if failures and not gone:
+            raise Unavailable(" ".join([f"No entry was removed from {self.name}.", *failures]))
+        notes = failures + ([self._editor.caveat] if done and self._editor.caveat else [])
+        name = batch.name if gone and not purge else None
+        return Removal(len(gone), sorted(gone) if wanted else [], name, notes, purge, outcome.cancelled)
 
     @property
-    def problems(self) -> Mapping[str, Problem]:
-        self.shards()
-        return self._container.problems
+    def trash(self) -> ToolTrash:
+        self.require_present()
+        return ToolTrash(self._folder, self.format, self._file_name)
 
-    @property
-    def unfinished(self) -> bool:
-        self.shards()
-        return self._container.unfinished
+    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+        with self._changing(f"restore entries in {self.location}") as trash:
+            return trash.restore(batch, progress)
 
-    def size(self) -> Size:
-        sizes = [record.size for record in self.records()]
-        return Size(len(sizes), sum(sizes))
+    def empty_trash(self) -> int:
+        with self._changing(f"empty the trash of {self.location}") as trash:
+            count = trash.empty()
+            if failures := self._editor.scrub(self.location):
+                raise Unavailable(" ".join(["The trash is empty.", *failures, "Empty it again to finish."]))
+        return count
 
-    def file_sha256(self, path: str) -> str | None:
-        return files.sha256(os.path.join(self.folder, path))
+    def expire_trash(self) -> None:
+        action = f"tidy the trash of {self.location}"
+        with files.translate_os_errors(action):
+            if self.can.remove and self.trash.expired():
+                with self._changing(action) as trash:
+                    trash.expire()
 
-    def checksums(self, progress: Progress = no_progress) -> Iterator[bytes]:
-        """The checksums of the container's files, since those are what its tool loads."""
-        for path in sorted(set(self._container.files())):
-            if sha256 := self.file_sha256(path):
-                yield layout.checksum_line(path, sha256)
-
-    def close(self) -> None:
-        self._container.close()
-
-    def _list(self) -> Iterator[Slot]:
-        return self._container.slots()
+    @contextmanager
+    def _changing(self, action: str) -> Iterator[ToolTrash]:
+        """Hold cacheapp's lock, which orders our own changes. The editor takes the tool's, where it has one."""
+        self.require_changeable("remove")
+        try:
+            with files.translate_os_errors(action), locked(self._folder):
+                trash = self.trash
+                trash.prepare()
+                yield trash
+        except Unusable as error:
+            raise Unavailable(f"Cannot {action}. {error}") from None

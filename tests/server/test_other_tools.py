@@ -24,31 +24,48 @@ def test_it_is_browsed_and_not_one_byte_changes(serve, tmp_path, sample):
     for page in ("", "/entries", "/audit", "/manage", f"/entries/{tool_call['key']}"):
         response = cache.web.get(cache.url + page)
         assert response.status_code == 200
-        assert [
-            word for word in ("Freeze", "Clear…", "Remove ", "Legacy", "Zip", "Trash") if f">{word}" in response.text
-        ] == []
+        assert [word for word in ("Freeze", "Legacy", "Zip") if f">{word}" in response.text] == []
     assert len(cache.web.get(f"{cache.url}/export").text.splitlines()) == len(peers.expected(sample))
     assert (cache.stats("hits"), snapshot(path)) == (0, before)
 
 
-def test_every_change_is_answered_read_only(serve, tmp_path):
+@pytest.mark.parametrize("sample", ["dspy", "ag2", "langchain", "promptfoo"])
+def test_entries_are_removed_and_restored_through_rest_and_the_pages(serve, tmp_path, sample):
+    cache, total = serve(peers.copy(sample, tmp_path)), len(peers.expected(sample))
+    chosen = cache.listed(q="get_weather")[0]["key"]
+    assert cache.api.delete(cache.entry(chosen)).status_code == 204
+    assert (cache.api.get(cache.entry(chosen)).status_code, cache.stats("entries")) == (404, total - 1)
+    assert cache.api.post(f"{cache.url}/restore", json={}).json() == {"restored": 1, "skipped": 0}
+    assert cache.api.get(cache.entry(chosen)).status_code == 200
+
+    cache.web.submit(f"{cache.url}/clear")
+    eventually(lambda: cache.stats("entries") == 0)
+    cache.web.submit(f"{cache.url}/restore")
+    eventually(lambda: cache.stats("entries") == total)
+
+
+def test_the_commands_remove_prune_and_restore(cli, tmp_path):
+    path = peers.copy("inspect", tmp_path)
+    assert "Moved 1 entry" in cli("delete", path, next(path.rglob("*.jsonl")).stem).stdout
+    assert "Moved 13 entries" in cli("prune", path, "--max-size", "1B").stdout
+    assert "Restored 13 entries" in cli("restore", path).stdout
+    assert "Deleted 1 entry" in cli("trash", path, "--empty", "--yes").stdout
+
+
+def test_every_other_change_is_answered_read_only(serve, tmp_path):
     path = peers.copy("inspect", tmp_path)
     before, cache = snapshot(path), serve(path)
     entry = f"/entries/{cache.listed()[0]['key']}"
     for method, route, body in [
         ("PUT", entry, {"text": "x"}),
-        ("DELETE", entry, None),
-        ("DELETE", "/entries?all=true", None),
         ("PATCH", "", {"frozen": True}),
         ("PATCH", "", {"frozen": False}),
-        ("POST", "/restore", None),
-        ("POST", "/prune", {"older_than": "1s"}),
         ("POST", "/lookup", {"items": []}),
         ("PUT", "/usage/run", {"hits": 1}),
     ]:
         response = cache.api.request(method, cache.url + route, json=body)
         assert (response.status_code, response.json()["code"]) == (405, "read-only"), route
-    for route in ("clear", "freeze", "unfreeze", "restore", "empty-trash", "keep-prompts", "keys"):
+    for route in ("freeze", "unfreeze", "keep-prompts", "keys"):
         assert cache.web.submit(f"{cache.url}/{route}").status_code == 405, route
     assert snapshot(path) == before
 
@@ -96,7 +113,7 @@ def test_the_commands_recognise_the_format(cli, tmp_path):
     assert json.loads(cli("diff", one, other / "cache.db", "--json", status=1).stdout)["only_b"] == [planted]
     assert len(cli("export", peers.copy("langchain", tmp_path) / ".langchain.db").stdout.splitlines()) == 21
     assert "LiteLLM, read-only" in cli("add", one).stdout
-    assert "never changes" in refusal(cli("clear", "litellm", "--yes", status=2))
+    assert "only reads, removes and restores" in refusal(cli("freeze", "litellm", status=2))
     assert "cannot be imported" in refusal(cli("import", one, "./new", status=2))
 
     (tmp_path / "papers").mkdir()

@@ -1,1 +1,1 @@
-"""The caches of other tools, which cacheapp reads and never changes. One module for each."""
+"""The caches of other tools. One module for each."""

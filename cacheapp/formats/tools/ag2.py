@@ -1,6 +1,5 @@
 """AG2: a diskcache for each seed. A key is the pickled request, and a value the pickled reply."""
 
-import os
 from collections.abc import Iterator
 
 from cacheapp import providers
@@ -23,7 +22,7 @@ EXPECTED = Expected(
 def _recognise(path: str) -> bool:
     keys = diskcache.first_keys(path)
     if not keys:
-        return keys is not None and os.path.basename(path).isdigit()
+        return keys is not None and diskcache.empty_is_ag2s(path)
     # Older releases key by the request as JSON text.
     return any(pickled or key.startswith(b"{") for key, pickled in keys)
 
@@ -75,4 +74,5 @@ FORMAT = Format(
     open=lambda root: diskcache.DiskCache("ag2", root),
     decode=_decode,
     usual_places=_usual_places,
+    editor=diskcache.Editor(),
 )

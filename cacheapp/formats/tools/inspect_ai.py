@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -12,9 +12,9 @@ from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.core.wire import parse_time
-from cacheapp.formats import pickles, records
+from cacheapp.formats import layout, pickles, records
 from cacheapp.formats.pickles import Expected
-from cacheapp.formats.records import Format, Problem, Reading, Record, Slot
+from cacheapp.formats.records import Container, Format, Movable, Moved, Problem, Reading, Record, Slot
 from cacheapp.providers import base
 from cacheapp.providers.base import Choice
 from cacheapp.system import files
@@ -35,6 +35,8 @@ _MAX_LEVELS, _MOST_TRIED = 64, 1_000
 
 
 def _recognise(path: str) -> bool:
+    if layout.was_changed_as(path, "inspect"):
+        return True
     if not files.is_folder(os.path.join(path, _FOLDER)) and os.path.basename(path) != _FOLDER:
         return any(map(_looks_like_entry, islice(files.children(path), _MOST_TRIED)))
     named = os.path.basename(path) == "inspect_ai"
@@ -54,7 +56,7 @@ def _owns(root: str, name: str) -> bool:
     )
 
 
-class _Files:
+class _Files(Container):
     def __init__(self, root: str) -> None:
         self.problems: dict[str, Problem] = {}
         self.unfinished = False
@@ -81,14 +83,14 @@ class _Files:
         for path, child in self.walk():
             if not child.is_file(follow_symlinks=False):
                 continue
-            if not path.isprintable() or not (match := _ENTRY_NAME(child.name)):
+            is_trashed = f"/{layout.TOOL_TRASH}/" in f"/{path}"
+            if is_trashed or not path.isprintable() or not (match := _ENTRY_NAME(child.name)):
                 self._check_other_file(path)
             elif stamp := files.stamp_of(child.path):
                 yield Slot(match[1], stamp, path)
 
     def load(self, slot: Slot) -> Record | None:
-        parts = slot.place.split("/")
-        if not all(files.is_folder(os.path.join(self._root, *parts[:level])) for level in range(1, len(parts))):
+        if not _is_reachable(self._root, slot.place.split("/")[:-1]):
             return None
         found = files.status(os.path.join(self._root, slot.place))
         if found is None:
@@ -113,6 +115,56 @@ class _Files:
         except Unusable as error:
             if error.code != "unreadable":
                 self.problems[path] = error.code, str(error)
+
+
+class _Editor:
+    """Inspect AI takes no lock, so each file leaves by one rename, and comes back by a link that cannot overwrite."""
+
+    at_once = 500
+    caveat = ""
+
+    def part(self, slot: Movable) -> str:
+        return ""
+
+    def move(self, source: str, target: str | None, slots: Sequence[Movable], *, into_trash: bool) -> Moved:
+        moved, copied, touched = Moved([], []), list[str](), set[str]()
+        for slot in slots:
+            *folders, name = slot.place.split("/")
+            old = os.path.join(source, *folders, name)
+            if not _is_reachable(source, folders) or files.stamp_of(old) != slot.stamp:
+                continue
+            if target is None:
+                copied.append(old)
+            else:
+                new = os.path.join(files.make_folder(target, *folders), name)
+                touched.add(os.path.dirname(new))
+                if into_trash and not files.status(new):
+                    os.rename(old, new)
+                elif files.place(old, new) or files.sha256(old) == files.sha256(new):
+                    copied.append(old)
+                else:
+                    moved.in_the_way.append(slot)
+                    continue
+            moved.done.append(slot)
+        for folder in touched:
+            files.sync_folder(folder)
+        for old in copied:
+            with suppress(FileNotFoundError):
+                os.unlink(old)
+        for folder in {posixpath.dirname(slot.place) for slot in moved.done}:
+            files.sync_folder(os.path.join(source, folder))
+        return moved
+
+    def recover(self, root: str) -> None:
+        """No step can be left half done."""
+
+    def scrub(self, root: str) -> list[str]:
+        return []
+
+
+def _is_reachable(root: str, folders: Sequence[str]) -> bool:
+    """Whether the way leads through real folders, and no link."""
+    return all(files.is_folder(os.path.join(root, *folders[: level + 1])) for level in range(len(folders)))
 
 
 def _decode(record: Record) -> Reading:
@@ -181,5 +233,13 @@ def _usual_places() -> Iterator[str]:
 
 
 FORMAT = Format(
-    "inspect", "Inspect AI", _recognise, _Files, _decode, _usual_places, owns=_owns, parts_look_like=("inspect",)
+    "inspect",
+    "Inspect AI",
+    _recognise,
+    _Files,
+    _decode,
+    _usual_places,
+    owns=_owns,
+    parts_look_like=("inspect",),
+    editor=_Editor(),
 )

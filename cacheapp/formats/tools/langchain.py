@@ -12,15 +12,21 @@ from cacheapp.core.errors import Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.formats import records, sqlite
-from cacheapp.formats.records import Format, Problem, Reading, Record, Slot
+from cacheapp.formats.records import Format, Movable, Problem, Reading, Record, Slot
+from cacheapp.formats.rows import RowEditor
+from cacheapp.formats.sqlite_writer import Row, Table
 from cacheapp.providers import base
 from cacheapp.providers.base import Choice
 
-_TABLES = {
-    "full_llm_cache": ("prompt", "llm", "idx", "response"),
-    "full_md5_llm_cache": ("id", "prompt_md5", "llm", "idx", "prompt", "response"),
-}
-_COLUMNS = "prompt, llm, idx, response"
+_LISTED = "prompt, llm, idx, response"
+_FULL = Table("full_llm_cache", ("prompt", "llm", "idx", "response"), ("prompt", "llm"), _LISTED)
+_MD5 = Table(
+    "full_md5_llm_cache",
+    ("id", "prompt_md5", "llm", "idx", "prompt", "response"),
+    ("prompt_md5", "llm", "prompt"),
+    _LISTED,
+)
+_TABLES = {table.name: table for table in (_FULL, _MD5)}
 _EXPECTED_CLASS = re.compile(
     r"(langchain\.schema\.output|langchain_core\.outputs\.(chat_)?generation)\.(Chat)?Generation(Chunk)?"
     r"|(langchain\.schema\.messages|langchain_core\.messages\.(ai|base|chat|function|human|system|tool))"
@@ -50,12 +56,15 @@ class _Rows:
         return records.stamp(sqlite.mark(self._path))
 
     def slots(self) -> Iterator[Slot]:
-        for table, columns in _TABLES.items():
+        return (Slot(*each[:3]) for each in self.movables())
+
+    def movables(self) -> Iterator[Movable]:
+        for table in _TABLES.values():
             try:
                 database = self._databases[self._name]
-                if database.has(table):
-                    database.require_table(table, columns)
-                    yield from (_slot(table, rowid, row) for rowid, row in database.scan(table, _COLUMNS))
+                if database.has(table.name):
+                    database.require_table(table.name, table.columns)
+                    yield from (_slot(table.name, *found) for found in database.scan(table.name, table.listed))
             except Unusable as error:
                 self.problems[self._name] = error.code, str(error)
                 self.unfinished |= isinstance(error, sqlite.Changing)
@@ -64,7 +73,7 @@ class _Rows:
         table, _, rowid = slot.place.partition("#")
         record = Record("langchain", slot.key, self._name, slot.stamp, 0, None, place=slot.place)
         try:
-            row = self._databases[self._name].row(table, _COLUMNS, int(rowid))
+            row = self._databases[self._name].row(table, _TABLES[table].listed, int(rowid))
         except sqlite.Changing:
             return None
         except Unusable as error:
@@ -82,12 +91,26 @@ class _Rows:
         self._databases.close()
 
 
-def _slot(table: str, rowid: int, row: tuple[Any, ...] | None) -> Slot:
+class _Editor(RowEditor):
+    tables = tuple(_TABLES.values())
+
+    def databases(self, root: str) -> list[str]:
+        return [root]
+
+    def locate(self, root: str, part: str) -> tuple[str, Table]:
+        return root, _TABLES[part]
+
+    def stamp(self, root: str, part: str, rowid: int, listed: Row | None) -> int:
+        return _slot(part, rowid, listed).stamp
+
+
+def _slot(table: str, rowid: int, row: tuple[Any, ...] | None) -> Movable:
     """A row has no time, so only its content shows that it has changed."""
     place = f"{table}#{rowid}"
     parts = [value if isinstance(value, bytes) else str(value).encode() for value in row or [place]]
     key = hashlib.sha256(b"\0".join(parts[:3])).hexdigest()
-    return Slot(key, records.stamp(place, key, hashlib.sha256(parts[-1]).digest()), place)
+    request = hashlib.sha256(b"\0".join(parts[:2])).hexdigest()
+    return Movable(key, records.stamp(place, key, hashlib.sha256(parts[-1]).digest()), place, request)
 
 
 def _decode(record: Record) -> Reading:
@@ -170,4 +193,6 @@ def _messages(prompt: str) -> Any:
     return prompt
 
 
-FORMAT = Format("langchain", "LangChain", _recognise, _Rows, _decode, usual_places=lambda: [".langchain.db"])
+FORMAT = Format(
+    "langchain", "LangChain", _recognise, _Rows, _decode, lambda: [".langchain.db"], editor=_Editor(), is_one_file=True
+)

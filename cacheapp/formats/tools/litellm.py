@@ -1,7 +1,5 @@
 """LiteLLM: one diskcache, whose values are a time and the reply in the shape of OpenAI's."""
 
-import os
-
 from cacheapp.core.errors import Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
@@ -14,10 +12,10 @@ EXPECTED = Expected(packages=("litellm.types", "openai.types"))
 
 
 def _recognise(path: str) -> bool:
-    """A key is a SHA-256, perhaps after a namespace. With no key to go by, a folder named for a seed is AG2's."""
+    """A key is a SHA-256, perhaps after a namespace."""
     keys = diskcache.first_keys(path)
     if not keys:
-        return keys is not None and not os.path.basename(path).isdigit()
+        return keys is not None and not diskcache.empty_is_ag2s(path)
     hashes = sum(not pickled and records.short_key(key[-64:]).encode() == key[-64:] for key, pickled in keys)
     return hashes > 0 and hashes >= sum(pickled for _, pickled in keys)
 
@@ -49,4 +47,5 @@ FORMAT = Format(
     open=lambda root: diskcache.DiskCache("litellm", root),
     decode=_decode,
     usual_places=lambda: [".litellm_cache"],
+    editor=diskcache.Editor(),
 )
