@@ -12,6 +12,7 @@ from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Entry, Reply
 from cacheapp.core.wire import LAST_MOMENT
+from cacheapp.providers import scoring
 from cacheapp.providers.base import ERROR, FILTERED
 
 Problem = tuple[str, str]
@@ -206,7 +207,11 @@ def entry_of(
 
 
 def provider_reply(body: Node) -> Reply:
+    if body["output"]["message"] and body["stopReason"]:
+        return providers.APIS["bedrock"].read(body)
     reply = providers.read_unlabelled(body)
+    if reply is None and isinstance(body["results"].value, list) and (ranking := scoring.read_ranking(body)).ok:
+        return ranking
     if reply is None:
         raise Unusable("It is plain data, but not a reply of a model API that cacheapp knows.", "wrong-shape")
     return reply

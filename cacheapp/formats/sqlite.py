@@ -65,6 +65,11 @@ class Database:
         with self._explained():
             return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name).fetchone())
 
+    def columns(self, name: str) -> set[str]:
+        """The names of a table's columns. A table that is not there has none."""
+        with self._explained():
+            return {row[1].decode("utf-8", "replace") for row in self._execute(f"PRAGMA table_xinfo({name})")}
+
     def require_table(self, name: str, columns: Collection[str]) -> None:
         """Refuse anything but a plain table.
 

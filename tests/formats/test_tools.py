@@ -17,6 +17,7 @@ from tests.support import peers
 from tests.support.samples import snapshot
 
 NOW, MUCH_LATER = 1_798_300_000, 2_200_000_000
+LANGCHAIN_MODELS = ("gpt-3.5-turbo-instruct", "gpt-4o-mini")
 OUR_WORDS = {"tool_call": "tool_calls", "max_tokens": "length"}
 
 
@@ -57,7 +58,9 @@ def test_its_entries_are_those_that_its_own_tool_reads(sample):
             finish = "stop"
         if sample.name == "litellm" and entry["kind"] == "embedding" and tokens[0] is None:
             tokens = 3, None
-        return entry["text"] or "", entry["model"], finish, *tokens, len(entry.get("tool_calls") or ())
+        # LangChain's gives some models' names only in the key.
+        model = entry["model"] or next((name for name in LANGCHAIN_MODELS if name in str(entry["key"])), None)
+        return entry["text"] or "", model, finish, *tokens, len(entry.get("tool_calls") or ())
 
     found = peers.inspected(sample)
     assert Counter(ours(each.entry) for each in found) == Counter(map(theirs, peers.expected(sample.name)))

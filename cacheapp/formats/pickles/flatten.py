@@ -12,10 +12,8 @@ from typing import Any
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_JSON_DEPTH, MAX_VALUES, VALUES_LIMIT
 from cacheapp.formats.pickles import arrays
-from cacheapp.formats.pickles.classes import Global, Instance
+from cacheapp.formats.pickles.classes import PRIVATE, Global, Instance
 from cacheapp.formats.pickles.machine import NPY_MAGIC
-
-PRIVATE = "__pydantic_private__"
 
 
 def flatten(value: object) -> Any:
@@ -56,6 +54,8 @@ class _Flattener:
 
     def _instance(self, instance: Instance, depth: int) -> Any:
         self.enter(1, depth)
+        if recipe := instance.made_by.recipe:
+            return self.tree(recipe.value(instance), depth + 1)
         if instance.made_by.may_be_called:
             arguments = self.tree(instance.arguments, depth + 1)
             if instance.made_by.name == "datetime.datetime":

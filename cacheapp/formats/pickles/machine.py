@@ -7,7 +7,7 @@ from typing import Any
 
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_VALUES, VALUES_LIMIT
-from cacheapp.formats.pickles.classes import Expected, Global, Instance
+from cacheapp.formats.pickles.classes import Expected, Global, Instance, Recipe
 
 NPY_MAGIC = b"\x93NUMPY"
 
@@ -36,12 +36,15 @@ class Machine:
         self._stack: list[Any] = []
         self._marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
+        self._unread_bytes: dict[int, bytes] = {}
 
     def run(self, data: bytes) -> Any:
         opcodes: _Opcodes = pickletools.genops(data)
         try:
             try:
-                return self._follow(opcodes)
+                value = self._follow(opcodes)
+                self.texts += (each.decode("utf-8", "replace") for each in self._unread_bytes.values())
+                return value
             except (IndexError, KeyError, TypeError):
                 # Python's own loader is more forgiving in places, and may get past what stops us.
                 for count, (opcode, _, _) in enumerate(opcodes):
@@ -100,6 +103,7 @@ class Machine:
             stack.append([])
         elif name in ("APPEND", "APPENDS", "ADDITEMS"):
             items = self._take(1) if name == "APPEND" else self._since_mark()
+            _refuse_to_fill(self._stack[-1])
             list.extend(self._stack[-1], items)
         elif name in ("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3", "LIST", "FROZENSET"):
             items = self._take(int(name[-1])) if name[-1].isdigit() else self._since_mark()
@@ -107,7 +111,7 @@ class Machine:
         elif name in _BYTES:
             stack.append(bytes(argument))
             if not argument.startswith(NPY_MAGIC):
-                self.texts.append(argument.decode("utf-8", "replace"))
+                self._unread_bytes[id(stack[-1])] = stack[-1]
         elif name in ("BINPUT", "LONG_BINPUT", "PUT"):
             # Larger indexes could be chosen to collide in a dict, and make Python's loader allocate gigabytes.
             if not 0 <= argument <= _MOST_OPCODES:
@@ -143,18 +147,31 @@ class Machine:
             (state,), target = self._take(1), self._stack[-1]
             if not isinstance(target, Instance) or target.made_by.may_be_called:
                 raise _misused(target, "change")
+            if recipe := target.made_by.recipe:
+                if target.state is not None or not recipe.accepts_state(state):
+                    raise _misused(target, "change")
+                self._note_numbers(recipe, state)
             target.state = state
         elif opcode in ("REDUCE", "NEWOBJ"):
             maker, arguments = self._take(2)
             if not (isinstance(maker, Global) and isinstance(arguments, tuple)):
                 raise _misused(maker, "call")
-            if not maker.may_be_called and (arguments or opcode == "REDUCE"):
+            if maker.recipe:
+                if opcode != "REDUCE" or not maker.recipe.accepts_arguments(arguments):
+                    raise Unusable(f"Loading it would call {maker.name} as no reply's pickle does.", "code")
+                self._note_numbers(maker.recipe, arguments)
+            elif not maker.may_be_called and (arguments or opcode == "REDUCE"):
                 raise _misused(maker, "call")
             self._stack.append(Instance(maker, arguments))
         elif opcode == "BINPERSID" and self._expected.arrays and _is_array(self._stack[-1]):
             self._stack.append(self._stack.pop()[1])
         else:
             raise Unusable(f"Loading it would call an object through {opcode}, which plain data never uses.", "code")
+
+    def _note_numbers(self, recipe: Recipe, given: Any) -> None:
+        """Among millions of floats, some spell a character that the audit warns of."""
+        for each in given if recipe.holds_numbers else ():
+            self._unread_bytes.pop(id(each), None)
 
     def _take(self, count: int) -> list[Any]:
         return [self._stack.pop() for _ in range(count)][::-1]
@@ -166,6 +183,7 @@ class Machine:
 
 def _set_items(target: object, items: list[Any]) -> None:
     """Keys become strings, as in JSON. Hashing a stranger's tuples or integers can take for ever."""
+    _refuse_to_fill(target)
     fields = target.fields if isinstance(target, Instance) else target
     if not isinstance(fields, dict) or len(items) % 2:
         raise TypeError
@@ -174,6 +192,12 @@ def _set_items(target: object, items: list[Any]) -> None:
             is_short = isinstance(key, float | None) or (isinstance(key, int) and key.bit_length() < 64)
             key = str(key) if is_short else f"(key {len(fields)})"
         fields[key] = value
+
+
+def _refuse_to_fill(target: object) -> None:
+    """Python would call a method of the object, and an `OpenAIObject` takes its methods from its own data."""
+    if isinstance(target, Instance) and target.made_by.recipe:
+        raise _misused(target, "change")
 
 
 def _is_array(reference: object) -> bool:

@@ -6,16 +6,20 @@ from cacheapp import providers
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.formats import diskcache, records
-from cacheapp.formats.pickles import Expected
+from cacheapp.formats.pickles import Expected, recipes
+from cacheapp.formats.pickles.classes import PRIVATE
 from cacheapp.formats.records import Format, Reading, Record
 from cacheapp.providers import base
 from cacheapp.providers.base import Choice
 from cacheapp.system import files
 
+# What AutoGen 0.1 stores, and replays, for a call that timed out.
+_TIMED_OUT = "-1"
 _MODELS = "autogen.llm_clients.models"
 EXPECTED = Expected(
     packages=("openai.types", "autogen.oai.oai_models", _MODELS),
     enums=frozenset({f"{_MODELS}.content_blocks.ContentType", f"{_MODELS}.unified_message.UserRoleEnum"}),
+    recipes=recipes.OPENAI_OBJECT,
 )
 
 
@@ -32,13 +36,16 @@ def _decode(record: Record) -> Reading:
     request, body = Node(key.value), Node(value.value)
     if request.text.startswith("{"):
         request = records.parsed(request.text)
-    reply = _unified(body) if body["messages"] else records.provider_reply(body)
+    if body.value == _TIMED_OUT:
+        reply = Reply(finish_reason=base.ERROR)
+    else:
+        reply = _unified(body) if body["messages"] else records.provider_reply(body)
     prompt = (request["messages"] or request["input"] or request["prompt"]).value
     options = {name: item for name, item in request.mapping.items() if item is not prompt}
     return Reading(
         records.entry_of(record, reply, prompt=prompt),
         contents=[key.texts, value.texts],
-        settings=[options],
+        settings=[options, body[PRIVATE].value],
         classes=key.classes | value.classes,
     )
 

@@ -8,14 +8,14 @@ from cacheapp import providers
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
 from cacheapp.formats import diskcache, records
-from cacheapp.formats.pickles import Expected
-from cacheapp.formats.pickles.flatten import PRIVATE
+from cacheapp.formats.pickles import Expected, recipes
+from cacheapp.formats.pickles.classes import PRIVATE
 from cacheapp.formats.records import Format, Reading, Record
 from cacheapp.providers import base, embeddings
 from cacheapp.providers.base import Choice
 from cacheapp.system import files
 
-EXPECTED = Expected(packages=("litellm.types", "openai.types"), arrays=True)
+EXPECTED = Expected(packages=("litellm.types", "openai.types"), arrays=True, recipes=recipes.NUMPY)
 
 _is_shard = re.compile("0(0[0-9]|1[0-5])").fullmatch
 
@@ -32,6 +32,9 @@ def _decode(record: Record) -> Reading:
         reply = _result(body)
     elif isinstance(body.value, list) and (parts := embeddings.parts([*body, body])).embedding_sizes:
         reply = Reply(parts=parts)
+    elif isinstance(body.value, list) and all(isinstance(passage["text"].value, str) for passage in body):
+        # What ColBERTv2 retrieved.
+        reply = Reply("\n\n".join(f"passage {rank}: {each['text'].text}" for rank, each in enumerate(body, 1)))
     else:
         reply = records.provider_reply(body)
     settings = [body[name].value for name in (PRIVATE, "_hidden_params", "_response_headers")]

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from cacheapp import providers
@@ -26,7 +27,9 @@ _MD5 = Table(
     ("prompt_md5", "llm", "prompt"),
     _LISTED,
 )
-_TABLES = {table.name: table for table in (_FULL, _MD5)}
+# The table of 2022, whose name many other programs use for tables of their own.
+_FIRST = Table("llm_cache", ("prompt", "llm", "response"), ("prompt", "llm"), "prompt, llm, NULL, response")
+_TABLES = {table.name: table for table in (_FULL, _MD5, _FIRST)}
 _EXPECTED_CLASS = re.compile(
     r"(langchain\.schema\.output|langchain_core\.outputs\.(chat_)?generation)\.(Chat)?Generation(Chunk)?"
     r"|(langchain\.schema\.messages|langchain_core\.messages\.(ai|base|chat|function|human|system|tool))"
@@ -34,6 +37,9 @@ _EXPECTED_CLASS = re.compile(
 ).fullmatch
 _RUN_ID = re.compile("lc_run--([0-9a-f]{8})-([0-9a-f]{4})-7").match
 _QUOTED_PAIR = re.compile(r"""["']([\w-]{1,80})["'][,:] ["']([^"']{1,4000})["']""")
+_OPTION = re.compile(r"\('(\w{1,40})', '([^']{1,200})'\)")
+_MODEL_FIELDS = ("model_name", "model", "model_id", "repo_id", "model_path", "deployment_name", "engine")
+_OPENS_AS_SERIALISED = re.compile(r'\s*\{\s*"(lc|id": \["langchain)"').match
 _ROLES = {"human": "user", "ai": "assistant"}
 
 
@@ -41,7 +47,7 @@ def _recognise(path: str) -> bool:
     if not sqlite.is_database(path):
         return False
     with suppress(Unusable, OSError), closing(sqlite.Database(path)) as database:
-        return any(map(database.has, _TABLES))
+        return database.has(_FULL.name) or database.has(_MD5.name) or database.columns(_FIRST.name) == {*_FIRST.columns}
     return "langchain" in os.path.basename(path)
 
 
@@ -62,7 +68,7 @@ class _Rows:
         for table in _TABLES.values():
             try:
                 database = self._databases[self._name]
-                if database.has(table.name):
+                if database.columns(table.name) >= {*table.columns} if table is _FIRST else database.has(table.name):
                     database.require_table(table.name, table.columns)
                     yield from (_slot(table.name, *found) for found in database.scan(table.name, table.listed))
             except Unusable as error:
@@ -121,10 +127,12 @@ def _decode(record: Record) -> Reading:
         if "kwargs" not in generation.mapping:
             raise Unusable("It is JSON, but not a generation.", "wrong-shape")
     except Unusable as error:
-        if error.code not in ("unreadable", "wrong-shape") or not response.strip():
+        if error.code not in ("unreadable", "wrong-shape"):
             raise
+        # Until mid-2023 a row held the reply's own text, and LangChain still reads it so.
         generation, reply = Node(None), Reply(response)
-        problems.append((error.code, f"{error} LangChain would give the row's own text as the reply."))
+        if _OPENS_AS_SERIALISED(response):
+            problems.append((error.code, f"{error} LangChain would give the row's own text as the reply."))
     else:
         reply = _reply(generation["kwargs"])
         if run := _RUN_ID(generation["kwargs"]["message"]["kwargs"]["id"].text):
@@ -136,8 +144,19 @@ def _decode(record: Record) -> Reading:
         metadata["headers"].value,
         generation["kwargs"]["generation_info"]["headers"].value,
     ]
+    reply = replace(reply, model=reply.model or _model(llm))
     entry = records.entry_of(record, reply, created=created, prompt=_messages(prompt))
     return Reading(entry, [prompt, llm, generation.value], settings, problems=problems)
+
+
+def _model(llm: str) -> str | None:
+    """The model that was asked for. The column has the model's JSON, if any, and then a repr of the options."""
+    serialised, mark, options = llm.rpartition("}---")
+    named: dict[str, Any] = {}
+    with suppress(Unusable):
+        named = records.parsed(serialised + "}")["kwargs"].mapping if mark else {}
+    named |= dict(_OPTION.findall(options))
+    return next(filter(None, (Node(named.get(name)).text for name in _MODEL_FIELDS)), None)
 
 
 def _refuse_code(found: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """LiteLLM: one diskcache, whose values are a time and the reply in the shape of OpenAI's."""
 
+from cacheapp import providers
 from cacheapp.core.errors import Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
@@ -30,6 +31,8 @@ def _decode(record: Record) -> Reading:
         # An asynchronous call stores each input's embedding by itself.
         usage = base.reported(body["prompt_tokens"].count, None)
         reply = Reply(model=body["model"].text or None, usage=usage, parts=embeddings.parts([body["embedding"]]))
+    elif isinstance(body["text"].value, str) and "choices" not in body.mapping:
+        reply = providers.APIS["transcription"].read(body)
     else:
         reply = records.provider_reply(body)
     return Reading(

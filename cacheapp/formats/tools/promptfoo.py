@@ -1,12 +1,15 @@
 """promptfoo: one JSON file of keys and records, each record holding the provider's body as JSON within JSON."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 
 from cacheapp.core.jsontext import Node
+from cacheapp.core.reply import Reply
 from cacheapp.formats import pairs, records
 from cacheapp.formats.records import Format, Reading, Record
+from cacheapp.providers import base, embeddings
 
 
 def _decode(record: Record) -> Reading:
@@ -15,7 +18,8 @@ def _decode(record: Record) -> Reading:
     response = _unwrapped(envelope["value"])
     # Providers that do not go through promptfoo's `fetch` store the body alone.
     body = _unwrapped(response["data"]) if "status" in response.mapping and response["data"] else response
-    reply = replace(records.provider_reply(body), status=response["status"].count)
+    reply = _own_reply(body) if body is response and _is_own(body) else records.provider_reply(body)
+    reply = replace(reply, status=response["status"].count)
     expires = stored["expire"].value
     entry = records.entry_of(
         record,
@@ -24,6 +28,29 @@ def _decode(record: Record) -> Reading:
         expires=expires // 1000 if isinstance(expires, int) else None,
     )
     return Reading(entry, [key.value, response.value, body.value], [response["headers"].value])
+
+
+def _is_own(body: Node) -> bool:
+    """Whether it is in promptfoo's own shape. The bodies of OpenAI's Responses and of Bedrock have `output` too."""
+    if body["id"] or body["stopReason"]:
+        return "tokenUsage" in body.mapping
+    return any(name in body.mapping for name in ("output", "tokenUsage", "embedding"))
+
+
+def _own_reply(body: Node) -> Reply:
+    """What a script, or a provider with an SDK of its own, returned. Its output may be any JSON."""
+    output, tokens = body["output"], body["tokenUsage"]
+    finish = base.ERROR if body["error"] else base.FILTERED if body["isRefusal"] else body["finishReason"].text
+    return Reply(
+        output.text
+        if isinstance(output.value, str | None)
+        else Node(json.dumps(output.value, ensure_ascii=False)).text,
+        finish_reason=finish or None,
+        usage=base.reported(
+            tokens["prompt"].count, tokens["completion"].count, tokens["completionDetails"]["reasoning"].count
+        ),
+        parts=embeddings.parts([body["embedding"]]),
+    )
 
 
 def _unwrapped(node: Node) -> Node:
