@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from cacheapp import providers
@@ -34,7 +35,7 @@ _Fields = Mapping[str | None, Value]
 
 def decode(key: str, data: bytes) -> Reading:
     """Read the file named for `key`. Raises `Unusable`. A failed call decodes, with `ok` false."""
-    value = reader.read(data)
+    value, rest = reader.read_with_rest(data)
     top = value.fields() if value else {}
     result = _result(top)
     text = _text(result.get("text"))
@@ -66,7 +67,11 @@ def decode(key: str, data: bytes) -> Reading:
             raw_error = str(error)
     facts = _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by"))
     entry = Entry(key, reply, *facts, request=_request(_fields(top.get("request"))), as_seen=as_seen)
-    return Reading(entry, walk_text(value), claims=Claims(_string(top.get("key")), text, raw_error))
+    claims = Claims(_string(top.get("key")), text, raw_error)
+    if not rest:
+        return Reading(entry, walk_text(value), claims=claims)
+    problem = "unreadable", f"The file goes on after the entry's end, for {len(rest):,} B. R reads only the entry."
+    return Reading(entry, chain(walk_text(value), [rest.decode("utf-8", "replace")]), problems=[problem], claims=claims)
 
 
 def encode(entry: Entry) -> bytes:

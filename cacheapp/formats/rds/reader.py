@@ -79,16 +79,21 @@ _KNOWN_PREFIX, _KNOWN_BYTES, _KNOWN_BLOCKS, _KNOWN_SYMBOLS = 40, 1024, 256, 8
 
 def read(data: bytes) -> Value:
     """The value in an RDS file. Raises `Unusable`, and nothing else, if there is none."""
-    serialised, damage = unpack(data)
+    return read_with_rest(data)[0]
+
+
+def read_with_rest(data: bytes) -> tuple[Value, bytes]:
+    """As `read`, with the bytes that follow the value, inside the compression or after it. R ignores them."""
+    serialised, damage, after = unpack(data)
     try:
-        value = _Reader(serialised).read()
+        value = (reader := _Reader(serialised)).read()
     except struct.error:
         raise Unusable(damage or "The data ends early.") from None
     except Unusable as error:
         raise Unusable(damage) if damage and error.code == "unreadable" else error from None
     if damage:
         raise Unusable(damage)
-    return value
+    return value, serialised[reader.at :] + after
 
 
 class _Reader:

@@ -25,8 +25,8 @@ _UNINSPECTABLE = {b"\x28\xb5\x2f\xfd": "zstd", b"]\x00\x00": "lzma", b"\xffLZMA"
 _STREAM_ERRORS = (zlib.error, OSError, lzma.LZMAError)
 
 
-def unpack(data: bytes) -> tuple[bytes, str | None]:
-    """Return the serialised bytes and, if the stream is damaged, how.
+def unpack(data: bytes) -> tuple[bytes, str | None, bytes]:
+    """Return the serialised bytes, how the stream is damaged if it is, and whatever follows the stream.
 
     R acts on what it reads before it meets the damage. So a damaged stream's good
     part is returned too, for the caller to check for code.
@@ -39,10 +39,10 @@ def unpack(data: bytes) -> tuple[bytes, str | None]:
     for magic, name in _UNINSPECTABLE.items():
         if data.startswith(magic):
             raise Unusable(f"The file is compressed with {name}, which R may load.", "uninspectable")
-    return data, None
+    return data, None, b""
 
 
-def _streams(data: bytes, magic: bytes, decompressor: Callable[[], Any]) -> tuple[bytes, str | None]:
+def _streams(data: bytes, magic: bytes, decompressor: Callable[[], Any]) -> tuple[bytes, str | None, bytes]:
     """R reads streams that follow one another as one."""
     unpacked = b""
     for _ in range(_MAX_STREAMS):
@@ -54,14 +54,14 @@ def _streams(data: bytes, magic: bytes, decompressor: Callable[[], Any]) -> tupl
                 raise Unusable(
                     f"Unpacking needs more than the limit of {_XZ_MEMORY // MIB} MiB of memory.", "too-large"
                 ) from None
-            return unpacked + _salvage(data, decompressor), "The compressed data is damaged."
+            return unpacked + _salvage(data, decompressor), "The compressed data is damaged.", b""
         if len(unpacked) > MAX_BYTES:
             raise Unusable(f"The file unpacks to more than {BYTES_LIMIT}.", "too-large")
         if not stream.eof:
-            return unpacked, "The file ends early: it was cut off while being written or copied."
+            return unpacked, "The file ends early: it was cut off while being written or copied.", b""
         data = stream.unused_data.lstrip(b"\0")
         if not data.startswith(magic):
-            return unpacked, None
+            return unpacked, None, data
     raise Unusable(f"The file has more than the limit of {_MAX_STREAMS} compressed streams.", "too-large")
 
 
