@@ -1,7 +1,8 @@
-"""A harnessr recording (`gr_trace_save()`), and what it says about a cache's entries."""
+"""A harnessr recording (`hr_trace_save()`), and what it says about a cache's entries."""
 
 import hashlib
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -15,10 +16,14 @@ from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, Reply, Usage
 from cacheapp.core.request import Request
-from cacheapp.core.wire import parse_time
+from cacheapp.core.wire import parse_time, whole_number
 from cacheapp.formats.records import Problem
 
 MAX_BYTES = 128 * MIB
+
+_NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,30})?([eE][-+]?\d{1,2})?", re.ASCII).fullmatch
+# How jsonlite writes R's NULL and NA, unless told otherwise.
+_ABSENT: tuple[object, ...] = (None, {}, [], "NA")
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,37 +133,62 @@ def _step(number: int, step: Node, run: str) -> Step:
         text=step["response"].text,
         model=step["model"].text or None,
         finish_reason=step["finish_reason"].text or None,
-        usage=Usage(step["tokens"]["input"].count, step["tokens"]["output"].count),
+        usage=Usage(_count(step["tokens"], "input"), _count(step["tokens"], "output")),
         ok=step["ok"].value is not False and step["response"].value is not None,
         cached=step["cached"].value is True,
     )
     started = parse_time(step["started_utc"].text) if step["started_utc"].text else None
     facts = [run, number, started, step["prompt"].value, reply.text]
     identity = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
-    try:
-        request = _request(step)
-    except BadInput:
-        # Such as a prompt with an image. The step can still be matched by model and text.
-        request = None
+    request = _request(step)
     keys = (request.key, request.legacy_key) if request else (None, None)
     return Step(number, reply, step["prompt"].value, started, identity, *keys)
 
 
 def _request(step: Node) -> Request | None:
+    """The step's request, or None if the recording does not say enough. A malformed field is an error.
+
+    It must not pass for a step that says too little, since such a step can contradict no entry.
+    """
     asked, sent = step["params"], step["params_sent"]
-    if sent["api"].text in ("", "backend") or sent["schema_hash"] or sent["extra_body_hash"]:
+    api, base_url = _string(sent, "api"), _string(sent, "base_url")
+    hashes = _string(sent, "schema_hash"), _string(sent, "extra_body_hash")
+    options: dict[str, Any] = {
+        "model": _string(asked, "model") or step["model"].value,
+        "max_output": _count(asked, "max_output"),
+        "temperature": _number(sent, "temperature"),
+        "schema_name": _string(asked, "schema_name") or "result",
+        "effort": _string(asked, "effort"),
+        "draw_index": _count(asked, "draw_index") or 0,
+    }
+    if api in (None, "backend") or base_url is None or any(hashes) or not isinstance(step["prompt"].value, list):
         return None
-    if not isinstance(step["prompt"].value, list):
+    messages = [{"role": each["role"].value, "content": each["content"].value} for each in step["prompt"]]
+    try:
+        return Request(api=str(api), base_url=base_url, messages=messages, **options)
+    except BadInput:
+        # Such as a prompt with an image. The step can still be matched by model and text.
         return None
-    return Request(
-        api=sent["api"].value,
-        base_url=sent["base_url"].value,
-        model=asked["model"].text or step["model"].value,
-        max_output=asked["max_output"].value,
-        # jsonlite writes R's NULL as {} unless told otherwise.
-        temperature=None if sent["temperature"].value in ({}, []) else sent["temperature"].value,
-        schema_name=asked["schema_name"].text or "result",
-        effort=asked["effort"].text or None,
-        draw_index=asked["draw_index"].value or 0,
-        messages=[{"role": each["role"].value, "content": each["content"].value} for each in step["prompt"]],
-    )
+
+
+def _string(fields: Node, name: str) -> str | None:
+    value = fields[name].value
+    if value not in _ABSENT and not isinstance(value, str):
+        raise BadInput(f"`{name}` must be a string, not {value!r:.40}.")
+    return fields[name].text or None
+
+
+def _number(fields: Node, name: str) -> float | None:
+    """A number, which another program may have written as a string."""
+    value = fields[name].value
+    if value in _ABSENT or value == "":
+        return None
+    if isinstance(value, str) and _NUMBER(value.strip()):
+        return float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise BadInput(f"`{name}` must be a number, not {value!r:.40}.")
+    return value
+
+
+def _count(fields: Node, name: str) -> int | None:
+    return whole_number({name: _number(fields, name)}, name)
