@@ -12,6 +12,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +24,13 @@ if TYPE_CHECKING:
 _NATIVE = "obstore._obstore"
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 _SILENCE = timedelta(seconds=10)
+# boto3 renews credentials that have under ten minutes left, so what it gives lasts at least this long.
+_CREDENTIALS_LIFE = timedelta(minutes=10)
 
 # By process. A child leaves its parent's clients alone: even dropping one would wait for threads that it lacks.
 _clients: dict[int, dict[tuple[str, bool], "S3Store"]] = {}
 _locks: dict[int, threading.Lock] = {}
+_failures: dict[str, tuple[float, str]] = {}
 
 
 def require_installed(root: str) -> None:
@@ -35,19 +39,22 @@ def require_installed(root: str) -> None:
 
 
 def client(bucket: str, *, changing: bool) -> "S3Store":
-    """This process's client for a bucket. Credentials, region and endpoint come from the AWS variables."""
+    """This process's client for a bucket. Credentials, region and endpoint come from the AWS variables or profile."""
     pid = os.getpid()
     with _locks.setdefault(pid, threading.Lock()):
         if _clients and pid not in _clients:
             _load_afresh()
         own = _clients.setdefault(pid, {})
         if (bucket, changing) not in own:
-            options = {"connect_timeout": "3s", "timeout": "120s", "allow_http": _endpoint().startswith("http://")}
+            settings = {} if _has_own_credentials() else _profile(bucket)
+            endpoint = _endpoint() or settings.get("endpoint", "")
+            options = {"connect_timeout": "3s", "timeout": "120s", "allow_http": endpoint.startswith("http://")}
             own[bucket, changing] = importlib.import_module("obstore.store").S3Store(
                 bucket,
                 # A change may be silent for long: while its body is sent, or a thousand files are deleted.
                 client_options=options if changing else options | {"read_timeout": _SILENCE},
                 retry_config={"max_retries": 3, "retry_timeout": _SILENCE},
+                **settings,
             )
         return own[bucket, changing]
 
@@ -60,6 +67,43 @@ def is_panic(error: BaseException) -> bool:
 def errors() -> Any:
     """obstore's exceptions, which are other classes after a fork."""
     return importlib.import_module("obstore.exceptions")
+
+
+def _has_own_credentials() -> bool:
+    """Whether obstore finds all that it needs in the environment: a key, or leave to sign nothing."""
+    is_public = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
+    return is_public or bool(os.environ.get("AWS_ACCESS_KEY_ID"))
+
+
+def _profile(bucket: str) -> dict[str, Any]:
+    """The client's settings as boto3 finds them: in a profile, through single sign-on, or from the machine's role.
+
+    The search can take seconds, so a failure is remembered for a while.
+    """
+    until, reason = _failures.get(bucket, (0.0, ""))
+    if time.monotonic() >= until:
+        try:
+            return _ask_boto3()
+        except ImportError:
+            reason = 'Without AWS_ACCESS_KEY_ID it needs boto3. In the checkout: pip install ".[s3]"'
+        except Exception as error:  # boto3's failures share no base class, and some are a helper program's.
+            reason = f"{error!s:.300}".rstrip(". ") + ". Set AWS_PROFILE or the AWS_* keys, or run `aws sso login`."
+        _failures[bucket] = time.monotonic() + _SILENCE.total_seconds(), reason
+    raise Unavailable(f"There are no credentials for s3://{bucket}. {reason}")
+
+
+def _ask_boto3() -> dict[str, Any]:
+    core = importlib.import_module("botocore.session").Session()
+    session = importlib.import_module("boto3").Session(botocore_session=core, region_name=os.environ.get("AWS_REGION"))
+    if session.get_credentials() is None:
+        raise LookupError("None was found")
+    provider = importlib.import_module("obstore.auth.boto3").Boto3CredentialProvider(session, ttl=_CREDENTIALS_LIFE)
+    # An expired sign-on shows only when its credentials are first used.
+    provider()
+    profile = core.get_scoped_config()
+    service = core.full_config.get("services", {}).get(profile.get("services"), {}).get("s3", {})
+    endpoint = not _endpoint() and (service.get("endpoint_url") or profile.get("endpoint_url"))
+    return {"credential_provider": provider} | ({"endpoint": endpoint} if endpoint else {})
 
 
 def _endpoint() -> str:
