@@ -25,7 +25,7 @@ if sys.argv[2:]:
 with recorder:
     chat = openai.OpenAI(base_url=sys.argv[1], api_key="stand-in").chat.completions
     for number in range({CALLS}):
-        turns = [{{"role": "system", "content": "Be exact. " * 100}}, {{"role": "user", "content": f"Summarise {{number}}."}}]
+        turns = [dict(role="system", content="Be exact. " * 100), dict(role="user", content=f"Summarise {{number}}.")]
         start = time.perf_counter()
         chat.create(model="gpt-4o-mini", messages=turns)
         print(time.perf_counter() - start)
@@ -35,7 +35,8 @@ import asyncio, sys, aiohttp
 async def main():
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         async def ask():
-            return (await (await session.post(sys.argv[1], json={{"model": "m"}})).json())["choices"][0]["message"]["content"]
+            answer = await session.post(sys.argv[1], json={{"model": "m"}})
+            return (await answer.json())["choices"][0]["message"]["content"]
         print(len(set(await asyncio.gather(*(ask() for _ in range({CALLS}))))))
 asyncio.run(main())
 """

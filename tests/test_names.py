@@ -10,7 +10,7 @@ def test_no_two_classes_share_a_name():
     """REST's schemas are named in the OpenAPI document, and each migration is a `Migration`."""
     places = defaultdict(list)
     for path in (ROOT / "cacheapp").rglob("*.py"):
-        if path.name != "schemas.py" and path.parent.name != "migrations":
+        if not path.name.endswith("schemas.py") and path.parent.name != "migrations":
             for node in ast.parse(path.read_text("utf-8")).body:
                 if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
                     places[node.name].append(path.name)

@@ -45,7 +45,7 @@ def check_reading(reading: Reading) -> list[Problem]:
     """Apply the rules for any entry, and those for what its format keeps with it."""
     entry = reading.entry
     if reading.claims:
-        return check_claims(reading) + check_entry(entry, reading.contents)
+        return [*check_claims(reading), *reading.problems, *check_entry(entry, reading.contents)]
     problems = [*reading.problems, *check_entry(entry, _strings(list(reading.contents)))]
     if reading.problems and reading.problems[0][0] == "unreadable":
         problems = [problem for problem in problems if problem[0] != "broken-json"]

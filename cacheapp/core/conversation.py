@@ -21,12 +21,12 @@ class Part(NamedTuple):
     name: str = ""
 
 
-class Turn(NamedTuple):
+class Message(NamedTuple):
     role: str
     parts: list[Part]
 
 
-def read(prompt: object) -> list[Turn]:
+def read(prompt: object) -> list[Message]:
     """Nothing is left out: what is not understood is a part of the kind `OTHER`, as JSON."""
     if prompt is None:
         return []
@@ -34,20 +34,20 @@ def read(prompt: object) -> list[Turn]:
     return [_turn(Node(item), names) for item in (prompt if isinstance(prompt, list) else [prompt])]
 
 
-def question(turns: list[Turn]) -> str:
+def question(turns: list[Message]) -> str:
     """The last thing that the user wrote."""
     asked = (turn for turn in reversed(turns) if turn.role in ("user", ""))
     texts = ("\n".join(part.text for part in turn.parts if part.kind in (TEXT, OTHER)) for turn in asked)
     return next(filter(None, texts), "")
 
 
-def _turn(message: Node, names: dict[str, str]) -> Turn:
+def _turn(message: Node, names: dict[str, str]) -> Message:
     role = message["role"].text.lower()
     role = _ROLES.get(role, role)
     if not role:
         parts = list(_parts(message, names))
         kinds = {part.kind for part in parts}
-        return Turn("tool" if TOOL_RESULT in kinds else "assistant" if kinds & {TOOL_CALL, REASONING} else "", parts)
+        return Message("tool" if TOOL_RESULT in kinds else "assistant" if kinds & {TOOL_CALL, REASONING} else "", parts)
     fields = dict(message.mapping)
     parts = [
         Part(REASONING, text)
@@ -61,7 +61,7 @@ def _turn(message: Node, names: dict[str, str]) -> Turn:
     if role == "tool":
         answered = names.get(message["tool_call_id"].text) or message["name"].text
         parts = [Part(TOOL_RESULT, part.text, answered) if part.kind == TEXT else part for part in parts]
-    return Turn("tool" if parts and all(part.kind == TOOL_RESULT for part in parts) else role, parts)
+    return Message("tool" if parts and all(part.kind == TOOL_RESULT for part in parts) else role, parts)
 
 
 def _parts(block: Node, names: dict[str, str], depth: int = 0) -> Iterator[Part]:

@@ -136,12 +136,13 @@ def _format_for_programs(root: str) -> Format:
         from cacheapp.stores import s3
 
         s3.require_installed(root)
-    if os.path.isdir(root) and not os.path.isdir(os.path.join(root, layout.OWN)):
+    is_ours = os.path.isdir(os.path.join(root, layout.OWN)) and not os.path.isdir(os.path.join(root, layout.TOOL_TRASH))
+    if os.path.isdir(root) and not is_ours:
         from cacheapp.stores import discovery
 
         if (found := discovery.at(root)) and not found[0].format.is_native:
             title = found[0].format.title
-            raise BadInput(f"{root} is {title}'s cache, which cacheapp never changes. Choose another folder.")
+            raise BadInput(f"{root} is {title}'s cache, in which cacheapp stores nothing. Choose another folder.")
     return harnessr.FORMAT
 
 

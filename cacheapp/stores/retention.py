@@ -22,7 +22,7 @@ for _power, _prefix in enumerate("kmgt", 1):
 _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([a-z]*)").fullmatch
 
 
-class Candidate(NamedTuple):
+class PruneCandidate(NamedTuple):
     key: str
     created: float
     used: float
@@ -49,7 +49,7 @@ class PruneRule:
             raise BadInput("Say what to prune by: an age, a time without use, a total size, or the runs to keep.")
         return rule
 
-    def choose(self, candidates: Iterable[Candidate]) -> "PrunePlan":
+    def choose(self, candidates: Iterable[PruneCandidate]) -> "PrunePlan":
         """Pick the entries to remove. `candidates` come most recently used first."""
         now, kept, full = time.time(), 0, False
         keys, size = [], 0
@@ -83,7 +83,7 @@ class PrunePlan(NamedTuple):
     bytes: int
 
 
-def candidates_in(store: Store) -> list[Candidate]:
+def candidates_in(store: Store) -> list[PruneCandidate]:
     """Read every entry's date and size from the files. With no record of hits, its last use is when it was made."""
     found = []
     with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
@@ -92,7 +92,7 @@ def candidates_in(store: Store) -> list[Candidate]:
             with suppress(Unusable):
                 created = None if record.problem else store.format.decode(record).entry.created
             created = (record.time or 0) if created is None else created
-            found.append(Candidate(record.key, created, created, record.size))
+            found.append(PruneCandidate(record.key, created, created, record.size))
     return sorted(found, key=lambda each: each.used, reverse=True)
 
 

@@ -98,7 +98,7 @@ def test_the_demo(start_server):
     server = start_server("--demo")
     api, web = server.api(), server.session()
     caches = {cache["name"]: cache for cache in api.get("/caches").json()["items"]}
-    assert list(caches) == ["demo-evals", "demo-paper", "demo-received", "demo-reports"]
+    assert list(caches) == ["demo-evals", "demo-paper", "demo-received", "demo-reports", "demo-runs"]
     assert sum(cache["entries"] for cache in caches.values()) > 2500
     assert (caches["demo-paper"]["frozen"], caches["demo-received"]["trusted"]) == (True, False)
     assert 0 < caches["demo-reports"]["legacy_hits"] < caches["demo-reports"]["hits"]

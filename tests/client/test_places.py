@@ -45,7 +45,7 @@ def cache_on(request):
 def test_the_public_names():
     values = {"Cache", "Reply", "Request", "Stats", "Usage", "canonical_key", "CacheTransport", "AsyncCacheTransport"}
     errors = {"CacheappError", "AccessDenied", "BadInput", "CacheMiss", "Frozen", "NotFound", "Unavailable"}
-    assert set(cacheapp.__all__) == values | errors | {"CacheWarning", "LegacyKeyWarning"}
+    assert set(cacheapp.__all__) == values | errors | {"CacheWarning", "LegacyKeyWarning", "Run"}
 
 
 def test_import_loads_no_django_and_writes_nothing(tmp_path):

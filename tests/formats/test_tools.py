@@ -138,5 +138,5 @@ def test_a_listing_reads_no_value(tmp_path):
 
 def test_the_client_refuses_to_write_into_it(sample):
     root = sample / peers.SAMPLES[sample.name][1]
-    with pytest.raises(BadInput, match=r"never changes|is a file"):
+    with pytest.raises(BadInput, match=r"stores nothing|is a file"):
         Cache(root)

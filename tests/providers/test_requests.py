@@ -6,7 +6,7 @@ import math
 import httpx
 import pytest
 
-from cacheapp.core import jsontext
+from cacheapp.core import jsontext, prompts
 from cacheapp.providers import requests
 from tests.support import replies
 
@@ -77,7 +77,7 @@ def test_a_form_reads_as_json():
     fields = call.fields()
     assert (call.model, call.streams, fields["include"]) == ("m", True, ["a", "b"])
     assert (fields["file"]["filename"], fields["file"]["size"]) == ("a.mp3", 260)
-    assert call.prompt() == {"file": fields["file"]}
+    assert prompts.prompt(call.fields()) == {"file": fields["file"]}
     assert requests.key(requests.target(f"{HOST}/v1/audio/transcriptions").keyed, {}, 0, fields) == call.key
 
 
@@ -116,7 +116,7 @@ def test_only_a_job_is_in_the_background(path, body, stateful, background):
     ],
 )
 def test_the_question_is_found_in_each_api(fields, prompt):
-    assert requests.prompt(fields) == prompt
+    assert prompts.prompt(fields) == prompt
 
 
 @pytest.mark.parametrize(

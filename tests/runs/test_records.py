@@ -22,7 +22,7 @@ from tests.support.samples import SECRET
 PROGRAM = f"""
 import json, sys, urllib.request, uuid
 for _ in range(2):
-    body = json.dumps({{"model": "m", "user": uuid.uuid4().hex, "messages": [{{"role": "user", "content": "Private?"}}]}})
+    body = json.dumps(dict(model="m", user=uuid.uuid4().hex, messages=[dict(role="user", content="Private?")]))
     print(json.load(urllib.request.urlopen(sys.argv[1] + "{CHAT}", body.encode()))["choices"][0]["message"]["content"])
 """
 

@@ -82,7 +82,7 @@ def test_the_keys_page_explains_a_pasted_request(hotel, body, told):
 
 
 def test_the_proxy_groups_calls_into_a_run_and_explains_its_misses(hotel, through_proxy, provider):
-    run, body = {"Cacheapp-Run": "nächtlich".encode()}, saying("Where is the spa?")
+    run, body = {"Cacheapp-Run": "n%C3%A4chtlich"}, saying("Where is the spa?")
     provider.will_send(replies.chat("The", "length"))
     answers = [through_proxy.post(CHAT, json=body, headers=run).json() for _ in range(2)]
     assert (answers[0], len(provider.calls)) == (answers[1], 1)

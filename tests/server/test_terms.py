@@ -12,6 +12,9 @@ TEXT = st.lists(PIECES, max_size=12).map("".join)
 def test_the_quick_test_of_a_row_agrees_with_its_terms(before, typed, after, planted):
     text, query = before + typed * planted + after, terms.parse(typed, shortest_prefix=1)
     extra = terms.extra_terms(text)
-    has_literals = all(literal in text.lower() or literal in extra for literal in query.literals)
-    has_phrases = all(phrase.pattern in terms.words(text, extra) for phrase in query.phrases)
-    assert query.matches(text, extra) == (has_literals and has_phrases)
+    expected = bool(query.words) and all(
+        all(literal in text.lower() or literal in extra for literal in word.literals)
+        and all(phrase.pattern in terms.words(text, extra) for phrase in word.phrases)
+        for word in query.words
+    )
+    assert query.matches(terms.SearchText(text, extra)) == expected

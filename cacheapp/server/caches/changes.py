@@ -12,7 +12,7 @@ from cacheapp.audit import inspection
 from cacheapp.audit.hidden import printable
 from cacheapp.audit.recording import text_match
 from cacheapp.core.errors import AccessDenied, BadInput
-from cacheapp.core.keys import any_key
+from cacheapp.core.keys import any_key, listed_key
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.server import database
@@ -29,7 +29,7 @@ from cacheapp.server.recordings import steps
 from cacheapp.server.stats import history, usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Capability, Removal
-from cacheapp.stores.retention import Candidate, PrunePlan, PruneRule
+from cacheapp.stores.retention import PruneCandidate, PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
 from cacheapp.system import files
 from cacheapp.transfer import importing
@@ -61,19 +61,21 @@ class Changes:
         indexer.sync(self.cache)
         used = Greatest(Coalesce("last_used", "created"), "created")
         indexed = IndexedEntry.objects.filter(cache=self.cache).annotate(used=used).order_by("-used")
-        return rule.choose(map(Candidate._make, indexed.values_list("key", "created", "used", "size").iterator()))
+        return rule.choose(map(PruneCandidate._make, indexed.values_list("key", "created", "used", "size").iterator()))
 
     def remove(
         self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
     ) -> Removal:
         """Remove entries. A writer may trash one at a time; more takes an admin, and is a job."""
-        cache, keys = self.cache, list(map(any_key, chosen))
+        cache, keys = self.cache, list(map(any_key if self.cache.store.format.is_native else listed_key, chosen))
         self._prepare("remove", WRITE if len(keys) == 1 and not purge else ADMIN)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
             if purge:
                 self._forget_recorded(keys)
             removal = cache.store.remove(keys, purge=purge, reason=reason, progress=job)
+            # Another tool may hold several entries in what was removed.
+            keys = sorted({*keys, *removal.keys})
             indexer.refresh(cache, keys)
             if purge and keys:
                 self._scrub(keys)

@@ -5,11 +5,12 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from urllib.parse import unquote
 
 from django.db import DatabaseError, connection
 
 from cacheapp.core.bounded import BoundedMemo
-from cacheapp.core.errors import CacheappError, NotFound
+from cacheapp.core.errors import BadInput, CacheappError, NotFound
 from cacheapp.core.limits import MIB
 from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.command import without_known_secrets
@@ -49,8 +50,9 @@ def append(actor: Actor, cache: RegisteredCache, run_id: str, calls: Sequence[Ru
 
 def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
     """The run that `Cacheapp-Run` names. Its id comes from its name, so every worker and node adds to one record."""
-    # WSGI reads a header as Latin-1.
-    name = name.encode("latin-1", "replace").decode(errors="replace").strip()
+    if not (name := unquote(name).strip()):
+        # The web server passes on no header that is not ASCII.
+        raise BadInput("Cacheapp-Run must be a name in ASCII. Percent-encode any other character.")
     is_recorded = actor.can_write and not cache.store.frozen
 
     def begin() -> ActiveRun:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.utils.safestring import SafeString
 
 from cacheapp.core import conversation, media
-from cacheapp.core.conversation import MEDIA, REASONING, TEXT, TOOL_CALL, Part, Turn
+from cacheapp.core.conversation import MEDIA, REASONING, TEXT, TOOL_CALL, Message, Part
 from cacheapp.core.reply import Entry, Reply
 from cacheapp.server.pages import markup
 
@@ -80,7 +80,7 @@ def lay_out(prompt: object, reply: Reply) -> Layout:
     parts += [Part(TEXT, text, f"Choice {number}") for number, text in enumerate(reply.parts.further_choices, 2)]
     layout.answer = layout.show(parts, fold=False) + [ShownPart(MEDIA, "", media=each) for each in _of_reply(reply)]
 
-    def show(chosen: list[Turn]) -> list[ShownTurn]:
+    def show(chosen: list[Message]) -> list[ShownTurn]:
         shown = (ShownTurn(turn.role[:40], layout.show(turn.parts or [Part(TEXT, "")])) for turn in chosen)
         return [turn for turn in shown if turn.parts]
 

@@ -153,7 +153,7 @@ def test_compare_marks_the_differences(open_page, served, empty):
     page.get_by_label("First cache").select_option(served.name)
     page.get_by_label("Second cache").select_option(empty.name)
     page.get_by_role("button", name="Compare").click()
-    expect(page.locator("del, ins")).to_have_text(["Seven", "Nine"])
+    expect(page.locator("del, ins")).to_have_text(["Seven", "gpt-4o-mini", "stop", "Nine", "unknown", "unknown"])
     page.get_by_role("link", name=f"Only in {served.name} 24").click()
     expect(page.locator(".one-side")).to_have_count(20)
 

@@ -46,9 +46,7 @@ def test_a_facet_is_counted_without_its_own_choice(served):
 
 def test_an_entry_shows_its_tool_calls(served):
     raw = samples.chat_raw({"tool_calls": [{"function": {"name": "find_prime", "arguments": '{"below":9}'}}]})
-    assert 'Tool calls find_prime { "below" : 9 }' in served.web.words(
-        served.entry(plant(served.root, key(1), "", raw=raw))
-    )
+    assert 'Calls find_prime { "below" : 9 }' in served.web.words(served.entry(plant(served.root, key(1), "", raw=raw)))
 
 
 def test_an_attached_recording_gives_prompts_and_counts_once(served):
