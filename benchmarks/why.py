@@ -90,7 +90,7 @@ def _require_right(explanations, expected):
 def _misses(entries):
     for place, number in enumerate(range(0, entries, entries // MISSES)[:MISSES]):
         changed = request(number, change=list(CHANGES)[place % len(CHANGES)])
-        yield RunCall(time.time(), f"{place:064x}", 0, "miss", "frozen", request=changed)
+        yield RunCall(time.time(), f"{place:064x}", 0, "miss", "offline", request=changed)
 
 
 def _record_runs(root, entries):

@@ -38,6 +38,26 @@ function recall() {
 }
 for (const name of ["DOMContentLoaded", "htmx:afterSettle", "htmx:historyRestore"]) document.addEventListener(name, recall);
 
+// A second click on a form that leaves the page would send it twice.
+document.addEventListener("submit", (event) => {
+  if (!event.target.matches("[enctype]")) return;
+  if (event.target.classList.contains("htmx-request")) event.preventDefault();
+  event.target.classList.add("htmx-request");
+});
+addEventListener("pageshow", () => document.querySelector("form[enctype].htmx-request")?.classList.remove("htmx-request"));
+
+// htmx keeps the focus only on what has an id. This finds the same link, box or button in what replaced it.
+let focused = null;
+const likeness = (each) => [each.tagName, each.name, each.value, each.pathname, each.textContent.replace(/[\d,+]/g, "")].join();
+document.addEventListener("htmx:beforeSwap", () => {
+  focused = document.activeElement === document.body ? null : likeness(document.activeElement);
+});
+document.addEventListener("htmx:afterSettle", () => {
+  if (!focused || document.activeElement !== document.body) return;
+  const candidates = document.querySelectorAll("a, button, input, select, summary");
+  [...candidates].find((each) => likeness(each) === focused)?.focus({ preventScroll: true });
+});
+
 // The search box shows, and takes text, before the scripts have arrived.
 document.addEventListener("DOMContentLoaded", () => {
   const box = document.getElementById("q");

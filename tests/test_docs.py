@@ -7,7 +7,6 @@ import pytest
 
 from cacheapp.audit.findings import KINDS
 from tests.support.programs import require, require_r, require_ruby, run, run_python
-from tests.support.provider import Provider
 from tests.support.samples import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,14 +47,13 @@ def test_a_local_example_prints_what_its_comment_says(page, tmp_path):
     assert run_python(code, cwd=tmp_path).stdout == code.rpartition("# ")[2]
 
 
-def test_the_sdk_example_pays_for_two_draws_and_replays_the_first(tmp_path):
-    provider = Provider()
-    try:
-        env = {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "stand-in"}
-        printed = run_python(examples("docs/client.md", "python")[1], cwd=tmp_path, env=env).stdout
-    finally:
-        provider.stop()
-    assert (printed, len(provider.calls)) == ("Reply 1.\nReply 2.\nReply 1.\n", 2)
+@pytest.mark.parametrize(
+    ("page", "place", "wanted"), [("docs/client.md", 1, "Reply 1.\nReply 2.\nReply 1.\n"), ("docs/runs.md", 0, "2 0\n")]
+)
+def test_an_sdk_example_pays_for_two_draws_and_replays_the_rest(provider, tmp_path, page, place, wanted):
+    env = {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "stand-in"}
+    printed = run_python(examples(page, "python")[place], cwd=tmp_path, env=env).stdout
+    assert (printed, len(provider.calls)) == (wanted, 2)
 
 
 def test_ci_runs_the_test_command_of_the_readme():

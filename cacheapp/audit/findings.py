@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from cacheapp.core.errors import BadInput
+
 DANGER, WARNING, NOTE = "danger", "warning", "note"
 SEVERITIES = (DANGER, WARNING, NOTE)
 
@@ -148,8 +150,29 @@ class Finding:
         return self.path if self.key is None or self.key in self.path else f"{self.path}, entry {self.key[:10]}"
 
     @property
+    def target(self) -> str:
+        """What it is about: an entry's key, or else a file's path."""
+        return self.key or self.path or "."
+
+    @property
+    def is_about_a_file(self) -> bool:
+        """Whether it is about one file that is neither an entry nor the frozen list."""
+        return self.key is None and self.path not in (None, ".") and self.code not in ("drift", "trash")
+
+    @property
+    def is_wrong_digest(self) -> bool:
+        """Whether the digest is not the expected one, which can never be accepted."""
+        return self.code == "drift" and self.path is None
+
+    @property
     def has_entry(self) -> bool:
         return self.key is not None and self.message != REMOVED
+
+
+def check_codes(codes: Iterable[str]) -> set[str]:
+    if unknown := sorted(set(codes) - set(KINDS)):
+        raise BadInput(f"{unknown[0]!r:.40} is not a finding's code. The codes are {', '.join(KINDS)}.")
+    return set(codes)
 
 
 def worst(codes: Iterable[str]) -> str | None:

@@ -1,6 +1,7 @@
 """The result of an audit, and its JSON form."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -15,6 +16,7 @@ from cacheapp.core.secrets import mask
 from cacheapp.core.wire import iso_time, parse_time
 from cacheapp.formats.registry import FORMATS
 
+_ACCEPTED = "accepted "
 _MEANINGS = {
     "clean": "The files are inert and well formed. That does not show that the answers are true.",
     "review": "Nothing here can run code, but some entries need a look before you rely on them.",
@@ -90,6 +92,8 @@ class Report:
     format: str = "harnessr"
     omitted: dict[str, int] = field(default_factory=dict)
     """How many findings of each kind `shortened` left out."""
+    accepted: list[Finding] = field(default_factory=list)
+    """Findings that do not count toward the verdict."""
 
     @property
     def verdict(self) -> str:
@@ -97,7 +101,24 @@ class Report:
 
     @property
     def meaning(self) -> str:
-        return _MEANINGS[self.verdict]
+        accepted = self.accepted_counts.total()
+        return _MEANINGS[self.verdict] + f" That leaves out {wording.counted(accepted, 'accepted finding')}." * bool(
+            accepted
+        )
+
+    @property
+    def accepted_counts(self) -> Counter[str]:
+        left_out = {
+            name.removeprefix(_ACCEPTED): count for name, count in self.omitted.items() if name.startswith(_ACCEPTED)
+        }
+        return Counter(finding.code for finding in self.accepted) + Counter(left_out)
+
+    def accepting(self, is_accepted: Callable[[Finding], bool]) -> "Report":
+        """A copy in which these findings are listed apart."""
+        parts: dict[bool, list[Finding]] = {False: [], True: list(self.accepted)}
+        for finding in self.findings:
+            parts[is_accepted(finding)].append(finding)
+        return replace(self, findings=parts[False], accepted=parts[True])
 
     def facts(self) -> list[tuple[str, str]]:
         """What the cache holds, as the terminal and the pages both word it."""
@@ -123,6 +144,8 @@ class Report:
             by_text = f" ({seen.by_text:,} by model and text alone)" if seen.by_text else ""
             vouched = f"vouches for {wording.counted(seen.vouched)}{by_text}, and not for {seen.not_vouched:,}"
             facts.append(("Recording", f"{wording.counted(seen.steps, 'step')}; {vouched}"))
+        if accepted := self.accepted_counts:
+            facts.append(("Accepted", ", ".join(f"{count:,} {code}" for code, count in accepted.items())))
         return facts
 
     def fails(self, threshold: str) -> bool:
@@ -138,7 +161,9 @@ class Report:
         """A copy with at most this many findings of each kind."""
         groups = self.groups()
         omitted = {group.code: group.total - most for group in groups if group.total > most}
-        return replace(self, findings=[one for group in groups for one in group.findings[:most]], omitted=omitted)
+        omitted.update(Counter(_ACCEPTED + finding.code for finding in self.accepted[most:]))
+        kept = [one for group in groups for one in group.findings[:most]]
+        return replace(self, findings=kept, accepted=self.accepted[:most], omitted=dict(omitted))
 
     def to_json(self) -> dict[str, Any]:
         contents = self.contents
@@ -159,10 +184,8 @@ class Report:
                 "models": dict(contents.models.most_common()),
             },
             "recording": self.recording and asdict(self.recording),
-            "findings": [
-                {"code": one.code, "severity": one.severity, "path": one.path, "key": one.key, "message": one.message}
-                for one in self.findings
-            ],
+            "findings": list(map(_to_json, self.findings)),
+            **({"accepted": list(map(_to_json, self.accepted))} if self.accepted else {}),
             **({"omitted": self.omitted} if self.omitted else {}),
         }
 
@@ -174,10 +197,19 @@ class Report:
         return cls(
             digest=body["digest"],
             contents=Contents(**{**held, **dates, "entries": body["entries"], "models": Counter(held["models"])}),
-            findings=[Finding(one["code"], one["path"], one["key"], one["message"]) for one in body["findings"]],
+            findings=list(map(_from_json, body["findings"])),
+            accepted=list(map(_from_json, body.get("accepted", ()))),
             frozen=body["frozen"],
             caches=body["caches"],
             recording=body["recording"] and Coverage(**body["recording"]),
             format=body["format"],
             omitted=body.get("omitted", {}),
         )
+
+
+def _to_json(one: Finding) -> dict[str, Any]:
+    return {"code": one.code, "severity": one.severity, "path": one.path, "key": one.key, "message": one.message}
+
+
+def _from_json(one: dict[str, Any]) -> Finding:
+    return Finding(one["code"], one["path"], one["key"], one["message"])

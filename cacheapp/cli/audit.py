@@ -1,12 +1,13 @@
 """`cacheapp audit`."""
 
 import os
+from collections.abc import Sequence
 
 import click
 
 from cacheapp.audit import auditor, recording
 from cacheapp.audit.drift import parse_digest
-from cacheapp.audit.findings import DANGER, NOTE, SEVERITIES, WARNING
+from cacheapp.audit.findings import DANGER, NOTE, SEVERITIES, WARNING, check_codes
 from cacheapp.audit.report import Report
 from cacheapp.cli import context, terminal
 from cacheapp.cli.caches import json_option
@@ -26,22 +27,35 @@ _SHOWN_PER_KIND = {DANGER: 5, WARNING: 3, NOTE: 3}
 @click.option("--html", "html_file", metavar="FILE", help="Also write the report as one self-contained page.")
 @click.option("--expect", metavar="DIGEST", help="The digest that the cache's author published.")
 @click.option("--recording", "recording_file", metavar="FILE", help="Check replies against a harnessr recording.")
+@click.option("--ignore", multiple=True, metavar="CODE", help="List such findings as accepted. May be repeated.")
 @click.option(
     "--fail-on", type=click.Choice(SEVERITIES), default=WARNING, show_default=True, help="Exit 1 at this severity."
 )
 def audit(
-    reference: str, as_json: bool, html_file: str | None, expect: str | None, recording_file: str | None, fail_on: str
+    reference: str,
+    as_json: bool,
+    html_file: str | None,
+    expect: str | None,
+    recording_file: str | None,
+    ignore: Sequence[str],
+    fail_on: str,
 ) -> None:
     """Check a cache without loading it. CACHE may also be a zip or tar archive. Nothing is changed."""
+    codes, cache = check_codes(ignore), context.named(reference)
     digest = None if expect is None else parse_digest(expect)
     steps = None if recording_file is None else _read_recording(recording_file)
-    if steps is None and (cache := context.named(reference)):
+    if steps is None and cache:
         from cacheapp.server.recordings import steps as stored
 
         steps = [stored.from_row(row) for row in stored.attached(cache)] or None
     with context.open_source(reference) as source, terminal.progress("Auditing") as progress:
         check_not_input(html_file, [reference, *(each.location for each in source.caches), recording_file])
         report = auditor.audit(source, expect=digest, steps=steps, progress=progress)
+    if cache:
+        from cacheapp.server.background import audits
+
+        report = audits.less_accepted(cache, report)
+    report = report.accepting(lambda finding: finding.code in codes and not finding.is_wrong_digest)
     if html_file is not None:
         from cacheapp.cli import report_page
 

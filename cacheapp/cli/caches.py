@@ -38,8 +38,7 @@ def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep
         added = registry.add_all(actor, path, name=name, fallback=fallback, start_over=True, **options)
     for cache in added:
         terminal.say(
-            f"Registered {cache.name}: {cache.path}"
-            + (f" ({cache.store.format.title}, read-only)" * (not cache.store.can.write))
+            f"Registered {cache.name}: {cache.path}" + f" ({cache.store.format.title})" * (not cache.store.can.write)
         )
         if not cache.trusted and (not cache.store.can.write):
             terminal.note(f"Run `cacheapp audit {cache.name}` before {cache.store.format.title} loads it.")

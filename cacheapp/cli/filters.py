@@ -37,6 +37,12 @@ def given(filters: Mapping[str, str | None]) -> set[str]:
     return {name for name, value in filters.items() if (value or "").strip()} - {"in"}
 
 
+def describe(filters: Mapping[str, str | None], *, purge: bool) -> str:
+    from cacheapp.server.index.filters import Filter
+
+    return Filter.from_params(filters).describe(purge=purge)
+
+
 def matching(cache: Opened, filters: Mapping[str, str | None]) -> list[str]:
     """The keys that match: by the index of a registered cache, and otherwise by reading every entry."""
     from cacheapp.server.index import scan

@@ -61,10 +61,17 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
     cache = context.open_cache(reference, "remove")
     store = cache.store
     store.require_changeable("remove")
+    only = None
     if not yes:
-        terminal.confirm(f"Clear {store.name}? {_fate(store.size().entries, purge)}")
+        if store.can.list:
+            with store.reader() as reader:
+                only = list(reader.all_keys())
+        count = store.size().entries if only is None else len(only)
+        terminal.confirm(f"Clear {store.name}? {_fate(count, purge)}")
+        if only is None and store.size().entries != count:
+            raise BadInput(f"{store.name} has changed since it was counted, so nothing was removed.", "changed")
     with terminal.progress(f"Clearing {store.name}") as progress:
-        removal = cache.changes.clear(purge=purge, progress=progress)
+        removal = cache.changes.clear(purge=purge, progress=progress, only=only)
     _report(cache, removal)
 
 
@@ -84,7 +91,7 @@ def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen
         keys = filters.matching(cache, chosen)
         if keys and not yes:
             terminal.confirm(f"Remove what matches from {cache.store.name}? {_fate(len(keys), purge)}")
-    removal = _remove(cache, keys, purge, "removed")
+    removal = _remove(cache, keys, purge, "removed", filters.describe(chosen, purge=purge) if by_filter else "")
     if removal.keys or by_filter:
         _report(cache, removal)
     if not by_filter and (absent := sorted(set(keys) - set(removal.keys))):
@@ -94,11 +101,14 @@ def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen
 @click.command()
 @cache_argument
 @click.option("--batch", help="A batch that `cacheapp trash` lists. By default, the last removal.")
-def restore(reference: str, batch: str | None) -> None:
-    """Bring the last batch back from the trash. Nothing is overwritten."""
+@click.option("--replace", is_flag=True, help="Move entries that now have the batch's keys to the trash first.")
+def restore(reference: str, batch: str | None, replace: bool) -> None:
+    """Bring the last batch back from the trash. Nothing is overwritten, unless you say so."""
+    if replace and not batch:
+        raise BadInput("--replace needs --batch. `cacheapp trash` lists the batches.")
     cache = context.open_cache(reference, "remove")
     with terminal.progress(f"Restoring {cache.store.name}") as progress:
-        restored = cache.changes.restore(batch, progress)
+        restored = cache.changes.restore(batch, progress, replace=replace)
     terminal.say(restored.describe())
 
 
@@ -110,9 +120,11 @@ def trash(reference: str, empty: bool, yes: bool) -> None:
     """List a cache's trash, or empty it. Batches are kept for 30 days."""
     cache = context.open_cache(reference, "remove")
     if empty:
+        seal = None
         if not yes:
-            terminal.confirm(f"Empty the trash of {cache.store.name}? {_fate(cache.store.trash.count(), purge=True)}")
-        terminal.say(f"Deleted {counted(cache.changes.empty_trash())} for good.")
+            count, seal = cache.store.trash.counted()
+            terminal.confirm(f"Empty the trash of {cache.store.name}? {_fate(count, purge=True)}")
+        terminal.say(f"Deleted {counted(cache.changes.empty_trash(seal))} for good.")
     elif batches := cache.store.trash.batches():
         rows = [(batch.name, wording.minute(batch.time), f"{batch.entries:,}") for batch in batches]
         terminal.table(("Batch", "When", "Entries"), rows)
@@ -161,18 +173,21 @@ def prune(
     # Only at a terminal: a prune is often a scheduled job, and its --purge says what is meant.
     if purge and plan.keys and not yes and sys.stdin.isatty():
         terminal.confirm(f"Prune {cache.store.name}? {_fate(len(plan.keys), purge)}")
-    _report(cache, _remove(cache, plan.keys, purge, "pruned"))
+    _report(cache, _remove(cache, plan.keys, purge, "pruned", rule.describe()))
 
 
 def _fate(count: int, purge: bool) -> str:
     return f"{counted(count)} will {'be deleted for good' if purge else 'go to the trash'}."
 
 
-def _remove(cache: Opened, keys: Sequence[str], purge: bool, reason: str) -> Removal:
+def _remove(cache: Opened, keys: Sequence[str], purge: bool, reason: str, rule: str) -> Removal:
     with terminal.progress(f"Removing from {cache.store.name}") as progress:
-        removal = cache.changes.remove(keys, purge=purge, reason=reason, progress=progress)
-    if cache.registration is None:
-        removal.note_legacy(cache.store.has_legacy_entries)
+        if cache.registration:
+            return context.changes_to(cache.registration).remove(
+                keys, purge=purge, reason=reason, progress=progress, rule=rule
+            )
+        removal = cache.store.remove(keys, purge=purge, reason=reason, progress=progress)
+    removal.note_legacy(cache.store.has_legacy_entries)
     return removal
 
 

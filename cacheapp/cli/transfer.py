@@ -5,7 +5,6 @@ import shlex
 import sys
 from contextlib import ExitStack
 from dataclasses import asdict
-from itertools import chain
 
 import click
 
@@ -79,16 +78,14 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
     SOURCE is a cache, an archive, or JSON Lines from `export`. On a conflict the existing entry stays.
     """
     cache, named = context.open_cache(reference, "write"), context.named(source_reference)
-    with importing.read_source(named.path if named else source_reference, source_reference) as found:
-        first = next(found, None)
-        if first is None:
-            raise BadInput(f"{source_reference} holds no entries.")
-        with terminal.progress("Importing") as progress:
-            offers = chain([first], found)
-            if cache.registration:
-                imported = context.changes_to(cache.registration).import_entries(offers, source_reference, progress)
-            else:
-                imported = importing.import_entries(offers, cache.store, progress)
+    with (
+        importing.read_source(named.path if named else source_reference, source_reference) as offers,
+        terminal.progress("Importing") as progress,
+    ):
+        if cache.registration:
+            imported = context.changes_to(cache.registration).import_entries(offers, source_reference, progress)
+        else:
+            imported = importing.import_entries(offers, cache.store, source_reference, progress)
     if as_json:
         terminal.as_json(asdict(imported))
     else:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast, overload
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast, overload
 from cacheapp.client import calls
 from cacheapp.client.calls import Call
 from cacheapp.client.run import Run, running
-from cacheapp.client.session import Mode, Session
+from cacheapp.client.session import Mode, Session, warn
 from cacheapp.client.wrapping import Wrapped
 from cacheapp.core import keys
 from cacheapp.core.counts import hit_rate
@@ -72,6 +72,9 @@ class Cache:
             location = os.environ.get("CACHEAPP_LOCATION")
         place = os.path.join(files.temporary_folder()[0], "cache") if location is None else location
         store = open_store(place, "look_up", token=token, fallback=fallback)
+        with suppress(Unavailable):
+            if fallback is not None and (problem := store.why_fallback_never_answers()):
+                warn(problem)
         mode = dataclasses.replace(mode, keep_prompts=keep_prompts or store.decides_prompts)
         self._session = Session(store, mode, store.usage if mode.write and location is not None else None)
 
@@ -87,8 +90,11 @@ class Cache:
     @classmethod
     def from_env(cls) -> Self:
         """Off unless `CACHEAPP_ENABLED` is 1, true, yes or on. Then `CACHEAPP_LOCATION`, or memory."""
-        if os.environ.get("CACHEAPP_ENABLED", "").strip().lower() in ("1", "true", "yes", "on"):
+        given = os.environ.get("CACHEAPP_ENABLED", "")
+        if given.strip().lower() in ("1", "true", "yes", "on"):
             return cls() if "CACHEAPP_LOCATION" in os.environ else cls.in_memory()
+        if given.strip().lower() not in ("", "0", "false", "no", "off"):
+            warn(f"CACHEAPP_ENABLED is {given!r:.40}, so caching is off. To turn it on, use 1, true, yes or on.")
         cache = cls.__new__(cls)
         cache._session = Session(None, _mode(read=False, write=False, offline=False, keep_prompts=False))
         return cache
@@ -240,6 +246,9 @@ class Cache:
 
 
 def _mode(read: bool, write: bool, offline: bool, keep_prompts: bool) -> Mode:
+    for name, value in {"read": read, "write": write, "offline": offline, "keep_prompts": keep_prompts}.items():
+        if isinstance(value, str | bytes):
+            warn(f"{name}={value!r:.40} is text, which counts as {bool(value)}. Pass True or False.")
     if offline and not read:
         raise BadInput("offline=True only reads, and read=False never does. Choose one.")
     return Mode(read, write and not offline, offline, keep_prompts)

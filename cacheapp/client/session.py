@@ -40,7 +40,7 @@ class LegacyKeyWarning(CacheWarning):
     """A reply came from under a legacy key, whose 64-bit hash protects less against collisions."""
 
 
-def _warn(message: str, category: type[Warning] = CacheWarning) -> None:
+def warn(message: str, category: type[Warning] = CacheWarning) -> None:
     """Warn, naming the line in the user's program rather than one of ours."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
@@ -257,7 +257,7 @@ class Session:
             first = topic not in self._warned
             self._warned.add(topic)
         if first:
-            _warn(message, category)
+            warn(message, category)
 
 
 class HasSession(Protocol):

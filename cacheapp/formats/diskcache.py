@@ -118,7 +118,7 @@ class DiskCache(Container):
         self._databases.close()
 
 
-class Editor(RowEditor):
+class DiskcacheEditor(RowEditor):
     """The table's own triggers keep diskcache's count and size right."""
 
     tables = (Table(_TABLE, tuple(_COLUMNS), ("key", "raw"), _LISTED),)

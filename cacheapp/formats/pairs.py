@@ -72,7 +72,7 @@ class Pairs(Container):
         """Nothing is held open."""
 
 
-class Editor:
+class PairEditor:
     """promptfoo takes no lock. The file is replaced in one step, and only if it is as it was read."""
 
     # Every pair after a removed one has a new place.

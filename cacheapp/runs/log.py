@@ -57,6 +57,9 @@ class RunLog(ABC):
         """Save the end of a run whose calls have all been added."""
         self.save_header(record.header)
 
+    def get(self, run_id: str) -> RunHeader | None:
+        return next((header for header in self.headers() if header.id == run_id), None)
+
     def find(self, reference: str | None) -> RunHeader:
         return choose(self.headers(), reference)
 
@@ -77,6 +80,19 @@ def log_of(store: Store) -> RunLog | None:
         store.require_present()
         return FileRunLog(store.medium)
     return ServerRunLog(store.rest) if store.rest else None
+
+
+def copy_record(record: RunRecord, store: Store, *, requests: bool) -> bool:
+    """Add a run's record to a cache, unless that has as much of it already. Returns whether it did."""
+    log, header = log_of(store), record.header
+    known = log and log.get(header.id)
+    if log is None or (known and known.totals.calls >= header.totals.calls and (known.ended or not header.ended)):
+        return False
+    log.save_header(replace(header, ended=None))
+    log.append(header.id, [call if requests else replace(call, request=None) for call in record.calls])
+    if header.ended:
+        log.finish(record)
+    return True
 
 
 class FileRunLog(RunLog):

@@ -215,6 +215,36 @@ class Job(models.Model):
     batch = models.TextField(blank=True, db_default="")  # The trash batch that would undo it.
 
 
+class CountedKeys(models.Model):
+    """The keys that a page counted when it asked for a confirmation."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
+    seal = models.CharField(max_length=64)
+    keys = models.BinaryField()  # Separated by spaces, and compressed.
+    created = models.DateTimeField(default=timezone.now)
+
+
+class AcceptedFinding(models.Model):
+    """A finding that an admin has read and accepted. With a blank `place`, every finding of its kind."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="accepted")
+    code = models.CharField(max_length=32)
+    place = models.TextField(blank=True)  # An entry's key, or else a file's path.
+    sha256 = models.CharField(max_length=64, blank=True)  # Of what was accepted. A change undoes the acceptance.
+    actor = models.TextField()
+    time = models.DateTimeField(default=timezone.now)
+
+
+class SetAsideFile(models.Model):
+    """A flagged file that was moved out of a cache, into the data directory."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="set_aside")
+    path = models.TextField()  # As the audit names it.
+    original = models.TextField()
+    stored = models.TextField()
+    time = models.DateTimeField(default=timezone.now)
+
+
 class RecordedStep(models.Model):
     """A step of an attached recording. Detaching drops its content and keeps the row, so it counts once."""
 
@@ -235,6 +265,8 @@ class RecordedStep(models.Model):
 class Token(models.Model):
     name = models.CharField(max_length=64)
     role = models.CharField(max_length=8)
+    # What entries and the log call it, where a revoked token had its name.
+    label = models.CharField(max_length=80, blank=True, db_default="")
     digest = models.CharField(max_length=64, unique=True)
     # Kept apart from the list, so that removing a token's last cache does not open all the others to it.
     all_caches = models.BooleanField(default=True)
@@ -283,6 +315,13 @@ class SignInLink(models.Model):
     single_use = models.BooleanField()
 
 
+class EndedSignIn(models.Model):
+    """The hash of a cookie that was signed out, kept until that would have expired."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    expires = models.DateTimeField()
+
+
 class SharedSecret(models.Model):
     """The key that signs sign-ins, where several nodes must agree on it."""
 
@@ -298,6 +337,7 @@ class LogLine(models.Model):
     cache = models.ForeignKey(RegisteredCache, models.SET_NULL, null=True, related_name="+")
     cache_name = models.CharField(max_length=64, blank=True)
     detail = models.TextField(blank=True)
+    batch = models.TextField(blank=True, db_default="")  # The trash batch that a removal made.
 
     class Meta:
         db_table = "cacheapp_event"

@@ -20,4 +20,8 @@ def check(name: object, what: str) -> str:
 
 def suggest(text: str) -> str:
     """A valid name that looks like `text`, with room for a number after it."""
-    return text if re.fullmatch(PATTERN, text) and len(text) < 57 else slugify(text)[:56] or "cache"
+    if re.fullmatch(PATTERN, text) and len(text) < 57:
+        return text
+    slug = slugify(text.casefold())[:50].strip("-")
+    # Of a name in another script, only its digits would be left.
+    return slug if re.search("[a-z]", slug) else f"cache-{slug}".rstrip("-")

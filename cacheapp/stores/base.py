@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from io import BufferedReader
@@ -61,6 +61,14 @@ class Removal:
         """Warn of legacy entries. A key does not reveal its legacy key, so any that is left might be the one."""
         if not all(map(is_legacy, self.keys)) and has_legacy():
             self.notes.append("A legacy entry for the same request may answer in place of a removed one.")
+
+    def note_copies(self, count: int) -> None:
+        if count:
+            self.notes.append(f"Also deleted {counted(count, 'copy', 'copies')} from the trash.")
+
+    def note_newer(self, count: int) -> None:
+        if count and not self.cancelled:
+            self.notes.append(f"The cache still holds {counted(count)} that came after the count.")
 
     def describe(self) -> str:
         done = f"Purged {counted(self.count)}." if self.purged else f"Moved {counted(self.count)} to the trash."
@@ -123,6 +131,9 @@ class Store:
             raise Frozen("The cache is frozen, so nothing is stored or removed. Unfreeze it to change it.")
 
     def why_missing(self) -> str | None:
+        return None
+
+    def why_fallback_never_answers(self) -> str | None:
         return None
 
     @property
@@ -203,17 +214,22 @@ class Store:
         """Move entries to the trash. `purge` deletes them, and their old copies, for good."""
         raise self._refused()
 
-    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
+    def clear(
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+    ) -> Removal:
+        """Remove every entry, or with `only` those that were counted for a confirmation."""
         raise self._refused()
 
     @property
     def trash(self) -> Trash:
         raise self._refused()
 
-    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
+        """Bring a batch back. With `replace`, entries that now have its keys go to the trash in its place."""
         raise self._refused()
 
-    def empty_trash(self) -> int:
+    def empty_trash(self, seal: str | None = None) -> int:
+        """Delete the trash for good. With a `seal` from `Trash.counted`, only if it is still as it was counted."""
         raise self._refused()
 
     def expire_trash(self) -> None:
@@ -248,5 +264,5 @@ def admit(entry: Entry, *, expect_json: bool = False) -> Entry:
 
 def state_words(described: Mapping[str, Any], store: Store) -> list[str]:
     """A cache's state for people, from the form that `Store.describe` gives."""
-    flags = {**described, "untrusted": not described["trusted"], "read-only": not store.can.write}
+    flags = {**described, "untrusted": not described["trusted"], "read-only": not store.can.remove}
     return [name for name in ("missing", "untrusted", "frozen", "read-only", "indexing") if flags[name]] or ["open"]

@@ -54,6 +54,20 @@ class DirectoryStore(Store):
 
         return None if self.folder_id is None else locations.why_missing(root, self.folder_id, is_bare)
 
+    def why_fallback_never_answers(self) -> str | None:
+        from cacheapp.stores import discovery
+
+        if self.fallback is None or self.fallback.location == layout.usual_fallback(self.location):
+            return None
+        root = self.fallback.location
+        if locations.in_bucket(root):
+            return None if discovery.at(root) else f"The fallback {root} holds no entries."
+        if not os.path.isdir(root):
+            return f"The fallback {root} is not there, so it answers nothing."
+        if not layout.is_cache(root) and (below := discovery.under(root)):
+            return f"The fallback {root} is not a harnessr cache, so it answers nothing. {below[0].root} is one."
+        return None
+
     def reader(self) -> Reader:
         self.require_present()
         return self._medium.reader()
@@ -124,8 +138,11 @@ class DirectoryStore(Store):
             )
         return removal
 
-    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
-        removal = self._remove(None, purge, "cleared", progress)
+    def clear(
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+    ) -> Removal:
+        removal = self._remove(None if only is None else sorted(only), purge, "cleared", progress)
+        removal.note_newer(0 if only is None else self.reader().count())
         if removal.cancelled:
             return removal
         with suppress(OSError):
@@ -147,6 +164,13 @@ class DirectoryStore(Store):
             self.trash.expire()
             reader, batch = self.reader(), self.trash.new_batch(reason)
             copies = {each: each.reader() for each in self.trash.batches()} if purge else {}
+            live = reader.all_keys() if wanted is None else reader.held(wanted) if purge else ()
+            trashed, sharing = (self.trash.count(), self.trash.sharing_a_secret(reader, live)) if purge else (0, {})
+            # A copy under a purged key goes with that key, and so is counted as the entry.
+            named_keys = set(wanted or ()) if sharing else set()
+            for each, shared in sharing.items():
+                for key in set(shared) - named_keys:
+                    self._medium.delete([layout.file_name(key)], f"{each.folder}/{key[:2]}")
             count, total, listed, cancelled = 0, reader.count() if wanted is None else len(wanted), [], False
             for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
                 if cancelled := is_cancelled(progress, count, total):
@@ -170,19 +194,24 @@ class DirectoryStore(Store):
                 self._medium.delete(asked, layout.RUNS)
             for each in copies:
                 self._medium.drop_if_empty(each.folder)
-        return Removal(count, listed, batch.name if count and not purge else None, purged=purge, cancelled=cancelled)
+            removal = Removal(count, listed, batch.name if count and not purge else None, [], purge, cancelled)
+            removal.note_copies(trashed and trashed - self.trash.count())
+        return removal
 
     @property
     def trash(self) -> Trash:
         self.require_present()
         return Trash(self._medium)
 
-    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
         with files.translate_os_errors(f"restore entries in {self.location}"), self._changing():
+            if replace and batch:
+                self.trash.make_way(batch)
             return self.trash.restore(batch, progress)
 
-    def empty_trash(self) -> int:
+    def empty_trash(self, seal: str | None = None) -> int:
         with files.translate_os_errors(f"empty the trash of {self.location}"), self._changing():
+            self.trash.require_as_counted(seal)
             return self.trash.empty()
 
     def expire_trash(self) -> None:

@@ -138,8 +138,8 @@ class RemoteStore(Store):
         done = self._json(self._call("DELETE", "/entries", {"all": True, "purge": purge}, timeout=_JOB_TIMEOUT))
         return Removal(done["removed"], batch=done["batch"], notes=done["notes"], purged=purge)
 
-    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
-        done = self._json(self._call("POST", "/restore", json={"batch": batch}, timeout=_JOB_TIMEOUT))
+    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
+        done = self.ask("POST", "/restore", {"batch": batch} | ({"replace": True} if replace else {}), slow=True)
         return Restored(done["restored"], [], done["skipped"])
 
     @property

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.stores.base import Store
 from cacheapp.system import files
@@ -67,6 +68,12 @@ class PruneRule:
                 keys.append(entry.key)
                 size += entry.size
         return PrunePlan(keys, size)
+
+    def describe(self) -> str:
+        limits = [f"older than {self.older_than / 86400:g} days"] if self.older_than is not None else []
+        limits += [f"unused for {self.unused_for / 86400:g} days"] if self.unused_for is not None else []
+        limits += [f"at most {wording.size(self.max_size)}"] if self.max_size is not None else []
+        return ", ".join(limits + ["not used by the runs to keep"] * (self.keep is not None))
 
     @property
     def caveat(self) -> str | None:

@@ -11,7 +11,7 @@ from cacheapp.formats.records import Editor, Movable, by_request
 
 
 @dataclass(slots=True)
-class Outcome:
+class MoveResult:
     done: list[Movable] = field(default_factory=list)
     in_the_way: list[Movable] = field(default_factory=list)
     """Left because the target holds another entry for the same request."""
@@ -22,9 +22,9 @@ class Outcome:
 
 def move(
     editor: Editor, source: str, target: str | None, slots: Sequence[Movable], progress: Progress, *, into_trash: bool
-) -> Outcome:
+) -> MoveResult:
     """Move entries, or delete them if there is no target. A part that cannot be changed does not stop the others."""
-    outcome, changed = Outcome(), 0
+    outcome, changed = MoveResult(), 0
     parts: dict[str, list[Movable]] = defaultdict(list)
     for slot in slots:
         parts[editor.part(slot)].append(slot)

@@ -14,7 +14,7 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import layout
 from cacheapp.formats.records import Format, Movable
 from cacheapp.stores.disk import Disk
-from cacheapp.stores.tool_moves import Outcome, move
+from cacheapp.stores.tool_moves import MoveResult, move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.trash import REPLACED, Batch, Restored, Trash
 from cacheapp.system import files
@@ -74,9 +74,9 @@ class ToolTrash(Trash):
             else:
                 self._editor.recover(batch.root)
 
-    def move_in(self, source: str, slots: Sequence[Movable], batch: ToolBatch, progress: Progress) -> Outcome:
+    def move_in(self, source: str, slots: Sequence[Movable], batch: ToolBatch, progress: Progress) -> MoveResult:
         if not slots:
-            return Outcome()
+            return MoveResult()
         files.make_folder(self._medium.root, *batch.folder.split("/"))
         outcome = move(self._editor, source, batch.root, slots, progress, into_trash=True)
         if not outcome.done:
@@ -100,9 +100,9 @@ class ToolTrash(Trash):
             raise Unavailable(" ".join([restored.describe(), "The rest stay in the trash.", *failures[:3]]))
         return restored
 
-    def delete_copies(self, keys: Collection[str], requests: Collection[str]) -> Outcome:
+    def delete_copies(self, keys: Collection[str], requests: Collection[str]) -> MoveResult:
         """Delete for good every copy of these keys, and of the entries that answer these requests."""
-        total = Outcome()
+        total = MoveResult()
         for batch in self._batches():
             with batch.reader() as reader:
                 slots = reader.select(keys, requests)

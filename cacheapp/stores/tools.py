@@ -1,7 +1,7 @@
 """Another tool's cache. Its entries can be listed, watched, removed and restored, and never added."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cacheapp.core import keys
@@ -60,8 +60,15 @@ class ToolStore(Store):
             removal.notes.insert(0, f"That includes {counted(others)} that would have answered the same requests.")
         return removal
 
-    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
-        removal = self._remove(None, purge, "cleared", progress)
+    def clear(
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+    ) -> Removal:
+        if only is not None and not only:
+            return Removal(purged=purge)
+        removal = self._remove(None if only is None else set(only), purge, "cleared", progress)
+        if only:
+            with self.reader() as reader:
+                removal.note_newer(reader.count())
         if purge and not removal.cancelled and (left := self.trash.count()):
             removal.notes.append(
                 f"The trash still holds {counted(left)} from earlier removals. Empty it to delete those too."
@@ -74,7 +81,9 @@ class ToolStore(Store):
             with self.reader() as reader:
                 slots, batch = reader.select(wanted), trash.new_batch(reason)
                 failures = [] if wanted and all(map(reader.holds, sorted(wanted))) else reader.unread()
-            gone = set[str]()
+                sharing = trash.sharing_a_secret(reader, [slot.key for slot in slots]) if purge else {}
+            gone, shared = set[str](), {key for found in sharing.values() for key in found}.difference(wanted or ())
+            failures += trash.delete_copies(shared, set()).failures if shared else []
             if purge and wanted:
                 # The copies go first: after an interruption, the entry itself says what is left to do.
                 copies = trash.delete_copies(wanted, {slot.request for slot in slots})
@@ -94,19 +103,24 @@ class ToolStore(Store):
             raise Unavailable(" ".join([f"No entry was removed from {self.name}.", *failures]))
         notes = failures + ([self._editor.caveat] if done and self._editor.caveat else [])
         name = batch.name if gone and not purge else None
-        return Removal(len(gone), sorted(gone) if wanted else [], name, notes, purge, outcome.cancelled)
+        removal = Removal(len(gone), sorted(gone) if wanted else [], name, notes, purge, outcome.cancelled)
+        removal.note_copies(len(shared))
+        return removal
 
     @property
     def trash(self) -> ToolTrash:
         self.require_present()
         return ToolTrash(self._folder, self.format, self._file_name)
 
-    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
+        if replace:
+            raise self._refused()
         with self._changing(f"restore entries in {self.location}") as trash:
             return trash.restore(batch, progress)
 
-    def empty_trash(self) -> int:
+    def empty_trash(self, seal: str | None = None) -> int:
         with self._changing(f"empty the trash of {self.location}") as trash:
+            trash.require_as_counted(seal)
             count = trash.empty()
             if failures := self._editor.scrub(self.location):
                 raise Unavailable(" ".join(["The trash is empty.", *failures, "Empty it again to finish."]))

@@ -3,13 +3,15 @@
 Every method that changes it expects the caller to hold the cache's lock.
 """
 
+import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from cacheapp.core.errors import NotFound, Unusable
+from cacheapp.core import jsontext, secrets, wire
+from cacheapp.core.errors import BadInput, NotFound, Unusable
 from cacheapp.core.progress import Progress, is_cancelled
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
@@ -127,6 +129,43 @@ class Trash:
 
     def count(self) -> int:
         return sum(batch.entries for batch in self.batches())
+
+    def counted(self) -> tuple[int, str]:
+        """How many entries it holds, and a hash of which, to bind a confirmation to."""
+        count, running = 0, hashlib.sha256()
+        for batch in self.batches():
+            with batch.reader() as reader:
+                for key in reader.all_keys():
+                    running.update(f"{batch.name}/{key} ".encode())
+                    count += 1
+        return count, running.hexdigest()
+
+    def require_as_counted(self, seal: str | None) -> None:
+        if seal is not None and seal != self.counted()[1]:
+            raise BadInput("The trash has changed since it was counted, so nothing was deleted.", "changed")
+
+    def sharing_a_secret(self, live: Reader, keys: Iterable[str]) -> dict[Batch, list[str]]:
+        """By batch, the trashed entries that hold a credential which one of these live entries holds."""
+        batches, wanted = self.batches(), set[bytes]()
+        for record in live.records(keys) if batches else ():
+            with suppress(Unusable):
+                text = jsontext.unescape(jsontext.dump(wire.to_json(live.format.decode(record).entry)))
+                wanted.update(text[each.start : each.end].encode() for each in secrets.find(text))
+        found: dict[Batch, list[str]] = {}
+        for batch in batches if wanted else ():
+            with batch.reader() as reader:
+                for record in reader.records():
+                    with suppress(Unusable):
+                        data = reader.format.unpack(record.data or b"")
+                        if any(secret in data for secret in wanted):
+                            found.setdefault(batch, []).append(record.key)
+        return found
+
+    def make_way(self, name: str) -> None:
+        """Move the entries that have a batch's keys to the trash, so that restoring it puts its own back."""
+        reader, newer = self._find(name).reader(), self.new_batch(REPLACED)
+        for shard in reader.shards():
+            self.take(shard, self._medium.reader().held(reader.keys(shard)), newer)
 
     def empty(self) -> int:
         """Whatever else a stranger has put in the trash goes too."""

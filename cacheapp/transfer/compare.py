@@ -70,7 +70,7 @@ def spelled_out(entry: Entry) -> str:
 def compared(entry: Entry) -> str:
     """All that is compared of an entry: what it says, and which model said it and how that ended."""
     model, finish = entry.reply.model or "unknown", entry.reply.finish_reason or "unknown"
-    return f"{spelled_out(entry)}\n[model {model}, finish {finish}]"
+    return f"{spelled_out(entry)} [model {model}, finish {finish}]"
 
 
 def preview(text: str) -> str:

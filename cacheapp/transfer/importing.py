@@ -11,21 +11,26 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from cacheapp import providers
-from cacheapp.audit import inspection
+from cacheapp.audit import inspection, run_records
 from cacheapp.audit.drift import FrozenList
-from cacheapp.audit.findings import KINDS, NOTE
+from cacheapp.audit.findings import DANGER, KINDS, NOTE
 from cacheapp.audit.inspection import Inspection
 from cacheapp.core import jsontext, keys, secrets, wire
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MIB
 from cacheapp.core.progress import Progress, is_cancelled, no_progress
+from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Record
+from cacheapp.runs.log import copy_record
+from cacheapp.runs.record import RunRecord
 from cacheapp.stores import discovery, locations
 from cacheapp.stores.base import Store
 from cacheapp.stores.opener import is_archive, open_source
 from cacheapp.transfer import compare
+from cacheapp.transfer.selected import Selected
 
 # Each write waits for the disk, and the waits overlap.
 _WRITERS = 8
@@ -46,19 +51,31 @@ class Imported:
     copied: int = 0
     already_there: int = 0
     skipped: list[Skip] = field(default_factory=list)
+    runs: int = 0
+    without_prompt: int = 0
+    """How many of the copied entries left their prompt behind."""
 
     def describe(self) -> str:
         reasons = ", ".join(f"{count:,} {why}" for why, count in Counter(skip.reason for skip in self.skipped).items())
         counts = f"{self.already_there:,} already there, {len(self.skipped):,} skipped"
-        return f"Imported {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}."
+        runs = f" The records of {counted(self.runs, 'run')} came along." * bool(self.runs)
+        prompts = f" The prompts of {self.without_prompt:,} were left out, as the cache keeps none." * bool(
+            self.without_prompt
+        )
+        return f"Imported {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{runs}{prompts}"
+
+    def first_skips(self, most: int = 10) -> list[str]:
+        shown = [f"{skip.where}: {skip.reason}." for skip in self.skipped[:most]]
+        return shown + ["`cacheapp import` lists the rest."] * (len(self.skipped) > most)
 
 
 class _Foreign(Exception):
     """A line that is well formed, and of which an entry would keep only a part."""
 
 
-Offer = tuple[str, Inspection] | Skip
-"""An entry and where it is in the source, or why none can be had from there."""
+_EntryOffer = tuple[str, Inspection] | Skip
+Offer = _EntryOffer | RunRecord
+"""An entry and where it is in the source, or why none can be had from there, or the record of a run."""
 
 
 @contextmanager
@@ -85,6 +102,15 @@ def from_cache(cache: Store) -> Iterator[Offer]:
             if frozen.usable and listed.get(found.key) != found.record.sha256:
                 found.problems.append(("drift", "It was added or changed after the cache was frozen."))
             yield found.record.path, found
+    if cache.medium:
+        flawed = {
+            each.path.rpartition("/")[2].partition(".")[0]: each
+            for each in run_records.check(cache.medium)
+            if each.path
+        }
+        for record in Selected.of_cache(cache).records:
+            finding = flawed.get(record.header.id)
+            yield Skip(finding.place, finding.code, finding.message) if finding and finding.severity != NOTE else record
 
 
 def from_json_lines(path: str, name: str) -> Iterator[Offer]:
@@ -109,27 +135,46 @@ def from_json_lines(path: str, name: str) -> Iterator[Offer]:
                 yield Skip(f"line {number}", "invalid", secrets.mask(str(error)))
 
 
-def import_entries(offers: Iterable[Offer], store: Store, progress: Progress = no_progress) -> Imported:
+def import_entries(
+    offers: Iterable[Offer], store: Store, source: str, progress: Progress = no_progress, *, prompts: bool = True
+) -> Imported:
     """Copy the sound entries into a store. One that is already there is left as it is, so this can be run again."""
     store.require_changeable("write")
-    result, done = Imported(), 0
+    result, done, rest = Imported(), 0, iter(offers)
+    if (first := next(rest, None)) is None:
+        raise BadInput(f"{source} holds no entries.", "no-entries")
+
+    def entries() -> Iterator[_EntryOffer]:
+        for offer in chain([first], rest):
+            if isinstance(offer, RunRecord):
+                result.runs += copy_record(offer, store, requests=prompts)
+            else:
+                yield offer
+
     with ThreadPoolExecutor(_WRITERS) as writers:
-        for batch in _batches(iter(offers)):
-            for outcome in writers.map(lambda offer: _copy(offer, store), batch):
+        for batch in _batches(entries()):
+            for offer, outcome in zip(
+                batch, writers.map(lambda offer: _copy(offer, store, prompts), batch), strict=True
+            ):
                 if isinstance(outcome, Skip):
                     result.skipped.append(outcome)
-                else:
+                elif not isinstance(offer, Skip):
                     result.copied += outcome
                     result.already_there += not outcome
+                    result.without_prompt += outcome and not prompts and _has_prompt(offer[1].entry)
             done += len(batch)
             if is_cancelled(progress, done, 0):
                 break
     return result
 
 
-def _batches(offers: Iterator[Offer]) -> Iterator[list[Offer]]:
+def _has_prompt(entry: Entry | None) -> bool:
+    return entry is not None and (entry.prompt is not None or entry.request is not None)
+
+
+def _batches(offers: Iterator[_EntryOffer]) -> Iterator[list[_EntryOffer]]:
     """A repeated key starts a new batch, so that the earlier line wins whatever the threads do."""
-    batch: list[Offer] = []
+    batch: list[_EntryOffer] = []
     seen: set[str] = set()
     size = 0
     for offer in offers:
@@ -144,7 +189,7 @@ def _batches(offers: Iterator[Offer]) -> Iterator[list[Offer]]:
     yield batch
 
 
-def _copy(offer: Offer, store: Store) -> bool | Skip:
+def _copy(offer: _EntryOffer, store: Store, prompts: bool) -> bool | Skip:
     if isinstance(offer, Skip):
         return offer
     where, found = offer
@@ -153,8 +198,9 @@ def _copy(offer: Offer, store: Store) -> bool | Skip:
             return Skip(where, code, secrets.mask(message))
     assert found.entry is not None, "an unusable file always has a finding"
     assert found.record.data is not None
+    entry = Selected(prompts=prompts).as_sent(found.entry)
     try:
-        written = store.put_file(found.entry, found.record.data)
+        written = store.put_file(entry, found.record.data if entry is found.entry else harnessr.encode(entry))
     except BadInput as error:
         # A server takes no legacy key.
         return Skip(where, error.code, str(error))
@@ -179,6 +225,9 @@ def _read_line(line: str) -> Inspection:
     if body.get("text") is None:
         entry = replace(entry, reply=providers.with_raw(entry.reply))
     data = harnessr.encode(entry)
-    return inspection.inspect(
+    found = inspection.inspect(
         Record(harnessr.FORMAT.name, entry.key, layout.relative_path(entry.key), 0, len(data), data)
     )
+    told = (each.text for each in Node(body)["findings"] if each.text in KINDS and KINDS[each.text].severity == DANGER)
+    found.problems.extend((code, "So the export found it in the cache that it came from.") for code in told)
+    return found

@@ -55,6 +55,7 @@ def test_every_sample_gets_exactly_its_findings_at_any_depth(tmp_path, sample, v
     assert report.digest == DirectoryStore(str(root)).freeze()
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_same_report(suspect, monkeypatch):
     for number in range(2000):
         plant(suspect, key(number))

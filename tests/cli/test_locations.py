@@ -37,6 +37,7 @@ def test_a_url_is_a_servers_cache(cli, clean, empty):
     assert json.loads(call("stats", "--json").stdout)["frozen"] is True
 
 
+@pytest.mark.slow
 def test_a_root_that_has_become_a_link_is_followed(cli, clean):
     cli("add", clean)
     moved = clean.rename(clean.with_name("moved"))
@@ -46,6 +47,7 @@ def test_a_root_that_has_become_a_link_is_followed(cli, clean):
     assert list(moved.glob("*/*.rds")) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["gone", "unreadable"])
 def test_no_command_succeeds_on_a_cache_that_it_cannot_list(cli, clean, fault):
     cli("add", clean, "--name", "team")

@@ -28,6 +28,7 @@ def test_add_list_index_and_remove(cli, clean):
     assert samples.snapshot(clean).keys() == before.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs links")
 def test_paths_as_people_write_them_name_one_cache(cli, tmp_path):
     root = samples.copy("clean", tmp_path / "mes données")
@@ -91,6 +92,7 @@ def test_freeze_prints_the_digest_and_blocks_changes_until_unfreeze(cli, clean):
     assert "legacy entry for the same request may answer" in cli("delete", clean, about("xz")["key"]).stdout
 
 
+@pytest.mark.slow
 def test_delete_all_that_match(cli, clean):
     cli("add", clean)
     assert "Moved 4 entries" in cli("delete", "clean", "--search", "saved", "--yes").stdout
@@ -108,6 +110,7 @@ def test_prune_by_age_and_size_with_a_dry_run(cli, tmp_path):
     assert [path.stem for path in root.glob("??/*.rds")] == [key(1)]
 
 
+@pytest.mark.slow
 def test_stats_of_a_path_add_up_its_usage_reports_since_the_last_clear(cli, clean):
     assert "not recorded" in cli("stats", clean).stdout
     with Cache(clean) as cache:
@@ -122,11 +125,13 @@ def test_stats_of_a_path_add_up_its_usage_reports_since_the_last_clear(cli, clea
     assert [stats(cli, "clean")[name] for name in ("hits", "misses")] == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_name_that_is_also_another_folder_is_refused(cli, clean, suspect):
     cli("add", suspect, "--name", "clean")
     assert "names both" in refusal(cli("clear", "clean", "--yes", status=2))
 
 
+@pytest.mark.slow
 def test_tokens_are_printed_once_and_stored_hashed(cli, clean, tmp_path):
     cli("add", clean)
     (token,) = cli("token", "create", "ci", "--role", "write", "--cache", "clean").stdout.split()

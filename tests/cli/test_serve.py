@@ -13,6 +13,7 @@ from tests.support.programs import eventually, refusal, resource_limit, run
 from tests.support.samples import ROOT, about, key, plant
 
 
+@pytest.mark.slow
 def test_counters_survive_a_restart_with_two_workers(start_server, clean):
     server = start_server(clean, "--workers", "2")
     token, hit = server.token(), about("xz")["key"]
@@ -28,6 +29,7 @@ def test_a_port_in_use_is_refused_also_when_cacheapp_has_it(cli, server):
     assert "is in use" in refusal(cli("serve", "--port", server.url.rpartition(":")[2], status=2))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_no_worker_outlives_a_killed_server(start_server):
     server = start_server()
@@ -40,6 +42,7 @@ def test_no_worker_outlives_a_killed_server(start_server):
     assert eventually(port_is_closed)
 
 
+@pytest.mark.slow
 def test_usual_locations_are_offered_and_the_fallback_rule_holds(start_server, tmp_path):
     main, old = tmp_path / "R/harnessr", tmp_path / "R/readgpt"
     plant(main, key(1))
@@ -71,6 +74,7 @@ def test_a_large_cache_is_served_while_it_is_indexed_and_shows_runs_that_never_m
     eventually(lambda: "4,500 in the harnessr format" in web.words("/caches/large/audit"), seconds=90)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_507_and_reads_go_on(start_server, clean):
     api = start_server(clean, preexec_fn=resource_limit("RLIMIT_FSIZE", 4 << 20)).api()
     before = samples.entry_files(clean)
@@ -79,6 +83,7 @@ def test_a_full_disk_is_507_and_reads_go_on(start_server, clean):
     assert api.get(f"/caches/clean/entries/{about('xz')['key']}").status_code == 200
 
 
+@pytest.mark.slow
 def test_behind_a_tls_proxy_the_public_address_is_allowed_and_cookies_are_secure(start_server):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -94,6 +99,7 @@ def test_behind_a_tls_proxy_the_public_address_is_allowed_and_cookies_are_secure
             assert proxy.post("/add", data=form, headers={**headers, "Origin": origin}).status_code == status
 
 
+@pytest.mark.slow
 def test_the_demo(start_server):
     server = start_server("--demo")
     api, web = server.api(), server.session()
@@ -108,10 +114,12 @@ def test_the_demo(start_server):
         "clean",
         "unsafe",
         "clean",
+        "clean",
     ]
     assert len({each["code"] for each in api.get("/caches/demo-received/audit").json()["findings"]}) >= 12
 
 
+@pytest.mark.slow
 def test_manage_py_gives_a_working_dashboard(start_server, clean, tmp_path):
     manage = [sys.executable, str(ROOT / "manage.py")]
     run([*manage, "migrate"], env={"CACHEAPP_HOME": str(tmp_path / "home")})

@@ -107,7 +107,9 @@ def test_no_command_writes_over_what_it_reads(cli, clean, tmp_path):
 
 def test_diff_compares_replies_and_marks_the_differences(cli, clean, tmp_path):
     other = samples.copy("clean", tmp_path / "other")
-    plant(other, about("xz")["key"], about("xz")["text"], created=5.0)
+    plant(other, about("xz")["key"], about("xz")["text"], model="another", finish_reason="stop")
+    assert "model {+another+}" in cli("diff", clean, other, status=1).stdout
+    plant(other, about("xz")["key"], about("xz")["text"], created=5.0, model="gpt-4o-mini", finish_reason="stop")
     cli("diff", clean, other)
     plant(other, about("current shape")["key"], "Nine is prime.")
     plant(other, key(1))
@@ -115,4 +117,4 @@ def test_diff_compares_replies_and_marks_the_differences(cli, clean, tmp_path):
     result = json.loads(cli("diff", clean, other, "--json", status=1).stdout)
     assert (result["only_a"], result["only_b"], len(result["same"])) == ([about("bzip2")["key"]], [key(1)], 23)
     printed = cli("diff", clean, other, status=1).stdout
-    assert "A: [-Seven-] is prime.\n  B: {+Nine+} is prime." in printed
+    assert ("A: [-Seven-] is prime." in printed, "B: {+Nine+} is prime." in printed) == (True, True)

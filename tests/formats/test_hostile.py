@@ -77,6 +77,7 @@ def test_hostile_file(name):
     assert raised.value.code == code
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(
     st.sampled_from(PACKED + UNPACKED),

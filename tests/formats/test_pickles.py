@@ -94,6 +94,7 @@ def shared_lists():
     return pickle.dumps(value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [shared_lists(), b"\x80\x04Nr\xff\xff\xff\x7f.", b"\x80\x04\x8e" + b"\x7f" * 8, b"]" * 5000 + b"a" * 4999 + b"."],

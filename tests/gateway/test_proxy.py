@@ -115,6 +115,7 @@ def test_hits_and_pages_answer_beside_200_slow_streams_and_past_the_cap_is_429(p
         eventually(lambda: client.post(url, json={"one": "more"}).status_code == 200)
 
 
+@pytest.mark.slow
 def test_an_upstream_that_is_down_slow_or_without_its_key(start_server, provider, tmp_path):
     (tmp_path / "team").mkdir()
     server = start_server(tmp_path / "team", env={"CACHEAPP_UPSTREAM_TIMEOUT": "2"})
@@ -141,6 +142,7 @@ def test_an_upstream_that_is_down_slow_or_without_its_key(start_server, provider
         assert post("keyless", recorded=True).status_code == 200
 
 
+@pytest.mark.slow
 def test_the_snippet_on_the_cache_page_runs(proxy, proxy_door):
     page = proxy.session().get(f"/caches/{proxy_door.name}").text
     assert f"{proxy.url}/proxy/{proxy_door.name}/open" in re.search('id="snippet-harnessr">([^<]*)', page)[1]
@@ -148,6 +150,7 @@ def test_the_snippet_on_the_cache_page_runs(proxy, proxy_door):
     assert run_python(code, env={"CACHEAPP_TOKEN": proxy.writer, "OPENAI_API_KEY": "mine"}).stdout == "Reply 1.\n"
 
 
+@pytest.mark.slow
 def test_upstreams_are_added_listed_and_removed(cli):
     assert "needs --cache" in refusal(cli("upstream", "add", "a", "https://a.example", "--key-env", "KEY", status=2))
     assert "hunter2" not in refusal(cli("upstream", "add", "a", "https://me:hunter2@a.example", status=2))

@@ -63,6 +63,7 @@ def test_a_bad_flag_is_refused_before_the_command_starts(cli, tmp_path, flags, c
     assert {path.name for path in tmp_path.iterdir()} <= {"home"}
 
 
+@pytest.mark.slow
 def test_a_registered_caches_own_settings_decide(cli, command, root, tmp_path):
     env = services.settings_for(tmp_path / "home")
     root.mkdir()
@@ -77,6 +78,7 @@ def test_a_registered_caches_own_settings_decide(cli, command, root, tmp_path):
     assert "not trusted" in refusal(cli("run", "--cache", root, sys.executable, status=2))
 
 
+@pytest.mark.slow
 def test_a_cache_goes_on_keeping_requests_once_it_is_browsed(cli, block, command, root, tmp_path):
     with block() as first:
         first.ask()
@@ -96,6 +98,7 @@ def test_a_frozen_cache_replays_and_changes_no_byte(cli, block, command, root):
     assert (samples.snapshot(root), "1 call not stored (frozen" in second.summary) == (before, True)
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_signal_loses_no_reply_and_leaves_no_process_or_file(cli, command, provider, root, name):

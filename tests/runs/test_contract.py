@@ -49,6 +49,7 @@ def test_identical_requests_at_once_are_draws(run, provider):
             assert sorted(pool.map(lambda _: second.ask(), FOUR)) == FOUR
 
 
+@pytest.mark.slow
 def test_one_draw_and_a_named_draw_are_kept_and_a_refresh_replaces_each_entry_once(run, provider):
     with run(one_draw=True) as first:
         assert [first.ask(), first.ask(), first.ask(headers={"Cacheapp-Draw": "1"})] == [FOUR[0], *FOUR[:2]]
@@ -204,6 +205,7 @@ def test_the_request_is_kept_without_credentials_unless_prompts_are_off(run, pro
     assert [data for data in stored if b"my-o" in data or b"Private" in data] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["server", "bucket"])
 def test_a_team_cache_and_a_bucket_work_alike(run, provider, request, place):
     env, location = {}, None
@@ -223,6 +225,7 @@ def test_a_team_cache_and_a_bucket_work_alike(run, provider, request, place):
     assert (listed["name"], listed["misses"], listed["state"]) == ("first", 2, "ended")
 
 
+@pytest.mark.slow
 def test_binary_and_multipart_calls_replay_byte_for_byte(run, provider):
     def calls(client):
         return [

@@ -20,6 +20,7 @@ def issuer(response):
     return str(response.extensions["network_stream"].get_extra_info("ssl_object").getpeercert()["issuer"])
 
 
+@pytest.mark.slow
 def test_tls_is_opened_for_model_hosts_alone(command, secure, root):
     env = {"SSL_CERT_FILE": secure.roots}
     with command(url=secure.url, env=env) as unnamed:
@@ -64,6 +65,7 @@ def test_the_proxy_needs_its_password_and_no_key_is_on_disk(command, provider, s
     assert (provider.calls, folder.exists()) == ([], False)
 
 
+@pytest.mark.slow
 def test_other_requests_to_a_model_host_pass_through_and_offline_only_those_that_read(command, provider):
     def statuses(client):
         return [client.request(*each).status_code for each in (("GET", "/v1/models"), ("POST", "/v1/files"))]
@@ -104,6 +106,7 @@ def test_a_host_that_is_down_fails_as_it_would_have(command):
     assert "127.0.0.1:9 could not be reached" in inside.summary
 
 
+@pytest.mark.slow
 def test_the_users_own_proxy_still_applies_and_so_does_no_proxy(command, provider, secure, tmp_path):
     """The user's proxy is another run, which counts what goes through it."""
     (tmp_path / "outer").mkdir()

@@ -77,6 +77,7 @@ def test_a_purge_leaves_no_prompt_text_in_a_record(block, provider, root):
     assert not any(b"zyxpassword" in data for data in samples.snapshot(root).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--no-prompts"]])
 def test_a_published_run_audits_and_replays_elsewhere_with_no_key(cli, provider, tmp_path, options):
     (tmp_path / "eval.py").write_text(PROGRAM)
@@ -94,6 +95,7 @@ def test_a_published_run_audits_and_replays_elsewhere_with_no_key(cli, provider,
     assert [each["name"] for each in json.loads(cli("runs", "paper.zip", "--json").stdout)] == ["paper"]
 
 
+@pytest.mark.slow
 def test_r_loads_a_published_zip_and_a_changed_cache_is_not_published(block, root, cli, tmp_path):
     with block(name="paper") as inside:
         inside.ask()
@@ -106,6 +108,7 @@ def test_r_loads_a_published_zip_and_a_changed_cache_is_not_published(block, roo
     assert "1 entry replaced since" in refusal(cli("export", root, "--run", "paper", "-o", "paper.zip", status=2))
 
 
+@pytest.mark.slow
 def test_an_export_takes_the_lists_filters_and_carries_reasoning_tool_calls_and_parameters(block, provider, root, cli):
     call = {"id": "1", "function": {"name": "f", "arguments": "{}"}}
     provider.will_send(replies.chat(None, "tool_calls", tool_calls=[call], reasoning="Hmm."))

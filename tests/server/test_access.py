@@ -57,6 +57,7 @@ PAGES = {
     **{f"GET /caches/<name>/entries/<key>/{rest}": "read" for rest in ("draws", "media/<id>")},
     "GET /caches/<name>/misses/<key>": "read",
     "POST /caches/<name>/export": "read",
+    "POST /caches/<name>/audit": "read",
     "POST /caches/<name>/keys": "read",
     "POST /caches/<name>/remove": "write",
     **{f"{method} /caches/<name>/remove?q=saved": "admin" for method in ("GET", "POST")},
@@ -75,6 +76,7 @@ PAGES = {
             "keep-prompts",
             "attach",
             "detach",
+            "findings",
             "distrust",
             "jobs/<int:job>",
         ]
@@ -169,6 +171,7 @@ def test_revoking_ends_requests_and_sign_ins(served):
     assert web.get("/").url.path == "/signin"
 
 
+@pytest.mark.slow
 def test_a_link_signs_in_until_it_expires_and_leads_only_to_our_pages(start_server):
     server = start_server()
     link = server.cli("link").stdout.strip()

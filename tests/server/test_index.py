@@ -61,6 +61,7 @@ def test_search_takes_any_characters(serve, tmp_path):
     assert {served.web.get(f"{served.url}/entries", params={"q": query}).status_code for query in SEARCHES} == {200}
 
 
+@pytest.mark.slow
 def test_a_search_with_more_matches_than_are_counted_still_pages_and_removes_them_all(serve, tmp_path):
     for number in range(5200):
         plant(
@@ -112,6 +113,7 @@ def test_a_missing_directory_is_shown_as_such_and_keeps_its_history(served, moun
     assert served.listed(q="xz")[0]["hits"] == 1
 
 
+@pytest.mark.slow
 def test_old_usage_reports_go_once_they_are_counted(start_server, clean):
     folder = clean / ".cacheapp" / "usage"
     folder.mkdir(parents=True)

@@ -74,6 +74,7 @@ def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, m
     assert jobs.state_of(cache, kind) in (None, "done")
 
 
+@pytest.mark.slow
 def test_a_prune_and_a_restore_do_not_block_the_page_and_end_with_undo(serve, root):
     cache, before = serve(root), samples.entry_files(root)
     url = f"{cache.url}/prune?older_than=1d"

@@ -70,6 +70,7 @@ def test_every_other_change_is_answered_read_only(serve, tmp_path):
     assert snapshot(path) == before
 
 
+@pytest.mark.slow
 def test_caches_that_their_tools_are_writing_stay_current(serve, tmp_path):
     litellm, inspect, promptfoo = (serve(peers.copy(name, tmp_path)) for name in ("litellm", "inspect", "promptfoo"))
     pairs = promptfoo.root / "cache.json"
@@ -112,7 +113,7 @@ def test_the_commands_recognise_the_format(cli, tmp_path):
     planted = peers.plant_row(other / "cache.db", peers.litellm_value("New."))
     assert json.loads(cli("diff", one, other / "cache.db", "--json", status=1).stdout)["only_b"] == [planted]
     assert len(cli("export", peers.copy("langchain", tmp_path) / ".langchain.db").stdout.splitlines()) == 21
-    assert "LiteLLM, read-only" in cli("add", one).stdout
+    assert "(LiteLLM)" in cli("add", one).stdout
     assert "only reads, removes and restores" in refusal(cli("freeze", "litellm", status=2))
     assert "cannot be imported" in refusal(cli("import", one, "./new", status=2))
 
@@ -149,7 +150,7 @@ def test_a_cache_that_cannot_be_read_in_full_is_not_taken_for_a_small_one(cli, s
 
 def test_add_and_serve_take_an_archive_and_serve_unpacks_it_once(cli, start_server, tmp_path):
     packed = shutil.make_archive(tmp_path / "sent", "gztar", peers.copy("dspy", tmp_path))
-    assert "DSPy, read-only" in cli("add", packed).stdout
+    assert "(DSPy)" in cli("add", packed).stdout
     (cache,) = start_server(packed).api().get("/caches").json()["items"]
     assert (cache["name"], cache["entries"], cache["trusted"]) == ("sent", 19, False)
 

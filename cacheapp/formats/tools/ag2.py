@@ -81,5 +81,5 @@ FORMAT = Format(
     open=lambda root: diskcache.DiskCache("ag2", root),
     decode=_decode,
     usual_places=_usual_places,
-    editor=diskcache.Editor(),
+    editor=diskcache.DiskcacheEditor(),
 )

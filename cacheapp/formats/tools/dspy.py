@@ -75,5 +75,5 @@ FORMAT = Format(
     usual_places=_usual_places,
     owns=lambda root, name: _is_shard(name),
     parts_look_like=("litellm", "ag2"),
-    editor=diskcache.Editor(_shards, "A running DSPy program keeps its own copy in memory until it ends."),
+    editor=diskcache.DiskcacheEditor(_shards, "A running DSPy program keeps its own copy in memory until it ends."),
 )

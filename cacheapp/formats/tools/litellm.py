@@ -50,5 +50,5 @@ FORMAT = Format(
     open=lambda root: diskcache.DiskCache("litellm", root),
     decode=_decode,
     usual_places=lambda: [".litellm_cache"],
-    editor=diskcache.Editor(),
+    editor=diskcache.DiskcacheEditor(),
 )

@@ -68,6 +68,6 @@ FORMAT = Format(
     pairs.Pairs,
     _decode,
     _usual_places,
-    editor=pairs.Editor(),
+    editor=pairs.PairEditor(),
     is_one_file=True,
 )

@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from django.http import HttpResponse
-from ninja import Router, Status
+from ninja import Query, Router, Status
 
+from cacheapp.audit.findings import check_codes
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.record import keys_to_keep
@@ -68,9 +69,9 @@ def change_cache(request: ApiRequest, name: str, body: schemas.CachePatch = _NO_
 
 @router.post("/caches/{name}/restore", response=schemas.Restored, auth=BearerToken(ADMIN, "remove"))
 def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _LAST_BATCH) -> schemas.Restored:
-    """Bring back the last removal, or the batch that is named. Nothing is overwritten."""
+    """Bring back the last removal, or the batch that is named. Nothing is overwritten, unless `replace`."""
     refuse_unknown(request.GET, ())
-    restored = Changes(request.auth, request.cache).restore(body.batch)
+    restored = Changes(request.auth, request.cache).restore(body.batch, replace=bool(body.replace))
     return schemas.Restored(restored=restored.count, skipped=restored.skipped)
 
 
@@ -81,7 +82,11 @@ def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict
     keep = keys_to_keep(records.read(request.cache, run) for run in body.keep_runs) if body.keep_runs else None
     changes, rule = Changes(request.auth, request.cache), PruneRule.parse(dict(body), keep)
     plan = changes.plan_prune(rule)
-    removal = Removal() if body.dry_run else changes.remove(plan.keys, purge=bool(body.purge), reason="pruned")
+    removal = (
+        Removal()
+        if body.dry_run
+        else changes.remove(plan.keys, purge=bool(body.purge), reason="pruned", rule=rule.describe())
+    )
     removed = {
         "removed": removal.count,
         "batch": removal.batch,
@@ -101,6 +106,7 @@ def report_usage(request: ApiRequest, name: str, run: str, body: schemas.UsageRe
 
 
 @router.get("/caches/{name}/audit", response=schemas.Report)
-def audit_cache(request: ApiRequest, name: str) -> dict[str, Any]:
-    """Reads every file, as `cacheapp audit` does."""
-    return audits.run(request.cache).to_json()
+def audit_cache(request: ApiRequest, name: str, ignore: Query[list[str] | None] = None) -> dict[str, Any]:
+    """Read every file, as `cacheapp audit` does. Findings with a code in `ignore` are listed as accepted."""
+    codes = check_codes(ignore or ())
+    return audits.run(request.cache).accepting(lambda finding: finding.code in codes).to_json()

@@ -144,7 +144,11 @@ def remove_entries(
         raise BadInput("Give either all=true or a filter, to say which entries to remove.")
     request.cache.store.require_changeable("remove")
     changes = Changes(request.auth, request.cache)
-    removal = changes.clear(purge=bool(purge)) if all else changes.remove(changes.matching(chosen), purge=bool(purge))
+    purge = bool(purge)
+    if all:
+        removal = changes.clear(purge=purge)
+    else:
+        removal = changes.remove(changes.matching(chosen), purge=purge, rule=chosen.describe(purge=purge))
     return schemas.Removed(removed=removal.count, batch=removal.batch, notes=removal.notes)
 
 

@@ -171,6 +171,7 @@ class Removed(BaseModel):
 
 class RestoreIn(Options):
     batch: str | None = None
+    replace: bool | None = Field(default=False, description="Entries that now have the batch's keys go to the trash.")
 
 
 class Restored(BaseModel):
@@ -236,3 +237,4 @@ class Report(BaseModel):
     contents: dict[str, Any]
     recording: dict[str, int] | None
     findings: list[Finding]
+    accepted: list[Finding] = Field([], description="Findings that do not count toward the verdict.")

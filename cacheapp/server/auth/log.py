@@ -13,9 +13,13 @@ from cacheapp.server.models import LogLine, RegisteredCache
 KEPT = 100_000
 
 
-def record(actor: Actor, action: str, cache: RegisteredCache | None = None, detail: str = "") -> LogLine:
+def record(
+    actor: Actor, action: str, cache: RegisteredCache | None = None, detail: str = "", batch: str | None = None
+) -> LogLine:
     name = cache.name if cache else ""
-    event = LogLine.objects.create(actor=actor.name, action=action, cache=cache, cache_name=name, detail=detail)
+    event = LogLine.objects.create(
+        actor=actor.name, action=action, cache=cache, cache_name=name, detail=detail, batch=batch or ""
+    )
     if event.pk % 1000 == 0:
         LogLine.objects.filter(pk__lte=Subquery(LogLine.objects.order_by("-pk").values("pk")[KEPT : KEPT + 1])).delete()
     return event

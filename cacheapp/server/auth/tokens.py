@@ -16,7 +16,7 @@ from cacheapp.server import database, names
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, OWNER, ROLES, Actor
 from cacheapp.server.database import QueryMemo
-from cacheapp.server.models import RegisteredCache, SignInLink, Token
+from cacheapp.server.models import EndedSignIn, RegisteredCache, SignInLink, Token
 
 LINK_TOKEN = "sign-in-link"
 """The admin token that links sign in as. Nobody holds its secret, and revoking it ends those sign-ins."""
@@ -35,7 +35,9 @@ def create(actor: Actor, name: str, role: str, caches: Sequence[RegisteredCache]
     secret = _new_secret()
     try:
         with database.write_transaction():
-            token = Token.objects.create(name=name, role=role, digest=_digest(secret), all_caches=not caches)
+            token = Token.objects.create(
+                label=_label_for(name), name=name, role=role, digest=_digest(secret), all_caches=not caches
+            )
             token.caches.set(caches)
             scope = ", ".join(cache.name for cache in caches) or "all caches"
             log.record(actor, "created token", detail=f"{name}: {role}, {scope}")
@@ -93,12 +95,29 @@ def redeem(code: str) -> Actor:
     raise AccessDenied("This link has expired. Run `cacheapp link` for a new one.", "unauthorized")
 
 
+def end_sign_in(cookie: str, lifetime: timedelta) -> None:
+    """Refuse a cookie from now on, whoever has kept a copy."""
+    with database.write_transaction():
+        EndedSignIn.objects.filter(expires__lt=timezone.now()).delete()
+        EndedSignIn.objects.get_or_create(digest=_digest(cookie), defaults={"expires": timezone.now() + lifetime})
+
+
+def has_ended(cookie: str) -> bool:
+    return EndedSignIn.objects.filter(digest=_digest(cookie)).exists()
+
+
+def _label_for(name: str) -> str:
+    """A label that keeps a new token's entries and log lines apart from those of revoked tokens of its name."""
+    earlier = Token.objects.filter(name=name).count()
+    return f"{name}#{earlier + 1}" if earlier else ""
+
+
 def _load(digest: str) -> Actor | None:
     token = Token.objects.filter(digest=digest, revoked=None).first()
     if token is None:
         return None
     cache_ids = None if token.all_caches else frozenset(token.caches.values_list("pk", flat=True))
-    return Actor(token.name, token.role, cache_ids, digest)
+    return Actor(token.label or token.name, token.role, cache_ids, digest)
 
 
 def _new_secret() -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from django.utils import timezone
 
 from cacheapp.audit import auditor, findings
+from cacheapp.audit.findings import Finding
 from cacheapp.audit.report import Report
 from cacheapp.core.errors import CacheappError, Cancelled
 from cacheapp.core.progress import Progress, no_progress
@@ -18,6 +19,7 @@ from cacheapp.server.models import Audit, RegisteredCache
 from cacheapp.server.recordings import steps
 from cacheapp.stores import locations
 from cacheapp.stores.opener import Source
+from cacheapp.stores.reader import Reader
 from cacheapp.system import files
 
 KEPT_PER_KIND = 100
@@ -39,9 +41,35 @@ def run(cache: RegisteredCache, progress: Progress = no_progress) -> Report:
             if not isinstance(error, Cancelled):
                 _save(cache, fingerprint, verdict="", report=None, drift={}, error=str(error))
             raise
+        drift, report = _drift(report), less_accepted(cache, report)
         kept = report.shortened(KEPT_PER_KIND).to_json()
-        _save(cache, fingerprint, verdict=report.verdict, report=kept, drift=_drift(report), error="")
+        _save(cache, fingerprint, verdict=report.verdict, report=kept, drift=drift, error="")
     return report
+
+
+def less_accepted(cache: RegisteredCache, report: Report) -> Report:
+    """The report, with what admins have accepted listed apart. What has changed since counts again."""
+    accepted = {(code, place): sha256 for code, place, sha256 in cache.accepted.values_list("code", "place", "sha256")}
+    if not accepted:
+        return report
+    with cache.store.reader() as reader:
+
+        def is_accepted(finding: Finding) -> bool:
+            sha256 = accepted.get((finding.code, finding.target))
+            return not finding.is_wrong_digest and (
+                (finding.code, "") in accepted or (sha256 is not None and sha256 == sha256_of(reader, finding))
+            )
+
+        return report.accepting(is_accepted)
+
+
+def sha256_of(reader: Reader, finding: Finding) -> str:
+    """A hash of the entry or the file that a finding is about, with what it says."""
+    content = None
+    with suppress(OSError, CacheappError):
+        record = reader.find(finding.key) if finding.key else None
+        content = (record and record.sha256) or (reader.file_sha256(finding.path) if finding.path else None)
+    return hashlib.sha256(repr((content, finding.message)).encode()).hexdigest()
 
 
 def source_of(cache: RegisteredCache) -> Source:
@@ -67,16 +95,20 @@ def is_due(cache: RegisteredCache) -> bool:
     return (audit is None or audit.fingerprint != fingerprint_of(cache)) and jobs.state_of(cache, jobs.AUDIT) is None
 
 
-def refresh(cache: RegisteredCache) -> bool:
-    """Audit a small cache now, and a large one that has changed in the background. Returns whether that began."""
-    if cache.store.why_missing():
+def refresh(cache: RegisteredCache, *, always: bool = False) -> bool:
+    """Audit a small cache now, and in the background a large one that has changed. Returns whether that began."""
+    if cache.store.why_missing() or refresh_if_small(cache):
         return False
-    if indexer.is_small(cache):
-        with suppress(CacheappError):
-            run(cache)
-    elif is_due(cache):
+    if is_due(cache) or (always and jobs.state_of(cache, jobs.AUDIT) != "running"):
         return not wait([jobs.start(lambda: run(cache))], _START_SECONDS).done
     return False
+
+
+def refresh_if_small(cache: RegisteredCache) -> bool:
+    if is_small := indexer.is_small(cache):
+        with suppress(CacheappError):
+            run(cache)
+    return is_small
 
 
 def fingerprint_of(cache: RegisteredCache) -> str:

@@ -1,6 +1,5 @@
 """Changes to a registered cache: the store's own operations, with access, a job, the log and the index around them."""
 
-import hashlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -35,11 +34,6 @@ from cacheapp.system import files
 from cacheapp.transfer import importing
 
 
-def selection_digest(keys: Iterable[str]) -> str:
-    """A hash of a set of keys, which binds a confirmation to the entries that it counted."""
-    return hashlib.sha256(" ".join(sorted(keys)).encode()).hexdigest()
-
-
 @dataclass(frozen=True, slots=True)
 class Changes:
     """One actor's changes to one cache. The methods that a `Store` has too take the same arguments."""
@@ -64,9 +58,18 @@ class Changes:
         return rule.choose(map(PruneCandidate._make, indexed.values_list("key", "created", "used", "size").iterator()))
 
     def remove(
-        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+        self,
+        chosen: Iterable[str],
+        *,
+        purge: bool = False,
+        reason: str = "removed",
+        progress: Progress = no_progress,
+        rule: str = "",
     ) -> Removal:
-        """Remove entries. A writer may trash one at a time; more takes an admin, and is a job."""
+        """Remove entries. A writer may trash one at a time; more takes an admin, and is a job.
+
+        `rule` says for the log how they were chosen.
+        """
         cache, keys = self.cache, list(map(any_key if self.cache.store.format.is_native else listed_key, chosen))
         self._prepare("remove", WRITE if len(keys) == 1 and not purge else ADMIN)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
@@ -81,16 +84,18 @@ class Changes:
                 self._scrub(keys)
             removal.note_legacy(self._has_legacy)
             if removal.count:
-                self._log_removal(removal, reason)
+                self._log_removal(removal, reason, rule)
             job.message, job.batch = removal.describe(), removal.batch
         return removal
 
-    def clear(self, *, purge: bool = False, progress: Progress = no_progress) -> Removal:
+    def clear(
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+    ) -> Removal:
         cache = self.cache
         self._prepare("remove")
         with self._job("clear", "clear", progress) as job:
             usage.collect(cache)
-            removal = cache.store.clear(purge=purge, progress=job)
+            removal = cache.store.clear(purge=purge, progress=job, only=only)
             if not removal.cancelled:
                 history.reset(cache, time.time())
             indexer.sync(cache)
@@ -103,7 +108,7 @@ class Changes:
             job.message, job.batch = removal.describe(), removal.batch
         return removal
 
-    def restore(self, batch: str | None = None, progress: Progress = no_progress) -> Restored:
+    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
         cache = self.cache
         self._prepare("remove")
         if not cache.trusted:
@@ -112,16 +117,16 @@ class Changes:
                 "untrusted",
             )
         with self._job("restore", "restore", progress) as job:
-            restored = cache.store.restore(batch, job)
+            restored = cache.store.restore(batch, job, replace=replace)
             indexer.sync(cache, restored.shards)
-            self._log("restored", counted(restored.count))
+            self._log("restored", counted(restored.count) + ", in place of newer ones" * replace)
             job.message = restored.describe()
         return restored
 
-    def empty_trash(self) -> int:
+    def empty_trash(self, seal: str | None = None) -> int:
         self._prepare("remove")
         with log.unfinished(self.actor, "empty the trash", self.cache):
-            count = self.cache.store.empty_trash()
+            count = self.cache.store.empty_trash(seal)
             self._scrub()
             self._log("emptied the trash", counted(count))
         return count
@@ -129,12 +134,14 @@ class Changes:
     def import_entries(
         self, offers: Iterable[importing.Offer], source: str, progress: Progress = no_progress
     ) -> importing.Imported:
+        """Copy entries in. Their prompts come along only if the cache keeps prompts."""
         self._prepare("write")
         with self._job("import", "import", progress) as job:
-            imported = importing.import_entries(offers, self.cache.store, job)
+            imported = importing.import_entries(offers, self.cache.store, source, job, prompts=self.cache.keep_prompts)
             indexer.sync(self.cache)
-            self._log("imported", f"{counted(imported.copied)} from {printable(source)}")
-            job.message = imported.describe()
+            skipped = f", {len(imported.skipped):,} skipped" if imported.skipped else ""
+            self._log("imported", f"{counted(imported.copied)} from {printable(source)}{skipped}")
+            job.message = " ".join([imported.describe(), *imported.first_skips()])
         return imported
 
     def freeze(self, progress: Progress = no_progress) -> str:
@@ -191,9 +198,10 @@ class Changes:
     def _log(self, action: str, detail: str = "") -> None:
         log.record(self.actor, action, self.cache, detail)
 
-    def _log_removal(self, removal: Removal, reason: str) -> None:
+    def _log_removal(self, removal: Removal, reason: str, rule: str = "") -> None:
         what = removal.keys[0] if len(removal.keys) == 1 else counted(removal.count)
-        self._log(reason, what + ", purged" * removal.purged + ", then cancelled" * removal.cancelled)
+        detail = what + f" ({rule})" * bool(rule) + ", purged" * removal.purged + ", then cancelled" * removal.cancelled
+        log.record(self.actor, reason, self.cache, detail, removal.batch)
 
     def _forget_recorded(self, keys: Sequence[str]) -> None:
         """Blank the steps of attached recordings that repeat these entries' replies."""

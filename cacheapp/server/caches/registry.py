@@ -92,6 +92,8 @@ def add(
         _check_listable(second)
         if (there := discovery.at(second)) and not there[0].format.is_native:
             raise BadInput(f"The fallback {second} is not a harnessr cache.")
+        if problem := open_store(root, format=found.format, fallback=second).why_fallback_never_answers():
+            raise BadInput(problem)
         if second == root:
             raise BadInput("A cache cannot be its own fallback.")
     with database.write_transaction():

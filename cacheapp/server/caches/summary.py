@@ -1,12 +1,16 @@
 """A cache at a glance, as the overview, `stats` and REST all report it."""
 
+import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from django.db.models import Q, Sum
 
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import Unavailable
+from cacheapp.formats import layout
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import JobStatus
 from cacheapp.server.models import Audit, RegisteredCache
@@ -26,10 +30,19 @@ class Summary:
     verdict: str | None
     jobs: dict[str, JobStatus]
     indexing: bool
+    checked: datetime | None = None
+    """When a frozen cache was last compared with its list."""
+    drift: Any = None
 
     @property
     def state(self) -> list[str]:
         return state_words(self.to_json(), self.cache.store)
+
+    @property
+    def fallback_problem(self) -> str | None:
+        with suppress(Unavailable, OSError):
+            return self.cache.store.why_fallback_never_answers()
+        return None
 
     @property
     def changeable(self) -> bool:
@@ -66,12 +79,23 @@ def summarise(cache: RegisteredCache) -> Summary:
         unusable=Sum("entries", filter=Q(usable=False), default=0),
         old=Sum("entries", filter=Q(legacy=True), default=0),
     )
-    verdict = Audit.objects.filter(cache=cache).values_list("verdict", flat=True).first() or None
+    audit = Audit.objects.filter(cache=cache).defer("report").first()
+    is_current = bool(audit and audit.finished and frozen and audit.finished.timestamp() >= _frozen_at(cache))
+    # Drift from a list that has since been dropped or written anew is no drift.
+    verdict = (audit.verdict or None) if audit and (is_current or not audit.drift) else None
+    checked, drift = (audit.finished, audit.drift) if audit and is_current and not audit.error else (None, None)
     figures = totals["files"], totals["size"], totals["unusable"], totals["old"]
     shown = jobs.shown(cache)
     is_paused = jobs.INDEX in shown and shown[jobs.INDEX].state == "cancelled"
     indexing = cache.indexing and not (missing or cache.index_error or is_paused)
-    return Summary(cache, *figures, frozen, missing, verdict, shown, indexing)
+    return Summary(cache, *figures, frozen, missing, verdict, shown, indexing, checked, drift)
+
+
+def _frozen_at(cache: RegisteredCache) -> float:
+    with suppress(Unavailable):
+        if cache.store.medium and (found := cache.store.medium.info(layout.CHECKSUMS)):
+            return found.modified if found.modified <= time.time() else 0
+    return 0
 
 
 def summarise_now(cache: RegisteredCache) -> Summary:

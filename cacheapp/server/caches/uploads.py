@@ -6,7 +6,10 @@ import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
+
+from django.utils import timezone
 
 from cacheapp.audit import surroundings
 from cacheapp.audit.rules import quoted
@@ -15,7 +18,7 @@ from cacheapp.formats.registry import KNOWN
 from cacheapp.server import database, home, names
 from cacheapp.server.auth.access import OWNER, Actor
 from cacheapp.server.caches import registry
-from cacheapp.server.models import RegisteredCache
+from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.stores import archive, discovery, locations
 from cacheapp.stores.discovery import Found
 from cacheapp.stores.medium import AT_ONCE
@@ -23,6 +26,7 @@ from cacheapp.stores.opener import open_source
 from cacheapp.system import files
 
 _MOST_CACHES = 50
+_DOUBLE_CLICK = timedelta(seconds=5)
 _EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|tbz2?|txz|bz2|xz)$")
 
 
@@ -44,13 +48,14 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
     actor.require(OWNER)
     if name is not None:
         registry.check_free(name)
+    mark = _mark(path)
     label = name or names.suggest(_EXTENSION.sub("", os.path.basename(shown_as)))
     with files.translate_os_errors(f"unpack {shown_as}"):
         if not archive.is_archive(path):
             raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
         storage = home.storage()
         parent = files.make_folder(str(home.directory()) if locations.in_bucket(storage) else storage, "uploads")
-        folder = tempfile.mkdtemp(prefix=label + _mark(path), dir=parent)
+        folder = tempfile.mkdtemp(prefix=label + mark, dir=parent)
     try:
         if refused := archive.unpack(path, folder, shown_as, stop_at_first=True):
             raise BadInput(f"{shown_as} was refused for {quoted(refused[0].path)}. {refused[0].message}")
@@ -64,12 +69,21 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
         if locations.in_bucket(storage):
             folder, roots = _moved_to_bucket(folder, roots, f"{storage}/uploads/{os.path.basename(folder)}")
         with database.write_transaction():
+            if name is None and (twin := _just_added(label + mark)):
+                shutil.rmtree(folder, ignore_errors=True)
+                return twin
             return [_register(actor, root, folder, label, several=len(roots) > 1) for root in roots]
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
             os.rmdir(parent)
         raise
+
+
+def _just_added(folder_prefix: str) -> list[RegisteredCache]:
+    """The caches of the same archive if it came a moment ago, as from a double click."""
+    lines = LogLine.objects.filter(action="added", time__gt=timezone.now() - _DOUBLE_CLICK)
+    return list(RegisteredCache.objects.filter(archive_root__contains=folder_prefix, pk__in=lines.values("cache")))
 
 
 def _register(actor: Actor, found: Found, folder: str, label: str, *, several: bool) -> RegisteredCache:

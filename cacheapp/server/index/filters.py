@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from cacheapp.core import secrets
 from cacheapp.core.errors import BadInput
 from cacheapp.server.index import terms
 from cacheapp.server.index.rows import Facets
@@ -62,6 +63,12 @@ class Filter(BaseModel, frozen=True, populate_by_name=True):
 
     def __bool__(self) -> bool:
         return bool(self.params().keys() - {"in"})
+
+    def describe(self, *, purge: bool) -> str:
+        """The filter, for the log. What a purge searched for is the very text that must not stay."""
+        shown = {name: secrets.mask(value) for name, value in self.params().items() if name != "in" or self.q}
+        shown |= {"q": "not logged"} if purge and self.q else {}
+        return ", ".join(f"{'search' if name == 'q' else name}: {value}" for name, value in shown.items())
 
     def admits(self, facets: Facets) -> bool:
         """Whether entries with these facets satisfy the chosen ones and the dates."""

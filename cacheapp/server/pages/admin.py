@@ -30,14 +30,17 @@ def token_list(request: PageRequest) -> HttpResponse:
     for writer, cache_name, count in totals:
         written.setdefault(writer, []).append((cache_name, count))
     listed = sorted(tokens.listed(actor), key=lambda token: token.revoked is not None)
-    context |= {"tokens": [(token, written.get(token.name)) for token in listed]}
+    context |= {"tokens": [(token, written.get(token.label or token.name)) for token in listed]}
     return render(request, "tokens.html", context | {"caches": registry.visible(actor)}, status=status)
 
 
 @page(OWNER, FORM)
 def revoke(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
-        return render(request, "confirm/revoke.html", {"name": request.GET.get("token", "")})
+        name = request.GET.get("token", "")
+        return render(
+            request, "confirm/revoke.html", {"name": name, "is_own": request.actor.name.partition("#")[0] == name}
+        )
     name = request.POST.get("token", "")
     tokens.revoke(request.actor, name)
     tell(request, f"Revoked {name}. Its requests and browser sign-ins stop within 2 seconds.")

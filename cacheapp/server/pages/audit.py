@@ -10,13 +10,22 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits, jobs
-from cacheapp.server.caches import recordings
+from cacheapp.server.caches import findings, recordings
+from cacheapp.server.caches.changes import Changes
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.pages.base import POST, PageRequest, cache_page, page, tell
+from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, page, tell
+from cacheapp.server.pages.removal import tell_removed
+
+_MOST_LISTED = 200
 
 
-@page()
+@page(methods=FORM)
 def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    """Show the last audit. A POST runs it again, however recent it is."""
+    if request.method == "POST":
+        jobs.resume(cache, jobs.AUDIT)
+        audits.refresh(cache, always=True)
+        return redirect("audit", cache.name)
     # The page asks again every second while an audit runs, and that must not start the next.
     began = request.htmx.trigger != "audit-progress" and audits.refresh(cache)
     running, audit = began or jobs.state_of(cache, jobs.AUDIT) == "running", audits.last(cache)
@@ -28,7 +37,39 @@ def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         running=running,
         report=Report.from_json(audit.report) if audit and audit.report else None,
         recordings=recordings.listed(cache),
+        acceptances=cache.accepted.order_by("-pk")[:_MOST_LISTED],
+        set_aside=cache.set_aside.order_by("-pk")[:_MOST_LISTED],
     )
+
+
+@page(ADMIN, POST)
+def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    """Accept or remove what is ticked, or undo one such act. The button says which."""
+    form, actor = request.POST, request.actor
+    keys, paths = set(form.getlist("key")), set(form.getlist("file"))
+    if code := form.get("accept_kind"):
+        findings.accept_kind(actor, cache, code)
+        tell(request, f"Accepted every {code} finding, now and later.")
+    elif form.get("withdraw", "").isdecimal():
+        findings.withdraw(actor, cache, int(form["withdraw"][:18]))
+        tell(request, "Withdrew the acceptance.")
+    elif form.get("put_back", "").isdecimal():
+        tell(request, f"Put {findings.put_back(actor, cache, int(form['put_back'][:18]))} back.")
+    elif not (keys or paths):
+        tell(request, "Nothing was ticked, so nothing was done.")
+    elif "accept" in form:
+        tell(request, f"Accepted {counted(findings.accept(actor, cache, keys | paths), 'finding')}.")
+    else:
+        if keys:
+            cache.store.require_changeable("remove")
+        if paths:
+            tell(
+                request,
+                f"Set {counted(findings.set_aside(actor, cache, paths), 'file')} aside. To undo that, see below.",
+            )
+        if keys:
+            tell_removed(request, cache, Changes(actor, cache).remove(keys, rule="ticked in the audit"))
+    return redirect("audit", cache.name)
 
 
 @page(ADMIN, POST, max_bytes=recording.MAX_BYTES + MIB)

@@ -1,18 +1,19 @@
 """What every page shares: sign-in, roles, CSRF, messages, and errors shown as pages."""
 
+import copy
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode, urlsplit
 
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.messages.middleware import MessageMiddleware
 from django.db import DatabaseError
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, QueryDict
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
-from django.urls import reverse
+from django.urls import Resolver404, resolve, reverse
 from django.utils.decorators import decorator_from_middleware
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.csrf import csrf_protect
@@ -47,6 +48,7 @@ _with_messages = decorator_from_middleware(MessageMiddleware)
 class PageRequest(HttpRequest):
     actor: Actor
     htmx: HtmxDetails
+    form_error: CacheappError
 
 
 def page(
@@ -78,7 +80,7 @@ def page(
                     raise BadInput(f"What was sent is larger than the limit of {size(max_bytes)}.", "too-large")
                 return protected(request, **arguments)
             except CacheappError as error:
-                return errors.refused(request, error, arguments.get("cache"))
+                return _form_again(request, error) or errors.refused(request, error, arguments.get("cache"))
             except DatabaseError as error:
                 return errors.refused(request, problems.as_ours(error))
 
@@ -88,12 +90,19 @@ def page(
 
 
 def signed_in(request: HttpRequest) -> Actor | None:
-    """The cookie names a token, which is checked on every request. So revoking it ends the sign-in."""
-    digest = request.get_signed_cookie(settings.SESSION_COOKIE_NAME, default=None, max_age=SIGN_IN_SECONDS)
-    actor = tokens.by_digest(digest) if digest else None
+    """Who is signed in. The cookie names a token that every request checks, so revoking it ends the sign-in."""
+    cookie = sign_in_cookie(request)
+    actor = tokens.by_digest(cookie.partition(".")[0]) if cookie and not tokens.has_ended(cookie) else None
     if actor:
         ledger.token_used(actor)
     return actor
+
+
+def sign_in_cookie(request: HttpRequest) -> str:
+    """The cookie's value and the time of its signing, or nothing if its signature does not hold."""
+    name = settings.SESSION_COOKIE_NAME
+    value = request.get_signed_cookie(name, default=None, max_age=SIGN_IN_SECONDS)
+    return f"{value}.{request.COOKIES[name].rsplit(':', 2)[1]}" if value else ""
 
 
 def cache_page(
@@ -119,6 +128,29 @@ def next_page(request: HttpRequest, default: str) -> str:
 
 def address(request: HttpRequest) -> str:
     return settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
+
+
+def _form_again(request: PageRequest, error: CacheappError) -> HttpResponseBase | None:
+    """Show the page that a refused form came from, with the message. `request.POST` still has what was sent."""
+    came_from, status = urlsplit(request.headers.get("Referer", "")), errors.status_of(error)
+    is_about_input = status in (409, 422, 423) or (status == 404 and request.method == "POST")
+    if not is_about_input or came_from.netloc != request.get_host() or hasattr(request, "form_error"):
+        return None
+    again = copy.copy(request)
+    again.method, again.path, again.GET, again.form_error = "GET", came_from.path, QueryDict(came_from.query), error
+    again.POST = request.POST
+    again.META = {name: value for name, value in request.META.items() if not name.startswith("HTTP_HX_")}
+    again.META["QUERY_STRING"] = came_from.query
+    again.__dict__.pop("headers", None)
+    try:
+        again.resolver_match = match = resolve(unquote(came_from.path))
+    except Resolver404:
+        return None
+    response: HttpResponseBase = match.func(again, **match.kwargs)
+    if response.status_code != 200 or "text/html" not in response["Content-Type"]:
+        return None
+    response.status_code = status
+    return errors.as_whole_page(response)
 
 
 def _to_sign_in(request: PageRequest) -> HttpResponse:

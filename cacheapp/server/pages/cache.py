@@ -3,7 +3,9 @@
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 
+from django.core.paginator import Paginator
 from django.db.models import Sum
 from django.http import HttpResponse
 
@@ -13,14 +15,16 @@ from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
 from cacheapp.server.index.filters import NONE
-from cacheapp.server.models import RegisteredCache
+from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import PageRequest, address, cache_page, page
 from cacheapp.server.proxy import upstreams
 from cacheapp.server.stats import history
 from cacheapp.stores import locations
 from cacheapp.stores.opener import open_store
+from cacheapp.stores.trash import Batch
 from cacheapp.system import files
+from cacheapp.transfer import compare
 
 # Hours in a bar, the number of bars, and how a bar's time is written.
 _RANGES = {"48h": (1, 48, "%d %b %H:00"), "30d": (24, 30, "%d %b"), "1y": (168, 52, "%d %b %Y")}
@@ -36,6 +40,8 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     models = [(model or NONE, count, f"{100 * count / days.total():.1f}") for model, count in by_model]
     digest = None
     with suppress(Unavailable):
+        if cache.store.frozen and request.htmx.trigger != "live":
+            audits.refresh_if_small(cache)
         digest = _frozen_digest(cache) if cache.store.frozen else None
     return cache_page(
         request,
@@ -52,7 +58,6 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         tokens_held=cache.groups.aggregate(total=Sum("tokens", default=0))["total"],
         activity=cache.activity.order_by("-time", "-pk")[:_ACTIVITY_SHOWN],
         digest=digest,
-        audit=audits.last(cache, with_report=False),
         address=address(request),
         upstreams=upstreams.for_cache(cache),
     )
@@ -66,9 +71,19 @@ def manage(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200, **context: object) -> HttpResponse:
     with files.translate_os_errors(f"read the trash of {cache.name}"):
         batches = cache.store.trash.batches() if cache.store.can.remove and not cache.store.why_missing() else []
-        shown = [(batch, batch.entries) for batch in batches[:_BATCHES_SHOWN]]
+        shown = Paginator(batches, _BATCHES_SHOWN).get_page(request.GET.get("page"))
+        lines = {
+            line.batch: line for line in LogLine.objects.filter(cache=cache, batch__in=[each.name for each in shown])
+        }
+        rows = [(batch, batch.entries, lines.get(batch.name), _previews(batch)) for batch in shown]
     context["sources"] = registry.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
-    return cache_page(request, "manage.html", cache, status, batches=shown, older=len(batches) - len(shown), **context)
+    return cache_page(request, "manage.html", cache, status, batches=rows, page=shown, **context)
+
+
+def _previews(batch: Batch) -> list[tuple[str, str]]:
+    """The first few entries of a batch: each key, and how its reply starts."""
+    with batch.reader() as reader:
+        return [(key, compare.preview(compare.reply_text(reader, key))) for key in islice(reader.all_keys(), 3)]
 
 
 def _frozen_digest(cache: RegisteredCache) -> str | None:

@@ -83,7 +83,7 @@ def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     # The list asks every few seconds whether it is out of date, and it seldom is.
     jobs = " ".join(f"{status.state}-{status.job.done}" for status in summary.jobs.values())
     shown, polling = (
-        f"{cache.revision} {cache.lookups} {' '.join(summary.state)} {jobs}".strip(),
+        f"{cache.revision} {cache.lookups} {' '.join(summary.state)} {bool(summary.drift)} {jobs}".strip(),
         request.htmx.trigger == "results",
     )
     if polling and request.headers.get("Cacheapp-Shown") == shown:

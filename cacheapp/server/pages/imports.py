@@ -16,10 +16,11 @@ from cacheapp.server.caches import registry
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.pages.base import POST, SMALL_ENTRIES, PageRequest, in_background, page, tell
+from cacheapp.server.pages.base import POST, SMALL_ENTRIES, PageRequest, cache_page, in_background, page, tell
 from cacheapp.transfer import importing
 
 _SMALL_FILE = 100_000
+_MOST_SKIPS = 1_000
 
 
 @page(ADMIN, POST, max_bytes=MAX_ARCHIVE_BYTES)
@@ -46,6 +47,8 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
             return Changes(request.actor, cache).import_entries(_offers(path, name), name)
 
     if merged := in_background(cache, work, small_input=small):
+        if merged.skipped:
+            return cache_page(request, "imported.html", cache, imported=merged, skipped=merged.skipped[:_MOST_SKIPS])
         tell(request, merged.describe())
     return redirect("cache", cache.name)
 

@@ -18,17 +18,15 @@ from cacheapp.server.templatetags.figures import revealed
 
 MODES = ("text", "markdown", "json")
 MAX_SHOWN = 500_000
-_MAX_FORMATTED = 50_000
+_FORMATTED_UNASKED, _MAX_FORMATTED = 50_000, 200_000
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[{]\s*[\]}]|[^\s"\[\]{},:]+|\S')
 
 
 def modes_for(text: str) -> list[str]:
     """The ways to show a text, the best first. Markdown is never first: it can leave text out."""
-    if len(text) > _MAX_FORMATTED:
-        return ["text"]
-    if text.lstrip().startswith(("{", "[")) and jsontext.parses(text):
-        return ["json", "text"]
+    if len(text) <= MAX_SHOWN and text.lstrip().startswith(("{", "[")) and jsontext.parses(text):
+        return ["json", "text"] if len(text) <= _FORMATTED_UNASKED else ["text", "json"]
     return ["text", "markdown"]
 
 
@@ -38,8 +36,8 @@ def best(text: str) -> SafeString:
 
 def render(text: str, mode: str) -> SafeString:
     """HTML for a text, of a size in proportion to it. What is cut, or cannot be formatted, says so."""
-    formatted = _as_markdown(text) if mode == "markdown" else _as_json(text) if mode == "json" else None
-    if formatted:
+    formatter = {"markdown": _as_markdown, "json": _as_json}.get(mode)
+    if formatter and len(text) <= _MAX_FORMATTED and (formatted := formatter(text)):
         return formatted
     notes = ["Formatted, this would be too large, so it is shown as text."] * (mode != "text")
     notes += [f"Only the first {MAX_SHOWN:,} of {len(text):,} characters are shown. An export has all."] * (

@@ -1,7 +1,8 @@
 """Removing entries and bringing them back. What removes many asks first, and says how many will go."""
 
 from collections.abc import Callable
-from itertools import islice
+from functools import partial
+from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
@@ -10,9 +11,9 @@ from django.urls import reverse
 from cacheapp.core.errors import BadInput
 from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN, WRITE
-from cacheapp.server.caches.changes import Changes, selection_digest
-from cacheapp.server.caches.summary import summarise
-from cacheapp.server.index import indexer
+from cacheapp.server.caches import confirmations
+from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.confirmations import selection_digest
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import (
     FORM,
@@ -45,9 +46,10 @@ def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         if not _confirmed(request, keys):
             back = next_page(request, reverse("entries", args=[cache.name]))
             return _ask(request, "matching", cache, keys, filter=chosen.params(), back=back)
-        return _in_background(request, cache, "entries", lambda: changes.remove(keys, purge=purge))
+        rule = chosen.describe(purge=purge)
+        return _in_background(request, cache, "entries", lambda: changes.remove(keys, purge=purge, rule=rule))
     if ticked := list(dict.fromkeys(request.POST.getlist("key"))):
-        _tell_removed(request, cache, changes.remove(ticked, purge=purge))
+        tell_removed(request, cache, changes.remove(ticked, purge=purge))
     else:
         tell(request, "No entry was ticked, so none was removed.")
     return go_back(request, "entries", cache.name)
@@ -55,33 +57,50 @@ def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 
 @page(ADMIN, FORM)
 def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    if request.method != "POST":
-        cache.store.require_changeable("remove")
-        count = cache.store.size().entries if indexer.is_small(cache) else summarise(cache).entries
-        return cache_page(request, "confirm/clear.html", cache, count=count)
-    purge = "purge" in request.POST
-    return _in_background(request, cache, "cache", lambda: Changes(request.actor, cache).clear(purge=purge))
+    """Clear what was counted. If the cache has changed, ask once more, and then leave what has come since."""
+    cache.store.require_changeable("remove")
+    form, purge, only = request.POST, "purge" in request.POST, None
+    if request.method != "POST" or purge or "seal" in form:
+        with cache.store.reader() as reader:
+            now = list(reader.all_keys())
+        only = (
+            now
+            if _confirmed(request, now)
+            else confirmations.recall(cache, form.get("seal", ""))
+            if "again" in form
+            else None
+        )
+        if only is None:
+            confirmations.remember(cache, now)
+            return _ask(request, "clear", cache, now)
+    return _in_background(request, cache, "cache", lambda: Changes(request.actor, cache).clear(purge=purge, only=only))
 
 
 @page(ADMIN, FORM)
 def prune_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    """Remove the entries that were previewed, however the cache has been used since."""
     try:
+        if (size := request.GET.get("max_size", "").strip()) and size[-1].isdigit():
+            raise BadInput(f"Give the size a unit, such as {size:.20}MB or {size:.20}GB.")
         rule = PruneRule.parse(request.GET)
     except BadInput as error:
         return manage_page(request, cache, 422, prune_error=error)
     changes, purge = Changes(request.actor, cache), "purge" in request.POST
-    plan = changes.plan_prune(rule)
-    if not _confirmed(request, plan.keys):
+    keys = confirmations.recall(cache, request.POST.get("seal", ""))
+    if keys is None:
+        plan = changes.plan_prune(rule)
+        confirmations.remember(cache, plan.keys)
         return _ask(request, "prune", cache, plan.keys, bytes=plan.bytes, caveat=rule.caveat)
-    return _in_background(request, cache, "manage", lambda: changes.remove(plan.keys, purge=purge, reason="pruned"))
+    remove = partial(changes.remove, keys, purge=purge, reason="pruned", rule=rule.describe())
+    return _in_background(request, cache, "manage", remove)
 
 
 @page(ADMIN, POST)
 def restore(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     batch, changes = request.POST.get("batch") or None, Changes(request.actor, cache)
-    trashed = (key for each in cache.store.trash.batches() for key in each.reader().all_keys())
-    is_small = next(islice(trashed, SMALL_ENTRIES, None), None) is None
-    restored = in_background(cache, lambda: changes.restore(batch), small_input=is_small)
+    chosen = [each for each in cache.store.trash.batches() if batch in (None, each.name)][:1]
+    is_small, replace = sum(each.entries for each in chosen) <= SMALL_ENTRIES, "replace" in request.POST
+    restored = in_background(cache, lambda: changes.restore(batch, replace=replace), small_input=is_small)
     if restored is None:
         return redirect("cache", cache.name)
     tell(request, restored.describe())
@@ -90,9 +109,11 @@ def restore(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 
 @page(ADMIN, FORM)
 def empty_trash(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    if request.method != "POST":
-        return cache_page(request, "confirm/trash.html", cache, count=cache.store.trash.count())
-    tell(request, f"Deleted {counted(Changes(request.actor, cache).empty_trash())} for good.")
+    count, seal = cache.store.trash.counted()
+    if request.POST.get("seal") != seal:
+        context: dict[str, Any] = {"count": count, "seal": seal, "asked_again": request.method == "POST"}
+        return cache_page(request, "confirm/trash.html", cache, **context)
+    tell(request, f"Deleted {counted(Changes(request.actor, cache).empty_trash(seal))} for good.")
     return go_back(request, "manage", cache.name)
 
 
@@ -103,7 +124,7 @@ def _in_background(
     removal = in_background(cache, remove)
     if removal is None:
         return redirect("cache", cache.name)
-    _tell_removed(request, cache, removal)
+    tell_removed(request, cache, removal)
     return go_back(request, back, cache.name)
 
 
@@ -119,7 +140,7 @@ def _ask(
     return cache_page(request, f"confirm/{question}.html", cache, 200, **context)
 
 
-def _tell_removed(request: PageRequest, cache: RegisteredCache, removal: Removal) -> None:
+def tell_removed(request: PageRequest, cache: RegisteredCache, removal: Removal) -> None:
     can_undo = request.actor.is_admin and cache.trusted
     undo = (cache, removal.batch) if removal.batch and can_undo else None
     tell(request, removal.describe(), undo=undo)

@@ -1,12 +1,25 @@
 """Signing in, by a link or by pasting a token, and signing out."""
 
+import secrets
+from datetime import timedelta
+
 from django.conf import settings
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from cacheapp.core.errors import AccessDenied
 from cacheapp.server.auth import tokens
-from cacheapp.server.pages.base import FORM, POST, SIGN_IN_SECONDS, PageRequest, go_back, next_page, page, signed_in
+from cacheapp.server.pages.base import (
+    FORM,
+    POST,
+    SIGN_IN_SECONDS,
+    PageRequest,
+    go_back,
+    next_page,
+    page,
+    sign_in_cookie,
+    signed_in,
+)
 
 
 @page(None, FORM)
@@ -26,7 +39,7 @@ def sign_in(request: PageRequest) -> HttpResponse:
     response = go_back(request, "overview")
     response.set_signed_cookie(
         settings.SESSION_COOKIE_NAME,
-        actor.digest,
+        f"{actor.digest}.{secrets.token_hex(8)}",
         max_age=SIGN_IN_SECONDS,
         secure=settings.SESSION_COOKIE_SECURE,
         httponly=True,
@@ -37,6 +50,8 @@ def sign_in(request: PageRequest) -> HttpResponse:
 
 @page(None, POST)
 def sign_out(request: PageRequest) -> HttpResponse:
+    if signed_in(request):
+        tokens.end_sign_in(sign_in_cookie(request), timedelta(seconds=SIGN_IN_SECONDS))
     response = redirect("signin")
     response.delete_cookie(settings.SESSION_COOKIE_NAME, samesite="Lax")
     return response

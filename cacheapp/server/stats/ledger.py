@@ -14,7 +14,9 @@ from cacheapp.core import wire
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.lookup import CacheEvent, Outcome, describe
+from cacheapp.core.wording import counted
 from cacheapp.server import database
+from cacheapp.server.auth import log
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.index import indexer
 from cacheapp.server.models import IndexedEntry, RegisteredCache, Token
@@ -36,6 +38,7 @@ class _Pending:
     entry_hits: Counter[str] = field(default_factory=Counter)
     written: set[str] = field(default_factory=set)
     replaced: set[str] = field(default_factory=set)
+    replacers: dict[Actor, list[str]] = field(default_factory=dict)
     activity: deque[tuple[str, str, CacheEvent]] = field(default_factory=lambda: deque(maxlen=_ACTIVITY_PER_FLUSH))
     last: float = 0.0
 
@@ -67,6 +70,8 @@ class Ledger:
                 keys = pending.replaced if event.outcome is Outcome.REPLACED else pending.written
                 if len(keys) < _MOST_KEYS:
                     keys.add(key)
+                    if event.outcome is Outcome.REPLACED:
+                        pending.replacers.setdefault(actor, []).append(key)
 
     def token_used(self, actor: Actor) -> None:
         now = time.monotonic()
@@ -159,6 +164,8 @@ def _save(cache_id: int, pending: _Pending) -> None:
     except (CacheappError, OSError):
         logger.debug("Left to the watcher", exc_info=True)
     with database.write_transaction():
+        for actor, keys in pending.replacers.items() if RegisteredCache.objects.filter(pk=cache_id).exists() else ():
+            log.record(actor, "replaced", cache, keys[0] if len(keys) == 1 else counted(len(keys)))
         # Another process may have cleared or unregistered the cache since these were counted.
         if RegisteredCache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
             history.add(cache, pending.counts, pending.last)

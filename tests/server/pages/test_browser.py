@@ -37,6 +37,7 @@ def test_add_a_directory_search_as_you_type_and_read_an_entry(open_page, clean):
     expect(page.locator("#total")).to_have_text("1 entry")
 
 
+@pytest.mark.slow
 def test_facets_and_sorting_combine_with_search_and_live_in_the_url(open_page, served):
     page = open_page(f"{served.url}/entries")
     page.locator(".facets").get_by_role("link", name="legacy 3").click()
@@ -108,6 +109,7 @@ def test_remove_a_selection_and_then_all_that_match(open_page, served, javascrip
     expect(page.locator("#total")).to_have_text("21 entries")
 
 
+@pytest.mark.slow
 def test_activity_and_drift_appear_without_a_reload(open_page, served):
     served.api.patch(served.url, json={"frozen": True})
     page = open_page(served.url)
@@ -117,6 +119,7 @@ def test_activity_and_drift_appear_without_a_reload(open_page, served):
     expect(page.locator("#drift")).to_contain_text(f"1 added: {key(1)[:2]}/{key(1)[:8]}")
 
 
+@pytest.mark.slow
 def test_upload_audit_tick_and_trust(open_page, server, suspect, tmp_path):
     page = open_page("/add")
     page.get_by_label("Zip or tar").set_input_files(shutil.make_archive(tmp_path / "sent", "zip", tmp_path, "suspect"))
@@ -124,7 +127,7 @@ def test_upload_audit_tick_and_trust(open_page, server, suspect, tmp_path):
     expect(page.locator("#verdict")).to_have_text("Unsafe")
     for box in page.locator("#code [name=key]").all():
         box.check()
-    press(page, "Move ticked entries to the trash")
+    press(page, "Move what is ticked out of the cache")
     expect(page.locator("#code")).to_have_count(0)
     api, sound = server.api(), f"/caches/sent/entries/{about('sound')['key']}"
     assert api.get(sound).status_code == 403
@@ -169,6 +172,7 @@ def test_paste_a_request_to_see_its_keys(open_page, served):
     assert served.stats("hit_rate") is None
 
 
+@pytest.mark.slow
 def test_make_a_token_sign_in_with_it_and_revoke_it(open_page, served):
     page, name = open_page("/tokens"), f"guest-{served.name}"
     page.get_by_label("Name a person").fill(name)
@@ -184,6 +188,7 @@ def test_make_a_token_sign_in_with_it_and_revoke_it(open_page, served):
     expect(guest).to_have_url(re.compile("/signin"))
 
 
+@pytest.mark.slow
 def test_no_page_is_wider_than_a_phone(open_page, serve, suspect):
     plant(suspect, key(1), "x" * 500, model="m" * 300)
     served = serve(suspect)
@@ -197,6 +202,7 @@ def test_no_page_is_wider_than_a_phone(open_page, serve, suspect):
         assert page.locator("html").evaluate("html => html.scrollWidth") <= 400, path
 
 
+@pytest.mark.slow
 def test_the_api_page_and_the_html_report_need_nothing_from_outside(open_page, server, suspect, tmp_path):
     page = open_page("/api/v1/docs")
     expect(page.get_by_text("Look Up Batch")).to_be_visible()
@@ -211,6 +217,7 @@ def test_the_list_of_entries_is_live(open_page, served):
     expect(page.locator("#total")).to_have_text("26 entries")
 
 
+@pytest.mark.slow
 def test_a_page_listens_from_the_moment_it_shows(open_page, served):
     page = open_page()
     page.clock.install(time=0)
@@ -245,3 +252,48 @@ def test_a_late_answer_for_a_page_that_was_left_changes_nothing(open_page, serve
     held.pop().continue_()
     page.evaluate("window.answered")
     assert page.evaluate("[location.pathname, document.title]") == [f"{served.url}/keys", title]
+
+
+def test_ticking_all_exports_the_page(open_page, served):
+    page = open_page(f"{served.url}/entries?key_kind=legacy")
+    page.get_by_label("Select all on this page").check()
+    page.locator("[name=key]").first.uncheck()
+    page.get_by_text("Export", exact=True).click()
+    with page.expect_download() as download:
+        press(page, "JSON Lines")
+    assert len(download.value.path().read_text().splitlines()) == 2
+
+
+@pytest.mark.slow
+def test_the_view_the_place_and_the_focus_are_kept(open_page, empty):
+    for number in range(60):
+        plant(empty.root, key(number), f"# Title {number}\n" + "long " * 12_000 * (number == 8), created=1e9 + number)
+    page = open_page(f"{empty.url}/entries")
+    expect(page.locator("#total")).to_have_text("60 entries")
+    press(page, "Next →")
+    page.get_by_role("link", name="Title 9", exact=False).click()
+    press(page, "Markdown")
+    expect(page.locator(".markdown h1")).to_have_text("Title 9")
+    page.keyboard.press("j")
+    expect(page.locator(".markdown h1")).to_have_text("Title 8")
+    page.locator("#back").click()
+    expect(page.locator("a.preview")).to_have_count(10)
+    page.locator("a.preview").last.focus()
+    plant(empty.root, key("new"), created=2e9)
+    expect(page.locator("#total")).to_have_text("61 entries")
+    expect(page.locator("a.preview").last).to_be_focused()
+
+
+def test_keys_keeps_the_pasted_request_on_the_way_back(open_page, served):
+    page = open_page(f"{served.url}/keys")
+    page.locator("textarea").fill('POST https://host.example/v1/embeddings\n\n{"input": "größer"}')
+    press(page, "Entries")
+    expect(page.locator("#total")).to_be_visible()
+    page.go_back()
+    expect(page.locator("textarea")).to_have_value(re.compile("größer"))
+
+
+def test_the_tokens_table_fits_a_narrow_screen(open_page, served):
+    served.server.token(name="a" * 60, caches=[served.name])
+    page = open_page("/tokens", viewport={"width": 400, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400

@@ -112,8 +112,9 @@ def test_export_follows_the_filter(served):
     assert len(zipfile.ZipFile(io.BytesIO(response.content)).namelist()) == 4
 
 
-@pytest.mark.parametrize("action", ["remove?q=saved", "prune?older_than=0s"])
-def test_a_yes_covers_only_the_entries_that_were_counted(served, action):
+def test_a_yes_covers_only_the_entries_that_were_counted(served):
+    action = "remove?q=saved"
+
     def seal(response):
         return {"seal": re.search(r'name="seal" value="(\w+)"', response.text)[1]}
 

@@ -17,6 +17,7 @@ def story(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 400)])
 def test_from_the_first_screen_to_a_published_run(open_page, serve, story, scheme, width):
     def fits():

@@ -1,0 +1,141 @@
+"""Acts on an audit's findings: accepts them, or sets flagged files aside. Both are logged, and can be undone."""
+
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from cacheapp.audit.findings import DANGER, KINDS, Finding, check_codes
+from cacheapp.audit.report import Report
+from cacheapp.core.errors import BadInput, NotFound, Unavailable
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES
+from cacheapp.formats import layout
+from cacheapp.server import database, home
+from cacheapp.server.auth import log
+from cacheapp.server.auth.access import ADMIN, Actor
+from cacheapp.server.background import audits
+from cacheapp.server.models import Audit, RegisteredCache
+from cacheapp.stores import locations
+from cacheapp.system import files
+
+
+def accept(actor: Actor, cache: RegisteredCache, targets: Collection[str]) -> int:
+    """Accept what the last audit found in these entries and files, as they are now. Returns how many findings."""
+    actor.require(ADMIN)
+    chosen = _listed(cache, targets)
+    with cache.store.reader() as reader, database.write_transaction():
+        for each in chosen:
+            facts = {"sha256": audits.sha256_of(reader, each), "actor": actor.name}
+            cache.accepted.update_or_create(code=each.code, place=each.target, defaults=facts)
+            log.record(actor, "accepted a finding", cache, f"{each.code} in {each.place}")
+    _audit_again(cache)
+    return len(chosen)
+
+
+def accept_kind(actor: Actor, cache: RegisteredCache, code: str) -> None:
+    """Accept every finding of a kind, now and later. Dangers are accepted only one by one."""
+    actor.require(ADMIN)
+    if KINDS[check_codes([code]).pop()].severity == DANGER:
+        raise BadInput(f"{code} is a danger, so each such finding must be accepted by itself.")
+    cache.accepted.get_or_create(code=code, place="", defaults={"actor": actor.name})
+    log.record(actor, "accepted findings", cache, f"every {code}, now and later")
+    _audit_again(cache)
+
+
+def withdraw(actor: Actor, cache: RegisteredCache, acceptance: int) -> None:
+    actor.require(ADMIN)
+    if not (found := cache.accepted.filter(pk=acceptance).first()):
+        raise NotFound("That acceptance has been withdrawn already.")
+    found.delete()
+    log.record(actor, "withdrew an acceptance", cache, f"{found.code} in {found.place or 'every entry'}")
+    _audit_again(cache)
+
+
+def set_aside(actor: Actor, cache: RegisteredCache, paths: Collection[str]) -> int:
+    """Move files that the last audit flagged into the data directory, where nothing loads them. Returns how many."""
+    actor.require(ADMIN)
+    flagged = sorted({each.target for each in _listed(cache, paths) if each.is_about_a_file})
+    try:
+        for path in flagged:
+            original = _full_path(cache, path)
+            with files.translate_os_errors(f"set {path} aside"):
+                stored = os.path.join(tempfile.mkdtemp(dir=files.make_folder(str(home.prepare()), "aside")), "file")
+                _take(original, stored)
+            cache.set_aside.create(path=path, original=original, stored=stored)
+            log.record(actor, "set a file aside", cache, path)
+    finally:
+        _audit_again(cache)
+    return len(flagged)
+
+
+def put_back(actor: Actor, cache: RegisteredCache, file_id: int) -> str:
+    """Return a file to where it was, unless another has come there. Returns its path."""
+    actor.require(ADMIN)
+    if not (found := cache.set_aside.filter(pk=file_id).first()):
+        raise NotFound("That file has been put back already.")
+    if not os.path.lexists(found.stored):
+        raise Unavailable(f"{found.path} is not in this node's data directory. Another node may have set it aside.")
+    original = _full_path(cache, found.path)
+    folder, _, name = original.rpartition("/")
+    bucket = locations.bucket_at(folder) if locations.in_bucket(original) else None
+    if bucket.info(name) if bucket else os.path.lexists(original):
+        raise BadInput(f"There is a new file at {found.path}, so the old one stays aside.", "exists")
+    with files.translate_os_errors(f"put {found.path} back"):
+        if bucket:
+            bucket.overwrite(name, Path(found.stored))
+        else:
+            os.makedirs(os.path.dirname(original), exist_ok=True)
+            shutil.move(found.stored, original)
+        shutil.rmtree(os.path.dirname(found.stored))
+    found.delete()
+    log.record(actor, "put a file back", cache, found.path)
+    _audit_again(cache)
+    return found.path
+
+
+def _listed(cache: RegisteredCache, targets: Collection[str]) -> list[Finding]:
+    audit = audits.last(cache)
+    listed = Report.from_json(audit.report).findings if audit and audit.report else []
+    chosen = [each for each in listed if each.target in targets]
+    if set(targets) - {each.target for each in chosen}:
+        raise BadInput("The audit has changed since you ticked those, so nothing was done. Read it again.", "changed")
+    return chosen
+
+
+def _full_path(cache: RegisteredCache, path: str) -> str:
+    """Where a finding's file is. A path that leaves the audited folder, or passes through a link, is refused."""
+    top = audits.source_of(cache).top
+    with cache.store.reader() as reader:
+        folder = reader.folder
+    if locations.in_bucket(folder):
+        full = "s3:/" + posixpath.normpath(f"/{folder.removeprefix('s3://')}/{path}")
+        is_inside = full.startswith(f"{top}/")
+    else:
+        full = os.path.normpath(os.path.join(folder, path))
+        is_inside = full.startswith(top + os.sep) and os.path.realpath(os.path.dirname(full)) == os.path.dirname(full)
+    if not is_inside or (path == layout.CHECKSUMS and not os.path.islink(full)):
+        raise BadInput(f"{path} cannot be set aside. It is the cache itself, its frozen list, or outside its folder.")
+    return full
+
+
+def _take(original: str, stored: str) -> None:
+    if not locations.in_bucket(original):
+        shutil.move(original, stored)
+        return
+    root, _, rest = original.removeprefix("s3://").partition("/")
+    bucket, (folder, _, name) = locations.bucket_at(f"s3://{root}"), rest.rpartition("/")
+    if (source := bucket.open(rest, MAX_ARCHIVE_BYTES)) is None:
+        raise FileNotFoundError(2, "It has gone")
+    with source, open(stored, "wb") as target:
+        shutil.copyfileobj(source, target)
+    bucket.delete([name], folder)
+
+
+def _audit_again(cache: RegisteredCache) -> None:
+    """Drop the stored audit, and those of the caches that came in the same archive, which cover the same files."""
+    same = RegisteredCache.objects.filter(archive_root=cache.archive_root) if cache.archive_root else [cache]
+    Audit.objects.filter(cache__in=same).delete()
+    for each in same:
+        audits.refresh_if_small(each)
