@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from benchmarks import auditing, client, proxy, rest, run, scale, scale_serving, serving, tools, why
+from benchmarks import auditing, client, proxy, rest, run, scale, scale_serving, serving, sync, tools, why
 from benchmarks.measure import Bench
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (run, why, rest, proxy, serving, auditing, client, tools, scale, scale_serving)
+    for module in (run, why, sync, rest, proxy, serving, auditing, client, tools, scale, scale_serving)
 }
 
 

@@ -18,16 +18,17 @@ _RECORD = 65
 class FrozenList:
     """The list, packed by shard so that a million lines take 65 MB."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store | None = None) -> None:
+        """The list of a frozen store. With no store it is empty, and `add` fills it."""
         self.problems: list[Finding] = []
         self._shards: dict[str, bytearray] = {}
         try:
-            file = store.open_checksums()
+            file = store.open_checksums() if store else None
         except Unusable as error:
             file = None
             if error.code != "symlink":
                 self.problems.append(Finding(error.code, layout.CHECKSUMS, None, str(error)))
-        self.usable = file is not None
+        self.usable = file is not None or store is None
         if file is not None:
             with file:
                 for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
@@ -36,6 +37,10 @@ class FrozenList:
                         self.usable = False
                         break
                     self._add(number, line)
+
+    def add(self, key: str, sha256: str) -> None:
+        record = bytes([len(key) // 2]) + bytes.fromhex(key).ljust(32, b"\0") + bytes.fromhex(sha256)
+        self._shards.setdefault(key[:2], bytearray()).extend(record)
 
     def take(self, shard: str) -> dict[str, str]:
         """The checksums listed for one shard, by key. Each shard can be taken once."""
@@ -65,8 +70,7 @@ class FrozenList:
         match = _LINE(line)
         key = match and layout.key_of(match[2].decode(), match[3].decode())
         if match and key:
-            record = bytes([len(key) // 2]) + bytes.fromhex(key).ljust(32, b"\0") + bytes.fromhex(match[1].decode())
-            self._shards.setdefault(key[:2], bytearray()).extend(record)
+            self.add(key, match[1].decode())
         elif line.strip():
             self._bad(f"Line {number:,} is not the checksum of an entry file.")
 

@@ -1,5 +1,7 @@
 """The commands that register caches and report on them."""
 
+from typing import Any
+
 import click
 
 from cacheapp.cli import context, terminal
@@ -78,7 +80,7 @@ def list_caches(as_json: bool) -> None:
                     each.cache.format,
                     ", ".join(each.state),
                     f"{each.entries:,}",
-                    wording.size(each.bytes),
+                    wording.size(each.disk_bytes),
                     wording.rate(each.cache.hit_rate),
                     each.cache.path,
                 )
@@ -137,7 +139,9 @@ def stats(cache: str, as_json: bool) -> None:
     facts += [("Path", store.location)] + ([("Fallback", store.fallback.location)] if store.fallback else [])
     facts += [("Missing", missing)] if missing else []
     facts += [("Digest", store.frozen_digest() or "unreadable")] if described["frozen"] and store.can.list else []
-    facts += [("Entries", f"{described['entries']:,}"), ("Size", wording.size(described["bytes"]))]
+    facts += [("Entries", f"{described['entries']:,}"), ("Size", _size(described))]
+    if opened.registration and (limit := opened.registration.limit):
+        facts += [("Limit", limit.describe())]
     facts += [("Hit rate", wording.rate(described["hit_rate"]))]
     if any(described[name] for name in COUNTERS):
         facts += [(name.replace("_", " ").capitalize(), f"{described[name]:,}") for name in COUNTERS]
@@ -145,3 +149,10 @@ def stats(cache: str, as_json: bool) -> None:
         price = "price unknown" if each.dollars is None else wording.dollars(each.dollars)
         facts.append(("Saved", f"{each.model or '(no model)'}: {wording.counted(each.tokens, 'token')}, {price}"))
     terminal.facts(facts)
+
+
+def _size(described: dict[str, Any]) -> str:
+    if described.get("disk_bytes") is None:
+        return wording.size(described["bytes"])
+    trash = f", of which the trash takes {wording.size(described['trash_bytes'])}" * bool(described["trash_bytes"])
+    return f"{wording.size(described['disk_bytes'])} on disk{trash}"

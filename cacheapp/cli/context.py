@@ -27,6 +27,10 @@ class Opened:
         """What to make changes through. For a registered cache that also keeps the log and the index."""
         return self.store if self.registration is None else changes_to(self.registration)
 
+    @property
+    def keeps_prompts(self) -> bool:
+        return self.registration.keep_prompts if self.registration else self.store.keeps_prompts()
+
     def run_headers(self) -> "list[RunHeader]":
         """Every run, newest first. In a registered cache, an attached recording is one."""
         if self.registration:
@@ -90,6 +94,12 @@ def named(reference: str) -> "RegisteredCache | None":
     else:
         cache.store.require_present()
     return cache
+
+
+def as_new_folder(reference: str) -> str:
+    """Where a bare name is no registered cache, the folder of that name, which need not exist."""
+    is_bare = os.path.basename(reference) == reference and reference.strip()
+    return os.path.join(os.curdir, reference) if is_bare and not registration_of(reference) else reference
 
 
 def registered(reference: str) -> "RegisteredCache":

@@ -20,6 +20,8 @@ _COMMANDS = {
     "manage": "freeze unfreeze trust clear delete restore trash prune",
     "audit": "audit",
     "transfer": "export import diff",
+    "sync": "push pull",
+    "limits": "limit",
     "tokens": "token link",
     "upstreams": "upstream",
 }

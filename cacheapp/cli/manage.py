@@ -1,7 +1,7 @@
 """The commands that change a cache."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import click
 
@@ -10,7 +10,9 @@ from cacheapp.cli import context, filters, terminal
 from cacheapp.cli.context import Opened
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheMiss
+from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
+from cacheapp.runs.log import log_of, uses
 from cacheapp.runs.record import keys_to_keep
 from cacheapp.stores import retention
 from cacheapp.stores.base import Removal
@@ -65,7 +67,7 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
     if not yes:
         if store.can.list:
             with store.reader() as reader:
-                only = list(reader.all_keys())
+                only = KeySet(reader.all_keys())
         count = store.size().entries if only is None else len(only)
         terminal.confirm(f"Clear {store.name}? {_fate(count, purge)}")
         if only is None and store.size().entries != count:
@@ -162,7 +164,7 @@ def prune(
     if cache.registration:
         plan = context.changes_to(cache.registration).plan_prune(rule)
     else:
-        plan = rule.choose(retention.candidates_in(cache.store))
+        plan = rule.choose(retention.candidates_in(cache.store, uses(log_of(cache.store))))
     if rule.caveat:
         terminal.note(rule.caveat)
     if dry_run:
@@ -173,14 +175,16 @@ def prune(
     # Only at a terminal: a prune is often a scheduled job, and its --purge says what is meant.
     if purge and plan.keys and not yes and sys.stdin.isatty():
         terminal.confirm(f"Prune {cache.store.name}? {_fate(len(plan.keys), purge)}")
-    _report(cache, _remove(cache, plan.keys, purge, "pruned", rule.describe()))
+    removal = _remove(cache, plan.keys, purge, "pruned", rule.describe())
+    removal.notes.extend([retention.FREED_LATER] * bool(removal.batch and not cache.registration))
+    _report(cache, removal)
 
 
 def _fate(count: int, purge: bool) -> str:
     return f"{counted(count)} will {'be deleted for good' if purge else 'go to the trash'}."
 
 
-def _remove(cache: Opened, keys: Sequence[str], purge: bool, reason: str, rule: str) -> Removal:
+def _remove(cache: Opened, keys: Collection[str], purge: bool, reason: str, rule: str) -> Removal:
     with terminal.progress(f"Removing from {cache.store.name}") as progress:
         if cache.registration:
             return context.changes_to(cache.registration).remove(

@@ -28,7 +28,7 @@ from cacheapp.runs.record import RunFlags
 from cacheapp.server import registrations
 from cacheapp.stores import locations
 from cacheapp.stores.base import Store
-from cacheapp.stores.opener import open_store
+from cacheapp.stores.opener import before_team, open_store
 from cacheapp.system import supervise
 
 DEFAULT_CACHE = "llm-cache"
@@ -37,6 +37,7 @@ _OFFLINE_MISS, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--cache", "reference", metavar="CACHE", help=f"By default CACHEAPP_LOCATION, or else ./{DEFAULT_CACHE}.")
+@click.option("--remote", metavar="URL", help="A team's cache, which is read second and written too.")
 @click.option("--name", metavar="NAME", help="A name for the run.")
 @click.option("--offline", is_flag=True, help="Call no provider and change nothing. A miss gives exit 3.")
 @click.option("--refresh", is_flag=True, help="Ask the model again, and replace the entries.")
@@ -53,6 +54,7 @@ _OFFLINE_MISS, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
 def run(
     command: Sequence[str],
     reference: str | None,
+    remote: str | None,
     name: str | None,
     report_file: str | None,
     alias: Sequence[str],
@@ -72,14 +74,16 @@ def run(
     warnings.showwarning = lambda message, *rest, **more: terminal.note(f"cacheapp: {message}")
     store, keeps_prompts = _open(reference, flags)
     write = not flags.offline
+    if remote is not None:
+        store = before_team(store, remote, copies_hits=write)
+        _check_team(store)
     session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
     active = ActiveRun(
         new_header(name, command, "command", flags), store, keep_prompts=keeps_prompts and not flags.no_prompts
     )
     proxy, handler, status = _execute(command, program, session, active)
 
-    record = active.finish(supervise.shell_status(status))
-    session.report()
+    record = session.end_run(active, supervise.shell_status(status))
     if flags.offline and record.header.totals.misses and status >= 0:
         status = _OFFLINE_MISS
     explanations = run_summary.explain(session, active, record, completely=flags.offline or report_file is not None)
@@ -152,6 +156,13 @@ def _open(reference: str, flags: RunFlags) -> tuple[Store, bool]:
     if not (flags.offline or store.can.write):
         raise BadInput(f"{reference} is {store.refusal}. Add --offline to replay it.")
     return store, bool(keeps_prompts)
+
+
+def _check_team(store: Store) -> None:
+    """Refuse a wrong token or an unknown cache before the command starts. A server that is down warns later."""
+    with suppress(Unavailable):
+        if store.team and store.team.rest and not store.team.describe()["trusted"]:
+            raise AccessDenied(f"The cache {store.team.location} is not trusted yet.")
 
 
 def _find_program(name: str) -> str:

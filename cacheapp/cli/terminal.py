@@ -41,7 +41,21 @@ def note(text: str) -> None:
 
 
 def as_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    """Print JSON. A field that is an iterator is a list, and is printed item by item."""
+    if not (isinstance(value, dict) and any(isinstance(field, Iterator) for field in value.values())):
+        click.echo(json.dumps(value, indent=2))
+        return
+    write = sys.stdout.write
+    for place, (name, field) in enumerate(value.items()):
+        write(f"{',' if place else '{'}\n  {json.dumps(name)}: ")
+        if isinstance(field, Iterator):
+            count = 0
+            for count, item in enumerate(field, 1):
+                write(f"{',' if count > 1 else '['}\n    {json.dumps(item)}")
+            write("\n  ]" if count else "[]")
+        else:
+            write(json.dumps(field, indent=2).replace("\n", "\n  "))
+    write("\n}\n")
 
 
 def facts(pairs: Sequence[tuple[str, str]]) -> None:

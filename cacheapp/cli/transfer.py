@@ -18,6 +18,7 @@ from cacheapp.core.wording import counted
 from cacheapp.stores.reader import Reader
 from cacheapp.transfer import compare, importing
 from cacheapp.transfer import export as exporting
+from cacheapp.transfer.offers import read_source
 
 _SHOWN = 20
 
@@ -75,28 +76,34 @@ def export(reference: str, format: str | None, output: str | None, no_prompts: b
 def import_entries(source_reference: str, reference: str, as_json: bool) -> None:
     """Copy into CACHE the entries of SOURCE that have no danger or warning.
 
-    SOURCE is a cache, an archive, or JSON Lines from `export`. On a conflict the existing entry stays.
+    SOURCE is a cache, an archive, or JSON Lines or a JSON array, which may be packed. On a conflict the existing
+    entry stays.
     """
     cache, named = context.open_cache(reference, "write"), context.named(source_reference)
     with (
-        importing.read_source(named.path if named else source_reference, source_reference) as offers,
+        read_source(named.path if named else source_reference, source_reference) as offers,
         terminal.progress("Importing") as progress,
     ):
         if cache.registration:
             imported = context.changes_to(cache.registration).import_entries(offers, source_reference, progress)
         else:
             imported = importing.import_entries(offers, cache.store, source_reference, progress)
-    if as_json:
-        terminal.as_json(asdict(imported))
-    else:
-        terminal.say(imported.describe())
-        for skip in imported.skipped:
-            result(styled(f"  {skip.where}: "), styled(skip.reason, "yellow"), styled(f": {skip.message}"))
-    if malformed := [skip for skip in imported.skipped if skip.reason == "invalid"]:
-        count, first_bad = counted(len(malformed), "line"), malformed[0]
+    report_import(imported, "Imported", as_json)
+    malformed = (skip for skip in imported.skipped if skip.reason == "invalid")
+    if first_bad := next(malformed, None):
+        count = counted(1 + sum(1 for _ in malformed), "line")
         raise BadInput(
             f"{source_reference} has {count} that cannot be read. See {first_bad.where}: {first_bad.message}"
         )
+
+
+def report_import(imported: importing.Imported, verb: str, as_json: bool) -> None:
+    if as_json:
+        terminal.as_json(imported.to_json())
+        return
+    terminal.say(imported.describe(verb))
+    for skip in imported.skipped:
+        result(styled(f"  {skip.where}: "), styled(skip.reason, "yellow"), styled(f": {skip.message}"))
 
 
 @click.command()

@@ -22,7 +22,7 @@ from cacheapp.core.wire import whole_number
 from cacheapp.stores.base import Store
 from cacheapp.stores.locations import Location
 from cacheapp.stores.memory import MemoryStore
-from cacheapp.stores.opener import open_store
+from cacheapp.stores.opener import before_team, open_store
 from cacheapp.stores.reader import Size
 from cacheapp.system import files
 
@@ -54,6 +54,8 @@ class Cache:
 
     `read=False` refreshes: every call reaches the model and replaces its entry. `write=False`
     stores nothing. `offline=True` is strict replay: a miss raises `CacheMiss` and calls nothing.
+
+    `remote` is a team's cache behind a directory. It is read second, a hit is copied down, and writes go to both.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class Cache:
         fallback: Location | None = None,
         keep_prompts: bool = False,
         offline: bool = False,
+        remote: Location | None = None,
     ) -> None:
         mode = _mode(read, write, offline, keep_prompts)
         if location is None:
@@ -75,6 +78,8 @@ class Cache:
         with suppress(Unavailable):
             if fallback is not None and (problem := store.why_fallback_never_answers()):
                 warn(problem)
+        if remote is not None:
+            store = before_team(store, remote, token, copies_hits=mode.write)
         mode = dataclasses.replace(mode, keep_prompts=keep_prompts or store.decides_prompts)
         self._session = Session(store, mode, store.usage if mode.write and location is not None else None)
 

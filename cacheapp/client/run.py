@@ -90,8 +90,7 @@ def running(
         # A forked child leaves the block too, and the run is its parent's.
         if session.run is active:
             session.run = None
-            active.finish(status)
-            session.report()
+            session.end_run(active, status)
 
 
 def _listed(values: Iterable[Any]) -> list[str]:

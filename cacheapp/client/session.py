@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 
 from cacheapp.client.single_flight import Flights
 from cacheapp.core.counts import Counts
-from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Frozen, NotFound, NotStorable
+from cacheapp.core.errors import BadInput, CacheappError, Frozen, NotStorable, is_fatal
 from cacheapp.core.lookup import CacheEvent, Outcome, describe
 from cacheapp.stores.base import Store
 from cacheapp.stores.counted import CountedStore
@@ -26,7 +26,7 @@ from cacheapp.stores.usage import UsageReports
 if TYPE_CHECKING:
     from cacheapp.runs.active import ActiveRun
     from cacheapp.runs.explainer import Explainer
-    from cacheapp.runs.record import RunCall
+    from cacheapp.runs.record import RunCall, RunRecord
     from cacheapp.runs.scanning import ScannedIndex
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -81,6 +81,8 @@ class Session:
         self._name = name or os.urandom(16).hex()
         self._start()
         _sessions[self._name] = self
+        if store and store.team:
+            store.report_to(self._warn_of)
 
     def _start(self) -> None:
         self.flights = Flights()
@@ -94,6 +96,7 @@ class Session:
         # The report's totals only ever grow. A clear moves the mark that `counts` starts from.
         self._totals = Counts()
         self._at_clear = Counts()
+        self._counted_by_team = Counts()
         self._unreported = False
         # A pool ends its workers with no chance to report, so a worker reports as it goes.
         multiprocessing = sys.modules.get("multiprocessing")
@@ -154,10 +157,23 @@ class Session:
                 run.recorder = Recorder(log, run.header, self._warn_unrecorded)
                 run.recorder.start()
         except CacheappError as error:
-            if _is_fatal(error):
+            if is_fatal(error):
                 self.run = None
                 raise
             self._warn_of(error)
+
+    def end_run(self, run: "ActiveRun", exit_status: int) -> "RunRecord":
+        """Finish the run's record, and give the team's cache a copy."""
+        from cacheapp.runs.log import copy_record
+
+        record = run.finish(exit_status)
+        self.report()
+        if self.store and self.store.team and run.is_recorded:
+            # Whatever stops this has stopped writes too, and those have warned.
+            with suppress(CacheappError):
+                self.store.team.refuse_if_frozen()
+                copy_record(record, self.store.team, requests=run.keep_prompts)
+        return record
 
     @property
     def requests(self) -> "ScannedIndex":
@@ -194,7 +210,7 @@ class Session:
             raise error
 
     def _record_or_raise(self, event: CacheEvent) -> None:
-        if event.error and _is_fatal(event.error):
+        if event.error and is_fatal(event.error):
             raise event.error
         self._record(event)
 
@@ -212,9 +228,11 @@ class Session:
             self._warn_once("legacy", message, LegacyKeyWarning)
 
     def _warn_of(self, error: CacheappError) -> None:
-        if _is_fatal(error):
+        if is_fatal(error):
             self._deferred = error
-        if isinstance(error, Frozen):
+        if error.code == "team":
+            self._warn_once("team", str(error))
+        elif isinstance(error, Frozen):
             self._warn_once("frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so.")
         elif not isinstance(error, BadInput):
             self._warn_once("unavailable", f"{error} Model calls go on, but their replies may not be cached.")
@@ -224,6 +242,8 @@ class Session:
     def _count(self, event: CacheEvent) -> None:
         with self._lock:
             self._totals.count(event)
+            if event.entry and event.entry.counted_by_team:
+                self._counted_by_team.count(event)
             if self._unreported or self._report_to is None:
                 return
             self._unreported = True
@@ -247,7 +267,7 @@ class Session:
                 if not self._unreported or self._report_to is None:
                     return
                 self._unreported = False
-                totals = self._totals.since(Counts())
+                totals = self._totals.since(self._counted_by_team)
             # A report is a courtesy. Whatever stops it also stops writes, and those warn.
             with suppress(OSError, CacheappError):
                 self._report_to.write(self._report_name, totals)
@@ -264,11 +284,6 @@ class HasSession(Protocol):
     """A `Cache`, as its transports see it."""
 
     _session: Session
-
-
-def _is_fatal(error: CacheappError) -> bool:
-    """Whether waiting cannot cure it: a wrong token, or an unknown cache."""
-    return isinstance(error, NotFound) or (isinstance(error, AccessDenied) and error.code != "forbidden")
 
 
 def _adopt(name: str, store: Store | None, mode: Mode, report_to: UsageReports | None, in_run: bool = False) -> Session:

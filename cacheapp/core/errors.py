@@ -68,3 +68,8 @@ class Cancelled(CacheappError):
     """Someone asked for a job to stop. Its progress callback raises this."""
 
     code = "cancelled"
+
+
+def is_fatal(error: CacheappError) -> bool:
+    """Whether waiting cannot cure it: a wrong token, or an unknown cache."""
+    return isinstance(error, NotFound) or (isinstance(error, AccessDenied) and error.code != "forbidden")

@@ -11,6 +11,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_INTEGER, MAX_JSON_DEPTH, MAX_VALUES, VALUES_LIMIT
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING_OR_MARK = re.compile(_STRING.pattern + r"|[\[\]{},]", re.DOTALL).search
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
 _NOT_A_BRACKET = re.compile(r"[^\[\]{}]+")
 
@@ -64,6 +65,29 @@ def parses(text: str) -> bool:
     except BadInput:
         return False
     return True
+
+
+def array_items(read: Callable[[int], str], longest: int) -> Iterator[str]:
+    """The text of each item of a JSON array, which is read piece by piece. Raises `BadInput` as `parse` does."""
+    text, start, at, depth = "", 0, 0, 0
+    while True:
+        mark = _STRING_OR_MARK(text, at)
+        if mark is None or (mark.end() == len(text) and mark[0][0] == '"') or text[mark.end() : mark.end() + 2] == "\\":
+            if len(text) - start > longest:
+                raise BadInput(f"an array with an item larger than {BYTES_LIMIT}", "too-large")
+            if not (more := read(max(1 << 16, len(text) - start))):
+                raise BadInput("not valid JSON: the array has no end")
+            text, start, at = text[start:] + more, 0, at - start
+            continue
+        at, depth = mark.end(), depth + (mark[0] in "[{") - (mark[0] in "]}")
+        if depth == 0 or (depth == 1 and mark[0] in "[,"):
+            if mark[0] != "[" and (item := text[start : mark.start()].strip()):
+                yield item
+            start = at
+        if depth == 0:
+            if (text[at:] + read(1 << 16)).strip():
+                raise BadInput("not valid JSON: there is more after the array's end")
+            return
 
 
 def dump(value: object, *, indent: int | None = None) -> str:

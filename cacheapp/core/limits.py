@@ -16,6 +16,8 @@ MAX_ARCHIVE_FILES = 2_000_000
 
 MAX_BATCH = 1_000
 """Keys in one batch look-up, and entries in one page of a REST listing."""
+MAX_LISTED = 20_000
+"""Keys in one question about which of them a cache holds."""
 
 BYTES_LIMIT = f"the limit of {MAX_BYTES // MIB} MiB"
 VALUES_LIMIT = f"the limit of {MAX_VALUES:,} values"

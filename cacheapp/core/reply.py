@@ -153,11 +153,34 @@ class Entry:
     request: KeptRequest | None = None
     as_seen: bool = False
     """Whether a run kept it against the usual rules. Only a run serves such an entry."""
+    counted_by_team: bool = field(default=False, compare=False)
+    """Whether it came from behind a local cache, from a server that has counted the hit."""
 
     @property
     def legacy(self) -> bool:
         return is_legacy(self.key)
 
+    @property
+    def has_prompt(self) -> bool:
+        return self.prompt is not None or self.request is not None
+
+    @property
+    def length(self) -> int:
+        """About how many characters it holds."""
+        raw, asked = self.reply.raw, len(self.request.body) if self.request else 0
+        return len(self.reply.text) + len(raw.body if raw else "") + len(str(self.prompt or "")) + asked
+
     def question(self) -> Any:
         """What was asked: the prompt, or else the messages of the kept request. None if neither was kept."""
         return prompts.prompt(self.request.fields()) if self.prompt is None and self.request else self.prompt
+
+
+def spelled_out(entry: Entry) -> str:
+    """All that an entry answers, as text. Two entries with the same text here hold the same reply."""
+    reply = entry.reply
+    lines = [reply.text] * bool(reply.text) if reply.ok or entry.as_seen else ["[failed call]", reply.text]
+    lines += [f"[choice {number}] {text}" for number, text in enumerate(reply.parts.further_choices, 2)]
+    lines += [f"[tool call] {call.name}({call.arguments})" for call in reply.parts.tool_calls]
+    if reply.parts.embedding_sizes:
+        lines.append(f"[embeddings] {reply.parts.embedding_summary}")
+    return "\n".join([*lines, *(f"[media] {piece}" for piece in reply.parts.media)])

@@ -22,7 +22,7 @@ from cacheapp.core.errors import BadInput, NotFound, Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH, MAX_BYTES, MIB
 from cacheapp.formats import layout
-from cacheapp.runs.record import MAX_CALLS, RunCall, RunHeader, RunRecord, Totals
+from cacheapp.runs.record import HIT, MAX_CALLS, RunCall, RunHeader, RunRecord, Totals
 from cacheapp.stores.base import RestClient, Store
 from cacheapp.stores.medium import Info, Medium
 from cacheapp.system import files
@@ -82,11 +82,18 @@ def log_of(store: Store) -> RunLog | None:
     return ServerRunLog(store.rest) if store.rest else None
 
 
+def uses(log: RunLog | None) -> Iterator[tuple[str, float]]:
+    """Each key that a recorded run was served, with the time."""
+    for header in log.headers() if log else ():
+        if log and header.totals.hits:
+            calls = log.read(header, requests=False).calls
+            yield from ((call.key, min(call.time, time.time())) for call in calls if call.outcome == HIT)
+
+
 def copy_record(record: RunRecord, store: Store, *, requests: bool) -> bool:
     """Add a run's record to a cache, unless that has as much of it already. Returns whether it did."""
     log, header = log_of(store), record.header
-    known = log and log.get(header.id)
-    if log is None or (known and known.totals.calls >= header.totals.calls and (known.ended or not header.ended)):
+    if log is None or header.is_within(log.get(header.id)):
         return False
     log.save_header(replace(header, ended=None))
     log.append(header.id, [call if requests else replace(call, request=None) for call in record.calls])

@@ -185,6 +185,10 @@ class RunHeader:
     def seconds(self) -> float:
         return max(0, (self.ended or self.updated) - self.started)
 
+    def is_within(self, other: "RunHeader | None") -> bool:
+        """Whether another copy of this run's record has all that this one has."""
+        return other is not None and other.totals.calls >= self.totals.calls and bool(other.ended or not self.ended)
+
     def rerun_command(self, cache: str, *, offline: bool = False) -> str | None:
         """The line that runs it again. None unless `cacheapp run` made it."""
         if self.source != "command" or not self.command:

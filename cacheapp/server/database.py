@@ -43,9 +43,13 @@ def advisory_lock(lock: int, cache_id: int = 0) -> Iterator[None]:
         advisory_unlock(lock, cache_id)
 
 
-def try_advisory_lock(lock: int, cache_id: int) -> bool:
-    """Take a lock if it is free. It goes with this thread's connection, and so with the node."""
-    return not is_postgres() or bool(_select_one("SELECT pg_try_advisory_lock(%s, %s)", lock, cache_id))
+def try_advisory_locks(lock: int, cache_ids: list[int]) -> list[int]:
+    """Take those of the locks that are free. They go with this thread's connection, and so with the node."""
+    if not (is_postgres() and cache_ids):
+        return cache_ids
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT id FROM unnest(%s::int[]) AS id WHERE pg_try_advisory_lock(%s, id)", [cache_ids, lock])
+        return [row[0] for row in cursor.fetchall()]
 
 
 def advisory_unlock(lock: int, cache_id: int) -> None:

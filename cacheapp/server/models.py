@@ -11,6 +11,7 @@ from cacheapp.formats.registry import FORMATS
 from cacheapp.server.fields import JsonText
 from cacheapp.stores.base import Store
 from cacheapp.stores.opener import open_store
+from cacheapp.stores.retention import PruneRule
 
 
 class Counters(models.Model):
@@ -54,6 +55,14 @@ class RegisteredCache(Counters):
     index_error = models.TextField(blank=True)
     # Files of another tool's cache that could not be read, so that entries may be missing.
     index_gaps = models.TextField(blank=True)
+    # What it took on the disk when that was last measured. The first includes the second.
+    disk_bytes = models.BigIntegerField(null=True)
+    trash_bytes = models.BigIntegerField(null=True)
+    # The standing limit, in seconds and bytes.
+    older_than = models.FloatField(null=True)
+    unused_for = models.FloatField(null=True)
+    max_size = models.FloatField(null=True)
+    sweep_error = models.TextField(blank=True, db_default="")
 
     class Meta:
         db_table = "cacheapp_cache"
@@ -68,6 +77,22 @@ class RegisteredCache(Counters):
     @property
     def indexing(self) -> bool:
         return self.indexed_at is None
+
+    @property
+    def limit(self) -> PruneRule | None:
+        rule = PruneRule(self.older_than, self.unused_for, self.max_size)
+        return None if rule == PruneRule(None, None, None) else rule
+
+
+class PinnedRun(models.Model):
+    """A run whose entries no prune or sweep removes."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="pins")
+    run = models.CharField(max_length=64)
+    name = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["pk"]
 
 
 class Group(models.Model):
@@ -216,7 +241,7 @@ class Job(models.Model):
 
 
 class CountedKeys(models.Model):
-    """The keys that a page counted when it asked for a confirmation."""
+    """Some of the keys that a page counted when it asked for a confirmation."""
 
     cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
     seal = models.CharField(max_length=64)

@@ -10,7 +10,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from django.core.handlers.wsgi import WSGIHandler
 
-from cacheapp.core.limits import MAX_BYTES
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_BYTES
 from cacheapp.server import boot
 
 
@@ -34,9 +34,11 @@ def _load() -> WSGIApplication:
                 return proxy.application(environ, start_response)
             if answered := fast_path.answer(environ, start_response):
                 return answered
-        if environ["PATH_INFO"].startswith("/api/") and environ.get("wsgi.input_terminated"):
+        path = environ["PATH_INFO"]
+        if path.startswith("/api/") and environ.get("wsgi.input_terminated") and not environ.get("CONTENT_LENGTH"):
             # Django reads no body that lacks a length, as a chunked one does.
-            environ["CONTENT_LENGTH"] = environ.get("CONTENT_LENGTH") or str(MAX_BYTES + 1)
+            most = MAX_ARCHIVE_BYTES if path.endswith("/import") else MAX_BYTES
+            environ |= {"CONTENT_LENGTH": str(most + 1), "cacheapp.chunked": True}
         return django(environ, start_response)
 
     return dispatch

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from io import BufferedReader
@@ -12,19 +12,25 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 from cacheapp import providers
 from cacheapp.core import storing, wire
 from cacheapp.core.counts import Counts, hit_rate
-from cacheapp.core.errors import Frozen, NotStorable, ReadOnly, Unavailable, Unusable
+from cacheapp.core.errors import CacheappError, Frozen, NotStorable, ReadOnly, Unavailable, Unusable
 from cacheapp.core.keys import is_legacy
+from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr
+from cacheapp.formats.records import Problem
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader, Size
-from cacheapp.stores.trash import Restored, Trash
+from cacheapp.stores.trash import Batch, Restored, Trash
 from cacheapp.stores.usage import UsageReports
 from cacheapp.system import files
 
 Capability = Literal["list", "look_up", "write", "remove", "freeze", "watch"]
+
+
+CONFLICT = "conflict", "The cache has a different reply under this key, and keeps it."
+WAS_REMOVED = "removed", "Someone removed this reply from the cache. To have it back, restore it from the trash there."
 
 
 class Capabilities(NamedTuple):
@@ -48,7 +54,7 @@ class Written:
 @dataclass(frozen=True, slots=True)
 class Removal:
     count: int = 0
-    keys: list[str] = field(default_factory=list)
+    keys: Collection[str] = ()
     """Left empty by a clear, which may remove millions."""
     batch: str | None = None
     """The trash batch that holds them."""
@@ -73,6 +79,26 @@ class Removal:
     def describe(self) -> str:
         done = f"Purged {counted(self.count)}." if self.purged else f"Moved {counted(self.count)} to the trash."
         return " ".join([done if self.count else "No entry was removed.", *self.notes])
+
+
+class DiskUse(NamedTuple):
+    """Bytes on the disk. `total` includes the other two, and the records of runs and the like."""
+
+    total: int
+    entries: int
+    trash: int
+
+
+EntryCopy = tuple[Entry, bytes]
+"""An entry from another cache, and its file."""
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What became of a batch of copies. Those whose key is in neither field were there already."""
+
+    stored: set[str] = field(default_factory=set)
+    refused: dict[str, Problem] = field(default_factory=dict)
 
 
 class RestClient(Protocol):
@@ -101,6 +127,8 @@ class Store:
     """Whether changes from several processes wait for one another."""
     decides_prompts = False
     """Whether it has a setting of its own for keeping prompts, so that a client offers them all."""
+    team: "Store | None" = None
+    """The cache that a local one stands before."""
     usage: UsageReports | None = None
     medium: Medium | None = None
     """What a harnessr cache's files lie on."""
@@ -145,7 +173,11 @@ class Store:
         with suppress(Unusable):
             if file := self.open_checksums():
                 with file:
-                    return hashlib.file_digest(file, "sha256").hexdigest()
+                    running = hashlib.sha256()
+                    # Git on Windows may have changed the line ends.
+                    while block := file.read(MIB):
+                        running.update(block.replace(b"\r", b""))
+                    return running.hexdigest()
         return None
 
     def reader(self) -> Reader:
@@ -156,11 +188,16 @@ class Store:
         with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
             return reader.size()
 
+    def disk_use(self) -> DiskUse:
+        raise self._refused()
+
     def describe(self) -> dict[str, Any]:
         """The cache's size, state and counters, in the form that REST gives them."""
         size, counts = self.size(), self.usage.totals() if self.usage else Counts()
         state = {"frozen": self.frozen, "trusted": True, "missing": False, "indexing": False, "keep_prompts": False}
         figures = {**asdict(size), **counts.totals(), "hit_rate": hit_rate(counts.hits, counts.misses)}
+        use = self.disk_use()
+        figures |= {"disk_bytes": use.total, "trash_bytes": use.trash}
         return {"name": self.name, "format": self.format.name, **state, **figures, "verdict": None}
 
     def has_legacy_entries(self) -> bool:
@@ -182,9 +219,13 @@ class Store:
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         raise self._refused()
 
-    def put_file(self, entry: Entry, data: bytes) -> Written:
-        """Copy in an entry from another cache: as the file `data`, where this store holds files."""
-        return self.put(entry, as_seen=True)
+    def put_files(self, copies: Sequence[EntryCopy], *, keep_removed: bool = False) -> Receipt:
+        """Copy in entries with distinct keys. With `keep_removed`, none whose reply someone has removed from here."""
+        raise self._refused()
+
+    def keeps_prompts(self) -> bool:
+        """False if it would drop any prompt that it was given."""
+        return True
 
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         """Every entry that can be decoded, but for those whose key is skipped."""
@@ -204,6 +245,9 @@ class Store:
     def ignore_fallback(self) -> None:
         """Stop reading the fallback. One that is not trusted must not answer through another cache."""
 
+    def report_to(self, on_error: Callable[[CacheappError], None]) -> None:
+        """Name who is told of a failure that the store goes on without."""
+
     def open_checksums(self) -> BufferedReader | None:
         """The list as it was written at the freeze, or None if the cache is not frozen. Raises `Unusable`."""
         return None
@@ -215,7 +259,7 @@ class Store:
         raise self._refused()
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
         """Remove every entry, or with `only` those that were counted for a confirmation."""
         raise self._refused()
@@ -234,6 +278,10 @@ class Store:
 
     def expire_trash(self) -> None:
         """Delete the batches that are past their time, where that is allowed."""
+
+    def delete_batches(self, batches: Sequence[Batch]) -> None:
+        """Delete some of the trash for good, and give the disk all the space that is then free."""
+        raise self._refused()
 
     def freeze(self, progress: Progress = no_progress) -> str:
         """Refuse every change from now on. Returns the digest."""

@@ -22,7 +22,7 @@ from cacheapp.formats import layout
 from cacheapp.formats.records import Record, Slot
 from cacheapp.stores import s3
 from cacheapp.stores.medium import AT_ONCE, BUCKET_SCHEME, Info, Staged, T, filter_concurrently
-from cacheapp.stores.reader import WHOLE, ListedReader, Reader, Size
+from cacheapp.stores.reader import WHOLE, ListedReader, Reader, Size, Stamps
 from cacheapp.system import files
 
 _RACE_SECONDS = 30
@@ -137,6 +137,10 @@ class Bucket:
     def drop_if_empty(self, folder: str) -> None:
         """Do nothing: a bucket has no empty folders."""
 
+    def disk_bytes(self, folder: str = "") -> int:
+        ours = {*layout.SHARDS, layout.OWN}
+        return sum(info.size for path, info in self.walk(folder) if folder or path.partition("/")[0] in ours)
+
     def locked(self) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -219,6 +223,17 @@ class BucketReader(ListedReader):
 
     def all_keys(self) -> Iterator[str]:
         return (key for key, _ in self._entries())
+
+    def stamps_by_shard(self, shards: Sequence[str] = layout.SHARDS) -> Iterator[tuple[str, Stamps]]:
+        """Lists only these shards, several at once."""
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            for start in range(0, len(shards), AT_ONCE):
+                group = shards[start : start + AT_ONCE]
+                for shard, found in zip(group, pool.map(self._bucket.files, group), strict=True):
+                    yield (
+                        shard,
+                        {key: info.stamp for name, info in found.items() if (key := layout.key_of(shard, name))},
+                    )
 
     def pending(self, keys: Iterable[str]) -> Iterator[Record]:
         wanted = iter(keys)

@@ -1,7 +1,7 @@
 """A cache in harnessr's directory layout, which other programs may change while we use it."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedReader
@@ -10,21 +10,34 @@ from itertools import chain, groupby
 from cacheapp.core import keys
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, Frozen, Unavailable
+from cacheapp.core.keyset import KeySet
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import Read, look_up, refuse_to_replace_as_seen
 from cacheapp.core.progress import Progress, is_cancelled, no_progress
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, spelled_out
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
 from cacheapp.stores import locations
-from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
+from cacheapp.stores.base import (
+    CONFLICT,
+    WAS_REMOVED,
+    Capabilities,
+    DiskUse,
+    EntryCopy,
+    Receipt,
+    Removal,
+    Store,
+    Written,
+    admit,
+)
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.trash import FOLDER as TRASH_FOLDER
-from cacheapp.stores.trash import Restored, Trash
+from cacheapp.stores.trash import Batch, Restored, Trash
 from cacheapp.stores.usage import UsageReports
 from cacheapp.system import files
 
+_WRITERS = 8
 _CHECKSUMS_NAME = os.path.basename(layout.CHECKSUMS)
 # Enough for the most files that an archive may hold.
 _MAX_CHECKSUMS_BYTES = 512 * MIB
@@ -72,10 +85,16 @@ class DirectoryStore(Store):
         self.require_present()
         return self._medium.reader()
 
+    def disk_use(self) -> DiskUse:
+        with files.translate_os_errors(f"read {self.location}"):
+            trash, own, total = self.trash.disk_bytes(), self._medium.disk_bytes(layout.OWN), self._medium.disk_bytes()
+        return DiskUse(total, total - own, trash)
+
     def marks(self) -> object:
         if not self._medium.is_local:
             return self._medium.info(layout.CHECKSUMS)
-        return self.reader().marks(), [self._medium.info(path) for path in (layout.CHECKSUMS, "", TRASH_FOLDER)]
+        others = (files.stamp_of(os.path.join(self.location, path)) for path in (layout.CHECKSUMS, "", TRASH_FOLDER))
+        return self.reader().marks(), list(others)
 
     def lookup(
         self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
@@ -93,7 +112,27 @@ class DirectoryStore(Store):
         return self._write(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json, as_seen=as_seen)
 
     def put_file(self, entry: Entry, data: bytes) -> Written:
+        """Copy in one entry as the file `data`. The caller has refused a frozen cache."""
         return self._write(entry, data, replace=False, expect_json=False, as_seen=True)
+
+    def put_files(self, copies: Sequence[EntryCopy], *, keep_removed: bool = False) -> Receipt:
+        from concurrent.futures import ThreadPoolExecutor
+
+        self.require_changeable("write")
+        receipt, wanted = Receipt(), {entry.key: (entry, data) for entry, data in copies}
+        with files.translate_os_errors(f"read the trash of {self.location}"):
+            for old in self.trash.removed_copies(set(wanted)) if keep_removed else ():
+                if old.key in wanted and spelled_out(old) == spelled_out(wanted[old.key][0]):
+                    receipt.refused[wanted.pop(old.key)[0].key] = WAS_REMOVED
+        # Each write waits for the disk, and the waits overlap.
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            results = writers.map(lambda copy: self.put_file(*copy), wanted.values())
+            for (entry, _), written in zip(wanted.values(), results, strict=True):
+                if written.stored:
+                    receipt.stored.add(entry.key)
+                elif spelled_out(written.entry) != spelled_out(entry):
+                    receipt.refused[entry.key] = CONFLICT
+        return receipt
 
     def _write(self, entry: Entry, data: bytes, *, replace: bool, expect_json: bool, as_seen: bool) -> Written:
         """Write `data`, the file for `entry`, unless a usable entry is there and is not to be replaced.
@@ -131,17 +170,17 @@ class DirectoryStore(Store):
     def remove(
         self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
     ) -> Removal:
-        removal = self._remove(sorted({keys.any_key(key) for key in chosen}), purge, reason, progress)
-        if self.fallback and (held := len(self.fallback.reader().held(removal.keys))):
+        removal = self._remove(KeySet(map(keys.any_key, chosen)), purge, reason, progress)
+        if self.fallback and (held := sum(map(self.fallback.reader().holds, removal.keys))):
             removal.notes.append(
                 f"The fallback directory holds {counted(held)} under the same keys, and will answer with them."
             )
         return removal
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
-        removal = self._remove(None if only is None else sorted(only), purge, "cleared", progress)
+        removal = self._remove(None if only is None else KeySet(only), purge, "cleared", progress)
         removal.note_newer(0 if only is None else self.reader().count())
         if removal.cancelled:
             return removal
@@ -156,7 +195,7 @@ class DirectoryStore(Store):
             )
         return removal
 
-    def _remove(self, wanted: Sequence[str] | None, purge: bool, reason: str, progress: Progress) -> Removal:
+    def _remove(self, wanted: KeySet | None, purge: bool, reason: str, progress: Progress) -> Removal:
         self.require_changeable("remove")
         if not self._medium.exists():
             return Removal()
@@ -164,14 +203,13 @@ class DirectoryStore(Store):
             self.trash.expire()
             reader, batch = self.reader(), self.trash.new_batch(reason)
             copies = {each: each.reader() for each in self.trash.batches()} if purge else {}
-            live = reader.all_keys() if wanted is None else reader.held(wanted) if purge else ()
+            live = reader.all_keys() if wanted is None else filter(reader.holds, wanted) if purge else ()
             trashed, sharing = (self.trash.count(), self.trash.sharing_a_secret(reader, live)) if purge else (0, {})
             # A copy under a purged key goes with that key, and so is counted as the entry.
-            named_keys = set(wanted or ()) if sharing else set()
             for each, shared in sharing.items():
-                for key in set(shared) - named_keys:
+                for key in (key for key in shared if key not in (wanted or ())):
                     self._medium.delete([layout.file_name(key)], f"{each.folder}/{key[:2]}")
-            count, total, listed, cancelled = 0, reader.count() if wanted is None else len(wanted), [], False
+            count, total, listed, cancelled = 0, reader.count() if wanted is None else len(wanted), KeySet(), False
             for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
                 if cancelled := is_cancelled(progress, count, total):
                     break
@@ -186,7 +224,7 @@ class DirectoryStore(Store):
                     gone = sorted(forgotten.union(gone))
                 else:
                     gone = self.trash.take(shard, gone, batch)
-                listed += gone if wanted else []
+                listed.update(gone if wanted is not None else ())
                 count += len(gone)
             if purge:
                 # A request that missed may repeat the purged one's text under another key, so all of them go.
@@ -219,6 +257,13 @@ class DirectoryStore(Store):
             if not self.frozen and self.trash.expired():
                 with self._changing():
                     self.trash.expire()
+
+    def delete_batches(self, batches: Sequence[Batch]) -> None:
+        with files.translate_os_errors(f"tidy the trash of {self.location}"), self._changing():
+            self.trash.delete(batches)
+            for shard in self.reader().shards() if self.has_lock else ():
+                with suppress(OSError):
+                    os.rmdir(os.path.join(self.location, shard))
 
     @property
     def frozen(self) -> bool:

@@ -98,6 +98,14 @@ class Disk:
             with suppress(OSError):
                 os.rmdir(self._full(each))
 
+    def disk_bytes(self, folder: str = "") -> int:
+        if folder:
+            return files.disk_bytes(self._full(folder)) if self._reaches(folder) else 0
+        found = files.status(self.root)
+        return sum(
+            map(self.disk_bytes, [*layout.shards(self.root), layout.OWN]), files.allocated(found) if found else 0
+        )
+
     def locked(self) -> AbstractContextManager[None]:
         return locked(self.root)
 
@@ -114,8 +122,7 @@ class Disk:
         try:
             return self._made(folder)
         except FileNotFoundError:
-            os.makedirs(self.root, exist_ok=True)
-            files.sync_folder(os.path.dirname(self.root))
+            files.make_root(self.root)
             return self._made(folder)
 
     def _children(self, folder: str) -> list[os.DirEntry[str]]:
@@ -167,7 +174,8 @@ class FolderReader(Reader):
 
     def marks(self) -> dict[str, int | None]:
         """Adding, removing or renaming a file changes its folder's time."""
-        return {shard: files.stamp_of(f"{self.root}{os.sep}{shard}") for shard in layout.SHARDS}
+        names = filter(layout.is_shard, os.listdir(self.root) if os.path.isdir(self.root) else ())
+        return dict.fromkeys(layout.SHARDS) | {name: files.stamp_of(f"{self.root}{os.sep}{name}") for name in names}
 
     def shards(self) -> list[str]:
         return layout.shards(self.root)
@@ -177,6 +185,11 @@ class FolderReader(Reader):
 
     def stamps(self, shard: str) -> dict[str, int | None]:
         return {key: files.stamp_of(file.path) for key, file in layout.entry_files(self.root, shard).items()}
+
+    def stamps_of(self, keys: Sequence[str]) -> dict[str, int | None]:
+        shards = set(self.shards())
+        found = ((key, files.status(layout.entry_path(self.root, key))) for key in keys if key[:2] in shards)
+        return {key: files.stamp(status) for key, status in found if status and not stat.S_ISDIR(status.st_mode)}
 
     def pending(self, keys: Iterable[str]) -> Iterator[EntryFile]:
         return (EntryFile(self.root, key) for key in keys)

@@ -78,6 +78,9 @@ class Medium(Protocol):
     def drop_if_empty(self, folder: str) -> None:
         """Remove a folder that holds nothing but empty folders."""
 
+    def disk_bytes(self, folder: str = "") -> int:
+        """The space that a folder takes. By default, that of the entries and of our own folder."""
+
     def locked(self) -> AbstractContextManager[None]:
         """Orders changes across processes, where the medium can."""
 

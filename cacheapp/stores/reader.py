@@ -4,12 +4,15 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
+from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.core.reply import spelled_out
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Problem, Record, Slot
 
@@ -23,6 +26,17 @@ _BATCH_ENTRIES, _BATCH_BYTES = 1_000, 4 * MIB
 class Size:
     entries: int
     bytes: int
+
+
+Stamps = dict[str, int | None]
+"""By key, a number that changes whenever the entry's file does."""
+
+
+class Hashes(NamedTuple):
+    """Of an entry's file, and of its reply. `reply` is None if the entry answers nothing, or if none was asked for."""
+
+    sha256: str | None
+    reply: str | None
 
 
 class Pending(Protocol):
@@ -82,6 +96,26 @@ class Reader(ABC):
 
     def held(self, keys: Sequence[str]) -> list[str]:
         return list(filter(self.holds, keys))
+
+    def stamps_by_shard(self, shards: Sequence[str] = layout.SHARDS) -> Iterator[tuple[str, Stamps]]:
+        return ((shard, self.stamps(shard)) for shard in shards)
+
+    def stamps_of(self, keys: Sequence[str]) -> Stamps:
+        """The stamps of those of the keys that it holds."""
+        wanted, listed = set(keys), self.stamps_by_shard(sorted({key[:2] for key in keys}))
+        return {key: stamp for _, stamps in listed for key, stamp in stamps.items() if key in wanted}
+
+    def hashes(self, keys: Sequence[str], *, replies: bool) -> dict[str, Hashes]:
+        """For keys that it holds. Hashing the replies means decoding each entry."""
+        return {
+            each.key: Hashes(each.sha256, self.reply_hash(each) if replies else None) for each in self.records(keys)
+        }
+
+    def reply_hash(self, record: Record) -> str | None:
+        with suppress(Unusable):
+            if not record.problem and (entry := self.format.decode(record).entry).reply.ok:
+                return hashlib.sha256(spelled_out(entry).encode(errors="replace")).hexdigest()[:32]
+        return None
 
     # The next two are asked inside the index's transactions, so they answer only where that takes no time.
 

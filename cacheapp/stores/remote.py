@@ -1,10 +1,12 @@
 """A cache on a cacheapp server, reached over REST."""
 
 import dataclasses
+import io
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from io import BufferedReader
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -27,13 +29,17 @@ from cacheapp.core.limits import MAX_BATCH
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.providers import with_raw
-from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
+from cacheapp.stores import bundle
+from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Removal, Store, Written, admit
 from cacheapp.stores.reader import Size
+from cacheapp.stores.remote_reader import RemoteReader
 from cacheapp.stores.trash import Restored
 
 _TIMEOUT = httpx.Timeout(10, connect=3)
 _JOB_TIMEOUT = httpx.Timeout(600, connect=3)
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 120
+_BATCH_TIMEOUT = httpx.Timeout(120, connect=3)
+_RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)
 _SLOW_SECONDS = 2
 _PROMPT_SETTING_SECONDS = 60
 
@@ -51,7 +57,7 @@ _ERRORS: dict[str, type[CacheappError]] = {
 class RemoteStore(Store):
     can = Capabilities(look_up=True, write=True, remove=True, freeze=True)
     decides_prompts = True
-    refusal = "on a server, which does not list its files to other machines. Use its dashboard, or run this there"
+    refusal = "on a server. Use its dashboard, run this there, or `cacheapp pull` a copy"
 
     def __init__(self, url: str, token: str | None) -> None:
         """`url` is the server's address and then the cache's name, as in `https://host/team`."""
@@ -103,6 +109,39 @@ class RemoteStore(Store):
         response = self._call("PUT", path, params, content=jsontext.dump(body).encode())
         stored = replace or response.status_code == 201
         return Written(self._entry(response, cached=not stored), stored)
+
+    def put_files(self, copies: Sequence[EntryCopy], *, keep_removed: bool = False) -> Receipt:
+        body = b"".join(bundle.pack(entry.key, data) for entry, data in copies)
+        answer = Node(self._json(self.files("POST", "", body, keep_removed=keep_removed)))
+        refused = {each["key"].text: (each["reason"].text, each["message"].text) for each in answer["refused"]}
+        return Receipt({each.text for each in answer["stored"]}, refused)
+
+    def reader(self) -> RemoteReader:
+        return RemoteReader(self)
+
+    def has_legacy_entries(self) -> bool:
+        """The server says so itself, in the notes of a removal."""
+        return False
+
+    def open_checksums(self) -> BufferedReader | None:
+        try:
+            content = self.files("GET", "/SHA256SUMS").content
+        except CacheMiss:
+            return None
+        return BufferedReader(io.BytesIO(content))
+
+    def files(self, method: str, path: str, body: object = None, **params: object) -> httpx.Response:
+        """Each of these calls is safe to repeat, so a link that drops is waited for."""
+        content = body if isinstance(body, bytes | None) else jsontext.dump(body).encode()
+        pauses = iter(_RETRY_SECONDS)
+        while True:
+            try:
+                return self._call(method, f"/files{path}", params, content=content, timeout=_BATCH_TIMEOUT)
+            except Unavailable as error:
+                if error.code not in ("unavailable", "busy") or (pause := next(pauses, None)) is None:
+                    raise
+                time.sleep(pause)
+                self._paused_until = 0
 
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         for item in self.pages("/entries"):

@@ -2,16 +2,20 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.keyset import KeySet
+from cacheapp.formats.records import Record
 from cacheapp.stores.base import Store
 from cacheapp.system import files
 
+FREED_LATER = "Their space is freed only when the trash is emptied."
 OPTIONS = ("older_than", "unused_for", "max_size")
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400, "y": 365 * 86400}
@@ -20,6 +24,8 @@ _SECONDS |= {"mo": 30 * 86400, "month": 30 * 86400}
 _BYTES = {"": 1, "b": 1}
 for _power, _prefix in enumerate("kmgt", 1):
     _BYTES |= {_prefix: 1000**_power, f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
+_TYPED_SECONDS = {unit: _SECONDS[unit] for unit in ("d", "h", "min", "s")}
+_TYPED_BYTES = {unit: _BYTES[unit.lower()] for unit in ("GB", "GiB", "MB", "MiB", "kB", "B")}
 _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([a-z]*)").fullmatch
 
 
@@ -47,60 +53,82 @@ class PruneRule:
         )
         rule = cls(older, unused, _quantity(given.get("max_size"), _BYTES, "a size such as 500MB or 2GiB"), keep)
         if rule == cls(None, None, None):
-            raise BadInput("Say what to prune by: an age, a time without use, a total size, or the runs to keep.")
+            raise BadInput("Say what to go by: an age, a time without use, a total size, or the runs to keep.")
         return rule
 
-    def choose(self, candidates: Iterable[PruneCandidate]) -> "PrunePlan":
-        """Pick the entries to remove. `candidates` come most recently used first."""
+    def choose(self, listed: Callable[[], Iterable[PruneCandidate]]) -> "PrunePlan":
+        """Pick the entries to remove. `listed` gives them all, most recently used first."""
         now, kept, full = time.time(), 0, False
-        keys, size = [], 0
+        keys, size = KeySet(), 0
         has_no_limit = (self.older_than, self.unused_for, self.max_size) == (None, None, None)
         if self.keep:
-            candidates = list(candidates)
-            kept = sum(entry.size for entry in candidates if entry.key in self.keep)
-        for entry in (entry for entry in candidates if entry.key not in (self.keep or ())):
+            kept = sum(entry.size for entry in listed() if entry.key in self.keep)
+        for entry in (entry for entry in listed() if entry.key not in (self.keep or ())):
             too_old = has_no_limit or (self.older_than is not None and entry.created < now - self.older_than)
             unused = self.unused_for is not None and entry.used < now - self.unused_for
             if not (too_old or unused):
                 kept += entry.size
                 full = self.max_size is not None and kept > self.max_size
             if too_old or unused or full:
-                keys.append(entry.key)
+                keys.update([entry.key])
                 size += entry.size
         return PrunePlan(keys, size)
 
     def describe(self) -> str:
-        limits = [f"older than {self.older_than / 86400:g} days"] if self.older_than is not None else []
-        limits += [f"unused for {self.unused_for / 86400:g} days"] if self.unused_for is not None else []
+        limits = [f"older than {_span(self.older_than)}"] if self.older_than is not None else []
+        limits += [f"unused for {_span(self.unused_for)}"] if self.unused_for is not None else []
         limits += [f"at most {wording.size(self.max_size)}"] if self.max_size is not None else []
         return ", ".join(limits + ["not used by the runs to keep"] * (self.keep is not None))
+
+    def as_typed(self) -> dict[str, str]:
+        """The limits as text that `parse` reads back."""
+        units = {"older_than": _TYPED_SECONDS, "unused_for": _TYPED_SECONDS, "max_size": _TYPED_BYTES}
+        return {name: _typed(value, units[name]) for name in OPTIONS if (value := getattr(self, name)) is not None}
 
     @property
     def caveat(self) -> str | None:
         if self.unused_for is None and self.max_size is None:
             return None
         return (
-            "An entry's last use is its last hit through the server, or else the day it was made. "
-            "Programs that read the directory themselves do not say which entries they used."
+            "An entry's last use is its last hit through the server or in a recorded run, or else when it was made. "
+            "Other programs that read the directory do not say which entries they used."
         )
 
 
 class PrunePlan(NamedTuple):
-    keys: list[str]
+    keys: KeySet
     bytes: int
 
 
-def candidates_in(store: Store) -> list[PruneCandidate]:
-    """Read every entry's date and size from the files. With no record of hits, its last use is when it was made."""
-    found = []
+def candidates_in(store: Store, uses: Iterable[tuple[str, float]] = ()) -> Callable[[], Iterator[PruneCandidate]]:
+    """Read every entry's date and size from the files. `uses` are keys, each with a time at which it was used.
+
+    They are sorted in a temporary database, which moves to the disk as it grows.
+    """
+    import sqlite3
+
+    table = sqlite3.connect("")
+    table.execute("CREATE TABLE entries (key TEXT PRIMARY KEY, created, used, size) WITHOUT ROWID")
     with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
-        for record in reader.records():
-            created = None
-            with suppress(Unusable):
-                created = None if record.problem else store.format.decode(record).entry.created
-            created = (record.time or 0) if created is None else created
-            found.append(PruneCandidate(record.key, created, created, record.size))
-    return sorted(found, key=lambda each: each.used, reverse=True)
+        table.executemany(
+            "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", map(_candidate, repeat(store), reader.records())
+        )
+    table.executemany("UPDATE entries SET used = max(used, ?) WHERE key = ?", ((when, key) for key, when in uses))
+    return lambda: map(PruneCandidate._make, table.execute("SELECT * FROM entries ORDER BY used DESC"))
+
+
+def _candidate(store: Store, record: Record) -> PruneCandidate:
+    created = None
+    with suppress(Unusable):
+        created = None if record.problem else store.format.decode(record).entry.created
+    created = (record.time or 0) if created is None else created
+    return PruneCandidate(record.key, created, created, record.size)
+
+
+def _span(seconds: float) -> str:
+    unit = next((name for name in ("day", "hour", "minute") if seconds >= _SECONDS[name]), "second")
+    number = seconds / _SECONDS.get(unit, 1)
+    return f"{number:g} {unit}{'s' * (number != 1)}"
 
 
 def _quantity(given: object, units: Mapping[str, int], example: str) -> float | None:
@@ -111,3 +139,8 @@ def _quantity(given: object, units: Mapping[str, int], example: str) -> float | 
     if not match or not unit:
         raise BadInput(f"{given!r:.40} is not {example}.")
     return float(match[1]) * unit
+
+
+def _typed(value: float, units: Mapping[str, int]) -> str:
+    unit = next(unit for unit, size in units.items() if round(value) % size == 0)
+    return f"{round(value) // units[unit]}{unit}"

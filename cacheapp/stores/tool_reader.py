@@ -75,6 +75,9 @@ class ToolReader(ListedReader):
         sizes = [record.size for record in self.records()]
         return Size(len(sizes), sum(sizes))
 
+    def disk_bytes(self) -> int:
+        return sum(files.disk_bytes(os.path.join(self.folder, path)) for path in set(self._container.files()))
+
     def file_sha256(self, path: str) -> str | None:
         return files.sha256(os.path.join(self.folder, path))
 

@@ -56,7 +56,7 @@ class ToolTrash(Trash):
         assert format.editor is not None
         self._format, self._editor, self._file_name = format, format.editor, file_name
         self._root = os.path.join(folder, file_name) if file_name else folder
-        self._folder = layout.tool_trash(format.name, file_name)
+        self.folder = layout.tool_trash(format.name, file_name)
 
     def batches(self) -> list[Batch]:
         return [batch for batch in self._batches() if not batch.is_bare]
@@ -66,7 +66,7 @@ class ToolTrash(Trash):
 
     def prepare(self) -> None:
         """Undo what a killed change left half done, and make the folder that marks the cache as this tool's."""
-        files.make_folder(self._medium.root, *self._folder.split("/"))
+        files.make_folder(self._medium.root, *self.folder.split("/"))
         self._editor.recover(self._root)
         for batch in self._batches():
             if batch.is_bare:
@@ -116,8 +116,8 @@ class ToolTrash(Trash):
 
     def empty(self) -> int:
         entries = self.count()
-        self._medium.delete_folder(self._folder)
-        files.make_folder(self._medium.root, *self._folder.split("/"))
+        self._medium.delete_folder(self.folder)
+        files.make_folder(self._medium.root, *self.folder.split("/"))
         return entries
 
     def _batch(self, time: datetime, reason: str) -> ToolBatch:
@@ -125,7 +125,7 @@ class ToolTrash(Trash):
 
     def _batches(self) -> list[ToolBatch]:
         found = []
-        for name in sorted(self._medium.folders(self._folder), reverse=True):
+        for name in sorted(self._medium.folders(self.folder), reverse=True):
             time, _, reason = name.partition("-")
             with suppress(ValueError):
                 batch = self._batch(datetime.strptime(time, "%Y%m%dT%H%M%S%f%z"), reason)

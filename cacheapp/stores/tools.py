@@ -10,11 +10,11 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.formats.records import Format
 from cacheapp.stores import locations
-from cacheapp.stores.base import Capabilities, Removal, Store
+from cacheapp.stores.base import Capabilities, DiskUse, Removal, Store
 from cacheapp.stores.tool_moves import move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.tool_trash import ToolTrash
-from cacheapp.stores.trash import Restored
+from cacheapp.stores.trash import Batch, Restored
 from cacheapp.system import files
 from cacheapp.system.locks import locked
 
@@ -40,6 +40,11 @@ class ToolStore(Store):
         with self.reader() as reader:
             return reader.marks()
 
+    def disk_use(self) -> DiskUse:
+        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+            entries, trash = reader.disk_bytes(), self.trash.disk_bytes()
+        return DiskUse(entries + trash, entries, trash)
+
     def why_missing(self) -> str | None:
         root = self.location
         return locations.why_missing(root, self.folder_id or "", lambda: os.path.isdir(root) and not os.listdir(root))
@@ -61,7 +66,7 @@ class ToolStore(Store):
         return removal
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
         if only is not None and not only:
             return Removal(purged=purge)
@@ -132,6 +137,12 @@ class ToolStore(Store):
             if self.can.remove and self.trash.expired():
                 with self._changing(action) as trash:
                     trash.expire()
+
+    def delete_batches(self, batches: Sequence[Batch]) -> None:
+        with self._changing(f"tidy the trash of {self.location}") as trash:
+            trash.delete(batches)
+            if failures := self._editor.scrub(self.location):
+                raise Unavailable(" ".join(failures))
 
     @contextmanager
     def _changing(self, action: str) -> Iterator[ToolTrash]:

@@ -5,7 +5,7 @@ Every method that changes it expects the caller to hold the cache's lock.
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from cacheapp.core import jsontext, secrets, wire
 from cacheapp.core.errors import BadInput, NotFound, Unusable
 from cacheapp.core.progress import Progress, is_cancelled
+from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
 from cacheapp.stores.medium import Medium
@@ -20,7 +21,7 @@ from cacheapp.stores.reader import Reader
 
 FOLDER = f"{layout.OWN}/trash"
 KEEP = timedelta(days=30)
-REPLACED = "replaced"
+REMOVED, REPLACED = "removed", "replaced"
 
 _TIME_FORMAT = "%Y%m%dT%H%M%S%fZ"
 _BATCH_NAME = re.compile(r"(\d{8}T\d{12}Z)-([a-z]+)").fullmatch
@@ -65,6 +66,8 @@ _replacements: dict[str, Batch] = {}
 
 
 class Trash:
+    folder = FOLDER
+
     def __init__(self, medium: Medium) -> None:
         self._medium = medium
 
@@ -129,6 +132,21 @@ class Trash:
 
     def count(self) -> int:
         return sum(batch.entries for batch in self.batches())
+
+    def disk_bytes(self) -> int:
+        return self._medium.disk_bytes(self.folder)
+
+    def removed_copies(self, keys: Collection[str]) -> Iterator[Entry]:
+        """The entries under these keys that someone chose to remove, as a clear or a prune does not."""
+        shards = sorted({key[:2] for key in keys})
+        for reader in (batch.reader() for batch in self.batches() if batch.reason == REMOVED):
+            for record in reader.records([key for shard in shards for key in reader.keys(shard) if key in keys]):
+                with suppress(Unusable):
+                    yield reader.format.decode(record).entry
+
+    def delete(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            self._medium.delete_folder(batch.folder)
 
     def counted(self) -> tuple[int, str]:
         """How many entries it holds, and a hash of which, to bind a confirmation to."""

@@ -14,6 +14,7 @@ from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MIB
 from cacheapp.formats import layout
 from cacheapp.stores.medium import Info, Medium
+from cacheapp.system import files
 
 RUN_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}"
 _REPORT_NAME = re.compile(rf"({RUN_PATTERN})\.json").fullmatch
@@ -44,6 +45,10 @@ class UsageReports:
         """Save one run's totals, except in a frozen or absent directory. Raises `OSError` or `Unavailable`."""
         if not self._medium.info(layout.CHECKSUMS):
             self._write(f"{_FOLDER}/{run}.json", totals.to_json())
+
+    def mark(self) -> object:
+        """A cheap value that changes when a report is written. In a bucket there is none."""
+        return self._medium.is_local and files.stamp_of(f"{self._medium.root}/{_FOLDER}")
 
     def read(self, seen: dict[str, int] | None = None) -> list[UsageReport]:
         """The reports that have changed since `seen`, which is brought up to date. Bad ones are passed over."""

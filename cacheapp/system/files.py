@@ -23,6 +23,10 @@ _READ = os.O_RDONLY | _BINARY | _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
 _APPEND = _READ | os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _RUN, _staged = os.urandom(4).hex(), itertools.count()
+_GIT_FILES = {
+    ".gitignore": b"/*\n!/.gitattributes\n!/.gitignore\n!/SHA256SUMS\n!/runs/\n*.tmp-*\n",
+    ".gitattributes": b"* -text\n",
+}
 _JUNCTION = 0xA0000003
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -157,10 +161,55 @@ def make_folder(root: str, *names: str) -> str:
             continue
         with suppress(FileExistsError):
             os.mkdir(path)
+            follow_group(path)
+            if name == OWN_FOLDER:
+                write_git_files(path)
         if not is_folder(path):
             raise Unavailable(f"{path} is a link or a file, not a folder. Move it away.", "read-only")
         sync_folder(parent)
     return path
+
+
+def make_root(path: str) -> None:
+    """Make a cache's own folder, and those above it."""
+    parent, name = os.path.split(path)
+    if not os.path.isdir(parent):
+        make_root(parent)
+    make_folder(os.path.realpath(parent), name)
+
+
+def follow_group(path: str) -> None:
+    """In a folder that its group may write to, give the group the same rights on what we made, whatever the umask."""
+    with suppress(OSError):
+        folder = os.stat(os.path.dirname(path))
+        if folder.st_mode & stat.S_IWGRP and sys.platform != "win32":
+            own = os.lstat(path)
+            wanted = folder.st_mode & (0o2070 if stat.S_ISDIR(own.st_mode) else 0o060)
+            if own.st_gid == folder.st_gid and wanted & ~own.st_mode and not is_link(own):
+                os.chmod(path, stat.S_IMODE(own.st_mode) | wanted)
+
+
+def write_git_files(own_folder: str) -> None:
+    """Tell git what in our folder is worth sharing, and to leave its line ends alone. An edited file stays."""
+    for name, text in _GIT_FILES.items():
+        with suppress(OSError):
+            if not status(path := os.path.join(own_folder, name)):
+                with staged(path, [text], sync=False) as made:
+                    place(made, path, is_ours=True)
+
+
+def disk_bytes(path: str) -> int:
+    """What a file, or a folder with all below it, takes on the disk, as `du` counts it."""
+    total, waiting = 0, [path]
+    while waiting:
+        if found := status(path := waiting.pop()):
+            total += allocated(found)
+            waiting += [child.path for child in children(path)] if stat.S_ISDIR(found.st_mode) else []
+    return total
+
+
+def allocated(found: os.stat_result) -> int:
+    return found.st_size if sys.platform == "win32" else found.st_blocks * 512
 
 
 @contextmanager
@@ -171,6 +220,8 @@ def staged(target: str, chunks: Iterable[bytes], *, sync: bool = True, mode: int
         # Without a file object, whose own system calls would each hand the GIL to another thread.
         descriptor = os.open(path, _CREATE, mode)
         try:
+            if mode & stat.S_IWGRP:
+                follow_group(path)
             for block in _blocks(chunks):
                 while block:
                     block = block[os.write(descriptor, block) :]
@@ -188,8 +239,10 @@ def append(path: str, data: bytes) -> None:
     """Add to the end of a regular file, or make it."""
     descriptor = os.open(path, _APPEND, 0o666)
     try:
-        if not is_regular(os.fstat(descriptor)):
+        if not is_regular(found := os.fstat(descriptor)):
             raise OSError(errno.EINVAL, "It is not a regular file")
+        if not found.st_size:
+            follow_group(path)
         while data:
             data = data[os.write(descriptor, data) :]
     finally:

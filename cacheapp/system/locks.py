@@ -39,6 +39,7 @@ def locked(root: str) -> Iterator[None]:
         raise _busy(root)
     try:
         path = os.path.join(files.make_folder(root, files.OWN_FOLDER), "lock")
+        is_first = path not in _file_locks or not os.path.exists(path)
         lock = _file_locks.get(path) or _file_locks.setdefault(path, filelock.FileLock(path, thread_local=False))
         try:
             lock.acquire(timeout=max(0, deadline - time.monotonic()), poll_interval=0.002)
@@ -46,6 +47,9 @@ def locked(root: str) -> Iterator[None]:
             raise _busy(root) from None
         _stuck.discard(root)
         try:
+            if is_first:
+                files.follow_group(path)
+                files.write_git_files(os.path.dirname(path))
             yield
         finally:
             lock.release()

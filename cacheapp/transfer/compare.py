@@ -6,7 +6,7 @@ from cacheapp.audit.inspection import decode, gaps
 from cacheapp.core import secrets, textdiff
 from cacheapp.core.errors import Unusable
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, spelled_out
 from cacheapp.formats import layout
 from cacheapp.formats.records import Record
 from cacheapp.stores.reader import Reader
@@ -55,16 +55,6 @@ def reply_text(reader: Reader, key: str, *, labelled: bool = False) -> str:
         return "[gone]" if record is None else (compared if labelled else spelled_out)(decode(record))
     except Unusable as error:
         return f"[{error.code}: {error}]"
-
-
-def spelled_out(entry: Entry) -> str:
-    reply = entry.reply
-    lines = [reply.text] * bool(reply.text) if reply.ok or entry.as_seen else ["[failed call]", reply.text]
-    lines += [f"[choice {number}] {text}" for number, text in enumerate(reply.parts.further_choices, 2)]
-    lines += [f"[tool call] {call.name}({call.arguments})" for call in reply.parts.tool_calls]
-    if reply.parts.embedding_sizes:
-        lines.append(f"[embeddings] {reply.parts.embedding_summary}")
-    return "\n".join([*lines, *(f"[media] {piece}" for piece in reply.parts.media)])
 
 
 def compared(entry: Entry) -> str:

@@ -7,11 +7,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from cacheapp.core import conversation
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, spelled_out
 from cacheapp.runs.record import RunRecord
 from cacheapp.runs.similar import stable_hash
 from cacheapp.stores.base import Store
-from cacheapp.transfer import compare
 
 
 class RunSide(NamedTuple):
@@ -71,7 +70,7 @@ def _answers(side: RunSide, which: str, result: RunComparison) -> dict[int, _Ans
         if entry := side.store.find(call.key) if call.key else None:
             question = question_of(side.prompt_of, entry)
             found[place] = _Answer(
-                call.key, stable_hash(question) if question else None, stable_hash(compare.spelled_out(entry))
+                call.key, stable_hash(question) if question else None, stable_hash(spelled_out(entry))
             )
         else:
             gone += 1

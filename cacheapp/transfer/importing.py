@@ -1,233 +1,164 @@
-"""Copies the sound entries of another cache, or of a JSON Lines export, into a cache."""
+"""Copies sound entries, and the records of runs, into a cache. Import, push and pull all end here."""
 
-import io
-import json
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
+from typing import Any
 
-from cacheapp import providers
-from cacheapp.audit import inspection, run_records
-from cacheapp.audit.drift import FrozenList
-from cacheapp.audit.findings import DANGER, KINDS, NOTE
-from cacheapp.audit.inspection import Inspection
-from cacheapp.core import jsontext, keys, secrets, wire
-from cacheapp.core.errors import BadInput, Unusable
-from cacheapp.core.jsontext import Node
-from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MIB
+from cacheapp.audit.findings import KINDS, NOTE
+from cacheapp.core import secrets
+from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MAX_BATCH, MIB
 from cacheapp.core.progress import Progress, is_cancelled, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
-from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Record
+from cacheapp.formats import harnessr
 from cacheapp.runs.log import copy_record
 from cacheapp.runs.record import RunRecord
-from cacheapp.stores import discovery, locations
-from cacheapp.stores.base import Store
-from cacheapp.stores.opener import is_archive, open_source
-from cacheapp.transfer import compare
+from cacheapp.stores.base import EntryCopy, Receipt, Store
+from cacheapp.system.spool import Spool
+from cacheapp.transfer.offers import EntryOffer, Offer, Skip
 from cacheapp.transfer.selected import Selected
 
-# Each write waits for the disk, and the waits overlap.
-_WRITERS = 8
-_BATCH_ENTRIES, _BATCH_BYTES = 256, 16 * MIB
-
-
-@dataclass(frozen=True, slots=True)
-class Skip:
-    """`where` is a path in the source cache, or a line of the file. `reason` is a finding's code or `conflict`."""
-
-    where: str
-    reason: str
-    message: str
+_FIRST_BATCH, _BATCH_BYTES = 64, 8 * MIB
 
 
 @dataclass(slots=True)
 class Imported:
     copied: int = 0
     already_there: int = 0
-    skipped: list[Skip] = field(default_factory=list)
+    skipped: Spool[Skip] = field(default_factory=lambda: Spool(Skip))
     runs: int = 0
     without_prompt: int = 0
     """How many of the copied entries left their prompt behind."""
 
-    def describe(self) -> str:
+    @property
+    def done(self) -> int:
+        return self.copied + self.already_there + len(self.skipped)
+
+    def describe(self, verb: str = "Imported") -> str:
         reasons = ", ".join(f"{count:,} {why}" for why, count in Counter(skip.reason for skip in self.skipped).items())
         counts = f"{self.already_there:,} already there, {len(self.skipped):,} skipped"
-        runs = f" The records of {counted(self.runs, 'run')} came along." * bool(self.runs)
-        prompts = f" The prompts of {self.without_prompt:,} were left out, as the cache keeps none." * bool(
-            self.without_prompt
-        )
-        return f"Imported {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{runs}{prompts}"
+        runs = f" With them, the record{'s' * (self.runs > 1)} of {counted(self.runs, 'run')}." * bool(self.runs)
+        prompts = f" The prompts of {self.without_prompt:,} were left out." * bool(self.without_prompt)
+        return f"{verb} {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{runs}{prompts}"
 
     def first_skips(self, most: int = 10) -> list[str]:
-        shown = [f"{skip.where}: {skip.reason}." for skip in self.skipped[:most]]
+        shown = [f"{skip.where}: {skip.reason}." for skip in islice(self.skipped, most)]
         return shown + ["`cacheapp import` lists the rest."] * (len(self.skipped) > most)
 
-
-class _Foreign(Exception):
-    """A line that is well formed, and of which an entry would keep only a part."""
-
-
-_EntryOffer = tuple[str, Inspection] | Skip
-Offer = _EntryOffer | RunRecord
-"""An entry and where it is in the source, or why none can be had from there, or the record of a run."""
+    def to_json(self, most_skips: int | None = None) -> dict[str, Any]:
+        """`skipped` is an iterator, since it may be long."""
+        skipped = (skip._asdict() for skip in islice(self.skipped, most_skips))
+        counts = {"runs": self.runs, "without_prompt": self.without_prompt}
+        return {"copied": self.copied, "already_there": self.already_there, "skipped": skipped, **counts}
 
 
-@contextmanager
-def read_source(location: str, name: str) -> Iterator[Iterator[Offer]]:
-    """Read the entries that a cache, an archive or a JSON Lines file offers."""
-    place = "" if locations.is_server(location) else locations.resolve(location)
-    if os.path.isfile(place) and not (is_archive(place) or discovery.at(discovery.whole_of(place))):
-        yield from_json_lines(place, name)
-        return
-    with open_source(location, name) as source:
-        refused = (Skip(secrets.mask(one.path), one.code, one.message) for one in source.refused)
-        yield chain(refused, from_cache(source.only_cache()))
+@dataclass(slots=True)
+class _Batch:
+    copies: dict[str, EntryCopy] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    stripped: set[str] = field(default_factory=set)
+    size: int = 0
 
 
-def from_cache(cache: Store) -> Iterator[Offer]:
-    """Inspect each entry of a cache. In a frozen one, an entry that differs from the list has drifted."""
-    if not cache.format.is_native:
-        raise BadInput(f"A {cache.format.title} cache cannot be imported: no look-up here would ask for its keys.")
-    frozen, reader = FrozenList(cache), cache.reader()
-    yield from (Skip(path, *problem) for path, problem in reader.problems.items())
-    for shard in reader.shards():
-        listed = frozen.take(shard)
-        for found in inspection.inspect_all(reader.pending(reader.keys(shard))):
-            if frozen.usable and listed.get(found.key) != found.record.sha256:
-                found.problems.append(("drift", "It was added or changed after the cache was frozen."))
-            yield found.record.path, found
-    if cache.medium:
-        flawed = {
-            each.path.rpartition("/")[2].partition(".")[0]: each
-            for each in run_records.check(cache.medium)
-            if each.path
-        }
-        for record in Selected.of_cache(cache).records:
-            finding = flawed.get(record.header.id)
-            yield Skip(finding.place, finding.code, finding.message) if finding and finding.severity != NOTE else record
+@dataclass(slots=True)
+class Importer:
+    """An entry that is already there is left as it is, so the same offers can be added again."""
 
+    store: Store
+    what: Selected = field(default_factory=Selected)
+    keep_removed: bool = False
+    dry_run: bool = False
+    rewrite: Callable[[Entry], Entry] = lambda entry: entry
+    """What a server does to an entry that it takes. It may raise `BadInput`."""
+    on_stored: Callable[[str], None] = lambda key: None
+    result: Imported = field(default_factory=Imported)
 
-def from_json_lines(path: str, name: str) -> Iterator[Offer]:
-    with open(path, "rb") as binary:
-        encoding = json.detect_encoding(binary.peek(4)[:4])
-        file = io.TextIOWrapper(binary, encoding, errors="surrogateescape" if "8" in encoding else "replace")
-        seen = False
-        for number, line in enumerate(iter(lambda: file.readline(6 * MAX_BYTES), ""), 1):
-            if len(line) >= 6 * MAX_BYTES:
-                raise BadInput(f"Line {number} of {name} is an entry larger than {BYTES_LIMIT}.", "too-large")
-            line = line.lstrip("\ufeff").strip()
-            if not line:
-                continue
-            if not seen and not line.startswith("{"):
-                raise BadInput(f"{name} is not JSON Lines, a zip or a tar: line {number} is not a JSON object.")
-            seen = True
+    def __post_init__(self) -> None:
+        self.store.require_changeable("write")
+        self.what = replace(self.what, prompts=self.what.prompts and self.store.keeps_prompts())
+
+    def add(self, offers: Iterable[Offer], progress: Progress = no_progress, total: int = 0) -> None:
+        """The next batch is inspected while the last one is on its way."""
+        sent: tuple[_Batch, Future[Receipt]] | None = None
+        with ThreadPoolExecutor(1) as sender:
             try:
-                yield f"line {number}", _read_line(line)
-            except _Foreign as error:
-                yield Skip(f"line {number}", "other-tool", str(error))
-            except (BadInput, Unusable) as error:
-                yield Skip(f"line {number}", "invalid", secrets.mask(str(error)))
+                for batch in self._batches(offers):
+                    last, sent = sent, None
+                    if last:
+                        self._count(*last)
+                    if is_cancelled(progress, self.result.done, total):
+                        return
+                    sent = batch, sender.submit(self._send, batch)
+            finally:
+                if sent:
+                    self._count(*sent)
+
+    def _batches(self, offers: Iterable[Offer]) -> Iterator[_Batch]:
+        """A repeated key starts a new batch, so that the earlier one wins. They start small, to show progress soon."""
+        batch, seen = _Batch(), 0
+        for offer in offers:
+            if isinstance(offer, RunRecord):
+                self.result.runs += self.dry_run or copy_record(offer, self.store, requests=self.what.prompts)
+                continue
+            copy = offer if isinstance(offer, Skip) else self._checked(offer)
+            is_full = seen >= min(MAX_BATCH, max(_FIRST_BATCH, self.result.done))
+            if isinstance(copy, Skip):
+                self.result.skipped.append(copy)
+            else:
+                weight = len(copy[1]) + copy[0].length
+                is_full |= copy[0].key in batch.copies or batch.size + weight > _BATCH_BYTES
+            if is_full:
+                yield batch
+                batch, seen = _Batch(), 0
+            seen += 1
+            if isinstance(offer, EntryOffer) and not isinstance(copy, Skip):
+                key, batch.size = copy[0].key, batch.size + weight
+                batch.copies[key], batch.places[key] = copy, offer.where
+                if offer.found.entry and offer.found.entry.has_prompt and not copy[0].has_prompt:
+                    batch.stripped.add(key)
+        yield batch
+
+    def _checked(self, offer: EntryOffer) -> EntryCopy | Skip:
+        where, found = offer
+        for code, message in sorted(found.problems, key=lambda problem: list(KINDS).index(problem[0])):
+            if KINDS[code].severity != NOTE:
+                return Skip(where, code, secrets.mask(message))
+        assert found.entry is not None, "an unusable file always has a finding"
+        assert found.record.data is not None
+        try:
+            entry = self.rewrite(self.what.as_sent(found.entry))
+            return entry, found.record.data if entry is found.entry else harnessr.encode(entry)
+        except BadInput as error:
+            return Skip(where, error.code, str(error))
+
+    def _send(self, batch: _Batch) -> Receipt:
+        if self.dry_run or not batch.copies:
+            return Receipt(set(batch.copies))
+        return self.store.put_files(list(batch.copies.values()), keep_removed=self.keep_removed)
+
+    def _count(self, batch: _Batch, sent: Future[Receipt]) -> None:
+        receipt, result = sent.result(), self.result
+        for key, where in batch.places.items():
+            if key in receipt.refused:
+                result.skipped.append(Skip(where, *receipt.refused[key]))
+            elif key in receipt.stored:
+                result.copied += 1
+                result.without_prompt += key in batch.stripped
+                self.on_stored(key)
+            else:
+                result.already_there += 1
 
 
 def import_entries(
     offers: Iterable[Offer], store: Store, source: str, progress: Progress = no_progress, *, prompts: bool = True
 ) -> Imported:
-    """Copy the sound entries into a store. One that is already there is left as it is, so this can be run again."""
-    store.require_changeable("write")
-    result, done, rest = Imported(), 0, iter(offers)
+    """Copy all that a source offers. Raises `BadInput` if that is nothing."""
+    importer, rest = Importer(store, Selected(prompts=prompts)), iter(offers)
     if (first := next(rest, None)) is None:
         raise BadInput(f"{source} holds no entries.", "no-entries")
-
-    def entries() -> Iterator[_EntryOffer]:
-        for offer in chain([first], rest):
-            if isinstance(offer, RunRecord):
-                result.runs += copy_record(offer, store, requests=prompts)
-            else:
-                yield offer
-
-    with ThreadPoolExecutor(_WRITERS) as writers:
-        for batch in _batches(entries()):
-            for offer, outcome in zip(
-                batch, writers.map(lambda offer: _copy(offer, store, prompts), batch), strict=True
-            ):
-                if isinstance(outcome, Skip):
-                    result.skipped.append(outcome)
-                elif not isinstance(offer, Skip):
-                    result.copied += outcome
-                    result.already_there += not outcome
-                    result.without_prompt += outcome and not prompts and _has_prompt(offer[1].entry)
-            done += len(batch)
-            if is_cancelled(progress, done, 0):
-                break
-    return result
-
-
-def _has_prompt(entry: Entry | None) -> bool:
-    return entry is not None and (entry.prompt is not None or entry.request is not None)
-
-
-def _batches(offers: Iterator[_EntryOffer]) -> Iterator[list[_EntryOffer]]:
-    """A repeated key starts a new batch, so that the earlier line wins whatever the threads do."""
-    batch: list[_EntryOffer] = []
-    seen: set[str] = set()
-    size = 0
-    for offer in offers:
-        found = None if isinstance(offer, Skip) else offer[1]
-        if len(batch) >= _BATCH_ENTRIES or size > _BATCH_BYTES or (found and found.key in seen):
-            yield batch
-            batch, seen, size = [], set(), 0
-        batch.append(offer)
-        if found and found.entry:
-            seen.add(found.key)
-            size += found.record.size + len(found.entry.reply.text)
-    yield batch
-
-
-def _copy(offer: _EntryOffer, store: Store, prompts: bool) -> bool | Skip:
-    if isinstance(offer, Skip):
-        return offer
-    where, found = offer
-    for code, message in sorted(found.problems, key=lambda problem: list(KINDS).index(problem[0])):
-        if KINDS[code].severity != NOTE:
-            return Skip(where, code, secrets.mask(message))
-    assert found.entry is not None, "an unusable file always has a finding"
-    assert found.record.data is not None
-    entry = Selected(prompts=prompts).as_sent(found.entry)
-    try:
-        written = store.put_file(entry, found.record.data if entry is found.entry else harnessr.encode(entry))
-    except BadInput as error:
-        # A server takes no legacy key.
-        return Skip(where, error.code, str(error))
-    if not written.stored and compare.spelled_out(written.entry) != compare.spelled_out(found.entry):
-        return Skip(where, "conflict", "The cache has a different reply under this key, and keeps it.")
-    return written.stored
-
-
-def _read_line(line: str) -> Inspection:
-    try:
-        line.encode()
-        body = jsontext.parse(line, max_bytes=6 * MAX_BYTES)
-    except UnicodeEncodeError:
-        raise BadInput("The line is not UTF-8. Save the file as UTF-8.") from None
-    except BadInput as error:
-        raise BadInput(f"The line is {error}.") from None
-    if not isinstance(body, dict) or "key" not in body:
-        raise BadInput("The line is not an object with a `key`.")
-    if not body.get("raw") and any(map(body.get, ("tool_calls", "further_choices", "embeddings"))):
-        raise _Foreign("It has another tool's tool calls, choices or embeddings, which harnessr cannot hold.")
-    entry = wire.from_json(keys.any_key(body["key"]), body)
-    if body.get("text") is None:
-        entry = replace(entry, reply=providers.with_raw(entry.reply))
-    data = harnessr.encode(entry)
-    found = inspection.inspect(
-        Record(harnessr.FORMAT.name, entry.key, layout.relative_path(entry.key), 0, len(data), data)
-    )
-    told = (each.text for each in Node(body)["findings"] if each.text in KINDS and KINDS[each.text].severity == DANGER)
-    found.problems.extend((code, "So the export found it in the cache that it came from.") for code in told)
-    return found
+    importer.add(chain([first], rest), progress)
+    return importer.result

@@ -48,7 +48,7 @@ class Selected:
 
     def as_sent(self, entry: Entry) -> Entry:
         """The entry as it goes along: the same object if nothing about it changes."""
-        if self.prompts or not (entry.request or entry.prompt is not None):
+        if self.prompts or not entry.has_prompt:
             return entry
         return replace(entry, key=self.new_keys.get(entry.key, entry.key), prompt=None, request=None)
 

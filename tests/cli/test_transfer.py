@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import shutil
@@ -118,3 +119,17 @@ def test_diff_compares_replies_and_marks_the_differences(cli, clean, tmp_path):
     assert (result["only_a"], result["only_b"], len(result["same"])) == ([about("bzip2")["key"]], [key(1)], 23)
     printed = cli("diff", clean, other, status=1).stdout
     assert ("A: [-Seven-] is prime." in printed, "B: {+Nine+} is prime." in printed) == (True, True)
+
+
+@pytest.mark.parametrize("name", ["out.jsonl.gz", "lines.zip", "array.json", "array.json.gz"])
+def test_entries_import_however_they_were_packed(cli, tmp_path, name):
+    entries = [{"key": key(number), "text": f'Größe "{number}" ]'} for number in range(3)]
+    text = json.dumps(entries, indent=2) if "array" in name else "".join(json.dumps(each) + "\n" for each in entries)
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr("export/out.jsonl", text)
+    else:
+        (tmp_path / name).write_bytes(
+            gzip.compress(text.encode()) if name.endswith(".gz") else text.encode("utf-8-sig")
+        )
+    assert "Imported 3 entries; 0 already there, 0 skipped" in cli("import", name, "./copy").stdout

@@ -9,7 +9,7 @@ import filelock
 import pytest
 
 from cacheapp.core.errors import Cancelled
-from cacheapp.transfer import importing
+from cacheapp.transfer.offers import read_source
 from tests.support import samples
 from tests.support.programs import eventually
 from tests.support.samples import key, plant
@@ -47,7 +47,7 @@ def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, m
         changes.clear()
 
     def import_lines(progress):
-        with importing.read_source(str(lines), lines.name) as offers:
+        with read_source(str(lines), lines.name) as offers:
             return changes.import_entries(offers, lines.name, progress)
 
     work = {

@@ -101,7 +101,7 @@ def look_up_batch(request: ApiRequest, name: str, body: schemas.LookupIn, expect
         if event.error:
             store.record(event)
             raise event.error
-        length += _text_length(event.entry)
+        length += event.entry.length if event.entry else 0
         if length > _MOST_BATCH_TEXT:
             raise BadInput("The answers are larger than the limit of 64 MiB. Ask for fewer at once.", "too-large")
     for event in events:
@@ -127,7 +127,7 @@ def list_entries(
     items, length, last = [], 0, rows[limit - 1] if len(rows) > limit else None
     for details in read_details(cache, list(by_key)):
         items.append(_listed(details, by_key[details.key]))
-        length += _text_length(details.entry)
+        length += details.entry.length if details.entry else 0
         if length > MAX_BYTES:
             last = by_key[details.key]
             break
@@ -155,13 +155,6 @@ def remove_entries(
 def _entry_answer(entry: Entry, status: int = 200) -> HttpResponse:
     content, headers = fast_path.rendered(entry)
     return HttpResponse(content, status=status, headers=[*headers, ("Content-Length", str(len(content)))])
-
-
-def _text_length(entry: Entry | None) -> int:
-    if entry is None:
-        return 0
-    raw, asked = entry.reply.raw, len(entry.request.body) if entry.request else 0
-    return len(entry.reply.text) + len(raw.body if raw else "") + len(str(entry.prompt or "")) + 2 * asked
 
 
 def _listed(details: EntryDetails, row: IndexedEntry) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from cacheapp.server.stats.ledger import ledger
 _GAUGES = {
     "entries": "Entry files, usable or not.",
     "bytes": "Size of the entry files.",
+    "disk_bytes": "What the cache takes on the disk, trash included.",
     "frozen": "1 if the cache is frozen.",
     "trusted": "1 if the cache answers look-ups.",
     "missing": "1 if the directory is missing or unmounted.",
@@ -43,7 +44,7 @@ class _Figures(Collector):
             meaning = _GAUGES.get(name, f"{name.replace('_', ' ').capitalize()} since the last clear.")
             family = kind(f"cacheapp_{name}", meaning, labels=["cache"])
             for cache in described:
-                family.add_metric([cache["name"]], float(cache[name]))
+                family.add_metric([cache["name"]], float(cache[name] or 0))
             yield family
         if self._actor.cache_ids is None:
             meaning = "Requests to the proxy that wait for a model's reply, in the worker that answered."

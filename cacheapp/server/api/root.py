@@ -14,7 +14,7 @@ from ninja.parser import Parser
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.server import problems
-from cacheapp.server.api import caches, entries, keys, runs, schemas
+from cacheapp.server.api import caches, entries, files, keys, limits, runs, schemas
 from cacheapp.server.api.base import BearerToken, parse_body
 from cacheapp.server.middleware import CONTENT_SECURITY_POLICY, body_too_large
 
@@ -67,6 +67,8 @@ api = _Rest(
 # Entries come first because Django tries routes in order, and a hit is the commonest request.
 api.add_router("", entries.router, tags=["entries"])
 api.add_router("", caches.router, tags=["caches"])
+api.add_router("", files.router, tags=["files"])
+api.add_router("", limits.router, tags=["limits"])
 api.add_router("", runs.router, tags=["runs"])
 api.add_router("", keys.router, tags=["keys"])
 

@@ -46,7 +46,9 @@ class CacheOut(BaseModel):
     frozen: bool
     trusted: bool
     entries: int = Field(description="Entry files, usable or not.")
-    bytes: int
+    bytes: int = Field(description="The sum of their sizes.")
+    disk_bytes: int | None = Field(description="What the cache takes on the disk, trash included, as last measured.")
+    trash_bytes: int | None
     hits: int
     misses: int
     writes: int

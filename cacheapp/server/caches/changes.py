@@ -1,19 +1,24 @@
 """Changes to a registered cache: the store's own operations, with access, a job, the log and the index around them."""
 
+import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
+from django.db.models import F
 from django.db.models.functions import Coalesce, Greatest
 
 from cacheapp.audit import inspection
 from cacheapp.audit.hidden import printable
 from cacheapp.audit.recording import text_match
-from cacheapp.core.errors import AccessDenied, BadInput
+from cacheapp.core.errors import AccessDenied, BadInput, NotFound
 from cacheapp.core.keys import any_key, listed_key
+from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
+from cacheapp.runs.record import keys_to_keep
 from cacheapp.server import database
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, WRITE, Actor
@@ -24,14 +29,16 @@ from cacheapp.server.index import indexer, tables
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import Audit, IndexedEntry, RegisteredCache, ShelvedUse
-from cacheapp.server.recordings import steps
-from cacheapp.server.stats import history, usage
+from cacheapp.server.recordings import records, steps
+from cacheapp.server.stats import history, sizes, usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Capability, Removal
-from cacheapp.stores.retention import PruneCandidate, PrunePlan, PruneRule
+from cacheapp.stores.retention import FREED_LATER, PruneCandidate, PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
 from cacheapp.system import files
 from cacheapp.transfer import importing
+from cacheapp.transfer.importing import Imported
+from cacheapp.transfer.offers import Offer
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +54,21 @@ class Changes:
         indexer.sync(self.cache)
         return Selection(self.cache, chosen, limit=None).keys()
 
-    def plan_prune(self, rule: PruneRule) -> PrunePlan:
-        """Choose the entries to prune. One that has had no hit was last used when it was made."""
+    def plan_prune(self, rule: PruneRule, padding: float = 0) -> PrunePlan:
+        """Choose the entries to prune, but none that a pinned run used. `padding` is added to each one's size."""
         self.actor.require(ADMIN)
-        self.cache.store.require("remove")
+        cache = self.cache
+        cache.store.require("remove")
         ledger.flush()
-        indexer.sync(self.cache)
+        indexer.sync(cache)
+        if cache.trusted and rule.caveat:
+            usage.note_uses_by_runs(cache)
+        if pinned := self._pinned_keys():
+            rule = replace(rule, keep=pinned.union(rule.keep or ()))
         used = Greatest(Coalesce("last_used", "created"), "created")
-        indexed = IndexedEntry.objects.filter(cache=self.cache).annotate(used=used).order_by("-used")
-        return rule.choose(map(PruneCandidate._make, indexed.values_list("key", "created", "used", "size").iterator()))
+        indexed = IndexedEntry.objects.filter(cache=cache).annotate(used=used).order_by("-used")
+        rows = indexed.values_list("key", "created", "used", F("size") + math.ceil(padding))
+        return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()))
 
     def remove(
         self,
@@ -70,7 +83,7 @@ class Changes:
 
         `rule` says for the log how they were chosen.
         """
-        cache, keys = self.cache, list(map(any_key if self.cache.store.format.is_native else listed_key, chosen))
+        cache, keys = self.cache, KeySet(map(any_key if self.cache.store.format.is_native else listed_key, chosen))
         self._prepare("remove", WRITE if len(keys) == 1 and not purge else ADMIN)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
@@ -78,18 +91,19 @@ class Changes:
                 self._forget_recorded(keys)
             removal = cache.store.remove(keys, purge=purge, reason=reason, progress=job)
             # Another tool may hold several entries in what was removed.
-            keys = sorted({*keys, *removal.keys})
+            keys.update(() if cache.store.format.is_native else removal.keys)
             indexer.refresh(cache, keys)
             if purge and keys:
                 self._scrub(keys)
             removal.note_legacy(self._has_legacy)
+            removal.notes.extend([FREED_LATER] * bool(removal.batch and reason == "pruned"))
             if removal.count:
                 self._log_removal(removal, reason, rule)
             job.message, job.batch = removal.describe(), removal.batch
         return removal
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Sequence[str] | None = None
+        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
         cache = self.cache
         self._prepare("remove")
@@ -129,15 +143,19 @@ class Changes:
             count = self.cache.store.empty_trash(seal)
             self._scrub()
             self._log("emptied the trash", counted(count))
+        sizes.measure_if_small(self.cache)
         return count
 
-    def import_entries(
-        self, offers: Iterable[importing.Offer], source: str, progress: Progress = no_progress
-    ) -> importing.Imported:
+    def import_entries(self, offers: Iterable[Offer], source: str, progress: Progress = no_progress) -> Imported:
         """Copy entries in. Their prompts come along only if the cache keeps prompts."""
+        work = partial(importing.import_entries, offers, self.cache.store, source, prompts=self.cache.keep_prompts)
+        return self.copy_in(work, source, progress)
+
+    def copy_in(self, work: Callable[[Progress], Imported], source: str, progress: Progress) -> Imported:
+        """Run an import or a pull as a job."""
         self._prepare("write")
         with self._job("import", "import", progress) as job:
-            imported = importing.import_entries(offers, self.cache.store, source, job, prompts=self.cache.keep_prompts)
+            imported = work(job)
             indexer.sync(self.cache)
             skipped = f", {len(imported.skipped):,} skipped" if imported.skipped else ""
             self._log("imported", f"{counted(imported.copied)} from {printable(source)}{skipped}")
@@ -194,16 +212,25 @@ class Changes:
         tracked = jobs.tracked(self.cache, kind, self.actor.name, progress) if kind else nullcontext(Tracker(progress))
         with tracked as job, log.unfinished(self.actor, verb, self.cache):
             yield job
+        sizes.measure_if_small(self.cache)
 
     def _log(self, action: str, detail: str = "") -> None:
         log.record(self.actor, action, self.cache, detail)
 
     def _log_removal(self, removal: Removal, reason: str, rule: str = "") -> None:
-        what = removal.keys[0] if len(removal.keys) == 1 else counted(removal.count)
+        what = next(iter(removal.keys)) if len(removal.keys) == 1 else counted(removal.count)
         detail = what + f" ({rule})" * bool(rule) + ", purged" * removal.purged + ", then cancelled" * removal.cancelled
         log.record(self.actor, reason, self.cache, detail, removal.batch)
 
-    def _forget_recorded(self, keys: Sequence[str]) -> None:
+    def _pinned_keys(self) -> frozenset[str]:
+        try:
+            return keys_to_keep(records.read(self.cache, pin.run) for pin in self.cache.pins.all())
+        except NotFound as error:
+            raise BadInput(
+                f"A pinned run's record has gone, so nothing is removed until it is unpinned. {error}"
+            ) from None
+
+    def _forget_recorded(self, keys: Iterable[str]) -> None:
         """Blank the steps of attached recordings that repeat these entries' replies."""
         cache = self.cache
         if steps.attached(cache).exists():
@@ -213,7 +240,7 @@ class Changes:
                 matches = [text_match(entry.reply.model, entry.reply.text) for entry in entries if entry]
                 steps.blank(steps.under_keys(cache, batch) | steps.attached(cache).filter(key="", match__in=matches))
 
-    def _scrub(self, keys: Sequence[str] = ()) -> None:
+    def _scrub(self, keys: Iterable[str] = ()) -> None:
         """Leave no text of removed entries in the database's files. A stored audit quotes some.
 
         This runs also where no file was found: an earlier purge may have failed after it deleted them.

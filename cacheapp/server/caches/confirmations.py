@@ -2,31 +2,42 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from django.db.models import Max
+
+from cacheapp.core.keyset import KeySet
 from cacheapp.server import database
+from cacheapp.server.index import indexer
 from cacheapp.server.models import CountedKeys, RegisteredCache
 
 _KEPT = 10
 
 
 def selection_digest(keys: Iterable[str]) -> str:
-    return hashlib.sha256(" ".join(sorted(keys)).encode()).hexdigest()
+    running = hashlib.sha256()
+    for key in _sorted(keys):
+        running.update(f"{key} ".encode())
+    return running.hexdigest()
 
 
-def remember(cache: RegisteredCache, keys: Iterable[str]) -> str:
-    """Keep the keys that a page has counted. Returns their digest, which its form sends back."""
-    text = " ".join(sorted(keys)).encode()
-    seal, own = hashlib.sha256(text).hexdigest(), CountedKeys.objects.filter(cache=cache)
+def remember(cache: RegisteredCache, keys: Collection[str]) -> None:
+    """Keep the keys that a page has counted, under their digest, which its form sends back."""
+    seal, own = selection_digest(keys), CountedKeys.objects.filter(cache=cache)
     if not own.filter(seal=seal).exists():
-        packed = zlib.compress(text, 1)
         with database.write_transaction():
-            own.filter(pk__in=list(own.order_by("-pk").values_list("pk", flat=True)[_KEPT - 1 :])).delete()
-            CountedKeys.objects.create(cache=cache, seal=seal, keys=packed)
-    return seal
+            older = own.values("seal").annotate(last=Max("pk")).order_by("-last")[_KEPT - 1 :]
+            own.filter(seal__in=[each["seal"] for each in older]).delete()
+            for part in indexer.batched(_sorted(keys)):
+                CountedKeys.objects.create(cache=cache, seal=seal, keys=zlib.compress(" ".join(part).encode(), 1))
 
 
-def recall(cache: RegisteredCache, seal: str) -> list[str] | None:
+def recall(cache: RegisteredCache, seal: str) -> KeySet | None:
     """The keys that were counted. None if many other questions have been asked since."""
-    found = CountedKeys.objects.filter(cache=cache, seal=seal).first()
-    return zlib.decompress(found.keys).decode().split() if found else None
+    parts = CountedKeys.objects.filter(cache=cache, seal=seal).values_list("keys", flat=True)
+    keys = KeySet(key for part in parts.iterator(50) for key in zlib.decompress(part).decode().split())
+    return keys if selection_digest(keys) == seal else None
+
+
+def _sorted(keys: Iterable[str]) -> KeySet:
+    return keys if isinstance(keys, KeySet) else KeySet(keys)

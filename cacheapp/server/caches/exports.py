@@ -1,15 +1,19 @@
-"""Chooses what an export of a registered cache holds."""
+"""Chooses what an export of a registered cache holds, and sends it."""
 
 from collections.abc import Sequence
 
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
 from cacheapp.runs.record import RunHeader
+from cacheapp.server import database
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.recordings import records, steps
+from cacheapp.transfer import export
 from cacheapp.transfer.selected import Selected
 
 
@@ -33,6 +37,18 @@ def choose(
             key = row.matched_key or next(filter(holds, filter(None, (row.key, row.legacy_key))), "")
             what.recorded_prompts.setdefault(key, steps.from_row(row).prompt)
     return what
+
+
+def download(cache: RegisteredCache, what: Selected, format: str) -> StreamingHttpResponse:
+    name = file_stem(what.run.header) if what.run else cache.name
+    chunks = export.export(cache.store, what, format, export.ExportResult())
+    # A download takes as long as its reader likes, and needs only the files.
+    database.release_connection()
+    return StreamingHttpResponse(
+        chunks,
+        content_type=export.EXPORT_FORMATS[format].content_type,
+        headers={"Content-Disposition": content_disposition_header(True, f"{name}.{format}")},
+    )
 
 
 def file_stem(header: RunHeader) -> str:

@@ -14,7 +14,7 @@ from cacheapp.formats import layout
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import JobStatus
 from cacheapp.server.models import Audit, RegisteredCache
-from cacheapp.server.stats import usage
+from cacheapp.server.stats import sizes, usage
 from cacheapp.stores.base import state_words
 
 
@@ -39,6 +39,11 @@ class Summary:
         return state_words(self.to_json(), self.cache.store)
 
     @property
+    def disk_bytes(self) -> int:
+        """As last measured. Until then, the entries' own size is the best that is known."""
+        return self.bytes if self.cache.disk_bytes is None else self.cache.disk_bytes
+
+    @property
     def fallback_problem(self) -> str | None:
         with suppress(Unavailable, OSError):
             return self.cache.store.why_fallback_never_answers()
@@ -57,6 +62,8 @@ class Summary:
             "trusted": cache.trusted,
             "entries": self.entries,
             "bytes": self.bytes,
+            "disk_bytes": cache.disk_bytes,
+            "trash_bytes": cache.trash_bytes,
             **{name: getattr(cache, name) for name in COUNTERS},
             "hit_rate": cache.hit_rate,
             "missing": self.missing is not None,
@@ -106,6 +113,7 @@ def summarise_now(cache: RegisteredCache) -> Summary:
         usage.collect(cache)
         cache.refresh_from_db()
         size = cache.store.size()
+        sizes.measure(cache)
     except Unavailable as error:
         return replace(summarise(cache), missing=str(error))
     return replace(summarise(cache), entries=size.entries, bytes=size.bytes, indexing=False)

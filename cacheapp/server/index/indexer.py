@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from cacheapp.audit import inspection
 from cacheapp.core.errors import CacheappError
+from cacheapp.core.keyset import KeySet
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import layout
@@ -90,6 +91,11 @@ def due_shards(cache: RegisteredCache) -> set[str]:
     return {key[:2] for key in due.values_list("key", flat=True)[:10_000]}
 
 
+def next_recheck(cache: RegisteredCache) -> float | None:
+    waiting = IndexedEntry.objects.filter(cache=cache, recheck__isnull=False)
+    return waiting.order_by("recheck").values_list("recheck", flat=True).first()
+
+
 def sync_if_small(cache: RegisteredCache) -> None:
     """Index a small cache now, so that it is whole when first shown. The rest is left to the watcher."""
     with suppress(CacheappError):
@@ -109,7 +115,7 @@ def refresh(cache: RegisteredCache, keys: Iterable[str]) -> None:
     if cache.store.why_missing():
         return
     with cache.store.reader() as reader:
-        for batch in batched(sorted(keys)):
+        for batch in batched(keys if isinstance(keys, KeySet) else sorted(keys)):
             present = reader.held(batch)
             if gone := sorted(set(batch).difference(present)):
                 tables.remove_rows(cache, reader, gone)
@@ -119,8 +125,10 @@ def refresh(cache: RegisteredCache, keys: Iterable[str]) -> None:
                 RegisteredCache.objects.filter(pk=cache.pk).update(folder_id=locations.folder_id(cache.path))
 
 
-def batched(keys: Sequence[str]) -> Iterator[list[str]]:
-    return (list(keys[start : start + BATCH]) for start in range(0, len(keys), BATCH))
+def batched(keys: Iterable[str]) -> Iterator[list[str]]:
+    rest = iter(keys)
+    while batch := list(islice(rest, BATCH)):
+        yield batch
 
 
 def _indexed(cache: RegisteredCache, shard: str) -> dict[str, int | None]:

@@ -19,7 +19,7 @@ from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import PageRequest, address, cache_page, page
 from cacheapp.server.proxy import upstreams
-from cacheapp.server.stats import history
+from cacheapp.server.stats import history, sizes
 from cacheapp.stores import locations
 from cacheapp.stores.opener import open_store
 from cacheapp.stores.trash import Batch
@@ -39,6 +39,8 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     by_model = cache.groups.values_list("model").annotate(count=Sum("entries")).order_by("-count", "model")
     models = [(model or NONE, count, f"{100 * count / days.total():.1f}") for model, count in by_model]
     digest = None
+    if request.htmx.trigger != "live":
+        sizes.measure_if_small(cache)
     with suppress(Unavailable):
         if cache.store.frozen and request.htmx.trigger != "live":
             audits.refresh_if_small(cache)
@@ -77,6 +79,8 @@ def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200,
         }
         rows = [(batch, batch.entries, lines.get(batch.name), _previews(batch)) for batch in shown]
     context["sources"] = registry.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
+    context.setdefault("limit", cache.limit.as_typed() if cache.limit else {})
+    sizes.measure_if_small(cache)
     return cache_page(request, "manage.html", cache, status, batches=rows, page=shown, **context)
 
 

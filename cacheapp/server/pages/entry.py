@@ -10,7 +10,7 @@ from cacheapp.audit.findings import KINDS
 from cacheapp.core import conversation as turns
 from cacheapp.core import jsontext, keys, prompts
 from cacheapp.core.errors import NotFound
-from cacheapp.core.reply import Entry, KeptRequest
+from cacheapp.core.reply import Entry, KeptRequest, spelled_out
 from cacheapp.providers import prices, requests
 from cacheapp.runs import outline
 from cacheapp.server.caches.details import EntryDetails, read_details
@@ -22,7 +22,6 @@ from cacheapp.server.pages.base import PageRequest, cache_page, page
 from cacheapp.server.pages.entry_list import ListView
 from cacheapp.server.recordings import records, steps
 from cacheapp.server.stats import usage
-from cacheapp.transfer import compare
 
 _MOST_DRAWS, _DRAW_CHARACTERS = 100, 20_000
 _SHORT_VALUE, _MOST_PARAMETERS = 80, 60
@@ -74,7 +73,7 @@ def draws(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespons
     found = sorted({key, *_draw_keys(cache, entry.request)})
     entries = (each.entry for each in read_details(cache, found[:_MOST_DRAWS]) if each.entry and each.entry.request)
     ordered = sorted(entries, key=lambda each: (each.request.draw if each.request else 0, each.created or 0))
-    texts = [compare.spelled_out(each) for each in ordered]
+    texts = [spelled_out(each) for each in ordered]
     shown = [
         (each, text[:_DRAW_CHARACTERS], len(text) > _DRAW_CHARACTERS) for each, text in zip(ordered, texts, strict=True)
     ]

@@ -4,17 +4,15 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import render
 from django.utils.html import escape
-from django.utils.http import content_disposition_header
 from django.utils.safestring import SafeString, mark_safe
 
 from cacheapp.audit import hidden
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keys import listed_key
-from cacheapp.server import database
 from cacheapp.server.caches import exports
 from cacheapp.server.caches.summary import summarise
 from cacheapp.server.index.browse import SORTS, Order, Selection
@@ -141,20 +139,8 @@ def export(request: PageRequest, cache: RegisteredCache) -> HttpResponseBase:
     if format not in exporting.EXPORT_FORMATS:
         raise BadInput(f"`format` must be one of {', '.join(exporting.EXPORT_FORMATS)}.")
     ticked = sorted(set(map(listed_key, request.POST.getlist("key"))))
-    name, what = (
-        cache.name,
-        exports.choose(request.actor, cache, chosen, ticked, prompts="no_prompts" not in request.GET),
-    )
-    if what.run:
-        name = exports.file_stem(what.run.header)
-    chunks = exporting.export(cache.store, what, format, exporting.ExportResult())
-    # A download takes as long as its reader likes, and needs only the files.
-    database.release_connection()
-    return StreamingHttpResponse(
-        chunks,
-        content_type=exporting.EXPORT_FORMATS[format].content_type,
-        headers={"Content-Disposition": content_disposition_header(True, f"{name}.{format}")},
-    )
+    what = exports.choose(request.actor, cache, chosen, ticked, prompts="no_prompts" not in request.GET)
+    return exports.download(cache, what, format)
 
 
 def _question(preview: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 
 from django.core.files.move import file_move_safe
 from django.core.files.uploadedfile import TemporaryUploadedFile
@@ -18,6 +19,7 @@ from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import POST, SMALL_ENTRIES, PageRequest, cache_page, in_background, page, tell
 from cacheapp.transfer import importing
+from cacheapp.transfer.offers import Offer, read_source
 
 _SMALL_FILE = 100_000
 _MOST_SKIPS = 1_000
@@ -48,12 +50,13 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
 
     if merged := in_background(cache, work, small_input=small):
         if merged.skipped:
-            return cache_page(request, "imported.html", cache, imported=merged, skipped=merged.skipped[:_MOST_SKIPS])
+            skipped = list(islice(merged.skipped, _MOST_SKIPS))
+            return cache_page(request, "imported.html", cache, imported=merged, skipped=skipped)
         tell(request, merged.describe())
     return redirect("cache", cache.name)
 
 
-def _offers(path: str, name: str) -> Iterator[importing.Offer]:
+def _offers(path: str, name: str) -> Iterator[Offer]:
     """Open the source when the job first asks, so that unpacking and its failure are part of the job."""
-    with importing.read_source(path, name) as offers:
+    with read_source(path, name) as offers:
         yield from offers

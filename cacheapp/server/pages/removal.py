@@ -1,6 +1,6 @@
 """Removing entries and bringing them back. What removes many asks first, and says how many will go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from cacheapp.core.errors import BadInput
+from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import confirmations
@@ -62,7 +63,7 @@ def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     form, purge, only = request.POST, "purge" in request.POST, None
     if request.method != "POST" or purge or "seal" in form:
         with cache.store.reader() as reader:
-            now = list(reader.all_keys())
+            now = KeySet(reader.all_keys())
         only = (
             now
             if _confirmed(request, now)
@@ -80,11 +81,9 @@ def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def prune_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Remove the entries that were previewed, however the cache has been used since."""
     try:
-        if (size := request.GET.get("max_size", "").strip()) and size[-1].isdigit():
-            raise BadInput(f"Give the size a unit, such as {size:.20}MB or {size:.20}GB.")
-        rule = PruneRule.parse(request.GET)
+        rule = rule_in(request)
     except BadInput as error:
-        return manage_page(request, cache, 422, prune_error=error)
+        return manage_page(request, cache, 422, prune_error=error, prune=request.GET)
     changes, purge = Changes(request.actor, cache), "purge" in request.POST
     keys = confirmations.recall(cache, request.POST.get("seal", ""))
     if keys is None:
@@ -93,6 +92,12 @@ def prune_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         return _ask(request, "prune", cache, plan.keys, bytes=plan.bytes, caveat=rule.caveat)
     remove = partial(changes.remove, keys, purge=purge, reason="pruned", rule=rule.describe())
     return _in_background(request, cache, "manage", remove)
+
+
+def rule_in(request: PageRequest) -> PruneRule:
+    if (size := request.GET.get("max_size", "").strip()) and size[-1].isdigit():
+        raise BadInput(f"Give the size a unit, such as {size:.20}MB or {size:.20}GB.")
+    return PruneRule.parse(request.GET)
 
 
 @page(ADMIN, POST)
@@ -128,13 +133,13 @@ def _in_background(
     return go_back(request, back, cache.name)
 
 
-def _confirmed(request: PageRequest, keys: list[str]) -> bool:
+def _confirmed(request: PageRequest, keys: Collection[str]) -> bool:
     """Whether the form was confirmed. A yes covers the entries that were counted in the question, and no others."""
     return request.method == "POST" and request.POST.get("seal") == selection_digest(keys)
 
 
 def _ask(
-    request: PageRequest, question: str, cache: RegisteredCache, keys: list[str], **context: object
+    request: PageRequest, question: str, cache: RegisteredCache, keys: Collection[str], **context: object
 ) -> HttpResponse:
     context |= {"count": len(keys), "seal": selection_digest(keys), "asked_again": request.method == "POST"}
     return cache_page(request, f"confirm/{question}.html", cache, 200, **context)

@@ -13,7 +13,7 @@ from cacheapp.core import conversation, jsontext, keys, prompts, wire
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.core.limits import MIB
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, spelled_out
 from cacheapp.runs.differences import Difference
 from cacheapp.runs.explainer import alone
 from cacheapp.runs.explanation import Cause, Explanation, causes
@@ -82,6 +82,7 @@ def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
         "outcome": outcome,
         "outcomes": [(name, count) for name, count in counts.items() if count or not name],
         "steps": [_step(cache, header, call) for call in calls],
+        "is_pinned": cache.pins.filter(run=header.id).exists(),
         "rerun": header.rerun_command(cache.name),
         "before": next((each for each in earlier if each.name == header.name), next(iter(earlier), None)),
     }
@@ -180,7 +181,7 @@ def _step(cache: RegisteredCache, header: RunHeader, call: RunCall) -> TimelineR
     whole, offset = max(header.seconds, 1e-3), max(0, call.time - header.started)
     left = min(99.0, 100 * offset / whole)
     width = min(100 - left, max(1.0, 100 * call.seconds / whole))
-    answer = compare.preview(compare.spelled_out(entry)) if entry and call.has_entry else None
+    answer = compare.preview(spelled_out(entry)) if entry and call.has_entry else None
     return TimelineRow(call, offset, f"{left:.2f}", f"{width:.2f}", _question(cache, call, entry), answer)
 
 

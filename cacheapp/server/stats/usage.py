@@ -2,12 +2,14 @@
 
 import time
 from collections import defaultdict
+from itertools import islice
 from typing import Any
 
 from cacheapp.core.counts import Counts
+from cacheapp.runs.log import log_of, uses
 from cacheapp.server import database
 from cacheapp.server.index import indexer
-from cacheapp.server.models import RegisteredCache, UsageRun
+from cacheapp.server.models import IndexedEntry, RegisteredCache, UsageRun
 from cacheapp.server.stats import history
 from cacheapp.stores.usage import UsageReport
 from cacheapp.system import files
@@ -54,6 +56,18 @@ def trim(cache: RegisteredCache, seen: dict[str, int]) -> None:
             cache.runs.filter(run__in=runs).delete()
         for run in dropped:
             del seen[run]
+
+
+def note_uses_by_runs(cache: RegisteredCache) -> None:
+    """Give each entry the time of its last hit in a recorded run. Its count of hits stays as it is."""
+    rows = ((when, cache.pk, key, when) for key, when in uses(log_of(cache.store)))
+    while batch := list(islice(rows, indexer.BATCH)):
+        with database.write_transaction():
+            database.execute_many(
+                f"UPDATE {IndexedEntry._meta.db_table} SET last_used = %s "
+                "WHERE cache_id = %s AND key = %s AND COALESCE(last_used, 0) < %s",
+                batch,
+            )
 
 
 def disregard(cache: RegisteredCache) -> None:

@@ -5,6 +5,7 @@ from django.core.management.commands import runserver
 from cacheapp.server import boot, home
 from cacheapp.server.auth import tokens
 from cacheapp.server.background.watcher import Watcher
+from cacheapp.server.caches import limits
 
 
 class Command(runserver.Command):
@@ -16,7 +17,7 @@ class Command(runserver.Command):
     def on_bind(self, server_port: int) -> None:
         address = home.public_url() or f"http://{home.bracketed(self.reachable_host())}:{server_port}"
         home.remember_address(address)
-        Watcher().start()
+        Watcher(limits.sweep).start()
         self.stdout.write(f"Sign in: {tokens.new_link(address)}")
         self.stdout.flush()
 

@@ -1,0 +1,121 @@
+"""`cacheapp push` and `cacheapp pull`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from cacheapp.audit.drift import parse_digest
+from cacheapp.cli import context, terminal
+from cacheapp.cli.caches import json_option
+from cacheapp.cli.context import Opened
+from cacheapp.cli.transfer import report_import
+from cacheapp.core.errors import AccessDenied, BadInput
+from cacheapp.core.progress import Progress
+from cacheapp.core.wording import counted
+from cacheapp.server import home
+from cacheapp.transfer.agreements import Agreements
+from cacheapp.transfer.importing import Imported, Importer
+from cacheapp.transfer.selected import Selected
+from cacheapp.transfer.sync import Sync
+
+run_option = click.option("--run", metavar="RUN", help="Only what this run used, and its record.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be copied, and change nothing.")
+
+
+@click.command()
+@click.argument("reference", metavar="CACHE")
+@click.argument("remote")
+@run_option
+@click.option("--no-prompts", is_flag=True, help="Leave the requests and prompts out.")
+@dry_run_option
+@json_option
+def push(reference: str, remote: str, run: str | None, no_prompts: bool, dry_run: bool, as_json: bool) -> None:
+    """Copy to REMOTE the entries and runs that it lacks, with the checks of `import`.
+
+    REMOTE is a server's cache, a bucket or a folder. On a conflict its entry stays. A reply that someone removed there
+    is not put back. If it is interrupted, run it again.
+    """
+    source, target = _open(reference, remote)
+    what = _selected(source, run, prompts=not no_prompts and target.keeps_prompts)
+    copied = _copy(_sync(source, target, what), source, target, what, "Pushing", keep_removed=True, dry_run=dry_run)
+    report_import(copied, "Would push" if dry_run else "Pushed", as_json)
+
+
+@click.command()
+@click.argument("remote")
+@click.argument("reference", metavar="CACHE")
+@run_option
+@click.option("--expect", metavar="DIGEST", help="Copy nothing unless the entries have this digest.")
+@click.option("--mirror", is_flag=True, help="Move to the trash what REMOTE lacks, or has another reply for.")
+@dry_run_option
+@json_option
+def pull(
+    remote: str, reference: str, run: str | None, expect: str | None, mirror: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Copy from REMOTE the entries and runs that CACHE lacks, byte for byte, with the checks of `import`.
+
+    On a conflict the entry in CACHE stays. If it is interrupted, run it again.
+    """
+    if mirror and run:
+        raise BadInput("--mirror follows the whole cache, so it takes no --run. See `cacheapp prune --keep-run`.")
+    digest = None if expect is None else parse_digest(expect)
+    source, target = _open(remote, context.as_new_folder(reference))
+    what = _selected(source, run, prompts=target.keeps_prompts)
+    sync = _sync(source, target, what)
+    if digest:
+        _with_progress("Checking", lambda progress: sync.expect(digest, progress))
+    if mirror:
+        _remove_surplus(sync, target, dry_run)
+    copied = _copy(sync, source, target, what, "Pulling", dry_run=dry_run)
+    report_import(copied, "Would pull" if dry_run else "Pulled", as_json)
+    if digest and (copied.skipped or copied.without_prompt):
+        terminal.note("The source has that digest, but this is no exact copy of it, for the reasons above.")
+        raise click.exceptions.Exit(1)
+
+
+def _open(source_reference: str, target_reference: str) -> tuple[Opened, Opened]:
+    source, target = context.open_for_runs(source_reference), context.open_cache(target_reference, "write")
+    if source.store.location == target.store.location:
+        raise BadInput(f"{source_reference} and {target_reference} are the same cache.")
+    if source.registration and not source.registration.trusted:
+        raise AccessDenied(f"The cache {source.store.name} is not trusted yet. Read its audit, then trust it.")
+    target.store.require_changeable("write")
+    return source, target
+
+
+def _selected(source: Opened, run: str | None, *, prompts: bool) -> Selected:
+    if run is None:
+        return Selected(prompts=prompts)
+    return Selected.of_run(source.store, source.read_run(run, requests=prompts), prompts=prompts)
+
+
+def _sync(source: Opened, target: Opened, what: Selected) -> Sync:
+    agreements = Agreements(home.directory() / "agreements", source.store.location, target.store.location)
+    return Sync(source.store, target.store, what, agreements)
+
+
+def _copy(sync: Sync, source: Opened, target: Opened, what: Selected, label: str, **options: Any) -> Imported:
+    def work(progress: Progress) -> Imported:
+        return sync.copy(Importer(target.store, what, **options), progress)
+
+    with terminal.progress(label) as progress:
+        if target.registration and not options["dry_run"]:
+            return context.changes_to(target.registration).copy_in(work, source.store.name, progress)
+        return work(progress)
+
+
+def _remove_surplus(sync: Sync, target: Opened, dry_run: bool) -> None:
+    surplus = _with_progress("Comparing", sync.surplus)
+    if dry_run:
+        terminal.note(f"Would move {counted(len(surplus))} to the trash.")
+    elif surplus:
+        removal = _with_progress(
+            "Removing", lambda each: target.changes.remove(surplus, reason="mirrored", progress=each)
+        )
+        terminal.note(f"{removal.describe()} They are listed by: cacheapp trash {target.store.name}")
+
+
+def _with_progress(label: str, work: Callable[[Progress], Any]) -> Any:
+    with terminal.progress(label) as progress:
+        return work(progress)

@@ -1,0 +1,106 @@
+"""A local cache before the team's."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace as changed
+from typing import Any
+
+from cacheapp.core.errors import CacheappError, Frozen, NotStorable, Unavailable, is_fatal
+from cacheapp.core.reply import Entry
+from cacheapp.formats import harnessr
+from cacheapp.stores.base import Removal, Store, Written, admit
+from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.reader import Reader
+
+
+class LayeredStore(Store):
+    """Look-ups and writes reach both caches, and either goes on without the other. All else is the local one's."""
+
+    def __init__(self, local: DirectoryStore, team: Store, copies_hits: bool) -> None:
+        super().__init__(local.location)
+        self.name, self.can, self.refusal, self.fallback = local.name, local.can, local.refusal, local.fallback
+        self.usage, self.medium, self.team = local.usage, local.medium, team
+        self._local, self._team, self._copies_hits = local, team, copies_hits
+        self._on_error: Callable[[CacheappError], None] = lambda error: None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LayeredStore, (self._local, self._team, self._copies_hits)
+
+    def report_to(self, on_error: Callable[[CacheappError], None]) -> None:
+        self._on_error = on_error
+
+    def lookup(
+        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+    ) -> Entry | None:
+        found = None
+        try:
+            if found := self._local.lookup(key, legacy_key, expect_json=expect_json, as_seen=as_seen):
+                return found
+        except Unavailable as error:
+            self._on_error(error)
+        try:
+            found = self._team.lookup(key, legacy_key, expect_json=expect_json, as_seen=as_seen)
+        except Unavailable as error:
+            self._team_failed(error)
+        if found and self._copies_hits:
+            self._copy_down(found)
+        return found and changed(found, counted_by_team=self._team.rest is not None)
+
+    def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
+        """The team is asked first, since its first writer wins."""
+        options = {"replace": replace, "expect_json": expect_json, "as_seen": as_seen}
+        entry, shared = admit(entry, expect_json=expect_json), None
+        try:
+            shared = self._team.put(entry, **options)
+        except NotStorable:
+            pass  # A run on the team's side kept another reply as seen. This one is still good here.
+        except CacheappError as error:
+            self._team_failed(error)
+        try:
+            if shared is None or shared.stored:
+                own = self._local.put(entry, **options)
+                if own.stored or shared is None:
+                    return own
+            # What lies here is not what the team holds.
+            self._local.put(entry if shared.stored else shared.entry, **options | {"replace": True})
+        except (Unavailable, Frozen) as error:
+            if shared is None:
+                raise
+            self._on_error(error)
+        assert shared is not None
+        return shared
+
+    def reader(self) -> Reader:
+        return self._local.reader()
+
+    def why_missing(self) -> str | None:
+        return self._local.why_missing()
+
+    @property
+    def frozen(self) -> bool:
+        return self._local.frozen
+
+    @property
+    def trash(self) -> Any:
+        return self._local.trash
+
+    def remove(self, chosen: Iterable[str], **options: Any) -> Removal:
+        return self._local.remove(chosen, **options)
+
+    def clear(self, **options: Any) -> Removal:
+        return self._local.clear(**options)
+
+    def close(self) -> None:
+        self._team.close()
+
+    def _copy_down(self, entry: Entry) -> None:
+        try:
+            with suppress(Frozen):
+                self._local.require_changeable("write")
+                self._local.put_file(entry, harnessr.encode(entry))
+        except CacheappError as error:
+            self._on_error(error)
+
+    def _team_failed(self, error: CacheappError) -> None:
+        advice = f"The local cache goes on, and this catches up later: cacheapp push {self.name} {self._team.location}"
+        self._on_error(error if is_fatal(error) else Unavailable(f"{error} {advice}", "team"))

@@ -1,0 +1,128 @@
+"""Push and pull: finds what one cache lacks of another, and hands just that to the importer."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from cacheapp.audit.drift import FrozenList
+from cacheapp.core.errors import BadInput
+from cacheapp.core.keyset import KeySet
+from cacheapp.core.progress import Progress, is_cancelled
+from cacheapp.core.wording import counted
+from cacheapp.formats import layout
+from cacheapp.stores.base import CONFLICT, Store
+from cacheapp.stores.reader import Stamps
+from cacheapp.transfer import offers
+from cacheapp.transfer.agreements import Agreements
+from cacheapp.transfer.importing import Imported, Importer
+from cacheapp.transfer.offers import Skip
+from cacheapp.transfer.selected import Selected
+
+_KEYS_AT_ONCE = 5_000
+_IS_SHA256 = re.compile("[0-9a-f]{64}").fullmatch
+
+_Chunk = dict[str, Stamps]
+"""Whole shards of the source."""
+
+
+class _Plan(NamedTuple):
+    missing: list[str]
+    conflicts: list[str]
+    agreed: int
+
+
+class Sync:
+    """It keeps no progress of its own. After a kill, what had arrived is simply no longer missing."""
+
+    def __init__(self, source: Store, target: Store, what: Selected, agreements: Agreements) -> None:
+        offers.require_native(source)
+        self._source, self._target, self._what, self._agreements = source, target, what, agreements
+        self._ours = source.reader()
+        self._total = self._ours.count() if what.keys is None else len(what.keys)
+        self._expected: FrozenList | None = None
+        if what.keys is not None and (gone := len(what.keys) - len(self._ours.stamps_of(what.keys))):
+            raise BadInput(f"{source.name} no longer holds {counted(gone)} that the run used.", "changed")
+        if not self._total and next(self._ours.all_keys(), None) is None:
+            raise BadInput(f"{source.name} holds no entries.", "no-entries")
+
+    def expect(self, digest: str, progress: Progress) -> None:
+        """Refuse a source with another digest. Each file is checked again when it arrives."""
+        running, listed, done = hashlib.sha256(), FrozenList(), 0
+        for chunk in self._chunks():
+            for key, (sha256, _) in sorted(self._ours.hashes(keys := _keys(chunk), replies=False).items()):
+                if sha256 and _IS_SHA256(sha256):
+                    running.update(layout.checksum_line(layout.relative_path(key), sha256))
+                    listed.add(key, sha256)
+            progress(done := done + len(keys), self._total)
+        if (found := running.hexdigest()) != digest:
+            raise BadInput(f"The digest is {found}, not the expected {digest}, so nothing was copied.", "changed")
+        self._expected = listed
+
+    def surplus(self, progress: Progress) -> KeySet:
+        """The target's keys that the source lacks, or under which it has another reply."""
+        found, done, theirs = KeySet(), 0, self._target.reader()
+        for chunk in self._chunks():
+            held = {key: stamp for _, stamps in theirs.stamps_by_shard(list(chunk)) for key, stamp in stamps.items()}
+            found.update(key for key in held if key not in chunk[key[:2]])
+            found.update(self._plan(chunk, held).conflicts)
+            progress(done := done + len(_keys(chunk)), self._total)
+        return found
+
+    def copy(self, importer: Importer, progress: Progress) -> Imported:
+        """Copy what the target lacks, and then the records of runs. A conflict keeps what is there."""
+        result, theirs = importer.result, self._target.reader()
+        frozen = self._expected or FrozenList(self._source)
+        result.skipped.extend(Skip(path, *problem) for path, problem in self._ours.problems.items())
+        for chunk in self._chunks():
+            held = theirs.stamps_of(keys := _keys(chunk))
+            plan, stored = self._plan(chunk, held), set[str]()
+            result.already_there += plan.agreed
+            result.skipped.extend(Skip(layout.relative_path(key), *CONFLICT) for key in plan.conflicts)
+            importer.on_stored = stored.add
+            importer.add(offers.inspected(self._ours, plan.missing, frozen), progress, self._total)
+            if is_cancelled(progress, result.done, self._total):
+                return result
+            if self._what.keys is None and not importer.dry_run:
+                held |= theirs.stamps_of([key for key in keys if key in stored])
+                exceptions = set(plan.missing).difference(stored).union(plan.conflicts)
+                for shard, stamps in chunk.items():
+                    self._agreements.note(shard, stamps, held, exceptions & held.keys() & stamps.keys())
+                self._agreements.save()
+        only = next(iter(self._what.records)) if self._what.run else None
+        importer.add(offers.run_offers(self._source, self._target, only))
+        return result
+
+    def _chunks(self) -> Iterator[_Chunk]:
+        chunk: _Chunk = {}
+        for shard, stamps in self._listing():
+            chunk[shard] = stamps
+            if sum(map(len, chunk.values())) >= _KEYS_AT_ONCE:
+                yield chunk
+                chunk = {}
+        yield chunk
+
+    def _listing(self) -> Iterator[tuple[str, Stamps]]:
+        if self._what.keys is None:
+            return self._ours.stamps_by_shard()
+        by_shard = groupby(sorted(self._ours.stamps_of(self._what.keys).items()), lambda item: item[0][:2])
+        return ((shard, dict(items)) for shard, items in by_shard)
+
+    def _plan(self, chunk: _Chunk, held: Stamps) -> _Plan:
+        """What answers nothing on either side is offered, and so is either refused or takes the other's place."""
+        renamed, keys = self._what.new_keys, _keys(chunk)
+        in_doubt = [key for shard, stamps in chunk.items() for key in self._agreements.in_doubt(shard, stamps, held)]
+        ours, theirs = (each.hashes(in_doubt, replies=True) for each in (self._ours, self._target.reader()))
+        missing, conflicts = {key for key in keys if key not in held or key in renamed}, []
+        for key in (key for key in in_doubt if key not in missing):
+            replies = [found.reply if (found := side.get(key)) else None for side in (ours, theirs)]
+            if None in replies:
+                missing.add(key)
+            elif replies[0] != replies[1]:
+                conflicts.append(key)
+        return _Plan(sorted(missing), conflicts, len(keys) - len(missing) - len(conflicts))
+
+
+def _keys(chunk: _Chunk) -> list[str]:
+    return [key for stamps in chunk.values() for key in sorted(stamps)]

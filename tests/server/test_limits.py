@@ -1,0 +1,117 @@
+"""Standing limits, and sizes as the disk has them."""
+
+import json
+import time
+
+import pytest
+
+from cacheapp import Cache
+from tests.support import peers
+from tests.support.programs import eventually, require, run
+from tests.support.samples import key, plant
+from tests.support.server import words
+
+DAY = 86400
+
+
+def held(root):
+    return {path.stem for path in root.glob("*/*.rds")}
+
+
+def du(root):
+    return 1024 * int(run([require("du"), "-sk", root]).stdout.split()[0])
+
+
+@pytest.fixture
+def aged(serve, tmp_path):
+    for number in range(40):
+        plant(tmp_path / "cache", key(number), created=time.time() - (number + 0.5) * DAY)
+    return serve(tmp_path / "cache")
+
+
+def test_a_preview_sets_nothing_and_a_sweep_spares_a_pinned_run(aged):
+    with Cache(aged.root) as cache, cache.run("paper"):
+        cache.get(key(39))
+    assert aged.api.put(f"{aged.url}/runs/paper/pin").json()["pinned"][0]["name"] == "paper"
+    told = aged.api.put(f"{aged.url}/limit", json={"older_than": "30d", "dry_run": True}).json()
+    assert (told["older_than"], told["preview"]["removed"], told["preview"]["for_good"]) == (None, 9, False)
+    aged.api.put(f"{aged.url}/limit", json={"older_than": "30d"})
+    eventually(lambda: "standing limit swept" in aged.web.words("/log", params={"cache": aged.name}))
+    assert held(aged.root) == {key(number) for number in [*range(30), 39]}
+    assert aged.api.post(f"{aged.url}/restore").json()["restored"] == 9
+
+
+def test_a_size_bounds_the_disk_and_the_trash_goes_first(aged):
+    whole = du(aged.root)
+    for number in range(5):
+        aged.api.delete(aged.entry(key(number)))
+    assert aged.stats("disk_bytes") == pytest.approx(du(aged.root), abs=1024)
+    aged.api.put(f"{aged.url}/limit", json={"max_size": whole})
+    eventually(lambda: "swept the trash" in aged.web.words("/log", params={"cache": aged.name}))
+    assert len(held(aged.root)) == 35
+    aged.api.get(aged.entry(key(39)))
+    aged.api.put(f"{aged.url}/limit", json={"max_size": whole // 2})
+    eventually(lambda: aged.stats("disk_bytes") <= whole // 2)
+    assert du(aged.root) <= whole // 2
+    assert {key(5), key(39)} < held(aged.root)
+    assert key(38) not in held(aged.root)
+
+
+def test_a_hit_in_a_run_on_the_directory_is_a_use(aged, cli):
+    with Cache(aged.root) as cache, cache.run():
+        cache.get(key(39))
+    assert aged.api.post(f"{aged.url}/prune", json={"unused_for": "30d", "dry_run": True}).json()["matched"] == 9
+    assert "only when the trash is emptied" in cli("prune", aged.root, "--unused-for", "30d").stdout
+    assert key(39) in held(aged.root)
+
+
+def test_a_frozen_cache_takes_no_limit_and_is_never_swept(admin, tmp_path):
+    from cacheapp.core.errors import Frozen
+    from cacheapp.server.caches import limits, registry
+    from cacheapp.stores.retention import PruneRule
+
+    plant(tmp_path / "kept", key(1))
+    (cache,) = registry.add_all(admin, str(tmp_path / "kept"))
+    limits.set_limit(admin, cache, PruneRule(DAY, None, None))
+    cache.store.freeze()
+    limits.sweep(cache)
+    assert held(tmp_path / "kept") == {key(1)}
+    with pytest.raises(Frozen):
+        limits.set_limit(admin, cache, PruneRule(2 * DAY, None, None))
+    cache.store.unfreeze()
+    limits.sweep(cache)
+    assert held(tmp_path / "kept") == set()
+
+
+def test_the_page_previews_sets_and_lifts(aged):
+    url = f"{aged.url}/limit?older_than=38d&max_size=1GB"
+    assert "2 entries would go to the trash now" in aged.web.words(url)
+    page = aged.web.submit(url)
+    assert "Standing limit: older than 38 days, at most 1.0 GB" in words(page)
+    assert 'name="max_size" value="1GB"' in page.text
+    aged.web.submit(f"{aged.url}/limit", {"lift": "1"})
+    assert aged.api.get(f"{aged.url}/limit").json()["max_size"] is None
+    assert aged.server.api(aged.server.token("write")).delete(f"{aged.url}/limit").status_code == 403
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("through", ["name", "url"])
+def test_the_command_previews_and_adds_to_what_is_set(aged, cli, through):
+    def limit(*arguments):
+        if through == "name":
+            return aged.server.cli("limit", aged.name, *arguments)
+        env = {"CACHEAPP_TOKEN": aged.server.admin_token}
+        return cli("limit", f"{aged.server.url}/{aged.name}", *arguments, env=env)
+
+    assert "10 entries would go" in limit("--older-than", "30d", "--dry-run").stderr
+    limit("--max-size", "2GiB")
+    told = json.loads(limit("--unused-for", "100w", "--json").stdout)
+    assert (told["older_than"], told["unused_for"], told["max_size"]) == (None, 700 * DAY, 2 << 30)
+    assert limit("--none").stdout.split() == ["Limit", "none"]
+
+
+def test_stats_give_what_du_gives(cli, clean, tmp_path):
+    cli("prune", clean, "--older-than", "1d")
+    for root in (clean, peers.copy("litellm", tmp_path)):
+        assert json.loads(cli("stats", root, "--json").stdout)["disk_bytes"] == pytest.approx(du(root), rel=0.2)
+    assert "of which the trash takes" in cli("stats", clean).stdout
