@@ -35,7 +35,7 @@ def measure(bench):
         theirs, ours = _litellm(bench, provider), _cacheapp(bench, provider)
     finally:
         provider.stop()
-    yield Figure("Proxy hits", ours, "/s", theirs, "LiteLLM", at_least=15)
+    yield Figure("Proxy hits, the same requests again", ours, "/s", theirs, "LiteLLM", at_least=15)
 
 
 def _hits(url, path, key, provider, scratch):

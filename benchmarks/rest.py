@@ -24,7 +24,9 @@ def measure(bench):
     root, scratch = replace(bench, entries=KEYS).root, bench.scratch
     keys = [entry(number).key for number in range(KEYS)]
     files = [(f"/{layout.relative_path(key)}", None) for key in keys]
-    bare, nginx = _bare(root, files, scratch), _nginx(root, files, scratch)
+    with bare_server(root) as url:
+        bare = load.rate(url, files, scratch)
+    nginx = _nginx(root, files, scratch)
 
     server = Server(scratch / "home-rest", root, preexec_fn=load.on_server_core)
     try:
@@ -36,21 +38,20 @@ def measure(bench):
         )
         if api.get(f"/caches/{root.name}").json()["hits"] < ours * load.SECONDS:
             sys.exit("The hits were not counted.")
-        yield Figure("REST hits", ours, "/s", bare, "bare WSGI", at_least=0.25)
-        yield Figure("REST hits, beside nginx", ours, "/s", nginx, "static files")
+        yield Figure("REST hits, the same keys again", ours, "/s", bare, "bare WSGI", at_least=0.25)
+        yield Figure("REST hits, the same keys again, beside nginx", ours, "/s", nginx, "static files")
         yield _level_memory(server, root.name, token, scratch)
     finally:
         server.stop()
-    yield replace(_writes(scratch / "one", 1), work="Durable PUTs, one worker")
+    yield replace(_writes(scratch / "one", 1), work="Durable PUTs, one worker", at_least=0.25)
     yield replace(_writes(scratch / "two", 2), work="Durable PUTs, two workers", at_least=0.15)
 
 
-def _bare(root, files, scratch):
+def bare_server(root):
     port = load.free_port()
     command = [sys.executable, "-m", "granian", "--interface=wsgi", "--blocking-threads=1", f"--port={port}"]
     options = {"cwd": ROOT, "env": os.environ | {"BARE_ROOT": str(root)}}
-    with load.running([*command, "benchmarks.bare:application"], port, **options) as url:
-        return load.rate(url, files, scratch)
+    return load.running([*command, "benchmarks.bare:application"], port, **options)
 
 
 def _nginx(root, files, scratch):

@@ -1,7 +1,6 @@
-"""Ten times the entries: the rate and memory of an index and an audit, and the memory of an export."""
+"""Ten times the entries: the rate and memory of an index and an audit."""
 
 from benchmarks import auditing, serving
-from benchmarks.measure import Figure, command
 
 
 def measure(bench):
@@ -9,6 +8,3 @@ def measure(bench):
     size = f" at {large.entries:,}"
     yield from serving.index(large, size)
     yield from auditing.whole(large, size)
-    for format in ("jsonl", "zip"):
-        memory = command("export", large.root, "--format", format, home=large.scratch / "unused")[1]
-        yield Figure(f"Export as {format}{size}, memory", memory, "MB", at_most=250)

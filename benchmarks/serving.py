@@ -36,17 +36,17 @@ def index(bench, size):
     command("add", bench.root, "--name", "big", home=home)
     baseline = bench.read_rate()
     first, memory = command("index", home=home)
-    yield Figure(f"First index{size}", bench.entries / first, "/s", baseline, "read and gunzip", at_least=0.10)
+    yield Figure(f"First index{size}", bench.entries / first, "/s", baseline, "read and gunzip", at_least=0.2)
     yield Figure(f"First index{size}, memory", memory, "MB", at_most=250)
     again = command("index", home=home)[0]
     yield Figure(f"Rescan with no change{size}", 1000 * again, "ms", 1000 * first, "first index", at_most=0.1)
 
 
 @contextmanager
-def serving(bench):
+def serving(bench, **options):
     if not home_of(bench).exists():
         list(index(bench, ""))
-    server = Server(home_of(bench))
+    server = Server(home_of(bench), **options)
     try:
         settled(server.api(server.token(name=f"bench-{time.time_ns()}")), "big", bench.entries)
         yield server
@@ -86,18 +86,9 @@ def pages(server, bench):
     }
 
 
-def idle(server, size):
-    def used():
-        return sum(sum(each.cpu_times()[:2]) for each in load.processes(server))
-
-    def share(seconds):
-        before = used()
-        time.sleep(seconds)
-        return 100 * (used() - before) / seconds
-
-    # A server that has just started looks for what changed while it was down.
-    eventually(lambda: share(5) < 10, seconds=300)
-    return Figure(f"Idle server{size}, share of a core", share(IDLE_SECONDS), "%", at_most=2)
+def idle(server, size, at_most=2):
+    load.until_quiet(server, 5)
+    return Figure(f"Idle server{size}, share of a core", load.core_share(server, IDLE_SECONDS), "%", at_most=at_most)
 
 
 def start(bench, size):

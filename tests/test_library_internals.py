@@ -32,7 +32,12 @@ def test_zipfile_keeps_its_members_only_where_we_look():
 def test_granian_has_the_members_that_we_override():
     assert isinstance(Granian("module:application").main_loop_interrupt, threading.Event)
     source = "".join(inspect.getsource(each) for each in Granian.__mro__ if each.__module__.startswith("granian"))
-    for use in ("self.startup(", "self.signal_handler_reload", "self.main_loop_interrupt.wait("):
+    for use in (
+        "self.startup(",
+        "self.interrupt_signal = True",
+        "self.signal_handler_reload",
+        "self.main_loop_interrupt.wait(",
+    ):
         assert use in source
     assert callable(Granian.signal_handler_interrupt)
 

@@ -6,12 +6,12 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from dataclasses import dataclass, field
+from itertools import chain, groupby
 
 from cacheapp.audit import inspection, recording, run_records, surroundings
 from cacheapp.audit.drift import FrozenList
-from cacheapp.audit.findings import KINDS, NOTE, Finding
+from cacheapp.audit.findings import KINDS, NOTE, Finding, Findings
 from cacheapp.audit.recording import Coverage, Step, StepMatcher
 from cacheapp.audit.report import Contents, Report
 from cacheapp.core import keys, secrets
@@ -24,7 +24,6 @@ from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import Pending, Reader, batches
 from cacheapp.system.parallel import parallel_map
 
-_ORDER = {code: position for position, code in enumerate(KINDS)}
 _MOST_CLASSES = 200
 _NO_SIGN_OF_A_CACHE = {code for code, kind in KINDS.items() if kind.severity == NOTE} | {"startup-file", "secret"}
 
@@ -57,35 +56,35 @@ def audit(
     """Audit every cache in a source. Raises `BadInput` where it holds no entries: that is never clean."""
     if expect and len(source.caches) > 1:
         raise BadInput(f"{source.name} holds {len(source.caches)} caches, and a digest belongs to one.")
-    found = [
-        *(Finding(code, path, None, message) for code, path, message in source.refused),
-        *surroundings.check(source.top, [*source.caches, *source.passed_over]),
-    ]
-    alone, digest = len(source.caches) == 1, None
+    alone, digest, found, links = len(source.caches) == 1, None, Findings(), set[int]()
     with ExitStack() as stack:
         readers = [stack.enter_context(cache.reader()) for cache in source.caches]
+        places = [_relative(reader.folder, source.top) for reader in readers]
+        refused = (Finding(code, path, None, message) for code, path, message in source.refused)
+        for one in chain(refused, surroundings.check(source.top, [*source.caches, *source.passed_over])):
+            one = one._replace(path=_from_cache(one.path, places[0])) if alone else one
+            links.update([hash(one.path)] * (one.code == "symlink"))
+            found.add(_masked(one))
         auditor = _Auditor(steps, sum(map(_count_entries, readers)), progress)
-        for cache, reader in zip(source.caches, readers, strict=True):
-            digest, inside = auditor.check(cache, reader)
-            place = _relative(reader.folder, source.top)
-            if alone:
-                found = [replace(one, path=_from_cache(one.path, place)) for one in found]
-            elif place != ".":
-                inside = [replace(one, path=posixpath.join(place, one.path or "").rstrip("/")) for one in inside]
-            links = {one.path for one in found if one.code == "symlink"}
-            found += [one for one in inside if one.key or one.path not in links]
+        for cache, reader, place in zip(source.caches, readers, places, strict=True):
+            for one in auditor.check(cache, reader):
+                if not (alone or place == "."):
+                    one = one._replace(path=posixpath.join(place, one.path or "").rstrip("/"))
+                if one.key or hash(one.path) not in links:
+                    found.add(_masked(one))
+            digest = auditor.digest
 
     # Links in place of entries, or a frozen list whose files have all gone, are worth a verdict.
-    if not auditor.contents.entries and all(one.code in _NO_SIGN_OF_A_CACHE for one in found):
+    if not auditor.contents.entries and found.counts().keys() <= _NO_SIGN_OF_A_CACHE:
         advice = "" if source.caches else f" {KNOWN}"
         raise BadInput(f"{source.name} holds no entries, so there is nothing to audit.{advice}", "no-entries")
     if expect and expect != digest:
-        found.append(Finding("drift", None, None, f"The digest is {digest}, not the expected {expect}."))
+        found.add(Finding("drift", None, None, f"The digest is {digest}, not the expected {expect}."))
     formats = list(dict.fromkeys(cache.format.name for cache in source.caches)) or [harnessr.FORMAT.name]
     return Report(
         digest=digest if alone else None,
         contents=auditor.contents,
-        findings=sorted(map(_masked, found), key=lambda one: (_ORDER[one.code], one.path or "")),
+        findings=found,
         frozen=alone and source.caches[0].frozen,
         caches=[_clean(_relative(cache.location, source.top)) for cache in source.caches],
         recording=auditor.coverage(),
@@ -95,32 +94,35 @@ def audit(
 
 class _Auditor:
     def __init__(self, steps: list[Step] | None, total: int, progress: Progress) -> None:
-        self.contents = Contents()
+        self.contents, self.digest = Contents(), ""
         self._steps, self._total, self._progress = steps, total, progress
         self._vouched: Counter[str] = Counter()
 
-    def check(self, store: Store, reader: Reader) -> tuple[str, list[Finding]]:
-        """One cache's digest and findings."""
+    def check(self, store: Store, reader: Reader) -> Iterator[Finding]:
+        """One cache's findings. After the last, `digest` is that cache's."""
         frozen, digest = FrozenList(store) if store.format.is_native else None, hashlib.sha256()
-        found, matcher = list[Finding](), StepMatcher(self._steps or [], reader.holds)
+        matcher = StepMatcher(self._steps or [], reader.holds)
         classes: set[str] | None = None
         with closing(parallel_map(_check, _batches(reader, matcher), entries=self._total)) as results:
             for shard, parts in groupby(results, lambda part: part.shard):
                 checksums: dict[str, str | None] = {}
                 for part in parts:
                     self._count(part, matcher)
-                    found += part.findings
+                    yield from part.findings
                     checksums |= part.checksums
                     checksums |= {key: reader.file_sha256(layout.relative_path(key)) for key in part.oversized}
                     if part.classes is not None:
                         classes = set(sorted(part.classes.union(classes or ()))[:_MOST_CLASSES])
-                found += frozen.compare(shard, checksums) if frozen else []
+                yield from frozen.compare(shard, checksums) if frozen else []
                 for key, sha256 in checksums.items():
                     digest.update(layout.checksum_line(layout.relative_path(key), sha256) if sha256 else b"")
+        self.digest = digest.hexdigest() if frozen else reader.digest()
         if frozen:
-            found += run_records.check(store.medium) if store.medium else ()
-            return digest.hexdigest(), [*frozen.problems, *found, *frozen.remaining()]
-        return reader.digest(), [*found, *_about_container(reader, classes)]
+            yield from chain(
+                run_records.check(store.medium) if store.medium else (), frozen.problems, frozen.remaining()
+            )
+        else:
+            yield from _about_container(reader, classes)
 
     def coverage(self) -> Coverage | None:
         if self._steps is None:
@@ -204,7 +206,7 @@ def _masked(finding: Finding) -> Finding:
     """A file's name is a stranger's text too, and a message may quote one."""
     if finding.code == "legacy-key":
         return finding
-    return replace(finding, path=finding.path and _clean(finding.path), message=_clean(finding.message))
+    return finding._replace(path=finding.path and _clean(finding.path), message=_clean(finding.message))
 
 
 def _clean(text: str) -> str:

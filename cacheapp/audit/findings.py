@@ -1,12 +1,16 @@
 """The kinds of finding: how serious each is, what it means and what to do about it."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cacheapp.core.errors import BadInput
+from cacheapp.system.spool import Spool
 
 DANGER, WARNING, NOTE = "danger", "warning", "note"
 SEVERITIES = (DANGER, WARNING, NOTE)
+_MOST_SORTED = 10_000
 
 # The three ways in which a file can drift.
 ADDED = "It was added after the cache was frozen."
@@ -129,8 +133,7 @@ KINDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(NamedTuple):
     """`path` is relative to the cache, or to the archive if that holds several."""
 
     code: str
@@ -167,6 +170,34 @@ class Finding:
     @property
     def has_entry(self) -> bool:
         return self.key is not None and self.message != REMOVED
+
+
+class Findings:
+    """Findings by kind, the most serious first. Where a kind has very many, they wait on the disk."""
+
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        self._by_code: dict[str, Spool[Finding]] = {}
+        for finding in findings:
+            self.add(finding)
+
+    def add(self, finding: Finding) -> None:
+        if finding.code not in self._by_code:
+            self._by_code[finding.code] = Spool(Finding)
+        self._by_code[finding.code].append(finding)
+
+    def counts(self) -> Counter[str]:
+        return Counter({code: len(self._by_code[code]) for code in KINDS if code in self._by_code})
+
+    def of_kind(self, code: str) -> Iterator[Finding]:
+        """By path. Those of entries come in that order anyway, so very many are not sorted."""
+        found = self._by_code.get(code, ())
+        return iter(sorted(found, key=lambda one: one.path or "") if len(found) <= _MOST_SORTED else found)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return (finding for code in self.counts() for finding in self.of_kind(code))
+
+    def __len__(self) -> int:
+        return self.counts().total()
 
 
 def check_codes(codes: Iterable[str]) -> set[str]:

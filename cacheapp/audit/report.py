@@ -1,13 +1,13 @@
 """The result of an audit, and its JSON form."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from itertools import groupby
+from itertools import islice
 from typing import Any
 
 from cacheapp.audit import findings
-from cacheapp.audit.findings import KINDS, SEVERITIES, Finding, Kind
+from cacheapp.audit.findings import KINDS, SEVERITIES, Finding, Findings, Kind
 from cacheapp.audit.recording import Coverage
 from cacheapp.core import wording
 from cacheapp.core.counts import MAX_LABEL, MAX_MODELS
@@ -17,6 +17,7 @@ from cacheapp.core.wire import iso_time, parse_time
 from cacheapp.formats.registry import FORMATS
 
 _ACCEPTED = "accepted "
+_MOST_IN_A_GROUP = 10_000
 _MEANINGS = {
     "clean": "The files are inert and well formed. That does not show that the answers are true.",
     "review": "Nothing here can run code, but some entries need a look before you rely on them.",
@@ -85,19 +86,19 @@ class Report:
 
     digest: str | None
     contents: Contents
-    findings: list[Finding]
+    findings: Findings
     frozen: bool = False
     caches: list[str] = field(default_factory=list)
     recording: Coverage | None = None
     format: str = "harnessr"
     omitted: dict[str, int] = field(default_factory=dict)
     """How many findings of each kind `shortened` left out."""
-    accepted: list[Finding] = field(default_factory=list)
+    accepted: Findings = field(default_factory=Findings)
     """Findings that do not count toward the verdict."""
 
     @property
     def verdict(self) -> str:
-        return findings.verdict(finding.code for finding in self.findings)
+        return findings.verdict(self.findings.counts())
 
     @property
     def meaning(self) -> str:
@@ -111,13 +112,13 @@ class Report:
         left_out = {
             name.removeprefix(_ACCEPTED): count for name, count in self.omitted.items() if name.startswith(_ACCEPTED)
         }
-        return Counter(finding.code for finding in self.accepted) + Counter(left_out)
+        return self.accepted.counts() + Counter(left_out)
 
     def accepting(self, is_accepted: Callable[[Finding], bool]) -> "Report":
         """A copy in which these findings are listed apart."""
-        parts: dict[bool, list[Finding]] = {False: [], True: list(self.accepted)}
+        parts = {False: Findings(), True: Findings(self.accepted)}
         for finding in self.findings:
-            parts[is_accepted(finding)].append(finding)
+            parts[is_accepted(finding)].add(finding)
         return replace(self, findings=parts[False], accepted=parts[True])
 
     def facts(self) -> list[tuple[str, str]]:
@@ -149,23 +150,25 @@ class Report:
         return facts
 
     def fails(self, threshold: str) -> bool:
-        worst = findings.worst(finding.code for finding in self.findings)
+        worst = findings.worst(self.findings.counts())
         return worst is not None and SEVERITIES.index(worst) <= SEVERITIES.index(threshold)
 
-    def groups(self) -> list[FindingGroup]:
-        """The findings by kind, the most serious first."""
-        by_code = groupby(self.findings, lambda one: one.code)
-        return [FindingGroup(code, KINDS[code], list(each), self.omitted.get(code, 0)) for code, each in by_code]
+    def groups(self, most: int = _MOST_IN_A_GROUP) -> list[FindingGroup]:
+        """The findings by kind, the most serious first, and at most so many of each."""
+        first = {code: list(islice(self.findings.of_kind(code), most)) for code in self.findings.counts()}
+        totals = self.findings.counts() + Counter(self.omitted)
+        return [FindingGroup(code, KINDS[code], each, totals[code] - len(each)) for code, each in first.items()]
 
     def shortened(self, most: int) -> "Report":
         """A copy with at most this many findings of each kind."""
-        groups = self.groups()
-        omitted = {group.code: group.total - most for group in groups if group.total > most}
-        omitted.update(Counter(_ACCEPTED + finding.code for finding in self.accepted[most:]))
-        kept = [one for group in groups for one in group.findings[:most]]
-        return replace(self, findings=kept, accepted=self.accepted[:most], omitted=dict(omitted))
+        groups, accepted = self.groups(most), Findings(islice(self.accepted, most))
+        omitted = {group.code: group.omitted for group in groups if group.omitted}
+        omitted |= {_ACCEPTED + code: count for code, count in (self.accepted_counts - accepted.counts()).items()}
+        kept = Findings(one for group in groups for one in group.findings)
+        return replace(self, findings=kept, accepted=accepted, omitted=omitted)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, listed: Callable[[Iterator[Any]], Any] = list) -> dict[str, Any]:
+        """With `listed=iter` the findings are iterators, for `jsontext.pieces`."""
         contents = self.contents
         return {
             "verdict": self.verdict,
@@ -184,8 +187,8 @@ class Report:
                 "models": dict(contents.models.most_common()),
             },
             "recording": self.recording and asdict(self.recording),
-            "findings": list(map(_to_json, self.findings)),
-            **({"accepted": list(map(_to_json, self.accepted))} if self.accepted else {}),
+            "findings": listed(map(_to_json, self.findings)),
+            **({"accepted": listed(map(_to_json, self.accepted))} if self.accepted else {}),
             **({"omitted": self.omitted} if self.omitted else {}),
         }
 
@@ -197,8 +200,8 @@ class Report:
         return cls(
             digest=body["digest"],
             contents=Contents(**{**held, **dates, "entries": body["entries"], "models": Counter(held["models"])}),
-            findings=list(map(_from_json, body["findings"])),
-            accepted=list(map(_from_json, body.get("accepted", ()))),
+            findings=Findings(map(_from_json, body["findings"])),
+            accepted=Findings(map(_from_json, body.get("accepted", ()))),
             frozen=body["frozen"],
             caches=body["caches"],
             recording=body["recording"] and Coverage(**body["recording"]),

@@ -55,7 +55,8 @@ def audit(
         from cacheapp.server.background import audits
 
         report = audits.less_accepted(cache, report)
-    report = report.accepting(lambda finding: finding.code in codes and not finding.is_wrong_digest)
+    if codes:
+        report = report.accepting(lambda finding: finding.code in codes and not finding.is_wrong_digest)
     if html_file is not None:
         from cacheapp.cli import report_page
 
@@ -63,7 +64,7 @@ def audit(
         name = secrets.mask(os.path.basename(os.path.abspath(reference)))
         write_file(html_file, [report_page.render(report, name).encode()])
     if as_json:
-        terminal.as_json(report.to_json())
+        terminal.as_json(report.to_json(iter))
     else:
         _print(report)
     if report.fails(fail_on):

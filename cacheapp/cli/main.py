@@ -22,6 +22,7 @@ _COMMANDS = {
     "transfer": "export import diff",
     "sync": "push pull",
     "limits": "limit",
+    "prices": "price",
     "tokens": "token link",
     "upstreams": "upstream",
 }

@@ -29,6 +29,7 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
         locations.resolve(directory)
     socket_address = webserver.claim(host, port)
     os.environ["_CACHEAPP_HOSTS"] = " ".join(socket_address.host_names)
+    os.environ["_CACHEAPP_WORKERS"] = str(workers)
     actor = context.start()
 
     from cacheapp.server import database

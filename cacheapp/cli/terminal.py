@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import click
 
 from cacheapp.audit.hidden import printable
+from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress
 
@@ -41,21 +42,10 @@ def note(text: str) -> None:
 
 
 def as_json(value: object) -> None:
-    """Print JSON. A field that is an iterator is a list, and is printed item by item."""
-    if not (isinstance(value, dict) and any(isinstance(field, Iterator) for field in value.values())):
+    if isinstance(value, dict):
+        sys.stdout.writelines(jsontext.pieces(value))
+    else:
         click.echo(json.dumps(value, indent=2))
-        return
-    write = sys.stdout.write
-    for place, (name, field) in enumerate(value.items()):
-        write(f"{',' if place else '{'}\n  {json.dumps(name)}: ")
-        if isinstance(field, Iterator):
-            count = 0
-            for count, item in enumerate(field, 1):
-                write(f"{',' if count > 1 else '['}\n    {json.dumps(item)}")
-            write("\n  ]" if count else "[]")
-        else:
-            write(json.dumps(field, indent=2).replace("\n", "\n  "))
-    write("\n}\n")
 
 
 def facts(pairs: Sequence[tuple[str, str]]) -> None:

@@ -171,16 +171,16 @@ class Cache:
     def http_client(self, **options: Any) -> "httpx2.Client":
         """A client for an SDK's `http_client=`, whose model calls are cached.
 
-        `options` are those of `httpx2.Client`.
+        It suits SDKs on httpx2 and on httpx. `options` are those of `httpx2.Client`.
         """
-        from cacheapp.client import transports
+        from cacheapp.client import sdk_clients
 
-        return cast("httpx2.Client", transports.client(self, options, asynchronous=False))
+        return cast("httpx2.Client", sdk_clients.make(self, options, asynchronous=False))
 
     def async_http_client(self, **options: Any) -> "httpx2.AsyncClient":
-        from cacheapp.client import transports
+        from cacheapp.client import sdk_clients
 
-        return cast("httpx2.AsyncClient", transports.client(self, options, asynchronous=True))
+        return cast("httpx2.AsyncClient", sdk_clients.make(self, options, asynchronous=True))
 
     def draw(self, index: int) -> AbstractContextManager[None]:
         """Within the block, calls in this thread or task are that draw, unless they name their own."""

@@ -40,7 +40,9 @@ class Call:
         session.raise_deferred()
         if session.store is None or not session.mode.read:
             return None
-        event = session.counted().look_up(self.key, self.legacy_key, expect_json=self.expect_json and not session.run)
+        store = session.counted()
+        event = store.peek(self.key, self.legacy_key, expect_json=self.expect_json and not session.run)
+        store.record(event._replace(host=requests.address_of(self.request.base_url)) if self.request else event)
         if event.entry:
             self.tell_run("hit", entry=event.entry)
             return event.entry.reply

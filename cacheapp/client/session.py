@@ -221,6 +221,11 @@ class Session:
             self._count(event)
         if event.error:
             self._warn_of(event.error)
+        elif event.reason == "damaged":
+            advice = "So it is a miss. `cacheapp audit` lists all such entries."
+            self._warn_once("damaged", f"The entry under {event.key} is damaged. {advice}")
+        elif event.reason == "too-large":
+            self._warn_once("too-large", f"A reply was not stored ({describe(event.reason)}).")
         elif event.entry and event.entry.legacy:
             message = (
                 f"A reply came from under the legacy key {event.entry.key}. It is used as it is, and never rewritten."

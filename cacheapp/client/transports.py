@@ -16,8 +16,8 @@ from cacheapp.gateway.messages import CacheRequest, Head
 from cacheapp.gateway.relay import Caller
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, UpstreamCall
 from cacheapp.providers import requests
+from cacheapp.system import tls
 
-CONNECTION_OPTIONS = ("transport", "verify", "cert", "trust_env", "http1", "http2", "proxy", "mounts", "limits")
 _OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token", "cache-control")
 _IS_OUR_PROXY = re.compile(r"/proxy/[^/]+/[^/]+/").match
 
@@ -36,6 +36,13 @@ class _Transport:
         library = _library(request)
         if library.__name__ not in self._clients:
             options = {"limits": library.Limits(max_connections=1000, max_keepalive_connections=100), **self._options}
+            if (
+                library is httpx
+                and options.get("trust_env", True)
+                and not (options["transport"] or options.get("cert"))
+            ):
+                # httpx2 trusts the system's store by itself.
+                options.setdefault("verify", tls.client_context())
             self._clients.setdefault(library.__name__, getattr(library, self._client_class)(**options))
         return self._clients[library.__name__]
 
@@ -63,7 +70,8 @@ class _Transport:
         self._session.raise_deferred()
         attempt = Attempt(parsed, self._session.counted(), self._session.explain)
         draw = attempt.request.call.draw if attempt.request.call else None
-        return Caller(self._session, attempt, upstream(lambda: self._send(request, draw)))
+        patience = request.extensions.get("timeout", {}).get("read")
+        return Caller(self._session, attempt, upstream(lambda: self._send(request, draw)), patience=patience)
 
     def _passes_through(self, parsed: CacheRequest) -> bool:
         if self._session.store is None:
@@ -192,13 +200,9 @@ def _own_errors(request: Any) -> Iterator[None]:
     library = _library(request)
     try:
         yield
+    except TimeoutError as error:
+        raise library.ReadTimeout("The call that this one shared did not answer in time.") from error
     except (httpx.HTTPError, httpx2.HTTPError, ConnectionAbortedError) as error:
         if isinstance(error, library.HTTPError):
             raise
         raise getattr(library, type(error).__name__, library.ReadError)(str(error)) from error
-
-
-def client(cache: HasSession, options: dict[str, Any], *, asynchronous: bool) -> Any:
-    connection = {name: options.pop(name) for name in CONNECTION_OPTIONS if name in options}
-    kind, transport = (httpx2.AsyncClient, AsyncCacheTransport) if asynchronous else (httpx2.Client, CacheTransport)
-    return kind(transport=transport(cache, **connection), **{"follow_redirects": True, **options})  # type: ignore[arg-type]

@@ -1,25 +1,52 @@
-"""A table of things that can be made again, which stays within a budget of memory."""
+"""Keeps memory within bounds: a table of things that can be made again, and turns for work on large bodies."""
 
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-_OVERHEAD = 1024
+_OVERHEAD, _MOST_SEEN = 1024, 10_000
+_LARGE, _large_turn = 1024 * 1024, threading.RLock()
 
 
 class BoundedMemo(Generic[K, V]):
-    """When it is full it starts afresh. So it needs no lock, and reading it costs what a dict does."""
+    """When it is full it drops its older half. It needs no lock, and reading it costs what a dict does."""
 
     def __init__(self, budget: int) -> None:
         self._items: dict[K, V] = {}
-        self._budget, self._weight = budget, 0
+        self._newer: set[K] = set()
+        self._half, self._weight = budget // 2, 0
         self.get = self._items.get
 
     def put(self, key: K, value: V, size: int) -> None:
+        if size + _OVERHEAD > 2 * self._half:
+            return
         self._weight += size + _OVERHEAD
-        if self._weight > self._budget:
-            self._items.clear()
-            self._weight = 0
-        else:
-            self._items[key] = value
+        if self._weight > self._half:
+            kept, self._newer, self._weight = self._newer, set(), size + _OVERHEAD
+            for old in set(self._items.copy()).difference(kept.copy()):
+                self._items.pop(old, None)
+        self._items[key] = value
+        self._newer.add(key)
+
+
+class SecondAsk:
+    """Tells what is worth a place in a memo. A rerun asks for each key once, and would only flush it."""
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+
+    def again(self, key: str) -> bool:
+        if (mark := hash(key)) in self._seen:
+            return True
+        if len(self._seen) >= _MOST_SEEN:
+            self._seen.clear()
+        self._seen.add(mark)
+        return False
+
+
+def turn_for(size: int) -> AbstractContextManager[object]:
+    """Reading a body takes several times its size, so only one large one is read at a time."""
+    return _large_turn if size > _LARGE else nullcontext()

@@ -2,31 +2,71 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.lookup import CacheEvent, Outcome
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, Usage
 from cacheapp.core.wire import whole_number
 
 COUNTERS = ("hits", "misses", "writes", "legacy_hits")
-SAVING_COUNTERS = ("hits", "input", "cached_input", "output")
+SAVING_COUNTERS = ("hits", "input", "cached_input", "output", "cache_write", "cache_write_1h", "nanodollars")
 
 MAX_COUNT = 10**12
-MAX_MODELS = 200
-"""Savings are kept for this many models in one set of counts; hits on others are still counted."""
+MAX_MODELS, MAX_TARIFFS = 200, 1_000
+"""In one set of counts, savings are kept for so many tariffs. Hits beyond them are still counted."""
 
 MAX_LABEL = 200
+PAID = "paid"
+
+
+_BAND, _SHORT = 8_000, 32_000
+
+
+class Tariff(NamedTuple):
+    """What calls have in common whose tokens cost the same, and so can be added up before they are priced."""
+
+    model: str
+    host: str = ""
+    band: str = ""
+    """For a long prompt its length, rounded up to where a price list may step; or `paid` if the cost was reported."""
+
+    @classmethod
+    def of(cls, model: str | None, host: str | None, usage: Usage) -> "Tariff":
+        length = -(-(usage.input or 0) // _BAND) * _BAND
+        band = PAID if usage.cost is not None else str(length) if length > _SHORT else ""
+        return cls((model or "")[:MAX_LABEL], (host or "")[:MAX_LABEL], band)
+
+    @classmethod
+    def parse(cls, name: str) -> "Tariff":
+        return cls(*parts) if len(parts := name.rsplit("|", 2)) == 3 else cls(name)
+
+    @property
+    def name(self) -> str:
+        return "|".join(self) if self.host or self.band or "|" in self.model else self.model
 
 
 @dataclass(slots=True)
 class Saving:
-    """The tokens that one model was not asked for."""
+    """The tokens that were not asked for at one tariff, and their cost where providers reported it."""
 
     hits: int = 0
     input: int = 0
     cached_input: int = 0
     output: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    nanodollars: int = 0
+
+    def count(self, usage: Usage) -> "Saving":
+        self.hits += 1
+        self.input += usage.input or 0
+        self.cached_input += usage.cached_input or 0
+        self.output += usage.output or 0
+        self.cache_write += usage.cache_write or 0
+        self.cache_write_1h += usage.cache_write_1h or 0
+        self.nanodollars += round((usage.cost or 0) * 1e9)
+        return self
 
 
 @dataclass(slots=True)
@@ -42,22 +82,21 @@ class Counts:
 
     def count(self, event: CacheEvent) -> None:
         if event.outcome in (Outcome.HIT, Outcome.MISS):
-            self.count_lookup(event.entry)
+            self.count_lookup(event.entry, event.host)
         else:
             self.writes += event.wrote
 
-    def count_lookup(self, found: Entry | None) -> None:
+    def count_lookup(self, found: Entry | None, host: str | None = None) -> None:
         if found is None:
             self.misses += 1
             return
         self.hits += 1
         self.legacy_hits += found.legacy
         usage = found.reply.usage
-        if usage.total is not None and (saving := self._saving(found.reply.model or "")):
-            saving.hits += 1
-            saving.input += usage.input or 0
-            saving.cached_input += usage.cached_input or 0
-            saving.output += usage.output or 0
+        if usage.total is not None:
+            tariff = Tariff.of(found.reply.model, host or (found.request.host if found.request else None), usage)
+            if saving := self._saving(tariff.name):
+                saving.count(usage)
 
     def add(self, other: "Counts", sign: int = 1) -> None:
         _add(self, other, COUNTERS, sign)
@@ -88,13 +127,12 @@ class Counts:
         counts = cls(**_numbers(body, COUNTERS))
         saved = body.get("saved")
         for model, numbers in saved.items() if isinstance(saved, dict) else ():
-            if isinstance(numbers, dict) and model.isprintable() and len(counts.saved) < MAX_MODELS:
-                counts.saved[model[:MAX_LABEL]] = Saving(**_numbers(numbers, SAVING_COUNTERS))
+            if isinstance(numbers, dict) and model.isprintable() and len(counts.saved) < MAX_TARIFFS:
+                counts.saved[model[: 3 * MAX_LABEL]] = Saving(**_numbers(numbers, SAVING_COUNTERS))
         return counts
 
     def _saving(self, model: str) -> Saving | None:
-        model = model[:MAX_LABEL]
-        if model not in self.saved and len(self.saved) < MAX_MODELS:
+        if model not in self.saved and len(self.saved) < MAX_TARIFFS:
             self.saved[model] = Saving()
         return self.saved.get(model)
 
@@ -110,4 +148,6 @@ def _add(target: object, source: object, names: tuple[str, ...], sign: int) -> N
 
 
 def _numbers(body: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: whole_number(body, name, MAX_COUNT) or 0 for name in names}
+    return {
+        name: whole_number(body, name, 1000 * MAX_COUNT if name == "nanodollars" else MAX_COUNT) or 0 for name in names
+    }

@@ -3,17 +3,18 @@
 import json
 import math
 import re
+from array import array
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any, NoReturn
 
 from cacheapp.core.errors import BadInput
-from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES, MAX_INTEGER, MAX_JSON_DEPTH, MAX_VALUES, VALUES_LIMIT
+from cacheapp.core.limits import BYTES_LIMIT, JSON_LIMIT, MAX_BYTES, MAX_INTEGER, MAX_JSON_DEPTH, MAX_JSON_WEIGHT
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _STRING_OR_MARK = re.compile(_STRING.pattern + r"|[\[\]{},]", re.DOTALL).search
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
-_NOT_A_BRACKET = re.compile(r"[^\[\]{}]+")
+_STEPS, _NOT_BRACKETS = bytes.maketrans(b"[{]}", b"\1\1\xff\xff"), bytes(set(range(256)) - set(b"[{]}"))
 
 
 def parse(text: str | bytes, *, max_bytes: int = MAX_BYTES, numbers: bool = True) -> Any:
@@ -96,20 +97,40 @@ def dump(value: object, *, indent: int | None = None) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
+def pieces(fields: dict[str, Any]) -> Iterator[str]:
+    """An object as indented JSON. A field that is an iterator is a list, and is written item by item."""
+    for place, (name, field) in enumerate(fields.items()):
+        yield f"{',' if place else '{'}\n  {json.dumps(name)}: "
+        if isinstance(field, Iterator):
+            count = 0
+            for count, item in enumerate(field, 1):
+                yield f"{',' if count > 1 else '['}\n    {json.dumps(item)}"
+            yield "\n  ]" if count else "[]"
+        else:
+            yield json.dumps(field, indent=2).replace("\n", "\n  ")
+    yield "\n}\n" if fields else "{}\n"
+
+
 def unescape(text: str) -> str:
     """Text with JSON's escapes undone, as a reader of its strings gets it."""
     return _ESCAPES.sub(lambda match: Node(json.loads(f'"{match[0]}"')).text, text) if "\\" in text else text
 
 
+def check_weight(text: str) -> str:
+    """Refuse too many values before the parser builds any of them. Returns the text without its strings."""
+    skeleton, strings = _STRING.subn("", text)
+    # The names of fields repeat, and are then shared.
+    own_strings = max(0, strings - skeleton.count(":") * 3 // 4)
+    if skeleton.count(",") + 2 * own_strings + 4 * (skeleton.count("[") + skeleton.count("{")) > MAX_JSON_WEIGHT:
+        raise BadInput(f"past {JSON_LIMIT}", "too-large")
+    return skeleton
+
+
 def _check_shape(text: str) -> None:
-    """Refuse too many values or levels before the parser builds any of them."""
-    if len(text) < MAX_VALUES and text.count("[") + text.count("{") <= MAX_JSON_DEPTH:
+    if len(text) < MAX_JSON_WEIGHT // 4 and text.count("[") + text.count("{") <= MAX_JSON_DEPTH:
         return
-    skeleton = _STRING.sub("", text)
-    if skeleton.count(",") + skeleton.count("[") + skeleton.count("{") > MAX_VALUES:
-        raise BadInput(f"past {VALUES_LIMIT}", "too-large")
-    steps = (1 if bracket in "[{" else -1 for bracket in _NOT_A_BRACKET.sub("", skeleton)[: 2 * MAX_VALUES])
-    if any(depth > MAX_JSON_DEPTH for depth in accumulate(steps)):
+    brackets = check_weight(text).encode("ascii", "ignore").translate(_STEPS, _NOT_BRACKETS)
+    if max(accumulate(array("b", brackets[: MAX_JSON_WEIGHT // 2])), default=0) > MAX_JSON_DEPTH:
         raise BadInput(f"nested past the limit of {MAX_JSON_DEPTH} levels", "too-large")
 
 

@@ -1,6 +1,6 @@
 """A sorted set of keys that takes half the memory of a list, and a third of that of a set."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 
 class KeySet(Collection[str]):
@@ -10,6 +10,16 @@ class KeySet(Collection[str]):
         self._shards: dict[str, bytearray] = {}
         self._unsorted: set[str] = set()
         self.update(keys)
+
+    @classmethod
+    def of(cls, keys: Iterable[str], check: Callable[[str], object] = str) -> "KeySet":
+        """The keys as a set, which is `keys` itself if that is one. `check` may raise for a bad key."""
+        made = keys if isinstance(keys, KeySet) else cls()
+        for key in keys:
+            check(key)
+            if made is not keys:
+                made.update([key])
+        return made
 
     def update(self, keys: Iterable[str]) -> None:
         for key in keys:

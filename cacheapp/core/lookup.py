@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from cacheapp.core import keys, storing
 from cacheapp.core.errors import CacheappError, NotStorable, Unusable
-from cacheapp.core.limits import BYTES_LIMIT
+from cacheapp.core.limits import BYTES_LIMIT, JSON_LIMIT
 from cacheapp.core.reply import Entry, KeptRequest
+
+DAMAGED = "The entry under this key is damaged."
 
 
 class Outcome(StrEnum):
@@ -29,13 +31,14 @@ _REASONS = {
     "broken-json": "JSON was asked for, and it does not parse",
     "unreadable": "the body is not the API's JSON",
     "credential": "it repeats the request's credential",
-    "too-large": f"it is past {BYTES_LIMIT}",
+    "too-large": f"it is past {BYTES_LIMIT}, {JSON_LIMIT}, or that of half a million events and parts",
     "left-early": "the caller left before the end",
     "upstream-failed": "the connection to the upstream failed",
     "invalid": "it holds text that R could not read, such as a NUL",
     "no-store": "the caller asked for that",
     "frozen": "the cache is frozen",
     "missing": "the cache's folder is not there",
+    "damaged": "the entry's file cannot be used",
     "no-body": "the entry has no HTTP body to replay",
     "stateful": "the request uses state at the provider",
     "unknown-route": "it is not a model call",
@@ -60,6 +63,8 @@ class CacheEvent(NamedTuple):
     error: CacheappError | None = None
     request: Callable[[], KeptRequest] | None = None
     """Gives the request that missed, in a cache that keeps prompts."""
+    host: str | None = None
+    """Whom a hit spared a call, where the caller knows."""
 
     @property
     def wrote(self) -> bool:
@@ -69,9 +74,18 @@ class CacheEvent(NamedTuple):
 Read = Callable[[str], Entry | None]
 """Gives the entry under a key, None if nothing is there, or raises `Unusable`."""
 
+OnDamage = Callable[[str], object]
+"""Told why the file under a key, which therefore misses, cannot be used."""
+
 
 def look_up(
-    places: Sequence[Read], key: str, legacy_key: str | None, *, expect_json: bool, as_seen: bool = False
+    places: Sequence[Read],
+    key: str,
+    legacy_key: str | None,
+    *,
+    expect_json: bool,
+    as_seen: bool = False,
+    on_damage: OnDamage | None = None,
 ) -> Entry | None:
     """Try the key in each place and then the legacy key, as harnessr does. The first file that exists decides.
 
@@ -82,7 +96,9 @@ def look_up(
         for read in places:
             try:
                 entry = read(name)
-            except Unusable:
+            except Unusable as error:
+                if on_damage:
+                    on_damage(str(error))
                 return None
             if entry is not None:
                 answers = as_seen if entry.as_seen else storing.may_answer(entry.reply, expect_json=expect_json)

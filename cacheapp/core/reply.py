@@ -20,6 +20,11 @@ class Usage:
     reasoning: int | None = None
     cached_input: int | None = None
     provenance: str | None = None
+    # The rest is read from a reply's HTTP body. The second count is part of the first, and that is part of `input`.
+    cache_write: int | None = field(default=None, compare=False, repr=False)
+    cache_write_1h: int | None = field(default=None, compare=False, repr=False)
+    cost: float | None = field(default=None, compare=False, repr=False)
+    """In dollars, where the provider says."""
 
     @property
     def total(self) -> int | None:
@@ -131,6 +136,11 @@ class KeptRequest:
     """How long the call took."""
     alias: str | None = None
     """The name that stood for its host in the key."""
+
+    @property
+    def host(self) -> str:
+        """With its port. A kept URL has no user name."""
+        return self.url.partition("://")[2].partition("/")[0]
 
     def fields(self) -> dict[str, Any]:
         """The body, parsed anew. It may be a stranger's, and what is no JSON object reads as an empty one."""

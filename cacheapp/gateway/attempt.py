@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from cacheapp.core.bounded import turn_for
 from cacheapp.core.errors import NotStorable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Entry, KeptRequest, Reply
@@ -44,6 +45,8 @@ class Attempt:
     def look_up(self, event: CacheEvent | None = None) -> Answer | None:
         """Record a look-up, which is made now unless it is given. Returns the answer for a hit."""
         event = event or self.peek()
+        if event.entry and self.request.call:
+            event = event._replace(host=self.request.call.target.address)
         if not event.entry and self.store.keep_prompts:
             event = event._replace(request=self.kept_request)
         self.store.record(event)
@@ -70,8 +73,12 @@ class Attempt:
             )
         return messages.strict_miss(self.request, told)
 
-    def put(self, head: Head, body: bytes) -> CacheEvent:
+    def put(self, head: Head, body: bytearray) -> CacheEvent:
         """Store an upstream's answer if that may be. A second call replaces the first one's entry."""
+        with turn_for(len(body) + len(self.request.call.body if self.request.call else b"")):
+            return self._put(head, bytes(body))
+
+    def _put(self, head: Head, body: bytes) -> CacheEvent:
         try:
             entry = admission.entry_for(self.request, head, body)
         except NotStorable as error:

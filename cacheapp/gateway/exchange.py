@@ -7,6 +7,7 @@ from cacheapp.core.limits import MAX_BYTES
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt
+from cacheapp.gateway.claims import Claim
 from cacheapp.gateway.messages import Answer, Head
 from cacheapp.gateway.upstream import UpstreamCall
 from cacheapp.providers import eventstream, streams
@@ -28,7 +29,8 @@ class ExchangeState(Enum):
 
 
 class Exchange:
-    def __init__(self, attempt: Attempt, upstream: UpstreamCall) -> None:
+    def __init__(self, attempt: Attempt, upstream: UpstreamCall, claim: Claim) -> None:
+        self.claim = claim
         self.attempt, self.request, self.upstream = attempt, attempt.request, upstream
         self.state = ExchangeState.NEW
         self._head: Head
@@ -37,15 +39,22 @@ class Exchange:
 
     async def advance(self) -> list[Piece]:
         """Produce the next pieces. Nothing is read from the upstream before a caller wants it."""
-        if self.state is ExchangeState.NEW:
-            return await self._look_up() or await self._forward()
         if self.state is ExchangeState.PASSING:
             return [await self.upstream.read()]
-        return await self._record()
+        if self.state is ExchangeState.NEW:
+            await self.claim.take()
+        pieces = await (self._begin() if self.state is ExchangeState.NEW else self._record())
+        if self.state is not ExchangeState.RECORDING:
+            self.claim.release()
+        return pieces
 
     async def abandon(self, reason: str) -> None:
         self._decline(reason)
+        self.claim.release()
         await self.upstream.close()
+
+    async def _begin(self) -> list[Piece]:
+        return await self._look_up() or await self._forward()
 
     async def _look_up(self) -> list[Piece] | None:
         attempt = self.attempt
@@ -76,7 +85,8 @@ class Exchange:
             winner = messages.replay(event.key, event.entry.reply.raw)
             return self._answer(Answer(winner.head._replace(cache_status=self._head.cache_status), winner.body))
         status = messages.forwarded_status(self.request, stored=bool(self.attempt.held), detail=event.reason)
-        return self._answer(Answer(self._head._replace(cache_status=status), bytes(self._body)))
+        body, self._body = bytes(self._body), bytearray()
+        return self._answer(Answer(self._head._replace(cache_status=status), body))
 
     async def _record(self) -> list[Piece]:
         """Pass on a stream's next chunk. A client may stop at the end marker, so the reply is stored before that."""
@@ -119,7 +129,7 @@ class Exchange:
         return True
 
     async def _store(self) -> CacheEvent:
-        return await self.upstream.run_blocking(partial(self.attempt.put, self._head, bytes(self._body)))
+        return await self.upstream.run_blocking(partial(self.attempt.put, self._head, self._body))
 
     def _decline(self, reason: str) -> None:
         if self.state in (ExchangeState.NEW, ExchangeState.RECORDING):

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.gateway.attempt import Attempt
+from cacheapp.gateway.claims import NO_CLAIM, Claim
 from cacheapp.gateway.exchange import Exchange, ExchangeState, Piece
 from cacheapp.gateway.messages import Head
 from cacheapp.gateway.upstream import AsyncUpstream, UpstreamCall
@@ -36,7 +37,7 @@ class RelayState(Enum):
     OPEN = auto()
     """Every piece is kept, so that another caller can join and read from the start."""
     CLOSED = auto()
-    """The reply's fate is decided. Those who have joined read on, and a new caller looks it up."""
+    """The reply's fate is decided, or the call may have hung. Those who joined read on; a new caller looks it up."""
     ENDED = auto()
     """The last piece has come, or the last caller has left."""
 
@@ -80,6 +81,8 @@ class Relay:
         """Drop a reader. The last to leave frees the upstream call. Returns what to wait for."""
         with self._lock:
             self.readers -= 1
+            if self.readers and self._state is RelayState.OPEN and (self._step or self._last.piece is None):
+                self._give_up_on()
             if self.readers or self._state is RelayState.ENDED:
                 return None
             self._enter(RelayState.ENDED)
@@ -121,6 +124,11 @@ class Relay:
             self._step = None
         step.set_result(None)
 
+    def _give_up_on(self) -> None:
+        """A caller has left while the upstream was silent. It may have hung, so a retry gets a call of its own."""
+        self._enter(RelayState.CLOSED)
+        self.exchange.claim.release()
+
     def _enter(self, state: RelayState) -> None:
         self._state, self._first = state, None
 
@@ -128,13 +136,25 @@ class Relay:
 class Caller:
     """One request's view of a relay. `next` and `leave` block; `anext` and `aleave` do not."""
 
-    def __init__(self, scope: Hashable, attempt: Attempt, upstream: UpstreamCall) -> None:
-        """`scope` stands for the cache. Only callers in one scope share."""
-        self._own, request = Exchange(attempt, upstream), attempt.request
-        self._blocking = not isinstance(upstream, AsyncUpstream)
+    def __init__(
+        self,
+        scope: Hashable,
+        attempt: Attempt,
+        upstream: UpstreamCall,
+        *,
+        patience: float | None = None,
+        claim: Claim = NO_CLAIM,
+    ) -> None:
+        """Only callers in one `scope`, which stands for the cache, share a call.
+
+        One that waits on another's for `patience` seconds of silence gets `TimeoutError`.
+        """
+        self._own, request = Exchange(attempt, upstream, claim), attempt.request
+        self._blocking, self._patience = not isinstance(upstream, AsyncUpstream), patience
         shares = not (request.bypass or request.offline) and (request.read or request.write)
         self._identity = (scope, request.key, request.read, request.write, bool(request.run)) if shares else None
         self._left: bool = False
+        self._has_begun = False
         self._join()
 
     @property
@@ -145,15 +165,16 @@ class Caller:
 
     def next(self) -> Piece:
         while True:
-            while waiting := self._relay.fetch_after(self._link, blocking=True):
-                waiting.result()
+            while waiting := self._relay.fetch_after(self._link, blocking=not self._follows):
+                waiting.result(self._patience if self._follows else None)
             if not self._rejoins():
                 return self._take()
 
     async def anext(self) -> Piece:
         while True:
             while waiting := self._relay.fetch_after(self._link, blocking=False):
-                await asyncio.wrap_future(waiting)
+                async with asyncio.timeout(self._patience if self._follows else None):
+                    await asyncio.wrap_future(waiting)
             if not self._rejoins():
                 return self._take()
 
@@ -194,10 +215,13 @@ class Caller:
         self._relay, self._link, self._left = relay, link, False
 
     def _rejoins(self) -> bool:
-        """Try again after an error that may be about another caller's credentials. Returns whether it did."""
-        piece = self._link.next and self._link.next.piece
-        failed = isinstance(piece, Head) and piece.status >= 400
-        if not failed or self._relay.exchange.request.credentials == self._own.request.credentials:
+        """Try again after an error that may be about another caller's credentials or timeout. Says if it did."""
+        piece, theirs = self._link.next and self._link.next.piece, self._relay.exchange.request
+        refused = (
+            isinstance(piece, Head) and piece.status >= 400 and theirs.credentials != self._own.request.credentials
+        )
+        timed_out = type(piece).__name__ == "ReadTimeout" and not self._has_begun
+        if not (refused or (timed_out and self._follows)):
             return False
         self._relay.leave(blocking=self._blocking)
         self._join()
@@ -206,7 +230,7 @@ class Caller:
     def _take(self) -> Piece:
         assert self._link.next is not None
         self._link = self._link.next
-        piece = self._link.piece
+        piece, self._has_begun = self._link.piece, True
         if self._relay.exchange.state not in (ExchangeState.NEW, ExchangeState.RECORDING):
             self.settle(delivered=not isinstance(piece, Exception))
         if isinstance(piece, Exception):

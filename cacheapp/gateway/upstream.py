@@ -5,6 +5,7 @@ run to their end in one step, with no event loop.
 """
 
 import asyncio
+import socket
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -17,6 +18,13 @@ Step = Coroutine[Any, Any, None]
 
 # The body is passed on decoded, and over another connection.
 _NOT_PASSED_ON = ("content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive")
+
+_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
+KEEP_ALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *((socket.IPPROTO_TCP, getattr(socket, name), value) for name, value in _PROBES.items() if hasattr(socket, name)),
+]
+"""Socket options. A NAT forgets a connection that is silent for a few minutes, as one to a model that thinks is."""
 
 
 class UpstreamCall(Protocol):

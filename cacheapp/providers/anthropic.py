@@ -40,6 +40,9 @@ def read(body: Node) -> Reply:
         usage["output_tokens"].count,
         usage["output_tokens_details"]["thinking_tokens"].count,
         usage["cache_read_input_tokens"].count,
+        cache_write=usage["cache_creation_input_tokens"].count,
+        cache_write_1h=usage["cache_creation"]["ephemeral_1h_input_tokens"].count,
+        cost=base.reported_cost(usage),
     )
     return base.reply(body, [choice], counts)
 

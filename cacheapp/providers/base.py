@@ -155,10 +155,29 @@ def total(*counts: Node) -> int | None:
 
 
 def reported(
-    input: int | None, output: int | None, reasoning: int | None = None, cached_input: int | None = None
+    input: int | None,
+    output: int | None,
+    reasoning: int | None = None,
+    cached_input: int | None = None,
+    **billing: Any,
 ) -> Usage:
     known = input is not None or output is not None
-    return Usage(input, output, reasoning, cached_input, "reported" if known else None)
+    return Usage(input, output, reasoning, cached_input, "reported" if known else None, **billing)
+
+
+def reported_cost(usage: Node) -> float | None:
+    """The dollars that OpenRouter, Perplexity or xAI say a call cost."""
+    fields = usage.mapping
+    if "cost" not in fields and "cost_in_usd_ticks" not in fields:
+        return None
+    parts: list[Any] = [(usage["cost"]["total_cost"] if usage["cost"].mapping else usage["cost"]).value]
+    # With the user's own key, OpenRouter's cost is only its fee.
+    if usage["is_byok"]:
+        parts.append(usage["cost_details"]["upstream_inference_cost"].value)
+    if type(ticks := usage["cost_in_usd_ticks"].value) in (int, float) and 0 <= ticks < 1e16:
+        parts.append(ticks / 1e10)
+    known = [each for each in parts if type(each) in (int, float) and 0 <= each < 1e6]
+    return float(sum(known)) if known else None
 
 
 def reply(body: Node, choices: Sequence[Choice], usage: Usage, *, model: str = "model", id: str = "id") -> Reply:

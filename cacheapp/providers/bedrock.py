@@ -39,7 +39,11 @@ def read(body: Node) -> Reply:
         usage[f"cache{how}InputTokens"] or usage[f"cache{how}InputTokenCount"] for how in ("Read", "Write")
     )
     counts = base.reported(
-        base.total(usage["inputTokens"], cached, written), usage["outputTokens"].count, None, cached.count
+        base.total(usage["inputTokens"], cached, written),
+        usage["outputTokens"].count,
+        None,
+        cached.count,
+        cache_write=written.count,
     )
     return base.reply(body, [choice], counts)
 

@@ -18,12 +18,18 @@ _NOT_TEXT = (*_THOUGHTS, "image_url", "image", "audio", "output_audio", "referen
 
 def read(body: Node) -> Reply:
     usage = body["usage"] or body["x_groq"]["usage"]
-    counts = base.reported(
+    asked, answered, details = (
         usage["prompt_tokens"].count,
         usage["completion_tokens"].count,
-        usage["completion_tokens_details"]["reasoning_tokens"].count,
-        usage["prompt_tokens_details"]["cached_tokens"].count,
+        usage["prompt_tokens_details"],
     )
+    reasoning = usage["completion_tokens_details"]["reasoning_tokens"].count
+    if reasoning and answered is not None and usage["total_tokens"].count == (asked or 0) + answered + reasoning:
+        # xAI counts reasoning beside the completion, and not within it.
+        answered += reasoning
+    cached = (details["cached_tokens"] if details else usage["prompt_cache_hit_tokens"]).count
+    written, cost = details["cache_write_tokens"].count, base.reported_cost(usage)
+    counts = base.reported(asked, answered, reasoning, cached, cache_write=written, cost=cost)
     calls = [_tool_calls(choice["message"]) for choice in body["choices"]]
     has_calls = any(calls)
     return base.reply(body, [_choice(*each, has_calls) for each in zip(body["choices"], calls, strict=True)], counts)

@@ -8,7 +8,7 @@ from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
-from cacheapp.core.reply import Raw, Reply
+from cacheapp.core.reply import Raw, Reply, Usage
 from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, media, streams
 from cacheapp.providers.base import Api, End, Stream
 from cacheapp.providers.routes import APIS
@@ -83,7 +83,7 @@ def _read_body(api: Api, media_type: str, data: bytes) -> _Reading:
     try:
         body = _parse(data)
     except BadInput as error:
-        if error.code == "too-large" and "json" in media_type:
+        if error.code == "too-large" and ("json" in media_type or data.lstrip()[:2] in (b'{"', b"{\n")):
             raise
         if reading := _read_other(api, media_type, data):
             return reading
@@ -186,9 +186,15 @@ def with_raw(reply: Reply) -> Reply:
         parts=told.parts,
         ok=reply.ok and told.ok,
         finish_reason=told.finish_reason or reply.finish_reason,
-        usage=told.usage if reply.usage.total is None else reply.usage,
+        usage=told.usage if reply.usage.total is None or _is_read_from(reply.usage, told.usage) else reply.usage,
         model=reply.model or told.model,
         served_model=reply.served_model or told.model,
         response_id=reply.response_id or told.response_id,
         fingerprint=reply.fingerprint or told.fingerprint,
     )
+
+
+def _is_read_from(stored: Usage, told: Usage) -> bool:
+    """Whether stored counts came from the body, which says more. Those of xAI were once stored without reasoning."""
+    outputs = (told.output, (told.output or 0) - (told.reasoning or 0))
+    return stored.provenance == told.provenance and stored.input == told.input and stored.output in outputs

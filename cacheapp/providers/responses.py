@@ -46,6 +46,8 @@ def read_usage(usage: Node) -> Usage:
         usage["output_tokens"].count,
         usage["output_tokens_details"]["reasoning_tokens"].count,
         usage["input_tokens_details"]["cached_tokens"].count,
+        cache_write=usage["input_tokens_details"]["cache_write_tokens"].count,
+        cost=base.reported_cost(usage),
     )
 
 

@@ -8,7 +8,7 @@ from cacheapp.providers.routes import APIS
 
 # Gateways pass one API's fields through another, so every request is checked for all of them.
 _HANDLES = frozenset(name for api in APIS.values() for name in api.state_fields)
-_ACTING_TOOLS = ("mcp", "codeinterpreter", "codeexecution", "shell")
+_ACTING_TOOLS = ("mcp", "codeinterpreter", "codeexecution", "shell", "programmatictoolcalling")
 _STORED_THINGS = frozenset(
     {"fileid", "fileids", "vectorstoreids", "containerid", "connectorid", "filesearchstorenames", "skillid"}
     | {"container", "datastore", "ragresources", "ragcorpora", "datasources", "s3location", "gcsuri"}

@@ -8,6 +8,7 @@ from itertools import takewhile
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
+from cacheapp.core.limits import MAX_JSON_WEIGHT
 from cacheapp.providers import eventstream
 from cacheapp.providers.base import Api, Stream
 
@@ -61,6 +62,8 @@ def split_unlabelled(body: bytes) -> Stream | None:
 
 
 def _split_text(kind: str, text: str) -> Stream:
+    if len(text) > MAX_JSON_WEIGHT // 4:
+        jsontext.check_weight(text)
     lines = _LINE_END.split(text, _MAX_LINES)
     if len(lines) > _MAX_LINES:
         raise BadInput(f"past the limit of {_MAX_LINES:,} lines", "too-large")
@@ -101,7 +104,9 @@ def _parsed(payloads: list[str], *, cut_off: bool, irregular: bool) -> Stream:
             continue
         try:
             events.append(Node(jsontext.parse_loosely(payload)))
-        except BadInput:
+        except BadInput as error:
+            if error.code == "too-large":
+                raise
             return Stream(events, cut_off=True)
     return Stream(events, done, cut_off, irregular)
 

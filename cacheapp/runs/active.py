@@ -92,6 +92,7 @@ class ActiveRun:
             seconds=round(max(0, time.time() - call.time), 4),
             model=(reply and reply.model) or call.model,
             usage=reply.usage if reply and reply.usage.total is not None else None,
+            cost=reply.usage.cost if reply else None,
         )
         kept = None if call.outcome == HIT or (entry and entry.request) else request()
         with self._lock:

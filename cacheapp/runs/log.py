@@ -29,7 +29,7 @@ from cacheapp.system import files
 
 MAX_RUNS, MAX_RECORD_BYTES = 10_000, 512 * MIB
 _REQUESTS = layout.RUN_REQUESTS
-_FEW_KEYS = 4
+_FEW_KEYS, _REQUEST_BYTES = 4, 4 * MIB
 _KEY = re.compile(rb'"key": ?"(\w+)"').search
 
 
@@ -267,10 +267,10 @@ def batches_of(calls: Iterable[RunCall], *, requests: bool) -> Iterator[list[dic
     batch: list[dict[str, Any]] = []
     size = 0
     for call in calls:
-        request = call.request if requests and call.request and len(call.request.body) < MAX_BYTES // 8 else None
+        request = call.request if requests and call.request and len(call.request.body) < _REQUEST_BYTES else None
         batch.append(call.to_json() | ({"request": wire.request_to_json(request)} if request else {}))
         size += len(request.body) if request else 0
-        if len(batch) >= MAX_BATCH or size > MAX_BYTES // 8:
+        if len(batch) >= MAX_BATCH or size > _REQUEST_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

@@ -76,7 +76,9 @@ class RunCall:
         body = Node(value)
         if body["outcome"].text not in OUTCOMES or not (body["key"].text == "" or keys.is_key(body["key"].text)):
             raise BadInput(f"A call needs a `key`, and an `outcome` that is one of {', '.join(OUTCOMES)}.")
-        usage = Usage.from_mapping({name: Node(count).count for name, count in body["usage"].mapping.items()})
+        usage = Usage.from_mapping(
+            {name: Node(count).count for name, count in body["usage"].mapping.items()} | {"cost": None}
+        )
         return cls(
             time=wire.parse_time(body["time"].text),
             key=body["key"].text,

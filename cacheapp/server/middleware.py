@@ -30,7 +30,9 @@ _HEADERS = {
 Handler = Callable[[HttpRequest], HttpResponseBase]
 
 
-_HEADER_PAIRS = [pair for pair in _HEADERS.items() if pair[0] != "Cache-Control"]
+Plain = tuple[int, list[tuple[str, str]], bytes]
+"""An answer that is made outside Django: its status, its own headers and its body."""
+PROTECTIVE_HEADERS = [pair for pair in _HEADERS.items() if pair[0] != "Cache-Control"]
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
@@ -43,7 +45,7 @@ def is_our_host(host: str) -> bool:
 
 def begin(start_response: StartResponse, status: int, headers: list[tuple[str, str]]) -> None:
     """Start an answer outside Django, with the same protective headers. `headers` say how it may be cached."""
-    start_response(_STATUS_LINES.get(status) or f"{status} Unknown", headers + _HEADER_PAIRS)
+    start_response(_STATUS_LINES.get(status) or f"{status} Unknown", headers + PROTECTIVE_HEADERS)
 
 
 def guard(get_response: Handler) -> Handler:
@@ -70,7 +72,7 @@ def guard(get_response: Handler) -> Handler:
 def read_body(environ: Mapping[str, Any]) -> bytes:
     """Read a request's body outside Django, within the limit on size."""
     declared = environ.get("CONTENT_LENGTH") or ""
-    size = int(declared) if declared.isdecimal() else 0
+    size = int(declared[:18]) if declared.isdecimal() else 0
     if size <= MAX_BYTES:
         chunked = not declared and environ.get("wsgi.input_terminated")
         body: bytes = environ["wsgi.input"].read(MAX_BYTES + 1 if chunked else size) if size or chunked else b""

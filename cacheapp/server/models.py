@@ -12,6 +12,7 @@ from cacheapp.server.fields import JsonText
 from cacheapp.stores.base import Store
 from cacheapp.stores.opener import open_store
 from cacheapp.stores.retention import PruneRule
+from cacheapp.system import files
 
 
 class Counters(models.Model):
@@ -73,6 +74,12 @@ class RegisteredCache(Counters):
         store = open_store(self.path, format=FORMATS[self.format], fallback=self.fallback or None)
         store.name, store.folder_id = self.name, self.folder_id
         return store
+
+    @cached_property
+    def is_quick(self) -> bool:
+        """Whether a look-up reads only this machine's own disks."""
+        places = [each.location for each in (self.store, self.store.fallback) if each]
+        return self.store.can.look_up and all(map(files.is_on_local_disk, places))
 
     @property
     def indexing(self) -> bool:
@@ -171,7 +178,7 @@ class Traffic(Counters):
 
 
 class SavedTokens(models.Model):
-    """The tokens that hits have spared one model."""
+    """The tokens that hits have spared at one tariff. `model` is the tariff's name."""
 
     cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="savings")
     model = models.TextField()
@@ -179,10 +186,22 @@ class SavedTokens(models.Model):
     input = models.BigIntegerField(default=0)
     cached_input = models.BigIntegerField(default=0)
     output = models.BigIntegerField(default=0)
+    cache_write = models.BigIntegerField(db_default=0)
+    cache_write_1h = models.BigIntegerField(db_default=0)
+    nanodollars = models.BigIntegerField(db_default=0)
 
     class Meta:
         db_table = "cacheapp_saving"
         constraints = [UniqueConstraint(fields=["cache", "model"], name="one_saving_per_model")]
+
+
+class ModelPrice(models.Model):
+    """An admin's price for a model that has no list price, in dollars for a million tokens."""
+
+    model = models.CharField(max_length=200, unique=True)
+    input = models.FloatField()
+    cached_input = models.FloatField()
+    output = models.FloatField()
 
 
 class UsageRun(models.Model):

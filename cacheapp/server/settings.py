@@ -16,8 +16,9 @@ HOME = home.prepare()
 SECRET_KEY = home.secret_key()
 PUBLIC_URL = home.public_url()
 
-UPSTREAM_CALLS = int(home.number("CACHEAPP_UPSTREAM_CALLS", 224))
+UPSTREAM_CALLS = int(home.number("CACHEAPP_UPSTREAM_CALLS", 4096))
 UPSTREAM_TIMEOUT = home.number("CACHEAPP_UPSTREAM_TIMEOUT", 600)
+SHUTDOWN_TIMEOUT = home.number("CACHEAPP_SHUTDOWN_TIMEOUT", 600)
 
 # `serve --host` passes the names that it listens under to its workers in the second variable.
 ALLOWED_HOSTS = [*home.LOOPBACK_HOSTS, *os.environ.get("_CACHEAPP_HOSTS", "").split()]
@@ -101,6 +102,8 @@ def _database() -> dict[str, Any]:
 
 
 DATABASES = {"default": _database()}
+# `serve` says how many workers it has. Any other web server may have several, and PostgreSQL may have other nodes.
+HAS_OTHER_WORKERS = os.environ.get("_CACHEAPP_WORKERS") != "1" or "postgres" in DATABASES["default"]["ENGINE"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 TIME_ZONE = "UTC"

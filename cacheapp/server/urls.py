@@ -64,6 +64,7 @@ urlpatterns = [
     path("compare", compare.side_by_side, name="compare"),
     path("tokens", admin.token_list, name="tokens"),
     path("tokens/revoke", admin.revoke, name="revoke"),
+    path("prices", admin.prices, name="prices"),
     path("log", admin.event_log, name="log"),
     path("signin", signin.sign_in, name="signin"),
     path("signout", signin.sign_out, name="signout"),

@@ -1,11 +1,13 @@
-"""Runs the WSGI application on Granian.
+"""Runs the application on Granian.
 
-LIBRARY INTERNALS: Granian has no hook for after its workers start, nor for what SIGHUP does, so `serve` overrides
-two of its methods and one attribute. `tests/test_library_internals.py` fails when Granian changes them.
+LIBRARY INTERNALS: Granian has no hook for after its workers start, nor for what a signal does, so `serve` overrides
+three of its methods, and uses two attributes. `tests/test_library_internals.py` fails when Granian changes them.
 """
 
 import errno
 import ipaddress
+import math
+import multiprocessing
 import os
 import socket
 import sys
@@ -21,8 +23,8 @@ from cacheapp.core.errors import BadInput
 from cacheapp.server import boot, home
 from cacheapp.system import supervise
 
-SPARE_THREADS = 64
-"""Beside those that upstream calls may hold."""
+_MOST_CONNECTIONS = 30_000
+_STOPPING = "Waiting up to {:g} s for the calls in flight. Press Ctrl-C again to drop them."
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +97,15 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
             # Only now, so that the workers were forked from a process with no threads.
             threading.Thread(target=_wait_for, args=(address, when_ready), daemon=True).start()
 
+        def signal_handler_interrupt(self, *arguments: Any, **options: Any) -> None:
+            """The first signal lets the calls in flight end, and a second one does not."""
+            for worker in multiprocessing.active_children() if self.interrupt_signal else ():
+                worker.kill()
+            super().signal_handler_interrupt(*arguments, **options)
+            when_slow = threading.Timer(2, print, [_STOPPING.format(settings.SHUTDOWN_TIMEOUT)], {"file": sys.stderr})
+            when_slow.daemon = True
+            when_slow.start()
+
         def signal_handler_reload(self, *arguments: Any, **options: Any) -> None:
             """A closed terminal stops the server. Granian would fork new workers."""
             self.signal_handler_interrupt()
@@ -104,14 +115,16 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
     get_resolver().check()
     boot.disconnect()
     Server(
-        "cacheapp.server.wsgi:application",
+        "cacheapp.server.rsgi:application",
         address=address.ip,
         port=address.port,
-        interface=Interfaces.WSGI,
+        interface=Interfaces.RSGI,
         workers=workers,
-        blocking_threads=settings.UPSTREAM_CALLS + SPARE_THREADS,
+        websockets=False,
+        backlog=4096,
+        backpressure=_MOST_CONNECTIONS,
         log_level=LogLevels.error,
-        workers_kill_timeout=10,
+        workers_kill_timeout=math.ceil(settings.SHUTDOWN_TIMEOUT),
     ).serve()
 
 

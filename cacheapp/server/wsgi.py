@@ -1,54 +1,82 @@
-"""The WSGI application. It serves requests; whoever runs it also runs `background.watcher`."""
+"""The WSGI application. It serves requests; whoever runs it also runs `background.watcher`.
 
-import gc
-import multiprocessing
-import os
-import signal
+WSGI cannot tell that a client has left while its call waits, so `cacheapp serve` runs `rsgi` in front of this.
+"""
+
+import asyncio
 import threading
-from collections.abc import Iterable
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from collections.abc import AsyncGenerator, Generator, Iterable
+from contextlib import suppress
+from typing import Any
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from django.core.handlers.wsgi import WSGIHandler
-
-from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_BYTES
 from cacheapp.server import boot
 
+boot.setup()
+boot.share_secret()
 
-def _load() -> WSGIApplication:
-    boot.setup()
-    boot.share_secret()
-    from cacheapp.server.api import fast_path
-    from cacheapp.server.middleware import is_our_host
-    from cacheapp.server.proxy import app as proxy
-    from cacheapp.server.proxy.forwarding import PREFIX
+from django.core.handlers.wsgi import WSGIHandler  # noqa: E402
 
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    django = WSGIHandler()
-    # What is loaded by now stays, so the garbage collector need not walk it again.
-    gc.freeze()
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_BYTES  # noqa: E402
+from cacheapp.gateway.messages import Answer, Head  # noqa: E402
+from cacheapp.server import middleware  # noqa: E402
+from cacheapp.server.api import fast_path  # noqa: E402
+from cacheapp.server.proxy import app as proxy  # noqa: E402
+from cacheapp.server.proxy.forwarding import PREFIX, ProxyRequest  # noqa: E402
 
-    def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        """Send the proxy and plain hits past Django. A foreign host goes to Django, which refuses it."""
-        if is_our_host(environ.get("HTTP_HOST", "")):
-            if environ["PATH_INFO"].startswith(PREFIX):
-                return proxy.application(environ, start_response)
-            if answered := fast_path.answer(environ, start_response):
-                return answered
-        path = environ["PATH_INFO"]
-        if path.startswith("/api/") and environ.get("wsgi.input_terminated") and not environ.get("CONTENT_LENGTH"):
-            # Django reads no body that lacks a length, as a chunked one does.
-            most = MAX_ARCHIVE_BYTES if path.endswith("/import") else MAX_BYTES
-            environ |= {"CONTENT_LENGTH": str(most + 1), "cacheapp.chunked": True}
-        return django(environ, start_response)
-
-    return dispatch
+_django = WSGIHandler()
+_starting, _loops = threading.Lock(), list[asyncio.AbstractEventLoop]()
 
 
-def _end_with_parent() -> None:
-    """Stop when the server does. A worker that outlived a killed server would keep the port."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
+def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    """Send the proxy and plain hits past Django. A foreign host goes to Django, which refuses it."""
+    path = environ["PATH_INFO"]
+    if middleware.is_our_host(environ.get("HTTP_HOST", "")):
+        if path.startswith(PREFIX):
+            return _proxy(environ, start_response)
+        if plain := fast_path.answer(environ):
+            middleware.begin(start_response, *plain[:2])
+            return [plain[2]]
+    if path.startswith("/api/") and environ.get("wsgi.input_terminated") and not environ.get("CONTENT_LENGTH"):
+        # Django reads no body that lacks a length, as a chunked one does.
+        most = MAX_ARCHIVE_BYTES if path.endswith("/import") else MAX_BYTES
+        environ |= {"CONTENT_LENGTH": str(most + 1), "cacheapp.chunked": True}
+    return _django(environ, start_response)
 
 
-application = _load()
+def _proxy(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    incoming = ProxyRequest.of(environ)
+    try:
+        found = proxy.look_up(proxy.admit(incoming), middleware.read_body(environ))
+    except proxy.FAILURES as error:
+        found = proxy.refusal(incoming, error)
+    pieces: Generator[Any, None, None]
+    pieces = _blocking(proxy.forward(found)) if isinstance(found, proxy.Miss) else (each for each in [found])
+    first: Answer | Head = next(pieces)
+    head = first.head if isinstance(first, Answer) else first
+    middleware.begin(start_response, head.status, proxy.headers_of(head))
+    if isinstance(first, Answer):
+        pieces.close()
+        return [first.body]
+    return pieces
+
+
+def _blocking(pieces: AsyncGenerator[Any, None]) -> Generator[Any, None, None]:
+    def wait_for(step: Any) -> Any:
+        return asyncio.run_coroutine_threadsafe(step, _loop()).result()
+
+    try:
+        with suppress(StopAsyncIteration):
+            while True:
+                yield wait_for(anext(pieces))
+    finally:
+        wait_for(pieces.aclose())
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    """Where the proxy's calls wait, under a web server that has no event loop."""
+    with _starting:
+        if not _loops:
+            _loops.append(asyncio.new_event_loop())
+            threading.Thread(target=_loops[0].run_forever, name="proxy", daemon=True).start()
+    return _loops[0]

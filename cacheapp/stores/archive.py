@@ -18,8 +18,10 @@ from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from cacheapp.core.errors import BadInput
-from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MIB
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MAX_ARCHIVE_FOLDERS, MIB
+from cacheapp.stores import zip_listing
 from cacheapp.system import files
+from cacheapp.system.spool import Spool
 
 _TAR_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError, RecursionError)
@@ -69,12 +71,12 @@ def _is_tar_header(block: bytes) -> bool:
     return True
 
 
-def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False) -> list[Refused]:
+def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False) -> Spool[Refused]:
     """Unpack into the empty `folder`. What must not be unpacked is left out, and returned.
 
     Raises `BadInput` if the archive is damaged or past a limit. The caller removes `folder`.
     """
-    refused, total, absolute = [], 0, False
+    refused, total, absolute, folders = Spool(Refused), 0, False, set[int]()
     try:
         with ExitStack() as stack:
             for count, member in enumerate(_members(path, stack), 1):
@@ -82,7 +84,7 @@ def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False
                 _check_limits(count, total)
                 # R's `tar()` writes absolute paths. They are unpacked inside the folder, so that they get
                 # inspected, and reported once: another tool might not keep them there.
-                refusal = _extract(member, folder)
+                refusal = _extract(member, folder, folders)
                 if member.name.startswith(("/", "\\")) and not (refusal or absolute):
                     absolute, refusal = True, Refused("uninspectable", member.name, _LEAVES)
                 if refusal:
@@ -123,18 +125,29 @@ def _members(path: str, stack: ExitStack) -> Iterator[_Member]:
     head = file.read(6)
     file.seek(0)
     if head.startswith(b"PK"):
-        return _zip_members(stack.enter_context(zipfile.ZipFile(file)))
+        return _zip_members(file)
     opener = next((opener for magic, opener in _TAR_OPENERS.items() if head.startswith(magic)), None)
     stream: Any = _Guarded(stack.enter_context(opener(file)) if opener else file)
     # `ignore_zeros` reads past an end marker, behind which a second archive could hide.
     return _tar_members(stack.enter_context(tarfile.open(fileobj=stream, mode="r:", ignore_zeros=True)), stream)
 
 
-def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
-    listing = archive.infolist()
-    _check_limits(len(listing), sum(info.file_size for info in listing))
+def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+    listing, slices, count = zip_listing.find(file), [], 0
+    _check_limits(listing.declared_files, 0)
+    for each in zip_listing.slices(file, listing):
+        _check_limits(count := count + each[2], 0)
+        slices.append(each)
+    size = 0
+    for each in slices:
+        with zip_listing.open_slice(file, listing, *each) as archive:
+            _check_limits(0, size := size + sum(info.file_size for info in archive.infolist()))
+            yield from _listed_members(archive)
+
+
+def _listed_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
     kinds = {0: "file", stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
-    for info in listing:
+    for info in archive.infolist():
         kind = kinds.get(stat.S_IFMT(info.external_attr >> 16), "other")
         if kind != "link":
             kind = "folder" if info.filename.endswith(("/", "\\")) else "file"
@@ -181,7 +194,8 @@ class _Guarded:
         return data
 
 
-def _extract(member: _Member, folder: str) -> Refused | None:
+def _extract(member: _Member, folder: str, folders: set[int]) -> Refused | None:
+    """`folders` holds a hash of each folder that has been made."""
     # Windows PowerShell writes backslashes, and on Windows they separate folders whoever wrote them.
     name = member.name.replace("\\", "/")
     parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -198,7 +212,12 @@ def _extract(member: _Member, folder: str) -> Refused | None:
         return None
     target = os.path.join(folder, *parts)
     try:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if (parent := hash(tuple(parts[:-1]))) not in folders:
+            folders.update(hash(tuple(parts[:depth])) for depth in range(1, len(parts) - 1))
+            if len(folders) >= MAX_ARCHIVE_FOLDERS:
+                raise BadInput(f"holds more than the limit of {MAX_ARCHIVE_FOLDERS:,} folders.", "too-large")
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            folders.add(parent)
         with open(target, "xb") as copy, member.open() or open(os.devnull, "rb") as source:
             while chunk := source.read(MIB):
                 copy.write(chunk)

@@ -15,6 +15,7 @@ from cacheapp.core.counts import Counts, hit_rate
 from cacheapp.core.errors import CacheappError, Frozen, NotStorable, ReadOnly, Unavailable, Unusable
 from cacheapp.core.keys import is_legacy
 from cacheapp.core.limits import MIB
+from cacheapp.core.lookup import OnDamage
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
@@ -211,7 +212,13 @@ class Store:
         raise self._refused()
 
     def lookup(
-        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+        self,
+        key: str,
+        legacy_key: str | None = None,
+        *,
+        expect_json: bool = False,
+        as_seen: bool = False,
+        on_damage: OnDamage | None = None,
     ) -> Entry | None:
         """The entry that answers. With `as_seen` the caller is a run, which also takes what runs kept as seen."""
         raise self._refused()

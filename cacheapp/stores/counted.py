@@ -31,11 +31,16 @@ class CountedStore:
 
     def peek(self, key: str, legacy_key: str | None = None, *, expect_json: bool = False) -> CacheEvent:
         """Look up, and leave it to the caller to record the event or not."""
+        damage: list[str] = []
         try:
-            found = self.store.lookup(key, legacy_key, expect_json=expect_json, as_seen=self.as_seen)
+            found = self.store.lookup(
+                key, legacy_key, expect_json=expect_json, as_seen=self.as_seen, on_damage=damage.append
+            )
         except Unavailable as error:
             return CacheEvent(key, Outcome.MISS, error.code, time.time(), error=error)
-        return CacheEvent(key, Outcome.HIT if found else Outcome.MISS, None, time.time(), found)
+        if found:
+            return CacheEvent(key, Outcome.HIT, None, time.time(), found)
+        return CacheEvent(key, Outcome.MISS, "damaged" if damage else None, time.time())
 
     def put(self, entry: Entry, *, overwrite: bool = False, expect_json: bool = False) -> CacheEvent:
         put = partial(self.store.put, replace=overwrite, expect_json=expect_json, as_seen=self.as_seen)

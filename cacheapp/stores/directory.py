@@ -8,11 +8,11 @@ from io import BufferedReader
 from itertools import chain, groupby
 
 from cacheapp.core import keys
-from cacheapp.core.bounded import BoundedMemo
+from cacheapp.core.bounded import BoundedMemo, SecondAsk
 from cacheapp.core.errors import BadInput, Frozen, Unavailable
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.limits import MIB
-from cacheapp.core.lookup import Read, look_up, refuse_to_replace_as_seen
+from cacheapp.core.lookup import OnDamage, Read, look_up, refuse_to_replace_as_seen
 from cacheapp.core.progress import Progress, is_cancelled, no_progress
 from cacheapp.core.reply import Entry, spelled_out
 from cacheapp.core.wording import counted
@@ -97,9 +97,15 @@ class DirectoryStore(Store):
         return self.reader().marks(), list(others)
 
     def lookup(
-        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+        self,
+        key: str,
+        legacy_key: str | None = None,
+        *,
+        expect_json: bool = False,
+        as_seen: bool = False,
+        on_damage: OnDamage | None = None,
     ) -> Entry | None:
-        found = look_up(self._places, key, legacy_key, expect_json=expect_json, as_seen=as_seen)
+        found = look_up(self._places, key, legacy_key, expect_json=expect_json, as_seen=as_seen, on_damage=on_damage)
         if found is None:
             self._require_same_folder()
         return found
@@ -170,7 +176,7 @@ class DirectoryStore(Store):
     def remove(
         self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
     ) -> Removal:
-        removal = self._remove(KeySet(map(keys.any_key, chosen)), purge, reason, progress)
+        removal = self._remove(KeySet.of(chosen, keys.any_key), purge, reason, progress)
         if self.fallback and (held := sum(map(self.fallback.reader().holds, removal.keys))):
             removal.notes.append(
                 f"The fallback directory holds {counted(held)} under the same keys, and will answer with them."
@@ -180,7 +186,7 @@ class DirectoryStore(Store):
     def clear(
         self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
-        removal = self._remove(None if only is None else KeySet(only), purge, "cleared", progress)
+        removal = self._remove(None if only is None else KeySet.of(only, keys.any_key), purge, "cleared", progress)
         removal.note_newer(0 if only is None else self.reader().count())
         if removal.cancelled:
             return removal
@@ -325,6 +331,7 @@ def _only_adds_a_tail(new: Entry, old: Entry | None) -> bool:
 
 
 _entries: BoundedMemo[bytes, Entry] = BoundedMemo(48 * MIB)
+_asked = SecondAsk()
 
 
 def _decode(key: str, data: bytes) -> Entry:
@@ -334,7 +341,7 @@ def _decode(key: str, data: bytes) -> Entry:
         return entry
     entry = harnessr.decode(key, data).entry
     # One with a prompt is not kept, because a caller could change that.
-    if entry.prompt is None:
+    if entry.prompt is None and _asked.again(key):
         reply = entry.reply
         labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
         texts: tuple[str | None, ...] = (

@@ -6,6 +6,7 @@ from dataclasses import replace as changed
 from typing import Any
 
 from cacheapp.core.errors import CacheappError, Frozen, NotStorable, Unavailable, is_fatal
+from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.stores.base import Removal, Store, Written, admit
@@ -30,16 +31,24 @@ class LayeredStore(Store):
         self._on_error = on_error
 
     def lookup(
-        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+        self,
+        key: str,
+        legacy_key: str | None = None,
+        *,
+        expect_json: bool = False,
+        as_seen: bool = False,
+        on_damage: OnDamage | None = None,
     ) -> Entry | None:
         found = None
         try:
-            if found := self._local.lookup(key, legacy_key, expect_json=expect_json, as_seen=as_seen):
+            if found := self._local.lookup(
+                key, legacy_key, expect_json=expect_json, as_seen=as_seen, on_damage=on_damage
+            ):
                 return found
         except Unavailable as error:
             self._on_error(error)
         try:
-            found = self._team.lookup(key, legacy_key, expect_json=expect_json, as_seen=as_seen)
+            found = self._team.lookup(key, legacy_key, expect_json=expect_json, as_seen=as_seen, on_damage=on_damage)
         except Unavailable as error:
             self._team_failed(error)
         if found and self._copies_hits:

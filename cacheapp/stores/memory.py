@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from cacheapp.core import keys
-from cacheapp.core.lookup import look_up, refuse_to_replace_as_seen
+from cacheapp.core.lookup import OnDamage, look_up, refuse_to_replace_as_seen
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
@@ -21,7 +21,13 @@ class MemoryStore(Store):
         self._entries: dict[str, tuple[Entry, int]] = {}
 
     def lookup(
-        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+        self,
+        key: str,
+        legacy_key: str | None = None,
+        *,
+        expect_json: bool = False,
+        as_seen: bool = False,
+        on_damage: OnDamage | None = None,
     ) -> Entry | None:
         return look_up([self.find], key, legacy_key, expect_json=expect_json, as_seen=as_seen)
 

@@ -4,7 +4,7 @@ The modules for other tools' formats, archives and servers are slow to import, a
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
@@ -81,7 +81,7 @@ class Source:
     name: str
     top: str
     caches: list[Store]
-    refused: "list[Refused]" = field(default_factory=list)
+    refused: "Iterable[Refused]" = ()
     passed_over: list[Store] = field(default_factory=list)
     """Caches under `top` that are audited on their own."""
     clean_up: Callable[[], object] = lambda: None

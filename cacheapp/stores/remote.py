@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import ipaddress
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ from cacheapp.core.errors import (
 )
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH
+from cacheapp.core.lookup import DAMAGED, OnDamage
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.providers import with_raw
@@ -34,6 +36,7 @@ from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Removal, Stor
 from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
 from cacheapp.stores.trash import Restored
+from cacheapp.system import tls
 
 _TIMEOUT = httpx.Timeout(10, connect=3)
 _JOB_TIMEOUT = httpx.Timeout(600, connect=3)
@@ -90,13 +93,21 @@ class RemoteStore(Store):
         return RemoteStore, (self.location, self._token)
 
     def lookup(
-        self, key: str, legacy_key: str | None = None, *, expect_json: bool = False, as_seen: bool = False
+        self,
+        key: str,
+        legacy_key: str | None = None,
+        *,
+        expect_json: bool = False,
+        as_seen: bool = False,
+        on_damage: OnDamage | None = None,
     ) -> Entry | None:
         params = {"legacy_key": legacy_key and keys.legacy_key(legacy_key), "expect": expect_json and "json"}
         params["as_seen"] = as_seen and "true"
         try:
             return self._entry(self._call("GET", f"/entries/{keys.any_key(key)}", params), cached=True)
-        except CacheMiss:
+        except CacheMiss as miss:
+            if on_damage and DAMAGED in str(miss):
+                on_damage(str(miss))
             return None
 
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
@@ -213,7 +224,10 @@ class RemoteStore(Store):
         """One for each process: after a fork, the parent's connections are not ours to use."""
         if os.getpid() not in self._clients:
             headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-            client = httpx.Client(headers=headers, timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None))
+            server, limits = httpx.URL(self.location), httpx.Limits(max_connections=None)
+            # Through a proxy, a token for this machine would leave it, in the clear.
+            options: dict[str, Any] = {"verify": tls.client_context(), "trust_env": not _is_loopback(server.host)}
+            client = httpx.Client(headers=headers, timeout=_TIMEOUT, limits=limits, **options)
             self._clients.setdefault(os.getpid(), client)
         return self._clients[os.getpid()]
 
@@ -227,7 +241,7 @@ class RemoteStore(Store):
         given = {name: value for name, value in (params or {}).items() if value}
         try:
             response = self._client().request(method, self._resource + path, params=given, **more)
-        except httpx.RequestError as error:
+        except Exception as error:  # A proxy variable that httpx cannot use, and a SOCKS server, fail in other ways.
             raise self._down(started, f"{type(error).__name__}: {error}") from error
         is_problem = response.headers.get("content-type", "").startswith("application/problem+json")
         if not is_problem and (response.is_server_error or response.status_code in (408, 429)):
@@ -276,3 +290,9 @@ class RemoteStore(Store):
 def _entry_of(body: dict[str, Any], *, cached: bool) -> Entry:
     entry = wire.from_json(body["key"], body, cached=cached)
     return dataclasses.replace(entry, reply=with_raw(entry.reply))
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost" or host.endswith(".localhost")

@@ -8,10 +8,12 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from io import BufferedReader
 
 from cacheapp.core.errors import Unavailable, Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
+from cacheapp.system.event_loop import refuse_to_wait
 
 OWN_FOLDER = ".cacheapp"
 """The folder for cacheapp's own files inside a cache."""
@@ -27,6 +29,8 @@ _GIT_FILES = {
     ".gitignore": b"/*\n!/.gitattributes\n!/.gitignore\n!/SHA256SUMS\n!/runs/\n*.tmp-*\n",
     ".gitattributes": b"* -text\n",
 }
+_QUICK_BYTES = 64 * 1024
+_LOCAL_TYPES = ("ext4", "ext3", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay", "apfs", "hfs", "ntfs", "refs")
 _JUNCTION = 0xA0000003
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -111,6 +115,8 @@ def read_with_status(path: str, limit: int = MAX_BYTES) -> tuple[bytes, os.stat_
     descriptor, found = opened
     try:
         check_size(found.st_size, limit)
+        if found.st_size > _QUICK_BYTES:
+            refuse_to_wait()
         data = os.read(descriptor, found.st_size)
         while len(data) < found.st_size and (more := os.read(descriptor, found.st_size - len(data))):
             data += more
@@ -210,6 +216,20 @@ def disk_bytes(path: str) -> int:
 
 def allocated(found: os.stat_result) -> int:
     return found.st_size if sys.platform == "win32" else found.st_blocks * 512
+
+
+def is_on_local_disk(path: str) -> bool:
+    """Whether a path is on a file system that is known to be this machine's own, and so never hangs."""
+    mounts = [each for each in _mounts() if f"{path}{os.sep}".startswith(each[0].rstrip(os.sep) + os.sep)]
+    return bool(mounts) and max(mounts, key=lambda each: len(each[0]))[1]
+
+
+@cache
+def _mounts() -> list[tuple[str, bool]]:
+    import psutil
+
+    found = reversed(psutil.disk_partitions(all=True))
+    return [(each.mountpoint, each.fstype.lower() in _LOCAL_TYPES and "remote" not in each.opts) for each in found]
 
 
 @contextmanager

@@ -30,8 +30,8 @@ from cacheapp.stores.opener import is_archive, open_source, open_store
 from cacheapp.stores.reader import Reader
 from cacheapp.system import files
 
-# An entry's JSON has its text twice, and may be escaped.
-_LONGEST_ITEM = 3 * MAX_BYTES
+# Escaped, an entry's text takes more room.
+_LONGEST_ITEM = 2 * MAX_BYTES
 _JSON_NAMES = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz")
 
 

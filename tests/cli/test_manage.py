@@ -50,7 +50,7 @@ def test_paths_as_people_write_them_name_one_cache(cli, tmp_path):
         (["audit", "nothing"], "no cache named"),
         (["delete", "clean", "xyz"], "Bad key"),
         (["delete", "clean", key(1)], "holds no entry"),
-        (["prune", "clean"], "what to prune by"),
+        (["prune", "clean"], "what to go by"),
         (["prune", "clean", "--older-than", "3m"], "not a time"),
         (["restore", "clean"], "trash is empty"),
         (["token", "create", "x", "--role", "root"], "--role"),
@@ -103,7 +103,7 @@ def test_prune_by_age_and_size_with_a_dry_run(cli, tmp_path):
     root = tmp_path / "c"
     for days in (1, 5, 10, 50):
         plant(root, key(days), created=time.time() - days * DAY)
-    assert cli("prune", root, "--older-than", "1w", "--dry-run").stdout.split()[:2] == [key(10), key(50)]
+    assert set(cli("prune", root, "--older-than", "1w", "--dry-run").stdout.split()[:2]) == {key(10), key(50)}
     assert len(samples.entry_files(root)) == 4
     cli("prune", root, "--older-than", "30d")
     cli("prune", root, "--max-size", f"{samples.path_of(root, key(1)).stat().st_size + 10}B")

@@ -22,5 +22,5 @@ def test_nesting_stops_at_64_levels_and_brackets_in_strings_do_not_count():
 
 
 def test_too_many_values_are_refused():
-    with pytest.raises(BadInput, match="2,000,000 values"):
-        jsontext.parse("[" + "0," * 2_000_001 + "0]")
+    with pytest.raises(BadInput, match="16,000,000 values"):
+        jsontext.parse("[" + "[]," * 3_200_001 + "0]")

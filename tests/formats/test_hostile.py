@@ -55,7 +55,7 @@ HOSTILE = {
     "a 64-bit length": (rds(14, -1, 1, 0), "too-large"),
     "a string of 2 GB": (rds(16, 1, 9, 2**31 - 1), "too-large"),
     "raw bytes of 2 GB": (rds(24, 2**31 - 1), "too-large"),
-    "a gzip bomb": (gzip.compress(bytes(33 << 20), 1), "too-large"),
+    "a gzip bomb": (gzip.compress(bytes(161 << 20), 1), "too-large"),
     "endless empty streams": (bz2.compress(b"") * 5000, "too-large"),
     "damage far in": (wrong_checksum(gzip.compress(rds(24, 1 << 20, bytes(1 << 20)))), "uninspectable"),
     "zstd": (b"\x28\xb5\x2f\xfd" + bytes(9), "uninspectable"),

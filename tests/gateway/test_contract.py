@@ -218,3 +218,9 @@ def test_a_reply_recorded_through_one_replays_through_the_other(transport_door, 
     key = replayed.headers["cache-status"].split('"')[1]
     reply = Cache(transport_door.root).get(key)
     assert (reply.text, reply.model, reply.usage.input, reply.usage.output) == ("Reply 4.", "m", 11, 7)
+
+
+def test_a_request_that_has_the_provider_run_code_is_not_cached(door, provider):
+    ask = {"model": "m", "input": "Hi", "tools": [{"type": "programmatic_tool_calling"}]}
+    assert [is_hit(door.client.post(RESPONSES, json=ask)) for _ in range(2)] == [False, False]
+    assert (len(provider.calls), door.entries) == (2, 0)

@@ -1,16 +1,15 @@
-"""What only the proxy has: tokens, the server's key, upstreams and a cap on calls."""
+"""What only the proxy has: tokens, the server's key and upstreams."""
 
 import html
 import http.client
 import re
 import socket
 import threading
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import httpx
 import pytest
 
-from tests.support import replies
 from tests.support.asks import ASK, CHAT
 from tests.support.programs import eventually, refusal, run_python
 from tests.support.provider import BREAK
@@ -60,6 +59,21 @@ def test_the_servers_key_is_for_model_calls_that_name_no_state(paid, provider):
     assert "stored" in paid.post(CHAT, json=own_names).headers["cache-status"]
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/v1beta/models/m:embedContent",
+        "/v1beta/models/m:batchEmbedContents",
+        "/api/embed",
+        "/v1/fim/completions",
+        "/v1/projects/p/locations/l/publishers/google/models/m:generateContent",
+        "/v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict",
+    ],
+)
+def test_the_servers_key_pays_for_every_kind_of_model_call(paid, provider, path):
+    assert (paid.post(path, json=ASK).status_code, [call.path for call in provider.calls]) == (200, [path])
+
+
 def test_who_may_look_up_and_who_may_spend(paid, proxy, proxy_door, provider):
     reader, elsewhere = proxy.token("read"), proxy.token("write", [proxy_door.name])
     assert paid.post(CHAT, json={}, headers={"x-api-key": reader}).status_code == 403
@@ -93,26 +107,6 @@ def test_no_path_or_redirect_leads_anywhere_else(proxy, proxy_door, provider):
         assert (response.status_code, len(provider.calls)) == (502, 1)
         with pytest.raises(BlockingIOError):
             other.accept()
-
-
-@pytest.mark.slow
-def test_hits_and_pages_answer_beside_200_slow_streams_and_past_the_cap_is_429(proxy, proxy_door, provider):
-    events, go_on = replies.chat_events("Seven."), threading.Event()
-    proxy_door.client.post(CHAT, json={})
-    limits = httpx.Limits(max_connections=None)
-    with ExitStack() as stack, httpx.Client(headers=proxy_door.client.headers, limits=limits, timeout=30) as client:
-        stack.callback(go_on.set)
-        url, streams = f"{proxy_door.client.base_url}{CHAT[1:]}", []
-        for number in range(224):
-            provider.will_send([events[0], go_on, *events[1:]])
-            streams.append(stack.enter_context(client.stream("POST", url, json={"stream": True, "n": number})))
-        busy = client.post(url, json={"one": "more"})
-        assert (busy.status_code, busy.headers["retry-after"]) == (429, "2")
-        assert "hit" in client.post(url, json={}).headers["cache-status"]
-        assert "Recent activity" in proxy.session().words(f"/caches/{proxy_door.name}")
-        go_on.set()
-        assert {stream.read() for stream in streams} == {b"".join(events)}
-        eventually(lambda: client.post(url, json={"one": "more"}).status_code == 200)
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import groq
 import httpx2
 import ollama
 import openai
@@ -37,6 +38,8 @@ def make(sdk, url, key, cache, is_async):
     if sdk == "azure":
         kind = openai.AsyncAzureOpenAI if is_async else openai.AzureOpenAI
         return kind(azure_endpoint=url, api_key=key, api_version="2026-01-01", http_client=http)
+    if sdk == "groq":
+        return (groq.AsyncGroq if is_async else groq.Groq)(base_url=url, api_key=key, http_client=http)
     if sdk == "anthropic":
         return (anthropic.AsyncAnthropic if is_async else anthropic.Anthropic)(
             base_url=url, api_key=key, http_client=http
@@ -190,3 +193,11 @@ def test_the_caches_modes_hold_for_its_client(provider, tmp_path):
     DirectoryStore(str(tmp_path)).freeze()
     with pytest.warns(CacheWarning, match="frozen"):
         assert text(Cache(tmp_path, read=False)) == "Reply 6."
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_sdk_that_is_built_on_httpx_takes_the_same_client(provider, tmp_path, is_async, stream):
+    cache = Cache(tmp_path)
+    first, again = (ask("groq", provider.url, "k", cache, "m", stream=stream, is_async=is_async) for _ in range(2))
+    assert (first == again, "Reply" in str(first), len(provider.calls)) == (True, True, 1)

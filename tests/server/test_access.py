@@ -34,6 +34,15 @@ REST = {
     "PUT /api/v1/caches/<name>/runs/<run>": "write",
     "POST /api/v1/caches/<name>/runs/<run>/calls": "write",
     "POST /api/v1/caches/<name>/why": "read",
+    **{f"GET /api/v1/caches/<name>/{rest}": "read" for rest in ("files", "files/SHA256SUMS", "export", "limit")},
+    **{f"POST /api/v1/caches/<name>/files/{rest}": "read" for rest in ("stamps", "hashes", "fetch")},
+    "POST /api/v1/caches/<name>/files": "write",
+    "POST /api/v1/caches/<name>/import": "admin",
+    **{
+        f"{method} /api/v1/caches/<name>/{rest}": "admin"
+        for method in ("PUT", "DELETE")
+        for rest in ("limit", "runs/<run>/pin")
+    },
     "POST /api/v1/caches/<name>/prune": "admin",
     "POST /api/v1/caches/<name>/restore": "admin",
     "PUT /api/v1/caches/<name>/usage/<run>": "write",
@@ -47,7 +56,7 @@ PAGES = {
     "GET /compare?a=<name>&b=<name>": "read",
     "GET /log": "admin",
     "GET /log?cache=<name>": "admin",
-    **{f"{method} {path}": "owner" for method in ("GET", "POST") for path in ("/add", "/tokens")},
+    **{f"{method} {path}": "owner" for method in ("GET", "POST") for path in ("/add", "/tokens", "/prices")},
     "POST /upload": "owner",
     "POST /tokens/revoke": "owner",
     **{
@@ -61,7 +70,7 @@ PAGES = {
     "POST /caches/<name>/keys": "read",
     "POST /caches/<name>/remove": "write",
     **{f"{method} /caches/<name>/remove?q=saved": "admin" for method in ("GET", "POST")},
-    **{f"GET /caches/<name>/{page}": "admin" for page in ("manage", "clear", "prune", "empty-trash")},
+    **{f"GET /caches/<name>/{page}": "admin" for page in ("manage", "clear", "prune", "empty-trash", "limit")},
     **{
         f"POST /caches/<name>/{action}": "admin"
         for action in [
@@ -78,6 +87,8 @@ PAGES = {
             "detach",
             "findings",
             "distrust",
+            "limit",
+            "runs/<run>/pin",
             "jobs/<int:job>",
         ]
     },

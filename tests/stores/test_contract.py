@@ -76,7 +76,7 @@ def test_the_audit_gives_the_same_report_and_digest_and_sees_drift(store, suspec
         else:
             (suspect / path).unlink()
     report, on_disk = peers.audit(store.location), peers.audit(suspect)
-    assert (report.findings, report.digest) == (on_disk.findings, on_disk.digest)
+    assert (list(report.findings), report.digest) == (list(on_disk.findings), on_disk.digest)
 
     put(store, B, f"Use {SECRET}")
     store.remove([B])

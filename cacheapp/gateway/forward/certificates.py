@@ -55,23 +55,6 @@ class Authority:
         return self._contexts[host]
 
 
-def provider_context(environ: Mapping[str, str]) -> ssl.SSLContext:
-    """Checks a provider's certificate against the roots that the program's own variables name, or else the usual."""
-    context = ssl.create_default_context(capath=environ.get("SSL_CERT_DIR") or None, cafile=_first_roots(environ))
-    if not environ.get("SSL_CERT_FILE"):
-        context.load_default_certs()
-    for path in {environ.get(name) for name in BUNDLE_VARIABLES} - {None, ""}:
-        # The program would report a file that is missing or damaged itself, if it used that variable.
-        with suppress(OSError):
-            context.load_verify_locations(path)
-    return context
-
-
-def _first_roots(environ: Mapping[str, str]) -> str:
-    named = environ.get("SSL_CERT_FILE", "")
-    return named if b"BEGIN CERTIFICATE" in _read(named) else certifi.where()
-
-
 def _usual_roots() -> bytes:
     """certifi's roots and the system's. Windows has those in a store, not a file."""
     roots = _read(certifi.where()) + b"\n" + _read(ssl.get_default_verify_paths().cafile)

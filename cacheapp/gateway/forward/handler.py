@@ -15,6 +15,7 @@ from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt, Explain
+from cacheapp.gateway.forward.certificates import BUNDLE_VARIABLES
 from cacheapp.gateway.forward.connection import Connection, Origin, RawHeaders, splice
 from cacheapp.gateway.forward.hosts import ModelHosts
 from cacheapp.gateway.messages import Answer, Head
@@ -68,7 +69,7 @@ class Handler:
             if self._outbound is None:
                 from cacheapp.gateway.forward.outbound import Outbound
 
-                self._outbound = Outbound(os.environ)
+                self._outbound = Outbound([os.environ.get(name, "") for name in BUNDLE_VARIABLES])
             return self._outbound
 
     def note_refused(self) -> None:
@@ -165,7 +166,7 @@ class Handler:
     async def _upgrade(self, incoming: _Incoming) -> None:
         """Hand a WebSocket through."""
         origin = incoming.origin
-        upstream = await self.outbound.connect(origin, tls=origin.scheme == "https")
+        upstream = await self.outbound.connect(origin, secure=origin.scheme == "https")
         lines = [b"%s: %s" % pair for pair in incoming.raw_headers if not pair[0].lower().startswith(b"proxy-")]
         head = b"\r\n".join([b"%s %s HTTP/1.1" % (incoming.method, incoming.target), *lines, b"", b""])
         upstream[1].write(head + incoming.connection.unread())

@@ -1,11 +1,10 @@
-"""The proxy's way out: to a host, or through the user's own proxy where the program would have used that."""
+"""A proxy's way out: to a host, or through the user's own proxy where the program would have used that."""
 
 import asyncio
 import ipaddress
-import socket
 import ssl
 from collections import defaultdict
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
@@ -13,24 +12,26 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
+from socksio import SOCKSError
 
-from cacheapp.gateway.forward import certificates
 from cacheapp.gateway.forward.connection import Origin, RawHeaders, Streams
+from cacheapp.gateway.upstream import KEEP_ALIVE
+from cacheapp.system import tls
 
 _MOST_IDLE = 256
 
 
 class Outbound:
-    """There is no time limit here: the program's own applies, and ends the call by hanging up."""
+    """It belongs to one event loop. With no `timeout`, the caller's own applies, and ends a call by hanging up."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
+    def __init__(self, more_roots: Iterable[str] = (), timeout: httpx.Timeout | None = None) -> None:
+        self._more_roots, self._extensions = more_roots, {"timeout": timeout.as_dict()} if timeout else {}
         # One connection each, since a pool of a thousand takes httpx time that grows with its square.
         self._idle: dict[Origin, list[httpx.AsyncHTTPTransport]] = defaultdict(list)
 
     @cached_property
     def context(self) -> ssl.SSLContext:
-        return certificates.provider_context(self._environ)
+        return tls.client_context(self._more_roots)
 
     async def send(
         self, origin: Origin, method: bytes, target: bytes, headers: RawHeaders, body: AsyncIterable[bytes]
@@ -39,10 +40,15 @@ class Outbound:
         idle = self._idle[origin]
         transport = idle.pop() if idle else self._transport(origin)
         # httpx would use this target for its request to an HTTP proxy too.
-        exact = {} if (_proxy_for(origin) or "").startswith("http") else {"target": target}
+        exact: dict[str, Any] = {} if (_proxy_for(origin) or "").startswith("http") else {"target": target}
         url = origin.url + target.decode("latin-1")
-        request = httpx.Request(method.decode(), url, headers=headers, stream=_Stream(body), extensions=exact)
-        response = await transport.handle_async_request(request)
+        request = httpx.Request(
+            method.decode(), url, headers=headers, stream=_Stream(body), extensions=exact | self._extensions
+        )
+        try:
+            response = await transport.handle_async_request(request)
+        except SOCKSError as error:
+            raise httpx.ProxyError(f"Your SOCKS proxy failed: {error}") from None
         assert isinstance(response.stream, httpx.AsyncByteStream)
         inner = response.stream
 
@@ -56,9 +62,9 @@ class Outbound:
         response.stream, response.request = _Stream(inner, release), request
         return response
 
-    async def connect(self, origin: Origin, *, tls: bool = False) -> Streams:
+    async def connect(self, origin: Origin, *, secure: bool = False) -> Streams:
         """Open a bare connection. Raises `OSError`."""
-        options: dict[str, Any] = {"ssl": self.context, "server_hostname": origin.host} if tls else {}
+        options: dict[str, Any] = {"ssl": self.context, "server_hostname": origin.host} if secure else {}
         if not (via := _proxy_for(origin)):
             return await asyncio.open_connection(origin.host, origin.port, happy_eyeballs_delay=0.25, **options)
         from python_socks import ProxyError
@@ -71,7 +77,7 @@ class Outbound:
             proxy = Proxy.from_url(
                 f"{known}://{rest.rstrip('/')}{port}", rdns=True, proxy_ssl=self.context if scheme == "https" else None
             )
-            stream = await proxy.connect(origin.host, origin.port, dest_ssl=self.context if tls else None)
+            stream = await proxy.connect(origin.host, origin.port, dest_ssl=self.context if secure else None)
         except (ProxyError, ValueError) as error:
             raise ConnectionError(f"Your proxy failed: {error}") from None
         return stream.reader, stream.writer
@@ -83,8 +89,7 @@ class Outbound:
                 proxy = httpx.Proxy(via, ssl_context=self.context if via.startswith("https:") else None)
             except (ValueError, httpx.InvalidURL):
                 raise httpx.ProxyError("Your proxy variable names no HTTP or SOCKS5 proxy.") from None
-        keep_alive = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
-        return httpx.AsyncHTTPTransport(verify=self.context, proxy=proxy, socket_options=keep_alive)
+        return httpx.AsyncHTTPTransport(verify=self.context, proxy=proxy, socket_options=KEEP_ALIVE)
 
 
 class _Stream(httpx.AsyncByteStream):

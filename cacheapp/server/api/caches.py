@@ -3,13 +3,16 @@
 import re
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
+from django.http.response import HttpResponseBase
 from ninja import Query, Router, Status
 
 from cacheapp.audit.findings import check_codes
+from cacheapp.core import jsontext
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.record import keys_to_keep
+from cacheapp.server import database
 from cacheapp.server.api import schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, OWNER, WRITE
@@ -106,7 +109,9 @@ def report_usage(request: ApiRequest, name: str, run: str, body: schemas.UsageRe
 
 
 @router.get("/caches/{name}/audit", response=schemas.Report)
-def audit_cache(request: ApiRequest, name: str, ignore: Query[list[str] | None] = None) -> dict[str, Any]:
+def audit_cache(request: ApiRequest, name: str, ignore: Query[list[str] | None] = None) -> HttpResponseBase:
     """Read every file, as `cacheapp audit` does. Findings with a code in `ignore` are listed as accepted."""
     codes = check_codes(ignore or ())
-    return audits.run(request.cache).accepting(lambda finding: finding.code in codes).to_json()
+    report = audits.run(request.cache).accepting(lambda finding: finding.code in codes)
+    database.release_connection()
+    return StreamingHttpResponse(jsontext.pieces(report.to_json(iter)), content_type="application/json")

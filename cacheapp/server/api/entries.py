@@ -8,7 +8,7 @@ from ninja import Field, Query, Router
 
 from cacheapp.core import wire
 from cacheapp.core.errors import BadInput, CacheMiss
-from cacheapp.core.limits import MAX_BATCH, MAX_BYTES
+from cacheapp.core.limits import MAX_BATCH, MIB
 from cacheapp.core.reply import Entry, Reply
 from cacheapp.server.api import fast_path, schemas
 from cacheapp.server.api.base import NO_ENTRY, ApiRequest, BearerToken, refuse_unknown
@@ -26,7 +26,7 @@ router = Router(exclude_unset=True)
 
 ENTRY = "/caches/{name}/entries/{key}"
 Expect = Literal["json"] | None
-_MOST_BATCH_TEXT = 2 * MAX_BYTES
+_MOST_BATCH_TEXT, _MOST_PAGE_TEXT = 64 * MIB, 32 * MIB
 
 
 @router.get(ENTRY, response={200: schemas.EntryOut, 304: None})
@@ -102,7 +102,7 @@ def look_up_batch(request: ApiRequest, name: str, body: schemas.LookupIn, expect
             store.record(event)
             raise event.error
         length += event.entry.length if event.entry else 0
-        if length > _MOST_BATCH_TEXT:
+        if length > _MOST_BATCH_TEXT and len(body.items) > 1:
             raise BadInput("The answers are larger than the limit of 64 MiB. Ask for fewer at once.", "too-large")
     for event in events:
         store.record(event)
@@ -128,7 +128,7 @@ def list_entries(
     for details in read_details(cache, list(by_key)):
         items.append(_listed(details, by_key[details.key]))
         length += details.entry.length if details.entry else 0
-        if length > MAX_BYTES:
+        if length > _MOST_PAGE_TEXT:
             last = by_key[details.key]
             break
     return {"items": items, "next": last and order.cursor(last)}

@@ -5,23 +5,27 @@ The routes in `entries` take every request that is at all unusual, and call the 
 
 import json
 import re
-from collections.abc import Iterable
-from wsgiref.types import StartResponse, WSGIEnvironment
+from typing import Any
+from wsgiref.types import WSGIEnvironment
 
+import pydantic_core
 import xxhash
 from django.db import DatabaseError
 
 from cacheapp.core import keys, wire
-from cacheapp.core.bounded import BoundedMemo
-from cacheapp.core.errors import CacheappError
+from cacheapp.core.bounded import BoundedMemo, SecondAsk, turn_for
+from cacheapp.core.errors import CacheappError, CacheMiss
 from cacheapp.core.limits import MIB
+from cacheapp.core.lookup import DAMAGED
 from cacheapp.core.reply import Entry
 from cacheapp.server import middleware, problems
 from cacheapp.server.api import base, schemas
 from cacheapp.server.auth.access import WRITE, Actor
 from cacheapp.server.caches import registry
 from cacheapp.server.caches.details import read_details
+from cacheapp.server.middleware import Plain
 from cacheapp.server.models import RegisteredCache
+from cacheapp.system.event_loop import refuse_to_wait
 
 _PATH = re.compile(r"/api/v1/caches/([\w.@-]+)/entries/([0-9a-f]{64})", re.ASCII).fullmatch
 _QUERY = re.compile("(?:legacy_key=([0-9a-f]{16})(?:&|$))?(expect=json(?:&|$))?(as_seen=true)?").fullmatch
@@ -29,7 +33,7 @@ _NO_STORE = ("Cache-Control", "no-store")
 _MISS = problems.problem("miss", base.NO_ENTRY).content, [("Content-Type", problems.CONTENT_TYPE), _NO_STORE]
 
 
-def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes] | None:
+def answer(environ: WSGIEnvironment) -> Plain | None:
     """Answer a plain GET or PUT of an entry. None leaves the request to Django."""
     method = environ["REQUEST_METHOD"]
     path, query = _PATH(environ["PATH_INFO"]), _QUERY(environ.get("QUERY_STRING", ""))
@@ -43,17 +47,17 @@ def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[
             cache = registry.recent(actor, name)
             status, entry = 200, look_up(actor, cache, key, legacy_key, expect_json=expect_json, as_seen=as_seen)
         else:
+            refuse_to_wait()
             cache = registry.recent(actor, name, WRITE)
             cache.store.require("write")
-            sent = problems.validated(schemas.EntryIn, base.parse_body(middleware.read_body(environ)))
-            status, entry = put(actor, cache, sent.to_entry(key), expect_json=expect_json, as_seen=as_seen)
+            with turn_for(len(body := middleware.read_body(environ))):
+                sent = problems.validated(schemas.EntryIn, base.parse_body(body))
+                status, entry = put(actor, cache, sent.to_entry(key), expect_json=expect_json, as_seen=as_seen)
     except (CacheappError, DatabaseError) as error:
         problem = problems.from_error(error)
-        middleware.begin(start_response, problem.status_code, [*problem.items(), _NO_STORE])
-        return [problem.content]
+        return problem.status_code, [*problem.items(), _NO_STORE], problem.content
     body, headers = _MISS if entry is None else rendered(entry)
-    middleware.begin(start_response, 404 if entry is None else status, headers)
-    return [body]
+    return 404 if entry is None else status, headers, body
 
 
 def look_up(
@@ -68,6 +72,7 @@ def look_up(
 ) -> Entry | None:
     """Look up an entry. If the cache cannot be read, that is counted as a miss and then raised."""
     if not cache.store.can.look_up:
+        refuse_to_wait()
         # Another tool's entry saves no model call, so it is shown and not counted.
         registry.require_trusted(cache)
         return next((details.entry for details in read_details(cache, [keys.listed_key(key)])), None)
@@ -75,6 +80,8 @@ def look_up(
     event = (store.look_up if count else store.peek)(key, legacy_key, expect_json=expect_json)
     if event.error:
         raise event.error
+    if event.reason == "damaged":
+        raise CacheMiss(DAMAGED)
     return event.entry
 
 
@@ -99,12 +106,23 @@ def rendered(entry: Entry) -> Rendered:
     held = _rendered.get(entry.key)
     if held and held[0] is entry:
         return held[1]
-    body = json.dumps(wire.to_json(entry), separators=(",", ":")).encode()
+    body = _dump(wire.to_json(entry))
     tag = f'"{xxhash.xxh3_128_hexdigest(body)}"'
     made = body, [("Content-Type", "application/json"), ("ETag", tag), ("Cache-Control", "private, no-cache")]
-    if entry.reply.cached:
+    if entry.reply.cached and _asked.again(entry.key):
         _rendered.put(entry.key, (entry, made), 3 * len(body))
     return made
 
 
 _rendered: BoundedMemo[str, tuple[Entry, Rendered]] = BoundedMemo(48 * MIB)
+
+
+_asked = SecondAsk()
+
+
+def _dump(fields: dict[str, Any]) -> bytes:
+    """pydantic's writer is several times faster, and refuses only half of a surrogate pair in a prompt."""
+    try:
+        return pydantic_core.to_json(fields)
+    except pydantic_core.PydanticSerializationError:
+        return json.dumps(fields).encode()

@@ -50,6 +50,11 @@ class RunPage(BaseModel):
     next: str | None
 
 
+class CallUsage(Usage):
+    cache_write: Tokens = None
+    cache_write_1h: Tokens = None
+
+
 class RunCall(BaseModel, strict=True):
     time: str
     key: str
@@ -59,7 +64,7 @@ class RunCall(BaseModel, strict=True):
     seconds: float = 0
     host: str | None = None
     model: str | None = None
-    usage: Usage | None = None
+    usage: CallUsage | None = None
     cost: float | None = None
     group: str = Field("", description="The same for all draws of one request.")
     own_key: str | None = Field(None, description="Its own key, where an entry under another key answered it.")

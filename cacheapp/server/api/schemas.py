@@ -197,7 +197,7 @@ class Pruned(Removed):
 
 
 class UsageReport(BaseModel, strict=True):
-    """One run's running totals, such as the row of R's `gr_cache_stats()`. Other fields are ignored."""
+    """One run's running totals, such as the row of R's `hr_cache_stats()`. Other fields are ignored."""
 
     hits: Count = 0
     misses: Count = 0

@@ -131,10 +131,9 @@ def _drift(report: Report) -> dict[str, dict[str, object]]:
     """For the banner: how many files were added, changed or removed since the freeze, and the first few."""
     counts: Counter[str] = Counter()
     paths: dict[str, list[str | None]] = {}
-    for finding in report.findings:
-        if finding.code == "drift":
-            kind = _DRIFT_KINDS.get(finding.message, "not understood")
-            counts[kind] += 1
-            if counts[kind] <= _DRIFT_EXAMPLES:
-                paths.setdefault(kind, []).append(finding.path)
+    for finding in report.findings.of_kind("drift"):
+        kind = _DRIFT_KINDS.get(finding.message, "not understood")
+        counts[kind] += 1
+        if counts[kind] <= _DRIFT_EXAMPLES:
+            paths.setdefault(kind, []).append(finding.path)
     return {kind: {"count": count, "paths": paths[kind]} for kind, count in counts.items()}

@@ -83,7 +83,7 @@ class Changes:
 
         `rule` says for the log how they were chosen.
         """
-        cache, keys = self.cache, KeySet(map(any_key if self.cache.store.format.is_native else listed_key, chosen))
+        cache, keys = self.cache, KeySet.of(chosen, any_key if self.cache.store.format.is_native else listed_key)
         self._prepare("remove", WRITE if len(keys) == 1 and not purge else ADMIN)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:

@@ -16,7 +16,7 @@ _KEPT = 10
 
 def selection_digest(keys: Iterable[str]) -> str:
     running = hashlib.sha256()
-    for key in _sorted(keys):
+    for key in KeySet.of(keys):
         running.update(f"{key} ".encode())
     return running.hexdigest()
 
@@ -28,7 +28,7 @@ def remember(cache: RegisteredCache, keys: Collection[str]) -> None:
         with database.write_transaction():
             older = own.values("seal").annotate(last=Max("pk")).order_by("-last")[_KEPT - 1 :]
             own.filter(seal__in=[each["seal"] for each in older]).delete()
-            for part in indexer.batched(_sorted(keys)):
+            for part in indexer.batched(KeySet.of(keys)):
                 CountedKeys.objects.create(cache=cache, seal=seal, keys=zlib.compress(" ".join(part).encode(), 1))
 
 
@@ -37,7 +37,3 @@ def recall(cache: RegisteredCache, seal: str) -> KeySet | None:
     parts = CountedKeys.objects.filter(cache=cache, seal=seal).values_list("keys", flat=True)
     keys = KeySet(key for part in parts.iterator(50) for key in zlib.decompress(part).decode().split())
     return keys if selection_digest(keys) == seal else None
-
-
-def _sorted(keys: Iterable[str]) -> KeySet:
-    return keys if isinstance(keys, KeySet) else KeySet(keys)

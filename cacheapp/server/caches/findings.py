@@ -97,7 +97,7 @@ def put_back(actor: Actor, cache: RegisteredCache, file_id: int) -> str:
 
 def _listed(cache: RegisteredCache, targets: Collection[str]) -> list[Finding]:
     audit = audits.last(cache)
-    listed = Report.from_json(audit.report).findings if audit and audit.report else []
+    listed = Report.from_json(audit.report).findings if audit and audit.report else ()
     chosen = [each for each in listed if each.target in targets]
     if set(targets) - {each.target for each in chosen}:
         raise BadInput("The audit has changed since you ticked those, so nothing was done. Read it again.", "changed")

@@ -23,6 +23,7 @@ from cacheapp.stores.counted import CountedStore
 from cacheapp.stores.discovery import Found
 from cacheapp.stores.opener import open_store
 from cacheapp.system import files
+from cacheapp.system.event_loop import refuse_to_wait
 
 _MOST_AT_ONCE = 50
 
@@ -252,6 +253,8 @@ _recent = QueryMemo(_load)
 
 def counted(actor: Actor, cache: RegisteredCache, as_seen: bool = False) -> CountedStore:
     """The shared look-up and write, counted in the ledger. The caller has checked the token's role."""
+    if not cache.is_quick:
+        refuse_to_wait()
     store = cache.store.require("look_up")
     require_trusted(cache)
     return CountedStore(store, partial(ledger.record, actor, cache), cache.keep_prompts, actor.name, as_seen)

@@ -57,8 +57,8 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
         parent = files.make_folder(str(home.directory()) if locations.in_bucket(storage) else storage, "uploads")
         folder = tempfile.mkdtemp(prefix=label + mark, dir=parent)
     try:
-        if refused := archive.unpack(path, folder, shown_as, stop_at_first=True):
-            raise BadInput(f"{shown_as} was refused for {quoted(refused[0].path)}. {refused[0].message}")
+        for refused in archive.unpack(path, folder, shown_as, stop_at_first=True):
+            raise BadInput(f"{shown_as} was refused for {quoted(refused.path)}. {refused.message}")
         roots = discovery.under(folder)
         if not roots:
             raise BadInput(f"{shown_as} holds no cache entries. {KNOWN}", "no-entries")

@@ -115,7 +115,7 @@ def refresh(cache: RegisteredCache, keys: Iterable[str]) -> None:
     if cache.store.why_missing():
         return
     with cache.store.reader() as reader:
-        for batch in batched(keys if isinstance(keys, KeySet) else sorted(keys)):
+        for batch in batched(KeySet.of(keys)):
             present = reader.held(batch)
             if gone := sorted(set(batch).difference(present)):
                 tables.remove_rows(cache, reader, gone)

@@ -1,4 +1,4 @@
-"""The Tokens and Log pages."""
+"""The Tokens, Prices and Log pages."""
 
 from django.core.paginator import Paginator
 from django.db.models import Sum
@@ -12,6 +12,7 @@ from cacheapp.server.caches import registry
 from cacheapp.server.models import Group
 from cacheapp.server.pages.base import FORM, PageRequest, page, tell
 from cacheapp.server.pages.errors import status_of
+from cacheapp.server.stats import own_prices
 
 
 @page(OWNER, FORM)
@@ -45,6 +46,23 @@ def revoke(request: PageRequest) -> HttpResponse:
     tokens.revoke(request.actor, name)
     tell(request, f"Revoked {name}. Its requests and browser sign-ins stop within 2 seconds.")
     return redirect("tokens")
+
+
+@page(OWNER, FORM)
+def prices(request: PageRequest) -> HttpResponse:
+    form = request.POST
+    if request.method != "POST":
+        return render(request, "prices.html", {"prices": own_prices.listed(), "sent": form or request.GET})
+    if model := form.get("remove"):
+        own_prices.remove(request.actor, model)
+        tell(request, f"Removed the price of {model}.")
+    else:
+        model = form.get("model", "").strip()
+        own_prices.set_price(
+            request.actor, model, *(form.get(name, "") for name in ("input", "output", "cached_input"))
+        )
+        tell(request, f"Set the price of {model}.")
+    return redirect("prices")
 
 
 @page(ADMIN)

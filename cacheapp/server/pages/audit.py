@@ -76,7 +76,7 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def attach(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     file = request.FILES.get("recording")
     if file is None:
-        raise BadInput("Choose a recording to attach: the JSON file that gr_trace_save() writes.")
+        raise BadInput("Choose a recording to attach: the JSON file that hr_trace_save() writes.")
     new = recordings.attach(request.actor, cache, file.name or "recording", file.read())
     tell(request, f"Attached the recording. {counted(new, 'new step')} counted toward the hit history.")
     return redirect("audit", cache.name)

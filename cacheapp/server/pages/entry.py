@@ -21,7 +21,7 @@ from cacheapp.server.pages import conversation, markup
 from cacheapp.server.pages.base import PageRequest, cache_page, page
 from cacheapp.server.pages.entry_list import ListView
 from cacheapp.server.recordings import records, steps
-from cacheapp.server.stats import usage
+from cacheapp.server.stats import own_prices, usage
 
 _MOST_DRAWS, _DRAW_CHARACTERS = 100, 20_000
 _SHORT_VALUE, _MOST_PARAMETERS = 80, 60
@@ -112,7 +112,7 @@ def _content(view: ListView, cache: RegisteredCache, entry: Entry) -> dict[str, 
         "raw": reply.raw and markup.best(providers.body_text(reply.raw)),
         "step": step,
         "host": host,
-        "cost": prices.cost(host, reply.model, reply.usage) if reply.model else None,
+        "cost": prices.cost(host, reply.model, reply.usage, own_prices.listed()) if reply.model else None,
         "other_draws": len(set(_draw_keys(cache, kept)) - {entry.key}) if kept else 0,
         **(_parameters(kept) if kept else {}),
     }

@@ -1,1 +1,1 @@
-"""The proxy under /proxy/{cache}/{upstream}/. It is plain WSGI, so a hit pays for none of Django's handling."""
+"""The proxy under /proxy/{cache}/{upstream}/. It stands outside Django, so a hit pays for none of its handling."""

@@ -1,67 +1,94 @@
-"""Answers one request to the proxy."""
+"""Answers one request to the proxy: at once from the cache, or else by a call that waits in the event loop."""
 
-import threading
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass, replace
+from functools import cache as memoised
 from functools import partial
-from wsgiref.types import StartResponse, WSGIEnvironment
+from typing import Any, NamedTuple
 
 import httpx
 from django.conf import settings
 from django.db import DatabaseError
 
 from cacheapp import providers
+from cacheapp.core.bounded import turn_for
 from cacheapp.core.errors import AccessDenied, CacheappError
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt
-from cacheapp.gateway.messages import Answer, Head
+from cacheapp.gateway.claims import NO_CLAIM, FileClaim
+from cacheapp.gateway.forward.connection import CHUNK, Origin
+from cacheapp.gateway.forward.outbound import Outbound
+from cacheapp.gateway.messages import Answer, CacheRequest, Head
 from cacheapp.gateway.relay import Caller
-from cacheapp.gateway.upstream import BlockingUpstream
+from cacheapp.gateway.upstream import AsyncUpstream
 from cacheapp.providers import eventstream, requests, streams
 from cacheapp.providers.base import Api
 from cacheapp.providers.chat import CHAT
-from cacheapp.server import middleware, problems
+from cacheapp.server import problems
 from cacheapp.server.auth import tokens
+from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches import registry, runs
-from cacheapp.server.middleware import read_body
+from cacheapp.server.models import RegisteredCache
 from cacheapp.server.proxy import forwarding, upstreams
-from cacheapp.server.proxy.forwarding import ProxyRequest
+from cacheapp.server.proxy.forwarding import ProxyRequest, UpstreamRequest
+from cacheapp.server.proxy.upstreams import Destination
 from cacheapp.server.stats.ledger import ledger
+from cacheapp.stores.counted import CountedStore
+from cacheapp.system.event_loop import refuse_to_wait
 
-# Each call holds a thread. There are more threads than this, so hits and pages always find one.
-_calls = threading.BoundedSemaphore(settings.UPSTREAM_CALLS)
-_RETRY_SECONDS = 2
 RUN_HEADER = "cacheapp-run"
+Failure = CacheappError | DatabaseError
+FAILURES = (CacheappError, DatabaseError)
+
+_NETWORK_ERRORS = (httpx.HTTPError, OSError)
+_RETRY_SECONDS = 2
+_QUICK_BYTES = 64 * 1024
+# Starting a call takes the loop a millisecond or two. With a pause after each, a flood of them holds up no hit.
+_START_SECONDS = 0.002
 
 
-def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-    incoming = ProxyRequest.of(environ)
-    try:
-        result = _answer(incoming, environ)
-    except (CacheappError, DatabaseError) as error:
-        failure = problems.as_ours(error)
-        status = 400 if failure.code == "invalid" else problems.STATUSES.get(failure.code, 503)
-        result = messages.refusal(_api(incoming), status, failure.code, str(failure))
-    middleware.begin(start_response, result.head.status, [*result.head.all_headers(), ("cache-control", "no-store")])
-    return [result.body] if isinstance(result, Answer) else result
+class Admitted(NamedTuple):
+    incoming: ProxyRequest
+    actor: Actor
+    cache: RegisteredCache
+    upstream: Destination
 
 
-def _answer(incoming: ProxyRequest, environ: WSGIEnvironment) -> "Answer | _Stream":
+class Miss(NamedTuple):
+    """A request that may go upstream."""
+
+    request: CacheRequest
+    store: CountedStore
+    prepared: UpstreamRequest
+    admitted: Admitted
+    needs_claim: bool
+
+
+def admit(incoming: ProxyRequest) -> Admitted:
+    """Check the token, the cache and the upstream, before the body is read."""
     actor = tokens.authenticate(incoming.token())
     ledger.token_used(actor)
-    cache, upstream = registry.recent(actor, incoming.cache), upstreams.recent(incoming.upstream)
-    store = registry.counted(actor, cache)
-    where, body = requests.target(incoming.url_under(upstream.url)), read_body(environ)
-    request = messages.parse_request(incoming.method, where, incoming.headers, body)
-    if (name := incoming.headers.get(RUN_HEADER)) is not None:
+    return Admitted(incoming, actor, registry.recent(actor, incoming.cache), upstreams.recent(incoming.upstream))
+
+
+def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
+    """A miss is not counted yet: the gateway looks it up again, when it knows that no other call is under way."""
+    incoming, actor, cache, upstream = admitted
+    store, name = registry.counted(actor, cache), incoming.headers.get(RUN_HEADER)
+    if name is not None or len(body) > _QUICK_BYTES:
+        refuse_to_wait()
+    with turn_for(len(body)):
+        where = requests.target(incoming.url_under(upstream.url))
+        request = messages.parse_request(incoming.method, where, incoming.headers, body)
+    if name is not None:
         request, store = replace(request, run=runs.on_proxy(actor, cache, name)), replace(store, as_seen=True)
-    explain = partial(runs.explain_now, cache, request.run)
-    # A hit takes no slot. A miss that may call the model is looked up again, and counted, by the gateway.
-    attempt = Attempt(request, store, explain)
+    attempt = Attempt(request, store, partial(runs.explain_now, cache, request.run))
     hit, event = attempt.replay_if_held()
     if hit:
         return hit
     if request.offline or not actor.can_write:
+        refuse_to_wait()
         if event:
             attempt.look_up(event)
         if event and event.error:
@@ -71,79 +98,119 @@ def _answer(incoming: ProxyRequest, environ: WSGIEnvironment) -> "Answer | _Stre
             attempt.end(delivered=False)
             return refusal
         raise AccessDenied(f"The reply is not cached, and the token {actor.name} has the read role: it gets hits only.")
-    prepared = forwarding.prepare(incoming, body, request, upstream, cache)
+    with turn_for(len(body)):
+        prepared = forwarding.prepare(incoming, body, request, upstream, cache)
     if prepared.server_key:
         request = replace(request, credentials=frozenset([prepared.server_key]))
-    if not _calls.acquire(blocking=False):
-        message = f"{settings.UPSTREAM_CALLS} calls are in flight, which is the limit. Try again shortly."
+    return Miss(request, store, prepared, admitted, _needs_claim(request, store) and not (event and event.error))
+
+
+def _needs_claim(request: CacheRequest, store: CountedStore) -> bool:
+    is_shared_stream = request.call and request.call.streams and request.read and request.write and not request.bypass
+    try:
+        return bool(is_shared_stream and settings.HAS_OTHER_WORKERS and not store.store.frozen)
+    except CacheappError:
+        return False
+
+
+def refusal(incoming: ProxyRequest, error: Failure) -> Answer:
+    """The API is guessed from the caller's part of the path, since the upstream may be the thing that is wrong."""
+    failure = problems.as_ours(error)
+    status = 400 if failure.code == "invalid" else problems.STATUSES.get(failure.code, 503)
+    found = next(filter(None, (providers.route(start + incoming.path) for start in ("", "/v1", "/api"))), None)
+    return messages.refusal(found and found.api, status, failure.code, str(failure))
+
+
+def headers_of(head: Head) -> list[tuple[str, str]]:
+    return [*head.all_headers(), ("cache-control", "no-store")]
+
+
+@dataclass(slots=True)
+class _Calls:
+    """This worker's calls in flight."""
+
+    outbound: Outbound
+    starting: asyncio.Lock
+    count: int = 0
+
+
+@memoised
+def _calls() -> _Calls:
+    timeout = httpx.Timeout(settings.UPSTREAM_TIMEOUT, connect=min(30, settings.UPSTREAM_TIMEOUT))
+    return _Calls(Outbound(timeout=timeout), asyncio.Lock())
+
+
+async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
+    """Gives a whole answer, or a head and then chunks. Closing or cancelling it frees the call and its slot.
+
+    It raises `ConnectionAbortedError` where only a broken connection can tell the client that a body is not whole.
+    """
+    calls, request, medium = _calls(), miss.request, miss.store.store.medium
+    if calls.count >= settings.UPSTREAM_CALLS:
+        message = f"{settings.UPSTREAM_CALLS:,} calls are in flight, which is the limit. Try again shortly."
         busy = messages.refusal(request.api, 429, "busy", message, retry=True)
         busy.head.headers.append(("retry-after", str(_RETRY_SECONDS)))
-        return busy
-    caller = Caller(cache.pk, Attempt(request, store), BlockingUpstream(prepared.send))
-    return _Stream(caller, prepared, request.api, upstream.name).begin()
+        yield busy
+        return
+    calls.count, caller = calls.count + 1, None
+    try:
+        async with calls.starting:
+            await asyncio.sleep(_START_SECONDS if calls.count > 8 else 0)
+        claim = FileClaim(medium, request.key) if miss.needs_claim and medium else NO_CLAIM
+        upstream = AsyncUpstream(partial(_send, calls.outbound, miss.prepared.request))
+        caller = Caller(miss.admitted.cache.pk, Attempt(request, miss.store), upstream, claim=claim)
+        async for piece in _pieces(caller, miss):
+            yield piece
+    finally:
+        calls.count -= 1
+        if caller:
+            await asyncio.shield(caller.aleave())
 
 
-class _Stream:
-    """A call to an upstream, as a WSGI body. The server closes it when the client leaves."""
-
-    head: Head
-
-    def __init__(self, caller: Caller, prepared: forwarding.UpstreamRequest, api: Api | None, upstream: str) -> None:
-        self._caller, self._prepared, self._api, self._upstream = caller, prepared, api, upstream
-        self._open = True
-
-    def begin(self) -> "Answer | _Stream":
-        try:
-            head = self._caller.next()
-        except BaseException as error:
-            self.close()
-            if not isinstance(error, httpx.HTTPError):
-                raise
-            return self._failure(error)
-        assert isinstance(head, Head)
-        self.head = head._replace(headers=forwarding.returned_headers(head.headers))
-        if 300 <= head.status < 400:
-            self.close()
-            message = f"The upstream {self._upstream} answered {head.status}, and the proxy follows no redirect."
-            return messages.refusal(self._api, 502, "redirect", message)
-        return Answer(self.head, b"".join(self)) if self._caller.has_all else self
-
-    def __iter__(self) -> Iterator[bytes]:
-        # An error in AWS's binary frames can only be told by breaking the connection.
-        tail, is_framed = b"\n\n", streams.media_type(self.head.content_type) == eventstream.MEDIA_TYPE
-        try:
-            while isinstance(chunk := self._caller.next(), bytes):
-                tail = (tail + chunk[-4:])[-4:]
-                yield self._prepared.without_key(chunk)
-        except httpx.HTTPError as error:
-            event = streams.error_event(self._api or CHAT, self.head.content_type, self._failure(error).body)
-            if is_framed or not event:
-                # Only a broken connection tells the client that this body is not whole.
-                raise ConnectionAbortedError(f"The upstream {self._upstream} broke off its answer.") from None
-            yield event if streams.ends_an_event(self.head.content_type, tail) else b"\n\n" + event
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        if self._open:
-            self._open = False
-            _calls.release()
-            self._caller.leave()
-
-    def _failure(self, error: httpx.HTTPError) -> Answer:
-        """The answer for a failed call. Only the kind of the error is told, since its text can quote a header."""
-        if isinstance(error, httpx.TimeoutException):
-            message = f"The upstream {self._upstream} did not answer in time."
-            return messages.refusal(self._api, 504, "upstream-timeout", message, retry=True)
-        message = f"The connection to the upstream {self._upstream} failed ({type(error).__name__})."
-        return messages.refusal(self._api, 502, "upstream-failed", message, retry=True)
+async def _pieces(caller: Caller, miss: Miss) -> AsyncIterator[Answer | Head | bytes]:
+    api, name, without_key = miss.request.api, miss.admitted.upstream.name, miss.prepared.without_key
+    try:
+        head = await caller.anext()
+    except _NETWORK_ERRORS as error:
+        yield _failure(api, name, error)
+        return
+    assert isinstance(head, Head)
+    head = head._replace(headers=forwarding.returned_headers(head.headers))
+    if 300 <= head.status < 400:
+        message = f"The upstream {name} answered {head.status}, and the proxy follows no redirect."
+        yield messages.refusal(api, 502, "redirect", message)
+        return
+    if caller.has_all:
+        body = await caller.anext()
+        yield Answer(head, without_key(body if isinstance(body, bytes) else b""))
+        return
+    yield head
+    tail = b"\n\n"
+    try:
+        while isinstance(chunk := await caller.anext(), bytes):
+            tail = (tail + chunk[-4:])[-4:]
+            yield without_key(chunk)
+    except _NETWORK_ERRORS as error:
+        event = streams.error_event(api or CHAT, head.content_type, _failure(api, name, error).body)
+        if streams.media_type(head.content_type) == eventstream.MEDIA_TYPE or not event:
+            raise ConnectionAbortedError(f"The upstream {name} broke off its answer.") from None
+        yield event if streams.ends_an_event(head.content_type, tail) else b"\n\n" + event
 
 
-def _api(incoming: ProxyRequest) -> Api | None:
-    """Guess the API from the caller's part of the path, since the upstream may be the thing that is wrong."""
-    found = (
-        providers.route(incoming.path)
-        or providers.route(f"/v1{incoming.path}")
-        or providers.route(f"/api{incoming.path}")
-    )
-    return found and found.api
+async def _send(outbound: Outbound, request: httpx.Request) -> Any:
+    async def body() -> AsyncIterator[bytes]:
+        for start in range(0, len(request.content), CHUNK):
+            yield request.content[start : start + CHUNK]
+
+    url = request.url
+    origin = Origin(url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80))
+    return await outbound.send(origin, request.method.encode(), url.raw_path, request.headers.raw, body())
+
+
+def _failure(api: Api | None, upstream: str, error: Exception) -> Answer:
+    """The answer for a failed call. Only the kind of the error is told, since its text can quote a header."""
+    if isinstance(error, httpx.TimeoutException):
+        message = f"The upstream {upstream} did not answer in time."
+        return messages.refusal(api, 504, "upstream-timeout", message, retry=True)
+    message = f"The connection to the upstream {upstream} failed ({type(error).__name__})."
+    return messages.refusal(api, 502, "upstream-failed", message, retry=True)

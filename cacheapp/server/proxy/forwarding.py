@@ -3,13 +3,10 @@
 import os
 import re
 from dataclasses import dataclass
-from functools import cache as memoised
-from http.cookiejar import CookieJar, DefaultCookiePolicy
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, urlsplit
 from wsgiref.types import WSGIEnvironment
 
 import httpx
-from django.conf import settings
 
 from cacheapp import providers
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound, Unavailable
@@ -102,9 +99,6 @@ class UpstreamRequest:
     request: httpx.Request
     server_key: str | None
 
-    def send(self) -> httpx.Response:
-        return _client().send(self.request, stream=True)
-
     def without_key(self, body: bytes) -> bytes:
         """Blank the server's key, which some providers repeat in their error about it."""
         return (
@@ -136,11 +130,8 @@ def prepare(
     headers["accept-encoding"] = "gzip, deflate"
 
     encoded = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()]
-    timeout = httpx.Timeout(settings.UPSTREAM_TIMEOUT, connect=min(10, settings.UPSTREAM_TIMEOUT)).as_dict()
     url = incoming.url_under(upstream.url)
-    return UpstreamRequest(
-        httpx.Request(incoming.method, url, headers=encoded, content=body, extensions={"timeout": timeout}), key
-    )
+    return UpstreamRequest(httpx.Request(incoming.method, url, headers=encoded, content=body), key)
 
 
 def returned_headers(headers: Headers) -> Headers:
@@ -149,7 +140,9 @@ def returned_headers(headers: Headers) -> Headers:
 
 
 def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: Destination) -> str:
-    if request.api is None or not providers.is_only_a_model_route(incoming.path):
+    # An upstream's own URL may end in the first segments of a route.
+    whole = urlsplit(incoming.url_under(upstream.url)).path
+    if request.api is None or not any(map(providers.is_only_a_model_route, (incoming.path, whole))):
         raise AccessDenied("With the server's key, the proxy forwards only model calls. Use your own key for this.")
     if request.call is None:
         raise BadInput("The body must be a JSON object, with no field repeated.")
@@ -159,10 +152,3 @@ def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: Destina
     if not (key and key.isascii() and key.isprintable()):
         raise Unavailable(f"The reply is not cached, and the server has no key in {upstream.key_env}.", "no-key")
     return key
-
-
-@memoised
-def _client() -> httpx.Client:
-    """The shared client. It follows no redirect, and keeps no cookie from one caller for the next."""
-    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-    return httpx.Client(cookies=no_cookies, limits=httpx.Limits(max_connections=None, max_keepalive_connections=64))

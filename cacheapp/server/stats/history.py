@@ -5,20 +5,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from django.db.models import F, Sum
-from django.db.models.functions import Greatest
+from django.db import connection
+from django.db.models import F, Model, Sum
 from django.utils import timezone
 
-from cacheapp.core.counts import COUNTERS, SAVING_COUNTERS, Counts, Saving, hit_rate
+from cacheapp.core.counts import COUNTERS, MAX_TARIFFS, SAVING_COUNTERS, Counts, Saving, hit_rate
 from cacheapp.providers import prices
 from cacheapp.server import database
-from cacheapp.server.models import Activity, IndexedEntry, RegisteredCache, ShelvedUse
+from cacheapp.server.models import Activity, IndexedEntry, RegisteredCache, SavedTokens, ShelvedUse, Traffic
+from cacheapp.server.stats import own_prices
 from cacheapp.stores.trash import KEEP
 
 HOUR = 60 * 60
 KEPT_HOURS = 400 * 24
 KEPT_ACTIVITY = 200
-_MOST_MODELS = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +38,25 @@ def add(cache: RegisteredCache, counts: Counts, when: float, sign: int = 1) -> N
     """Add counts to the totals, the hour and the savings, or take them out. Call it inside a transaction."""
     if not counts:
         return
-    increases = {name: Greatest(F(name) + sign * getattr(counts, name), 0) for name in COUNTERS}
-    RegisteredCache.objects.filter(pk=cache.pk).update(**increases)
-    hour = int(min(max(when, 0), time.time()) // HOUR)
-    if not cache.traffic.filter(hour=hour).update(**increases) and sign > 0:
-        cache.traffic.create(hour=hour, **counts.totals())
-    for model, saving in counts.saved.items():
+    totals, hour = counts.totals(), int(min(max(when, 0), time.time()) // HOUR)
+    _increase(RegisteredCache, {"id": cache.pk}, totals, sign)
+    if not _increase(Traffic, {"cache_id": cache.pk, "hour": hour}, totals, sign) and sign > 0:
+        cache.traffic.create(hour=hour, **totals)
+    for tariff, saving in counts.saved.items():
         numbers = {name: getattr(saving, name) for name in SAVING_COUNTERS}
-        changes = {name: Greatest(F(name) + sign * by, 0) for name, by in numbers.items()}
-        if (
-            not cache.savings.filter(model=model).update(**changes)
-            and sign > 0
-            and cache.savings.count() < _MOST_MODELS
-        ):
-            cache.savings.create(model=model, **numbers)
+        is_known = _increase(SavedTokens, {"cache_id": cache.pk, "model": tariff}, numbers, sign)
+        if not is_known and sign > 0 and cache.savings.count() < MAX_TARIFFS:
+            cache.savings.create(model=tariff, **numbers)
+
+
+def _increase(table: type[Model], where: Mapping[str, int | str], by: Mapping[str, int], sign: int) -> bool:
+    """Add to a row's columns, down to no less than 0. Says whether it is there. The ORM is far slower."""
+    changes = ", ".join(f"{name} = CASE WHEN {name} > %s THEN {name} + %s ELSE 0 END" for name in by)
+    amounts = [each for amount in by.values() for each in (-sign * amount, sign * amount)]
+    with connection.cursor() as cursor:
+        condition = " AND ".join(f"{name} = %s" for name in where)
+        cursor.execute(f"UPDATE {table._meta.db_table} SET {changes} WHERE {condition}", [*amounts, *where.values()])
+        return bool(cursor.rowcount)
 
 
 def add_entry_hits(cache: RegisteredCache, hits: Mapping[str, int], when: float) -> None:
@@ -98,4 +103,4 @@ def periods(cache: RegisteredCache, hours_each: int, count: int) -> list[Period]
 
 def savings(cache: RegisteredCache) -> prices.Savings:
     rows = cache.savings.values_list("model", *SAVING_COUNTERS)
-    return prices.savings({model: Saving(*numbers) for model, *numbers in rows}, cache.hits)
+    return prices.savings({model: Saving(*numbers) for model, *numbers in rows}, cache.hits, own_prices.listed())

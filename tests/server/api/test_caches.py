@@ -4,9 +4,11 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from cacheapp import Cache
+from cacheapp.core.reply import Usage
 from tests.support import samples
 from tests.support.programs import eventually
 from tests.support.samples import RECORDING, about, key, plant
+from tests.support.server import words
 
 A, HIT = key("a"), about("current shape")["key"]
 
@@ -164,3 +166,13 @@ def test_metrics_show_a_token_its_own_caches(served, empty):
     }
     assert (values["cacheapp_hits_total", served.name], values["cacheapp_entries", served.name]) == (1, 25)
     assert empty.name not in text
+
+
+def test_an_admin_prices_a_model_that_has_no_list_price(empty):
+    plant(empty.root, key(1), model="模型:8b", usage=Usage(1_000_000, 500_000, None, None, "reported"))
+    empty.api.get(empty.entry(key(1)))
+    assert "is not a price" in words(empty.web.submit("/prices", {"model": "模型:8b", "input": "a", "output": "4"}))
+    empty.web.submit("/prices", {"model": "模型:8b", "input": "$2", "output": "4"})
+    assert "$4.00" in empty.web.words(empty.url)
+    assert "模型:8b" not in empty.server.cli("price", "模型:8b", "--none").stdout
+    assert "$4.00" not in empty.web.words(empty.url)

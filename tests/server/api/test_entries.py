@@ -108,7 +108,7 @@ def test_refusals_name_their_cause_and_store_nothing(empty):
 
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(empty):
     head = (
-        f"PUT /api/v1{empty.entry(A)} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {33 << 20}\r\n"
+        f"PUT /api/v1{empty.entry(A)} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {161 << 20}\r\n"
         f"Authorization: Bearer {empty.server.admin_token}\r\n\r\n"
     )
     with socket.create_connection(("127.0.0.1", httpx.URL(empty.server.url).port), timeout=20) as connection:

@@ -1,4 +1,4 @@
-"""Standing limits, pinned runs, and sizes on the disk."""
+"""Standing limits, pinned runs, sizes on the disk, and prices."""
 
 import django.db.models.deletion
 from django.db import migrations, models
@@ -10,6 +10,16 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="ModelPrice",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("model", models.CharField(max_length=200, unique=True)),
+                ("input", models.FloatField()),
+                ("cached_input", models.FloatField()),
+                ("output", models.FloatField()),
+            ],
+        ),
         migrations.AddField(
             model_name="registeredcache",
             name="disk_bytes",
@@ -39,6 +49,21 @@ class Migration(migrations.Migration):
             model_name="registeredcache",
             name="unused_for",
             field=models.FloatField(null=True),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="cache_write",
+            field=models.BigIntegerField(db_default=0),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="cache_write_1h",
+            field=models.BigIntegerField(db_default=0),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="nanodollars",
+            field=models.BigIntegerField(db_default=0),
         ),
         migrations.CreateModel(
             name="PinnedRun",

@@ -1,0 +1,19 @@
+"""Lets the server try quick work in its event loop, and give way to a thread where that would hold everyone up."""
+
+import threading
+
+
+class MustWait(Exception):
+    """Raised before anything has been done or counted, so that the caller can begin again on a thread."""
+
+
+class _Thread(threading.local):
+    must_not_wait = False
+
+
+this_thread = _Thread()
+
+
+def refuse_to_wait() -> None:
+    if this_thread.must_not_wait:
+        raise MustWait
