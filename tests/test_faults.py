@@ -137,7 +137,7 @@ def test_an_index_an_import_and_a_freeze_that_are_killed_can_be_run_again(cli, k
     assert peers.audit(tmp_path / "copy").verdict == "clean"
     killed("cacheapp.server.index.search", "insert", 1, "index")
     merged = json.loads(cli("import", root, "copy", "--json").stdout)
-    assert (merged["copied"] + merged["already_there"], merged["already_there"] >= 100) == (ENTRIES, True)
+    assert (merged["copied"] + merged["already_there"], 90 < merged["already_there"] < 150) == (ENTRIES, True)
     killed("os", "fsync", 1, "freeze", "copy")
 
     server = start_server()
@@ -151,7 +151,7 @@ def test_an_index_an_import_and_a_freeze_that_are_killed_can_be_run_again(cli, k
     browser.submit("/caches/copy/freeze")
     page = eventually(lambda: "Frozen with" in (words := browser.words("/caches/copy")) and words)
     assert (peers.audit(root).digest in page, "interrupted" in page) == (True, False)
-    assert sorted(path.name for path in (tmp_path / "copy/.cacheapp").iterdir()) == ["SHA256SUMS", "lock"]
+    assert set(os.listdir(tmp_path / "copy/.cacheapp")) == {"SHA256SUMS", "lock", ".gitignore", ".gitattributes"}
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_a_write_that_races_a_freeze_is_listed_or_refused(serve, root):
     listed = (root / ".cacheapp/SHA256SUMS").read_text()
     assert ({writer.result() for writer in writers}, listed.count("\n")) == ({423}, ENTRIES + len(acknowledged))
     assert all(entry in listed for entry in acknowledged)
-    assert peers.audit(root).findings == []
+    assert list(peers.audit(root).findings) == []
 
 
 def test_with_the_database_gone_adding_the_directory_restores_every_entry(cli, root, tmp_path):

@@ -108,7 +108,7 @@ def _other_requests(active: ActiveRun, proxy: ForwardProxy) -> Iterator[str]:
         yield f"{counted(count, 'other request')} to model hosts refused, since the run is offline."
     if count := active.notes["request-too-large"]:
         yield f"{counted(count, 'request')} too large to keep. The replies are stored."
-    if hosts := ", ".join(proxy.distrusted):
+    if hosts := ", ".join(+proxy.distrusted):
         yield f"The program broke off its handshake with {hosts}. It may trust only roots of its own."
 
 

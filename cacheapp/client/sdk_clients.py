@@ -28,9 +28,10 @@ def make(cache: HasSession, options: dict[str, Any], *, asynchronous: bool) -> A
     return kind(transport(cache, **connection), {"follow_redirects": True, **options})
 
 
-def _caller_imports(name: str) -> bool:
-    """Whether the module that called our caller has a library under its usual name."""
-    return name in sys._getframe(2).f_globals
+def _callers_library() -> Any:
+    """httpx or httpx2, whichever the module that called our caller has imported. None if it has neither."""
+    names = sys._getframe(2).f_globals
+    return names.get("httpx2") or names.get("httpx")
 
 
 def _either(name: str) -> Callable[..., Any]:
@@ -39,7 +40,7 @@ def _either(name: str) -> Callable[..., Any]:
     def method(self: Any, *arguments: Any, **options: Any) -> Any:
         given = (*arguments, *options.values())
         is_plain = not any(isinstance(each, _OF_HTTPX2) for each in given)
-        wants_httpx = self._has_passed and _caller_imports("httpx") and not _caller_imports("httpx2")
+        wants_httpx = self._has_passed and _callers_library() is httpx
         if any(isinstance(each, _OF_HTTPX) for each in given) or (is_plain and wants_httpx):
             return getattr(self._twin, name)(*arguments, **options)
         return getattr(super(_EitherKind, self), name)(*arguments, **options)
@@ -59,7 +60,7 @@ class _EitherKind:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance` asks this when the real class does not match."""
-        if _caller_imports("httpx2"):
+        if _callers_library() is httpx2:
             return type(self)
         self._has_passed = True
         return self._twin_class
@@ -68,8 +69,7 @@ class _EitherKind:
     def timeout(self) -> Any:
         """An SDK compares it with its own library's default, to see whether the user has set one."""
         own = super().timeout  # type: ignore[misc]
-        wants_httpx = self._has_passed and _caller_imports("httpx") and not _caller_imports("httpx2")
-        return httpx.Timeout(**own.as_dict()) if wants_httpx else own
+        return httpx.Timeout(**own.as_dict()) if _callers_library() is httpx else own
 
     @timeout.setter
     def timeout(self, value: Any) -> None:

@@ -16,7 +16,7 @@ from cacheapp.gateway.messages import CacheRequest, Head
 from cacheapp.gateway.relay import Caller
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, UpstreamCall
 from cacheapp.providers import requests
-from cacheapp.system import tls
+from cacheapp.system import network
 
 _OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token", "cache-control")
 _IS_OUR_PROXY = re.compile(r"/proxy/[^/]+/[^/]+/").match
@@ -42,7 +42,7 @@ class _Transport:
                 and not (options["transport"] or options.get("cert"))
             ):
                 # httpx2 trusts the system's store by itself.
-                options.setdefault("verify", tls.client_context())
+                options.setdefault("verify", network.client_context())
             self._clients.setdefault(library.__name__, getattr(library, self._client_class)(**options))
         return self._clients[library.__name__]
 

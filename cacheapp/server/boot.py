@@ -11,6 +11,8 @@ from cacheapp.core.errors import Unavailable
 from cacheapp.server import home
 from cacheapp.system import files
 
+_OLDER_DJANGO = ' Django 5.2 works with SQLite 3.31 and PostgreSQL 14: python -m pip install "django<6"'
+
 
 @cache
 def setup() -> None:
@@ -30,7 +32,7 @@ def setup() -> None:
 def migrate() -> None:
     """Bring the database up to date, once."""
     from django.core.management import call_command
-    from django.db import DatabaseError, connection
+    from django.db import DatabaseError, NotSupportedError, connection
     from django.db.migrations.executor import MigrationExecutor
 
     atexit.register(disconnect)
@@ -41,7 +43,8 @@ def migrate() -> None:
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0, skip_checks=True)
     except DatabaseError as error:
-        raise Unavailable(f"Cannot use the database {name}: {' '.join(str(error).split())}") from error
+        advice = _OLDER_DJANGO if isinstance(error, NotSupportedError) else ""
+        raise Unavailable(f"Cannot use the database {name}: {' '.join(str(error).split())}{advice}") from error
 
 
 def share_secret() -> None:

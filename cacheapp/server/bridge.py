@@ -77,6 +77,11 @@ async def serve(application: WSGIApplication, environ: dict[str, Any], protocol:
         protocol.response_bytes(*whole)
 
 
+async def all_ended() -> None:
+    """Wait for the threads of requests whose clients have left. They need the event loop to hear of that."""
+    await asyncio.to_thread(_threads.shutdown)
+
+
 def break_connection(environ: dict[str, Any]) -> None:
     """Tell the client that a body is not whole. RSGI can only end a stream properly, so this goes to the socket.
 

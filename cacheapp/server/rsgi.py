@@ -43,6 +43,7 @@ class _Application:
         gc.freeze()
 
     def __rsgi_del__(self, loop: asyncio.AbstractEventLoop) -> None:
+        loop.run_until_complete(bridge.all_ended())
         with suppress(TimeoutError):
             loop.run_until_complete(asyncio.wait_for(claims.all_released(), 5))
 

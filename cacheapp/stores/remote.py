@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import ipaddress
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,7 +35,7 @@ from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Removal, Stor
 from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
 from cacheapp.stores.trash import Restored
-from cacheapp.system import tls
+from cacheapp.system import network
 
 _TIMEOUT = httpx.Timeout(10, connect=3)
 _JOB_TIMEOUT = httpx.Timeout(600, connect=3)
@@ -226,7 +225,10 @@ class RemoteStore(Store):
             headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
             server, limits = httpx.URL(self.location), httpx.Limits(max_connections=None)
             # Through a proxy, a token for this machine would leave it, in the clear.
-            options: dict[str, Any] = {"verify": tls.client_context(), "trust_env": not _is_loopback(server.host)}
+            options: dict[str, Any] = {
+                "verify": network.client_context(),
+                "trust_env": not network.is_loopback(server.host),
+            }
             client = httpx.Client(headers=headers, timeout=_TIMEOUT, limits=limits, **options)
             self._clients.setdefault(os.getpid(), client)
         return self._clients[os.getpid()]
@@ -290,9 +292,3 @@ class RemoteStore(Store):
 def _entry_of(body: dict[str, Any], *, cached: bool) -> Entry:
     entry = wire.from_json(body["key"], body, cached=cached)
     return dataclasses.replace(entry, reply=with_raw(entry.reply))
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost" or host.endswith(".localhost")

@@ -10,6 +10,7 @@ import pytest
 
 from cacheapp.audit import auditor, recording
 from cacheapp.core.errors import BadInput
+from cacheapp.stores import archive as archives
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.opener import open_source
 from cacheapp.system import parallel
@@ -61,7 +62,9 @@ def test_worker_processes_give_the_same_report(suspect, monkeypatch):
         plant(suspect, key(number))
     alone = audit(suspect)
     monkeypatch.setattr(parallel, "WORTH_PROCESSES", 1)
-    assert audit(suspect) == alone
+    in_parallel = audit(suspect)
+    assert list(in_parallel.findings) == list(alone.findings) != []
+    assert (in_parallel.digest, in_parallel.contents) == (alone.digest, alone.contents)
 
 
 def test_several_caches_make_one_report_with_no_digest(tmp_path):
@@ -100,6 +103,29 @@ def test_an_archive_that_is_damaged_or_past_a_limit_is_refused(tmp_path, clean):
     for name, cause in causes.items():
         with pytest.raises(BadInput, match=cause):
             audit(tmp_path / name)
+
+
+def test_a_zip_of_too_many_files_is_refused_before_any_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 30)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for number in range(31):
+            archive.writestr(str(number), b"")
+    honest = (tmp_path / "a.zip").read_bytes()
+    (tmp_path / "says-one.zip").write_bytes(honest[:-14] + b"\1\0\1\0" + honest[-10:])
+    (tmp_path / "out").mkdir()
+    for name in ("a.zip", "says-one.zip"):
+        with pytest.raises(BadInput, match="limit of 30 files"):
+            archives.unpack(str(tmp_path / name), str(tmp_path / "out"), name)
+    assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_folders_that_paths_only_imply_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_ARCHIVE_FOLDERS", 100)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for number in range(3):
+            archive.writestr(f"{number}/{'a/' * 50}file", b"")
+    with pytest.raises(BadInput, match="limit of 100 folders"):
+        audit(tmp_path / "a.zip")
 
 
 def test_a_zip_made_by_powershell_reads(tmp_path, clean):

@@ -3,13 +3,14 @@ import re
 import signal
 import socket
 import sys
+from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from cacheapp import Cache
 from tests.support import samples
-from tests.support.programs import eventually, refusal, resource_limit, run
+from tests.support.programs import eventually, refusal, resource_limit, run, run_python
 from tests.support.samples import ROOT, about, key, plant
 
 
@@ -25,8 +26,26 @@ def test_counters_survive_a_restart_with_two_workers(start_server, clean):
     assert api.get("/caches/clean/entries?sort=hits&limit=1").json()["items"][0]["hits"] == 3
 
 
+@pytest.mark.slow
+def test_a_server_stops_although_downloads_have_just_been_dropped(start_server, clean):
+    for number in range(24):
+        plant(clean, key(number), "." * 1_000_000)
+    server = start_server(clean)
+    with ExitStack() as stack:
+        browser = server.session()
+        for _ in range(18):
+            stack.enter_context(browser.stream("GET", "/caches/clean/export"))
+    assert server.stop() == 0
+
+
 def test_a_port_in_use_is_refused_also_when_cacheapp_has_it(cli, server):
     assert "is in use" in refusal(cli("serve", "--port", server.url.rpartition(":")[2], status=2))
+
+
+def test_a_sqlite_that_is_too_old_is_named_with_the_way_out(tmp_path):
+    code = "import sqlite3.dbapi2 as old, cacheapp.cli.main as cli; old.sqlite_version_info = 3, 20, 0; cli.main()"
+    line = refusal(run_python(code, "serve", "--port", "0", env={"CACHEAPP_HOME": str(tmp_path)}, status=None))
+    assert re.search(r'SQLite 3\.\d+ or later is required \(found 3\.20\.0\).*"django<6"', line)
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ def lines(text):
 
 def test_json_lines_survive_export_and_import(cli, clean, tmp_path):
     plant(clean, key(1), "Hi.", prompt=[{"role": "user", "content": "?"}], raw=samples.chat_raw({"content": "Hi."}))
-    exported = cli("export", clean).stdout
+    exported = cli("export", clean, env={"CACHEAPP_DATABASE_URL": ""}).stdout
     assert not (tmp_path / "home").exists()
     texts = {each["key"]: each["text"] for each in samples.expected("clean")}
     assert {entry["key"]: entry["text"] for entry in lines(exported)} == texts | {key(1): "Hi."}

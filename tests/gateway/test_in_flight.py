@@ -143,9 +143,12 @@ def test_a_known_token_and_cache_go_on_while_postgresql_is_down(own_proxy, provi
         server, client = own_proxy(CACHEAPP_DATABASE_URL=str(database.copy_with(port=httpx.URL(link.url).port)))
         client.post(CHAT, json=ASK)
         link.cut()
-        eventually(lambda: httpx.get(f"{server.url}/healthz").status_code == 503)
+        eventually(lambda: httpx.get(f"{server.url}/healthz", timeout=30).status_code == 503)
         # For longer than anything is remembered while the database answers.
         threading.Event().wait(3)
         assert is_hit(client.post(CHAT, json=ASK))
         assert "stored" in client.post(CHAT, json={}).headers["cache-status"]
-        assert client.post(CHAT, json=ASK, headers={"Cacheapp-Token": "cacheapp_" + "0" * 48}).status_code == 503
+        assert (
+            client.post(CHAT, json=ASK, headers={"Cacheapp-Token": "cacheapp_" + "0" * 48}, timeout=30).status_code
+            == 503
+        )

@@ -200,4 +200,5 @@ def test_the_caches_modes_hold_for_its_client(provider, tmp_path):
 def test_an_sdk_that_is_built_on_httpx_takes_the_same_client(provider, tmp_path, is_async, stream):
     cache = Cache(tmp_path)
     first, again = (ask("groq", provider.url, "k", cache, "m", stream=stream, is_async=is_async) for _ in range(2))
-    assert (first == again, "Reply" in str(first), len(provider.calls)) == (True, True, 1)
+    texts = [choice["delta" if stream else "message"]["content"] for piece in first for choice in piece["choices"]]
+    assert (first == again, "".join(filter(None, texts)), len(provider.calls)) == (True, "Reply 1.", 1)

@@ -1,8 +1,11 @@
 """Each call is priced from its own host and usage. List prices change, so these compare them and fix none."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import TieredPrices
 
 from cacheapp import providers
 from cacheapp.core.counts import Counts
@@ -68,7 +71,8 @@ def test_anthropics_cache_writes_cost_more_than_input_and_its_reads_less():
 
 
 def test_the_rate_for_a_long_prompt_goes_by_each_call():
-    host, model = "generativelanguage.googleapis.com", "gemini-2.5-pro"
+    host, listed = "api.openai.com", next(each for each in get_snapshot().providers if each.id == "openai").models
+    model = next(each.id for each in listed if isinstance(each.get_prices(datetime.now(UTC)).input_mtok, TieredPrices))
     counts, calls = Counts(), [usage(300_000), usage(1000), usage(1000)]
     for each in calls:
         counts.count_lookup(Entry(key(1), Reply("Hi.", model, "stop", each), created=0), host)

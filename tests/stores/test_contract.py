@@ -113,7 +113,7 @@ def test_a_removal_stops_at_a_freeze_that_no_lock_held_back():
     for each in ("a" * 64, "b" * 64):
         put(store, each, "Kept.")
     with pytest.raises(Frozen):
-        store.clear(progress=lambda done, total: store.freeze())
+        store.clear(progress=lambda done, total: done and store.freeze())
     assert store.size().entries == 1
 
 

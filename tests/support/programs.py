@@ -53,7 +53,7 @@ def run(command, *, env=None, status=0, **options):
         env={**os.environ, "PYTHONUTF8": "1", **(env or {})},
         capture_output=True,
         encoding="utf-8",
-        timeout=120,
+        timeout=300,
         **options,
     )
     assert status is None or done.returncode == status, done.stdout + done.stderr

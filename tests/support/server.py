@@ -6,6 +6,7 @@ import os
 import re
 import sqlite3
 import subprocess
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -44,9 +45,17 @@ class Server:
             self.process = subprocess.Popen(
                 [*command, *map(str, arguments)], env=os.environ | self.env, stdout=log, stderr=log, **options
             )
-        self.link = eventually(self._printed_link, seconds=90)
-        self.url = self.link.partition("/signin")[0]
+        self._link, self._linked_at = eventually(self._printed_link, seconds=90), time.monotonic()
+        self.url = self._link.partition("/signin")[0]
         self._clients = []
+
+    @property
+    def link(self):
+        """A link lasts 15 minutes, and on a slow machine a shared server lasts longer."""
+        if time.monotonic() - self._linked_at > 600:
+            path = re.search(r"/signin\?code=\S+", self.cli("link").stdout)[0]
+            self._link, self._linked_at = self.url + path, time.monotonic()
+        return self._link
 
     def _printed_link(self):
         assert self.process.poll() is None, self.output

@@ -6,7 +6,6 @@ import hmac
 import logging
 import secrets
 import socket
-import ssl
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -127,11 +126,11 @@ class ForwardProxy:
             if first.startswith(_METHODS):
                 return await Connection.over(accepted), origin._replace(scheme="http")
             if is_model_host and first.startswith(_TLS_HANDSHAKE) and not any(each in first for each in _ONLY_HTTP2):
-                try:
-                    return await Connection.over(accepted, self._authority.context_for(origin.host)), origin
-                except (ssl.SSLError, ConnectionError):
-                    self.distrusted[origin.host] += 1
-                    raise
+                # Counted first, since a program that refuses the certificate may end before we hear of it.
+                self.distrusted[origin.host] += 1
+                connection = await Connection.over(accepted, self._authority.context_for(origin.host))
+                self.distrusted[origin.host] -= 1
+                return connection, origin
             if is_model_host and self._handler.offline:
                 self._handler.note_refused()
                 raise ConnectionRefusedError

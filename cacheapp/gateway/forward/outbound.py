@@ -16,7 +16,7 @@ from socksio import SOCKSError
 
 from cacheapp.gateway.forward.connection import Origin, RawHeaders, Streams
 from cacheapp.gateway.upstream import KEEP_ALIVE
-from cacheapp.system import tls
+from cacheapp.system import network
 
 _MOST_IDLE = 256
 
@@ -24,14 +24,17 @@ _MOST_IDLE = 256
 class Outbound:
     """It belongs to one event loop. With no `timeout`, the caller's own applies, and ends a call by hanging up."""
 
-    def __init__(self, more_roots: Iterable[str] = (), timeout: httpx.Timeout | None = None) -> None:
+    def __init__(
+        self, more_roots: Iterable[str] = (), timeout: httpx.Timeout | None = None, *, direct_loopback: bool = False
+    ) -> None:
+        self._direct_loopback = direct_loopback
         self._more_roots, self._extensions = more_roots, {"timeout": timeout.as_dict()} if timeout else {}
         # One connection each, since a pool of a thousand takes httpx time that grows with its square.
         self._idle: dict[Origin, list[httpx.AsyncHTTPTransport]] = defaultdict(list)
 
     @cached_property
     def context(self) -> ssl.SSLContext:
-        return tls.client_context(self._more_roots)
+        return network.client_context(self._more_roots)
 
     async def send(
         self, origin: Origin, method: bytes, target: bytes, headers: RawHeaders, body: AsyncIterable[bytes]
@@ -40,7 +43,7 @@ class Outbound:
         idle = self._idle[origin]
         transport = idle.pop() if idle else self._transport(origin)
         # httpx would use this target for its request to an HTTP proxy too.
-        exact: dict[str, Any] = {} if (_proxy_for(origin) or "").startswith("http") else {"target": target}
+        exact: dict[str, Any] = {} if (self._proxy_for(origin) or "").startswith("http") else {"target": target}
         url = origin.url + target.decode("latin-1")
         request = httpx.Request(
             method.decode(), url, headers=headers, stream=_Stream(body), extensions=exact | self._extensions
@@ -65,7 +68,7 @@ class Outbound:
     async def connect(self, origin: Origin, *, secure: bool = False) -> Streams:
         """Open a bare connection. Raises `OSError`."""
         options: dict[str, Any] = {"ssl": self.context, "server_hostname": origin.host} if secure else {}
-        if not (via := _proxy_for(origin)):
+        if not (via := self._proxy_for(origin)):
             return await asyncio.open_connection(origin.host, origin.port, happy_eyeballs_delay=0.25, **options)
         from python_socks import ProxyError
         from python_socks.async_.asyncio.v2 import Proxy
@@ -82,9 +85,12 @@ class Outbound:
             raise ConnectionError(f"Your proxy failed: {error}") from None
         return stream.reader, stream.writer
 
+    def _proxy_for(self, origin: Origin) -> str | None:
+        return None if self._direct_loopback and network.is_loopback(origin.host) else _users_proxy(origin)
+
     def _transport(self, origin: Origin) -> httpx.AsyncHTTPTransport:
         proxy = None
-        if via := _proxy_for(origin):
+        if via := self._proxy_for(origin):
             try:
                 proxy = httpx.Proxy(via, ssl_context=self.context if via.startswith("https:") else None)
             except (ValueError, httpx.InvalidURL):
@@ -106,16 +112,14 @@ class _Stream(httpx.AsyncByteStream):
 
 
 @lru_cache(maxsize=1024)
-def _proxy_for(origin: Origin) -> str | None:
+def _users_proxy(origin: Origin) -> str | None:
     """The user's proxy for an origin, by this process's own environment."""
     proxies = getproxies()
     via = proxies.get(origin.scheme) or proxies.get("all")
     if not via or proxy_bypass(f"{origin.host}:{origin.port}"):
         return None
-    for network in proxies.get("no", "").split(","):
+    for exempt in map(str.strip, proxies.get("no", "").split(",")):
         with suppress(ValueError):
-            if network.strip() == "*" or ipaddress.ip_address(origin.host) in ipaddress.ip_network(
-                network.strip(), False
-            ):
+            if exempt == "*" or ipaddress.ip_address(origin.host) in ipaddress.ip_network(exempt, strict=False):
                 return None
     return via if "://" in via else f"http://{via}"

@@ -137,7 +137,7 @@ class _Calls:
 @memoised
 def _calls() -> _Calls:
     timeout = httpx.Timeout(settings.UPSTREAM_TIMEOUT, connect=min(30, settings.UPSTREAM_TIMEOUT))
-    return _Calls(Outbound(timeout=timeout), asyncio.Lock())
+    return _Calls(Outbound(timeout=timeout, direct_loopback=True), asyncio.Lock())
 
 
 async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:

@@ -1,5 +1,6 @@
 import sys
 
+import httpx
 import pytest
 
 from tests.support.programs import run
@@ -18,5 +19,6 @@ def test_schemathesis_meets_no_server_error_and_no_answer_outside_the_schema(sta
     options = ["--checks", checks, "--max-examples", "15", "--seed", "1", "--phases", "coverage,fuzzing"]
     authorised = ["-H", f"Authorization: Bearer {server.token()}", "--suppress-health-check", "all"]
     done = run([*command, f"{server.url}/api/v1/openapi.json", *options, *authorised], cwd=tmp_path)
-    assert "Tested: 16" in done.stdout
+    paths = httpx.get(f"{server.url}/api/v1/openapi.json").json()["paths"]
+    assert f"Tested: {sum(map(len, paths.values()))}" in done.stdout
     assert "Traceback" not in server.output

@@ -1,5 +1,6 @@
-"""The roots that our own connections trust."""
+"""The roots that our own connections trust, and the hosts that they reach with no proxy."""
 
+import ipaddress
 import os
 import ssl
 import sys
@@ -30,6 +31,12 @@ def client_context(more_roots: Iterable[str] = ()) -> ssl.SSLContext:
     for path in filter(None, [os.environ.get("SSL_CERT_DIR"), *more_roots]):
         _load(context, path)
     return context
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost" or host.endswith(".localhost")
 
 
 def _load(context: ssl.SSLContext, path: str) -> bool:
