@@ -13,7 +13,7 @@ from cacheapp.core.limits import MAX_INTEGER
 from cacheapp.core.reply import Entry, KeptRequest, Raw, Reply, Usage
 from cacheapp.core.wire import LAST_MOMENT, raw_fields
 from cacheapp.formats import layout
-from cacheapp.formats.rds import reader, writer
+from cacheapp.formats.rds import reader, shapes, writer
 from cacheapp.formats.rds.unpack import unpack
 from cacheapp.formats.rds.values import (
     CHARACTER,
@@ -23,24 +23,26 @@ from cacheapp.formats.rds.values import (
     LOGICAL,
     RAW,
     Value,
+    Vector,
     named_list,
     scalar,
     strings,
-    walk_text,
 )
 from cacheapp.formats.records import Claims, Format, Reading
 
-_Fields = Mapping[str | None, Value]
+_Fields = Mapping[Any, Any]
+_NO_FIELDS: _Fields = {}
 
 
 def decode(key: str, data: bytes) -> Reading:
     """Read the file named for `key`. Raises `Unusable`. A failed call decodes, with `ok` false."""
-    value, rest = reader.read_with_rest(data)
-    top = value.fields() if value else {}
-    result = _result(top)
-    text = _text(result.get("text"))
+    value, contents, rest = shapes.read(data)
+    result = _result(top := _fields(value))
+    text = result.get("text")
+    if type(text) is not str:
+        text = "" if text is None else _odd_text(_field(data, "result", "text"))
     usage = _fields(result.get("usage"))
-    as_seen = _is_true(top.get("as_seen"))
+    as_seen = top.get("as_seen") is True
     reply = Reply(
         text=text,
         model=_string(result.get("model")),
@@ -52,7 +54,7 @@ def decode(key: str, data: bytes) -> Reading:
             _count(usage.get("cached_input")),
             _string(usage.get("provenance")),
         ),
-        ok=as_seen or _is_true(result.get("ok")),
+        ok=as_seen or result.get("ok") is True,
         status=_count(result.get("status")),
         served_model=_string(result.get("served_model")),
         response_id=_string(result.get("response_id")),
@@ -65,13 +67,16 @@ def decode(key: str, data: bytes) -> Reading:
             reply = providers.with_raw(replace(reply, raw=_raw(_fields(top["raw"]))))
         except BadInput as error:
             raw_error = str(error)
-    facts = _moment(top.get("created")), _prompt(top.get("prompt")), _string(top.get("stored_by"))
+    prompt = top.get("prompt")
+    if prompt is not None:
+        prompt = _json_or_text(prompt) if type(prompt) is str else _plain(_field(data, "prompt"))
+    facts = _moment(top.get("created")), prompt, _string(top.get("stored_by"))
     entry = Entry(key, reply, *facts, request=_request(_fields(top.get("request"))), as_seen=as_seen)
     claims = Claims(_string(top.get("key")), text, raw_error)
     if not rest:
-        return Reading(entry, walk_text(value), claims=claims)
+        return Reading(entry, contents, claims=claims)
     problem = "unreadable", f"The file goes on after the entry's end, for {len(rest):,} B. R reads only the entry."
-    return Reading(entry, chain(walk_text(value), [rest.decode("utf-8", "replace")]), problems=[problem], claims=claims)
+    return Reading(entry, chain(contents, [rest.decode("utf-8", "replace")]), problems=[problem], claims=claims)
 
 
 def encode(entry: Entry) -> bytes:
@@ -134,45 +139,46 @@ def _result(top: _Fields) -> _Fields:
     version, result = top.get("format"), top.get("result")
     if version is None or result is None:
         raise Unusable("It is R data, but not a list with `format` and `result`.", "wrong-shape")
-    if version.kind != INTEGER or len(version.items) != 1 or version.items[0] != 1:
+    if type(version) is not int or version != 1:
         raise Unusable("Its `format` is not the integer 1.", "wrong-shape")
-    if result.kind != LIST or "gr_result" not in result.attribute_strings("class"):
+    if type(result) is not dict or "gr_result" not in result[shapes.CLASS]:
         raise Unusable("Its `result` is not a list of class gr_result.", "wrong-shape")
-    return result.fields()
+    return result
 
 
-def _fields(value: Value) -> _Fields:
-    return value.fields() if value else {}
+def _fields(value: Any) -> _Fields:
+    return value if type(value) is dict else _NO_FIELDS
 
 
-def _text(value: Value) -> str:
-    """The reply's text. NULL, NA and `character(0)` are blank."""
-    if value is None or not value.items:
-        return ""
-    if len(value.items) > 1 or (value.kind != CHARACTER and value.items[0] is not None):
+def _field(data: bytes, *path: str) -> Value:
+    """A field as R has it, for the rare one that is no scalar."""
+    value = reader.read(data)
+    for name in path:
+        value = value and value.fields().get(name)
+    return value
+
+
+def _odd_text(value: Value) -> str:
+    """Like NULL and NA, `character(0)` is blank."""
+    if value and (len(value.items) > 1 or (value.items and value.items[0] is not None)):
         raise Unusable("Its `text` is not one string.", "wrong-shape")
-    return value.items[0] or ""
+    return ""
 
 
-def _string(value: Value) -> str | None:
-    return value.items[0] if value and value.kind == CHARACTER and len(value.items) == 1 else None
+def _string(value: Any) -> str | None:
+    return value if type(value) is str else None
 
 
-def _number(value: Value) -> float | None:
-    return value.items[0] if value and value.kind in (INTEGER, DOUBLE) and len(value.items) == 1 else None
+def _count(value: Any) -> int | None:
+    return int(value) if type(value) in (int, float) and 0 <= value <= MAX_INTEGER else None
 
 
-def _count(value: Value) -> int | None:
-    number = _number(value)
-    return int(number) if number is not None and 0 <= number <= MAX_INTEGER else None
-
-
-def _moment(value: Value) -> float | None:
+def _moment(value: Any) -> float | None:
     """A date past the year 9999 reads as that year, so that it still shows as in the future."""
-    seconds = _number(value)
-    if seconds is not None and value and "Date" in value.attribute_strings("class"):
-        seconds *= 24 * 60 * 60
-    return float(min(seconds, LAST_MOMENT)) if seconds is not None and seconds >= 0 else None
+    if isinstance(value, Vector) and value.kind in (INTEGER, DOUBLE) and len(value.items) == 1:
+        days = value.items[0]
+        value = days and days * 24 * 60 * 60
+    return float(min(value, LAST_MOMENT)) if type(value) in (int, float) and value >= 0 else None
 
 
 def _raw(fields: _Fields) -> Raw:
@@ -186,20 +192,14 @@ def _request(fields: _Fields) -> KeptRequest | None:
     url, body = _string(fields.get("url")), _string(fields.get("body"))
     if url is None or body is None:
         return None
-    headers = tuple((name or "", _string(value) or "") for name, value in _fields(fields.get("headers")).items())
+    named = _fields(fields.get("headers")).items()
+    headers = tuple((name or "", _string(value) or "") for name, value in named if name != shapes.CLASS)
     draw, seconds = _count(fields.get("draw")) or 0, _moment(fields.get("seconds"))
     return KeptRequest(url, body, headers, draw, seconds, _string(fields.get("alias")))
 
 
-def _is_true(value: Value) -> bool:
-    return value is not None and value.kind == LOGICAL and value.items == (True,)
-
-
-def _prompt(value: Value) -> Any:
+def _json_or_text(text: str) -> Any:
     """We write a prompt as JSON text. From R it may also be a bare string or a list of messages."""
-    text = _string(value)
-    if text is None:
-        return _plain(value)
     try:
         return jsontext.parse(text)
     except BadInput:
@@ -210,7 +210,7 @@ def _plain(value: Value) -> Any:
     if value is None or value.kind == RAW:
         return None
     if value.kind != LIST:
-        return _string(value)
+        return value.items[0] if value.kind == CHARACTER and len(value.items) == 1 else None
     if "names" in value.attributes:
         return {name or "": _plain(item) for name, item in value.fields().items()}
     return [_plain(item) for item in value.items]

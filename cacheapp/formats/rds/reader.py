@@ -79,24 +79,13 @@ _KNOWN_PREFIX, _KNOWN_BYTES, _KNOWN_BLOCKS, _KNOWN_SYMBOLS = 40, 1024, 256, 8
 
 def read(data: bytes) -> Value:
     """The value in an RDS file. Raises `Unusable`, and nothing else, if there is none."""
-    return read_with_rest(data)[0]
+    serialised, damage, _ = unpack(data)
+    return Parser(serialised).read_whole(damage)
 
 
-def read_with_rest(data: bytes) -> tuple[Value, bytes]:
-    """As `read`, with the bytes that follow the value, inside the compression or after it. R ignores them."""
-    serialised, damage, after = unpack(data)
-    try:
-        value = (reader := _Reader(serialised)).read()
-    except struct.error:
-        raise Unusable(damage or "The data ends early.") from None
-    except Unusable as error:
-        raise Unusable(damage) if damage and error.code == "unreadable" else error from None
-    if damage:
-        raise Unusable(damage)
-    return value, serialised[reader.at :] + after
+class Parser:
+    """Reads one value from the unpacked bytes. Afterwards, `at` is where that ends."""
 
-
-class _Reader:
     __slots__ = ("at", "budget", "data", "encoding", "symbols", "wrappers")
 
     def __init__(self, data: bytes) -> None:
@@ -106,6 +95,18 @@ class _Reader:
         self.encoding = "utf-8"
         self.symbols: tuple[str, ...] | list[str] = ()
         self.wrappers = 0
+
+    def read_whole(self, damage: str | None) -> Value:
+        """`damage` is what is wrong with the compression, if anything is."""
+        try:
+            value = self.read()
+        except struct.error:
+            raise Unusable(damage or "The data ends early.") from None
+        except Unusable as error:
+            raise Unusable(damage) if damage and error.code == "unreadable" else error from None
+        if damage:
+            raise Unusable(damage)
+        return value
 
     def read(self) -> Value:
         if not self.data.startswith(b"X"):
