@@ -14,6 +14,7 @@ from cacheapp.stores import locations
 from cacheapp.stores.opener import is_archive
 
 _WORTH_A_LINE = 500
+_INDEXED_AT_START = 20
 
 
 @click.command()
@@ -46,7 +47,7 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     if demo:
         with terminal.progress("Making the sample caches") as progress:
             setup.make(actor, progress)
-    for cache in given:
+    for cache in given[:_INDEXED_AT_START]:
         indexer.sync_if_small(cache)
     for cache in registry.visible(actor):
         missing = cache.store.why_missing()

@@ -8,6 +8,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -41,6 +42,8 @@ class _Application:
         threading.Thread(target=_end_with_parent, daemon=True).start()
         # What is loaded by now stays, so the garbage collector need not walk it again.
         gc.freeze()
+        # A hit gives up the global lock at each system call, and would wait 5 ms each time for a busy thread.
+        sys.setswitchinterval(0.001)
 
     def __rsgi_del__(self, loop: asyncio.AbstractEventLoop) -> None:
         loop.run_until_complete(bridge.all_ended())

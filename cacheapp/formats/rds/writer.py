@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from functools import lru_cache
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
@@ -54,8 +55,7 @@ def _value(out: bytearray, value: Value, symbols: dict[str, int]) -> None:
         for item in items:
             _value(out, item, symbols)
     elif kind == CHARACTER:
-        for item in items:
-            out += _string(item)
+        out += _string(items[0]) if len(items) == 1 else _strings(*items)
     elif kind == RAW:
         out += bytes(items)
     elif kind == DOUBLE:
@@ -74,6 +74,12 @@ def _value(out: bytearray, value: Value, symbols: dict[str, int]) -> None:
         _value(out, attribute, symbols)
     if attributes:
         out += _word(NULL)
+
+
+@lru_cache(maxsize=64)
+def _strings(*texts: str | None) -> bytes:
+    """Several strings are a list's names, which are the same in every entry."""
+    return b"".join(map(_string, texts))
 
 
 def _string(text: str | None) -> bytes:

@@ -218,8 +218,18 @@ def _load(name: str) -> RegisteredCache | None:
 def _at(root: str) -> RegisteredCache | None:
     """The cache at a resolved location. Its registered path may since have become a link to there."""
     paths = RegisteredCache.objects.values_list("path", flat=True)
-    here = [path for path in paths if path == root] or [path for path in paths if locations.resolve(path) == root]
+    here = [path for path in paths if path == root]
+    if not here:
+        # Resolving takes a system call for each part of a path, and this takes one.
+        identity = _identity(root)
+        here = [path for path in paths if _identity(path) == identity and locations.resolve(path) == root]
     return RegisteredCache.objects.filter(path=here[0]).first() if here else None
+
+
+def _identity(path: str) -> int | None:
+    with suppress(OSError, ValueError):
+        return os.stat(path).st_ino
+    return None
 
 
 def _seen_by(actor: Actor, name: str, cache: RegisteredCache | None, need: str = READ) -> RegisteredCache:

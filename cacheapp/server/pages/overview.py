@@ -1,19 +1,22 @@
 """The overview of every cache, and the forms that add one."""
 
+import os
 from contextlib import suppress
 
 from django.core.files.uploadedfile import TemporaryUploadedFile
+from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.core.wording import counted
+from cacheapp.formats import layout
 from cacheapp.runs.log import FileRunLog
 from cacheapp.runs.record import RunHeader
 from cacheapp.server.auth.access import OWNER
 from cacheapp.server.caches import registry, uploads
-from cacheapp.server.caches.summary import Summary, summarise
+from cacheapp.server.caches.summary import summarise
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages import charts
@@ -22,20 +25,20 @@ from cacheapp.server.pages.errors import status_of
 from cacheapp.server.pages.runs import main_cause
 from cacheapp.server.stats import history
 
-_LATEST_RUNS = 5
+_LATEST_RUNS, _CACHES_A_PAGE = 5, 50
 
 
 @page()
 def overview(request: PageRequest) -> HttpResponse:
-    rows = [
-        (summarise(cache), charts.sparkline(history.periods(cache, hours_each=24, count=30)))
-        for cache in registry.visible(request.actor)
-    ]
+    caches = list(registry.visible(request.actor))
+    shown = Paginator(caches, _CACHES_A_PAGE).get_page(request.GET.get("page"))
+    rows = [(summarise(cache), charts.sparkline(history.periods(cache, hours_each=24, count=30))) for cache in shown]
     context = {
         "rows": rows,
+        "page": shown,
         "offered": [(each.root, each.format.title) for each in registry.offered()] if request.actor.is_owner else [],
         "has_demo": any(summary.cache.demo for summary, _ in rows),
-        "runs": [(*each, main_cause(*each)) for each in _latest_runs([summary for summary, _ in rows])],
+        "runs": [(*each, main_cause(*each)) for each in _latest_runs(caches if shown.number == 1 else [])],
         "busy": any(summary.indexing for summary, _ in rows),
     }
     return render(request, "overview.html", context)
@@ -80,12 +83,12 @@ def upload(request: PageRequest) -> HttpResponse:
     return _show_added(request, added)
 
 
-def _latest_runs(summaries: list[Summary]) -> list[tuple[RegisteredCache, RunHeader]]:
+def _latest_runs(caches: list[RegisteredCache]) -> list[tuple[RegisteredCache, RunHeader]]:
     """The latest runs of the trusted caches on this machine's disks, newest first."""
     found = []
-    for cache in (each.cache for each in summaries if each.cache.trusted and not each.missing):
+    for cache in (each for each in caches if each.trusted and os.path.isdir(os.path.join(each.path, layout.RUNS))):
         with suppress(CacheappError):
-            if cache.store.medium and cache.store.has_lock:
+            if cache.store.medium and not cache.store.why_missing():
                 found += [(cache, header) for header in FileRunLog(cache.store.medium).headers(_LATEST_RUNS)]
     return sorted(found, key=lambda pair: pair[1].started, reverse=True)[:_LATEST_RUNS]
 

@@ -44,8 +44,8 @@ FAILURES = (CacheappError, DatabaseError)
 _NETWORK_ERRORS = (httpx.HTTPError, OSError)
 _RETRY_SECONDS = 2
 _QUICK_BYTES = 64 * 1024
-# Starting a call takes the loop a millisecond or two. With a pause after each, a flood of them holds up no hit.
-_START_SECONDS = 0.002
+# A call's start and its end each take a millisecond or two. With a pause after each, a flood of them holds up no hit.
+_PAUSE_SECONDS, _FLOOD = 0.002, 8
 
 
 class Admitted(NamedTuple):
@@ -131,13 +131,18 @@ class _Calls:
 
     outbound: Outbound
     starting: asyncio.Lock
+    ending: asyncio.Lock
     count: int = 0
+
+    async def pause(self, turn: asyncio.Lock) -> None:
+        async with turn:
+            await asyncio.sleep(_PAUSE_SECONDS if self.count > _FLOOD else 0)
 
 
 @memoised
 def _calls() -> _Calls:
     timeout = httpx.Timeout(settings.UPSTREAM_TIMEOUT, connect=min(30, settings.UPSTREAM_TIMEOUT))
-    return _Calls(Outbound(timeout=timeout, direct_loopback=True), asyncio.Lock())
+    return _Calls(Outbound(timeout=timeout, direct_loopback=True), asyncio.Lock(), asyncio.Lock())
 
 
 async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
@@ -154,10 +159,9 @@ async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
         return
     calls.count, caller = calls.count + 1, None
     try:
-        async with calls.starting:
-            await asyncio.sleep(_START_SECONDS if calls.count > 8 else 0)
+        await calls.pause(calls.starting)
         claim = FileClaim(medium, request.key) if miss.needs_claim and medium else NO_CLAIM
-        upstream = AsyncUpstream(partial(_send, calls.outbound, miss.prepared.request))
+        upstream = AsyncUpstream(partial(_send, calls, miss.prepared.request))
         caller = Caller(miss.admitted.cache.pk, Attempt(request, miss.store), upstream, claim=claim)
         async for piece in _pieces(caller, miss):
             yield piece
@@ -197,14 +201,20 @@ async def _pieces(caller: Caller, miss: Miss) -> AsyncIterator[Answer | Head | b
         yield event if streams.ends_an_event(head.content_type, tail) else b"\n\n" + event
 
 
-async def _send(outbound: Outbound, request: httpx.Request) -> Any:
+async def _send(calls: _Calls, request: httpx.Request) -> Any:
     async def body() -> AsyncIterator[bytes]:
         for start in range(0, len(request.content), CHUNK):
             yield request.content[start : start + CHUNK]
 
     url = request.url
     origin = Origin(url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80))
-    return await outbound.send(origin, request.method.encode(), url.raw_path, request.headers.raw, body())
+    response = await calls.outbound.send(origin, request.method.encode(), url.raw_path, request.headers.raw, body())
+    try:
+        await calls.pause(calls.ending)
+    except asyncio.CancelledError:
+        await response.aclose()
+        raise
+    return response
 
 
 def _failure(api: Api | None, upstream: str, error: Exception) -> Answer:

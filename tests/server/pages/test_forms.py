@@ -81,3 +81,16 @@ def test_a_fallback_that_would_never_answer_is_refused(server, tmp_path, fallbac
 def test_a_program_is_warned_of_a_fallback_that_is_not_there(tmp_path):
     with pytest.warns(CacheWarning, match="answers nothing"):
         Cache(tmp_path / "cache", fallback=tmp_path / "absent")
+
+
+@pytest.mark.slow
+def test_the_overview_of_many_caches_comes_in_pages_and_all_are_indexed(start_server, tmp_path):
+    roots = [tmp_path / f"c{number:02}" for number in range(52)]
+    for root in roots:
+        plant(root, key(1))
+    server = start_server(*roots)
+    browser, api = server.session(), server.api()
+    pages = [re.findall(r'href="/caches/(c\d+)"', browser.get("/", params={"page": n}).text) for n in (1, 2)]
+    assert (len(pages[0]), pages[1]) == (50, ["c50", "c51"])
+    assert 'hx-get="/?page=2"' in browser.get("/?page=2").text
+    eventually(lambda: api.get("/caches/c51").json()["entries"] == 1)
