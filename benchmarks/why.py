@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from benchmarks import load, serving
 from benchmarks.generate import BATCH, entry
 from benchmarks.measure import CACHEAPP, Figure, command, seconds
 from cacheapp.core import wire
@@ -65,8 +64,7 @@ def measure(bench):
     server = Server(home)
     try:
         api, web, times = server.api(), server.session(), []
-        serving.settled(api, "asked", bench.entries)
-        load.until_quiet(server)
+        web.get("/caches/asked")
         for call, wanted in list(zip(_misses(bench.entries), expected, strict=True))[:40]:
             item = call.to_json() | {"request": wire.request_to_json(call.request)}
             body, start = {"run": RunHeader("now", time.time()).to_json(), "items": [item]}, time.perf_counter()
