@@ -25,6 +25,7 @@ INTERPRETERS = {
 
 
 @pytest.mark.parametrize("language", INTERPRETERS)
+@pytest.mark.slow
 def test_a_rest_example_stores_a_reply_that_python_then_finds(server, tmp_path, language):
     program = INTERPRETERS[language]()
     api = server.api(server.admin_token)
@@ -50,6 +51,7 @@ def test_a_local_example_prints_what_its_comment_says(page, tmp_path):
 @pytest.mark.parametrize(
     ("page", "place", "wanted"), [("docs/client.md", 1, "Reply 1.\nReply 2.\nReply 1.\n"), ("docs/runs.md", 0, "2 0\n")]
 )
+@pytest.mark.slow
 def test_an_sdk_example_pays_for_two_draws_and_replays_the_rest(provider, tmp_path, page, place, wanted):
     env = {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "stand-in"}
     printed = run_python(examples(page, "python")[place], cwd=tmp_path, env=env).stdout

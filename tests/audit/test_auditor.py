@@ -44,6 +44,7 @@ def tar_with(tmp_path, clean, *members):
 
 @pytest.mark.parametrize(("sample", "verdict"), [("clean", "clean"), ("suspect", "unsafe")])
 @pytest.mark.parametrize("form", ["folder", "zip", "tar", "gztar", "bztar", "xztar"])
+@pytest.mark.slow
 def test_every_sample_gets_exactly_its_findings_at_any_depth(tmp_path, sample, verdict, form):
     root = samples.copy(sample, tmp_path / "top/paper/runs/cache")
     samples.plant_bytes(tmp_path / "top/__MACOSX/paper", key(1), b"resource fork")
@@ -196,6 +197,7 @@ def test_a_bad_recording_names_its_fault(body, cause):
         recording.parse(body.encode(), "r")
 
 
+@pytest.mark.slow
 def test_nothing_hides_in_a_cache_within_a_cache(clean, tmp_path):
     shutil.make_archive(clean / "packed", "zip", samples.copy("suspect", clean / "._old"))
     shutil.make_archive(clean / "notes", "zip", samples.DATA, "harnessr-keys.json")
@@ -206,6 +208,7 @@ def test_nothing_hides_in_a_cache_within_a_cache(clean, tmp_path):
         assert "notes.zip" not in dict(found(report))
 
 
+@pytest.mark.slow
 def test_a_tar_with_absolute_paths_is_inspected_and_one_cut_between_files_is_refused(tmp_path, suspect):
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.add(suspect, filter=lambda info: info.replace(name=f"/{info.name}", deep=False))

@@ -9,6 +9,7 @@ from tests.support.programs import refusal, resource_limit, without_root_powers
 from tests.support.samples import RECORDING, SECRET, key, plant
 
 
+@pytest.mark.slow
 def test_the_report_needs_no_set_up_and_says_what_to_do(cli, suspect, tmp_path):
     printed = cli("audit", suspect, status=1).stdout
     assert printed.startswith("Verdict: unsafe")
@@ -17,6 +18,7 @@ def test_the_report_needs_no_set_up_and_says_what_to_do(cli, suspect, tmp_path):
     assert not (tmp_path / "home").exists()
 
 
+@pytest.mark.slow
 def test_the_exit_status_follows_fail_on(cli, clean):
     cli("audit", clean)
     cli("audit", clean, "--fail-on", "note", status=1)
@@ -24,6 +26,7 @@ def test_the_exit_status_follows_fail_on(cli, clean):
     assert "vouches for 6 entries" in cli("audit", clean, "--recording", RECORDING, status=1).stdout
 
 
+@pytest.mark.slow
 def test_expect_checks_a_published_digest(cli, clean):
     report = json.loads(cli("audit", clean, "--json").stdout)
     assert (report["verdict"], report["format"], report["entries"]) == ("clean", "harnessr", 25)
@@ -34,6 +37,7 @@ def test_expect_checks_a_published_digest(cli, clean):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs odd file names")
+@pytest.mark.slow
 def test_no_output_holds_a_secret_a_control_character_or_markup(cli, tmp_path):
     root, nasty = tmp_path / "c", "\x1b]0;x\x07\x9b\u202e<script>"
     plant(root, key(1), f"{nasty} {SECRET}", model=f"{nasty} {SECRET}", raw=samples.chat_raw({"content": SECRET}))
@@ -49,6 +53,7 @@ def test_no_output_holds_a_secret_a_control_character_or_markup(cli, tmp_path):
     assert not re.search(r"<script|<link|src=|href=|url\(", page)
 
 
+@pytest.mark.slow
 def test_hostile_samples_are_refused_under_a_memory_cap(cli, suspect):
     done = cli("audit", suspect, "--json", status=1, preexec_fn=resource_limit("RLIMIT_AS", 1 << 30))
     assert sum(each["code"] == "too-large" for each in json.loads(done.stdout)["findings"]) == 3

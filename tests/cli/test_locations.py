@@ -17,12 +17,14 @@ COMMANDS = [("import", "clean"), ("diff", "clean"), ("freeze",), ("export",), ("
     ("location", "cause"),
     [("http://127.0.0.1:9/team", "127.0.0.1:9"), ("s3x://b/c", "s3x://"), ("host:9/a", "http://")],
 )
+@pytest.mark.slow
 def test_a_url_is_never_a_folder(cli, clean, tmp_path, location, cause):
     for command in COMMANDS:
         assert cause in refusal(cli(*command, location, env={"CACHEAPP_TOKEN": "t"}, status=2))
     assert {path.name for path in tmp_path.iterdir()} - {"home"} == {"clean"}
 
 
+@pytest.mark.slow
 def test_a_url_is_a_servers_cache(cli, clean, empty):
     def call(*arguments):
         return cli(*arguments, f"{empty.server.url}/{empty.name}", env={"CACHEAPP_TOKEN": empty.server.admin_token})
@@ -58,6 +60,7 @@ def test_no_command_succeeds_on_a_cache_that_it_cannot_list(cli, clean, fault):
         assert re.search(cause, refusal(cli(*command, "team", prefix=prefix, status=2)))
 
 
+@pytest.mark.slow
 def test_a_path_needs_no_database_and_no_secret_key(cli, clean, tmp_path):
     local = {"CACHEAPP_DATABASE_URL": ""}
     for command in (["freeze"], ["unfreeze"], ["prune", "--older-than", "1d"], ["restore"], ["stats"], ["export"]):

@@ -16,6 +16,7 @@ def stats(cli, cache):
     return json.loads(cli("stats", cache, "--json").stdout)
 
 
+@pytest.mark.slow
 def test_add_list_index_and_remove(cli, clean):
     before = samples.snapshot(clean)
     cli("add", clean, "--name", "mine")
@@ -58,12 +59,14 @@ def test_paths_as_people_write_them_name_one_cache(cli, tmp_path):
     ],
     ids=lambda value: " ".join(value)[:30] if isinstance(value, list) else "",
 )
+@pytest.mark.slow
 def test_bad_input_gets_one_line_and_loses_nothing(cli, clean, arguments, cause):
     before = samples.entry_files(clean)
     assert cause in refusal(cli(*arguments, status=2))
     assert samples.entry_files(clean) == before
 
 
+@pytest.mark.slow
 def test_no_permission(cli, clean):
     prefix = without_root_powers()
     clean.chmod(0o555)
@@ -73,6 +76,7 @@ def test_no_permission(cli, clean):
     clean.chmod(0o755)
 
 
+@pytest.mark.slow
 def test_clear_asks_first_and_restore_undoes_it(cli, clean):
     before = samples.entry_files(clean)
     assert "25 entries will go" in cli("clear", clean, input="n\n", status=1).stderr
@@ -84,6 +88,7 @@ def test_clear_asks_first_and_restore_undoes_it(cli, clean):
     assert samples.entry_files(clean) == before
 
 
+@pytest.mark.slow
 def test_freeze_prints_the_digest_and_blocks_changes_until_unfreeze(cli, clean):
     digest = cli("freeze", clean).stdout.strip()
     assert digest in cli("stats", clean).stdout

@@ -48,6 +48,7 @@ def remote(request, tmp_path):
     return services.new_prefix() if request.param == "bucket" else str(tmp_path / "shared")
 
 
+@pytest.mark.slow
 def test_only_what_is_missing_travels_and_a_conflict_is_listed_every_time(sync, mine, remote, server, tmp_path):
     plant(mine, key("leak"), SECRET)
     assert sync("push", mine, remote, "--dry-run") == sync("push", mine, remote) == (5, 0, ["secret"])
@@ -59,6 +60,7 @@ def test_only_what_is_missing_travels_and_a_conflict_is_listed_every_time(sync, 
     assert Cache(tmp_path / "copy").get(key(0)).text == "Réponse 0."
 
 
+@pytest.mark.slow
 def test_a_push_is_checked_logged_and_credited_like_any_write(sync, team, mine):
     plant(mine, "0123456789abcdef")
     plant(mine, key("asked"), prompt="A private question")
@@ -72,6 +74,7 @@ def test_a_push_is_checked_logged_and_credited_like_any_write(sync, team, mine):
     assert "frozen" in sync("push", mine, team.location, status=2)
 
 
+@pytest.mark.slow
 def test_the_server_trusts_no_clients_checks(team, suspect):
     files = {path.stem: path.read_bytes() for path in suspect.glob("*/*.rds") if path.stem[:2] == path.parent.name}
     body = b"".join(
@@ -84,6 +87,7 @@ def test_the_server_trusts_no_clients_checks(team, suspect):
     assert team.api.post(f"{team.url}/files/fetch", json={"keys": ["../secret-key"]}).status_code == 422
 
 
+@pytest.mark.slow
 def test_a_reader_pulls_the_same_bytes_and_counts_no_hit(sync, cli, team, mine, tmp_path):
     sync("push", mine, team.location)
     digest, reader = team.api.patch(team.url, json={"frozen": True}).json()["digest"], team.server.token("read")
@@ -107,6 +111,7 @@ def test_a_removal_by_the_team_is_not_undone_by_a_push_and_a_mirror_follows_it(s
     assert open_store(mine).trash.count() == 2
 
 
+@pytest.mark.slow
 def test_a_run_travels_with_its_record_and_what_it_kept_as_seen(sync, team, mine, provider, tmp_path):
     provider.will_send(chat("Sev", finish="length"))
     with running.block(mine, provider.url, tmp_path, name="final") as run:
@@ -143,6 +148,7 @@ def test_a_push_that_was_killed_resumes(sync, team, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["jsonl", "zip"])
+@pytest.mark.slow
 def test_rest_exports_and_imports(served, empty, format):
     exported = served.api.get(f"{served.url}/export", params={"format": format, "key_kind": "legacy"}).content
     told = empty.api.post(f"{empty.url}/import", content=iter([exported[:9], exported[9:]])).json()

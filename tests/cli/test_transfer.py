@@ -16,6 +16,7 @@ def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+@pytest.mark.slow
 def test_json_lines_survive_export_and_import(cli, clean, tmp_path):
     plant(clean, key(1), "Hi.", prompt=[{"role": "user", "content": "?"}], raw=samples.chat_raw({"content": "Hi."}))
     exported = cli("export", clean, env={"CACHEAPP_DATABASE_URL": ""}).stdout
@@ -106,6 +107,7 @@ def test_no_command_writes_over_what_it_reads(cli, clean, tmp_path):
     assert {path: path.read_bytes() for path in before} == before
 
 
+@pytest.mark.slow
 def test_diff_compares_replies_and_marks_the_differences(cli, clean, tmp_path):
     other = samples.copy("clean", tmp_path / "other")
     plant(other, about("xz")["key"], about("xz")["text"], model="another", finish_reason="stop")
@@ -122,6 +124,7 @@ def test_diff_compares_replies_and_marks_the_differences(cli, clean, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["out.jsonl.gz", "lines.zip", "array.json", "array.json.gz"])
+@pytest.mark.slow
 def test_entries_import_however_they_were_packed(cli, tmp_path, name):
     entries = [{"key": key(number), "text": f'Größe "{number}" ]'} for number in range(3)]
     text = json.dumps(entries, indent=2) if "array" in name else "".join(json.dumps(each) + "\n" for each in entries)

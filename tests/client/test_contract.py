@@ -232,6 +232,7 @@ def test_offline_replays_and_calls_nothing(open_cache):
         replay.fetch(B, never)
 
 
+@pytest.mark.slow
 def test_delete_and_clear(cache):
     for name in (A, B, key("c")):
         cache.fetch(name, lambda: "x")

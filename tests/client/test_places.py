@@ -244,6 +244,7 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("method", ["spawn"] if sys.platform == "win32" else ["fork", "spawn"])
 @pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.slow
 def test_workers_use_the_cache_and_each_look_up_is_counted_once(empty, tmp_path, method, remote):
     (tmp_path / "workers.py").write_text(WORKERS)
     place = f"{empty.server.url}/{empty.name}" if remote else empty.root
@@ -286,6 +287,7 @@ def test_a_lock_that_is_never_freed_is_waited_for_once(tmp_path, monkeypatch):
     assert cache.get(A).text == "x"
 
 
+@pytest.mark.slow
 def test_a_clear_by_a_client_resets_the_counters_on_the_server(served):
     served.api.get(served.entry(A))
     cache = Cache(served.root)

@@ -60,6 +60,7 @@ def test_a_read_token_still_stores_locally_and_a_wrong_one_is_raised(layered, em
         Cache(f"{empty.server.url}/a", remote=f"{empty.server.url}/b", token="t")
 
 
+@pytest.mark.slow
 def test_a_colleagues_run_is_free_and_the_team_has_both_records(empty, provider, tmp_path):
     options = {"env": {"CACHEAPP_TOKEN": empty.server.admin_token}, "remote": [f"{empty.server.url}/{empty.name}"]}
     for folder in ("mine", "yours"):

@@ -127,6 +127,7 @@ def test_a_rescan_sees_the_same_stamps_and_a_hint_finds_the_entry(sample):
         assert reader.find(last.key, Slot(last.key, 0, records[0].place)) == last
 
 
+@pytest.mark.slow
 def test_a_listing_reads_no_value(tmp_path):
     """A value past SQLite's limit for this reader fails any query that reads it."""
     path = peers.copy("litellm", tmp_path)

@@ -197,6 +197,7 @@ def test_a_loose_inspect_entry_hides_no_cache_below_it(suspect, tmp_path):
 @pytest.mark.parametrize(
     ("outer", "place"), [("inspect", "generate/more"), ("dspy", "003"), ("dspy", "003/more"), ("harnessr", "8a")]
 )
+@pytest.mark.slow
 def test_a_cache_in_the_own_folders_of_another_is_audited(outer, place, inner, clean, suspect, tmp_path):
     root = clean if outer == "harnessr" else peers.copy(outer, tmp_path)
     hidden = suspect if inner == "harnessr" else peers.copy(inner, tmp_path)

@@ -179,6 +179,7 @@ def test_a_restore_overwrites_nothing_and_keeps_what_it_left(sample, tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("name", ["litellm", "langchain", "inspect", "promptfoo"])
+@pytest.mark.slow
 def test_a_kill_at_any_step_loses_nothing(tmp_path, name):
     def die_at(step, work):
         """Run `work` in a child that ends at once before its nth change to a file. Says whether it got that far."""
@@ -264,6 +265,7 @@ def test_no_earlier_pair_answers_for_a_removed_one_and_the_rest_of_the_file_stay
     assert (json.loads(path.read_text("utf-8-sig"))["cache"], path.stat().st_mode) == ([*rest, *twice], mode)
 
 
+@pytest.mark.slow
 def test_a_row_is_moved_as_it_is_and_never_unpickled(litellm, tmp_path):
     database = litellm / "cache.db"
     peers.plant_row(database, peers.Touch(tmp_path / "ran"), "code")

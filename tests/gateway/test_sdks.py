@@ -79,6 +79,7 @@ def ask(sdk, url, key, cache, model, *, stream=False, is_async=False):
     "sdk", ["chat", "completions", "responses", "embeddings", "azure", "anthropic", "gemini", "ollama"]
 )
 @pytest.mark.filterwarnings("ignore:deprecated")
+@pytest.mark.slow
 def test_each_api_is_called_once_whichever_way_it_is_asked(sdk, provider, proxy):
     cache, model = Cache(f"{proxy.url}/team", token=proxy.writer), uuid.uuid4().hex
     direct, proxied = (provider.url, "own-key", cache), (f"{proxy.url}/proxy/team/paid", proxy.writer, None)

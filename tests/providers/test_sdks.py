@@ -157,6 +157,7 @@ def read(provider, received):
 
 
 @pytest.mark.parametrize("ask", CALLS)
+@pytest.mark.slow
 def test_a_call_has_one_key_and_we_read_what_the_sdk_reads(provider, ask):
     api, sent, content_type = CALLS[ask]
     reply = providers.read(replies.raw(api, sent, content_type))
@@ -178,6 +179,7 @@ def test_the_sdk_shows_our_error_and_does_not_retry_it(provider, ask):
 
 
 @pytest.mark.parametrize("ask", STREAMS)
+@pytest.mark.slow
 def test_the_sdk_shows_our_error_in_the_middle_of_a_stream(provider, ask):
     name, chunks, content_type = CALLS[ask]
     api = providers.APIS[name]

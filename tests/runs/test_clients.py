@@ -67,6 +67,7 @@ NO_AWS_KEYS = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize("language", [pytest.param("python", marks=pytest.mark.slow), "r", "node", "curl"])
+@pytest.mark.slow
 def test_a_program_reruns_offline_with_no_key(cli, tmp_path, secure, language, scheme):
     find, code, calls = PROGRAMS[language]
     provider = secure if scheme == "https" else Provider()

@@ -58,6 +58,7 @@ def test_draws_are_counted_across_child_processes(cli, provider, tmp_path):
         (["--cache", "s3x://a/b"], "s3x://"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_flag_is_refused_before_the_command_starts(cli, tmp_path, flags, cause):
     assert cause in refusal(cli("run", *flags, sys.executable, "-c", "open('ran', 'w')", status=2))
     assert {path.name for path in tmp_path.iterdir()} <= {"home"}
@@ -88,6 +89,7 @@ def test_a_cache_goes_on_keeping_requests_once_it_is_browsed(cli, block, command
     assert "Requests are kept" in second.summary
 
 
+@pytest.mark.slow
 def test_a_frozen_cache_replays_and_changes_no_byte(cli, block, command, root):
     with block() as first:
         first.ask()

@@ -25,6 +25,7 @@ def saying(text, **fields):
     return {**ASK, "messages": [{"role": "user", "content": text}], **fields}
 
 
+@pytest.mark.slow
 def test_identical_requests_in_turn_are_draws_and_more_of_them_pay_only_for_the_new(run, provider, root):
     with run() as first:
         assert [first.ask() for _ in FOUR] == FOUR
@@ -37,6 +38,7 @@ def test_identical_requests_in_turn_are_draws_and_more_of_them_pay_only_for_the_
     assert [each.counts() for each in (first, second, third)] == [(0, 4, 0), (4, 0, 0), (4, 1, 0)]
 
 
+@pytest.mark.slow
 def test_identical_requests_at_once_are_draws(run, provider):
     provider.gate = threading.Event()
     with ThreadPoolExecutor(4) as pool:
@@ -72,6 +74,7 @@ POOR = [
 ]
 
 
+@pytest.mark.slow
 def test_every_finished_reply_is_kept_as_seen_and_only_a_run_serves_it(run, provider, root):
     for *_, reply in POOR:
         provider.will_send(reply)
@@ -102,6 +105,7 @@ def test_r_takes_an_entry_kept_as_seen_for_a_miss_and_a_refresh_replaces_it(bloc
     assert run_r(code, path) == "TRUE Reply 2. 0"
 
 
+@pytest.mark.slow
 def test_a_reply_that_the_program_rejects_and_its_retry_come_back_in_order(run, provider):
     def until_valid(inside):
         return [text := inside.ask(), *([] if text.isdigit() else until_valid(inside))]
@@ -114,6 +118,7 @@ def test_a_reply_that_the_program_rejects_and_its_retry_come_back_in_order(run, 
         assert until_valid(second) == ["seven", "7"]
 
 
+@pytest.mark.slow
 def test_a_429_and_the_sdks_retry_are_one_hit_at_draw_0(run, provider, root):
     def ask(inside):
         client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key="k", http_client=inside.client)
@@ -129,6 +134,7 @@ def test_a_429_and_the_sdks_retry_are_one_hit_at_draw_0(run, provider, root):
         assert is_hit(outside.post(CHAT, json=ASK))
 
 
+@pytest.mark.slow
 def test_no_kind_of_failure_shifts_the_draws(run, provider):
     events, never = replies.chat_events("Lost."), threading.Event()
     provider.will_send([events[0], BREAK])
@@ -161,6 +167,7 @@ def volatile():
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
+@pytest.mark.slow
 def test_volatile_values_hit_with_ignore_and_mask_whenever_the_flags_are_added(run, provider, from_the_start):
     flags = {"ignore": ["metadata.user_id"], "mask": [UUID]}
     with run(**flags if from_the_start else {}) as first:
@@ -174,6 +181,7 @@ def test_volatile_values_hit_with_ignore_and_mask_whenever_the_flags_are_added(r
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
+@pytest.mark.slow
 def test_a_server_on_another_port_hits_with_alias(run, provider, from_the_start):
     gone = Provider()
     with run(url=gone.url, alias={gone.address: "local"} if from_the_start else {}) as first:
@@ -191,6 +199,7 @@ def test_a_flag_costs_nothing_where_the_same_request_was_stored_without_its_prom
         assert second.ask(body) == "Reply 1."
 
 
+@pytest.mark.slow
 def test_the_request_is_kept_without_credentials_unless_prompts_are_off(run, provider, root):
     key, body = "my-own-key-Zq7Lm2Vx9Rt4Kp8Wn3Bc", {**ASK, "temperature": 0.5, "extra": {"api_key": "my-other"}}
     with run() as first:

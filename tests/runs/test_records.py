@@ -31,6 +31,7 @@ def saying(text, **fields):
     return {**ASK, "messages": [{"role": "user", "content": text}], **fields}
 
 
+@pytest.mark.slow
 def test_runs_are_listed_with_their_cost_and_counted_once(block, provider, root, cli):
     provider.will_send({**replies.chat("Seven."), "model": "gpt-4o-mini"})
     for name in ("first", "again"):

@@ -128,6 +128,7 @@ def test_each_reason(block, provider, root, cli):
     assert "1 miss: `temperature` was added as 1" in cli("why", root).stdout
 
 
+@pytest.mark.slow
 def test_the_flag_that_an_explanation_names_makes_the_misses_hit(command, provider):
     def calls(inside):
         return [inside.ask(saying(f"Case {n} of job {uuid.uuid4()}.", user=uuid.uuid4().hex)) for n in range(3)]

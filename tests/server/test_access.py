@@ -117,6 +117,7 @@ def test_the_tables_cover_every_route_and_method(admin, server):
 
 
 @pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.slow
 def test_each_role_reaches_exactly_its_routes(served, empty, rank):
     server, role = served.server, "admin" if rank == "owner" else rank
     token = None if rank == "anyone" else server.token(role, [] if rank == "owner" else [served.name])
@@ -172,6 +173,7 @@ def test_every_form_needs_its_csrf_token_and_a_cookie_is_no_key_to_rest(served):
     assert served.web.get("/api/v1/caches").status_code == 401
 
 
+@pytest.mark.slow
 def test_revoking_ends_requests_and_sign_ins(served):
     name = f"leaver-{served.name}"
     token = served.server.token("read", name=name)

@@ -98,6 +98,7 @@ def test_a_file_rewritten_in_place_shows_up(served):
 
 
 @pytest.mark.parametrize("mount_point_stays", [False, True])
+@pytest.mark.slow
 def test_a_missing_directory_is_shown_as_such_and_keeps_its_history(served, mount_point_stays):
     served.api.get(served.entry(about("xz")["key"]))
     away = served.root.rename(served.root.with_name("away"))

@@ -34,6 +34,7 @@ def job_form(page, kind):
 
 
 @pytest.mark.parametrize("kind", ["audit", "freeze", "clear", "prune", "restore", "import"])
+@pytest.mark.slow
 def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, monkeypatch):
     from cacheapp.server.background import audits, jobs
     from cacheapp.server.caches import registry

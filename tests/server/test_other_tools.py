@@ -12,6 +12,7 @@ from tests.support.samples import key, snapshot
 
 
 @pytest.mark.parametrize("sample", peers.SAMPLES)
+@pytest.mark.slow
 def test_it_is_browsed_and_not_one_byte_changes(serve, tmp_path, sample):
     path = peers.copy(sample, tmp_path)
     before, cache = snapshot(path), serve(path)
@@ -30,6 +31,7 @@ def test_it_is_browsed_and_not_one_byte_changes(serve, tmp_path, sample):
 
 
 @pytest.mark.parametrize("sample", ["dspy", "ag2", "langchain", "promptfoo"])
+@pytest.mark.slow
 def test_entries_are_removed_and_restored_through_rest_and_the_pages(serve, tmp_path, sample):
     cache, total = serve(peers.copy(sample, tmp_path)), len(peers.expected(sample))
     chosen = cache.listed(q="get_weather")[0]["key"]
@@ -108,6 +110,7 @@ def test_an_uploaded_archive_of_several_tools_is_audited(server, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_commands_recognise_the_format(cli, tmp_path):
     one, other = peers.copy("litellm", tmp_path), peers.copy("litellm", tmp_path / "other")
     planted = peers.plant_row(other / "cache.db", peers.litellm_value("New."))
@@ -123,6 +126,7 @@ def test_the_commands_recognise_the_format(cli, tmp_path):
         assert "DSPy, LiteLLM, AG2, LangChain, Inspect AI, promptfoo" in refusal(cli(*command, status=2))
 
 
+@pytest.mark.slow
 def test_serve_offers_the_caches_in_the_usual_places(start_server, tmp_path):
     peers.copy("litellm", tmp_path).rename(tmp_path / ".litellm_cache")
     peers.copy("ag2", tmp_path).rename(tmp_path / ".cache")
@@ -148,6 +152,7 @@ def test_a_cache_that_cannot_be_read_in_full_is_not_taken_for_a_small_one(cli, s
     assert "comparison is incomplete" in one.web.words(f"/compare?a={one.name}&b={other.name}")
 
 
+@pytest.mark.slow
 def test_add_and_serve_take_an_archive_and_serve_unpacks_it_once(cli, start_server, tmp_path):
     packed = shutil.make_archive(tmp_path / "sent", "gztar", peers.copy("dspy", tmp_path))
     assert "(DSPy)" in cli("add", packed).stdout

@@ -120,6 +120,7 @@ def test_a_run_in_progress_is_live_and_rest_explains_it(hotel, provider, tmp_pat
     ]
 
 
+@pytest.mark.slow
 def test_a_conversation_shows_every_kind_of_part_folds_and_says_what_it_cuts(serve, tmp_path):
     image = {"type": "image", "source": {"type": "base64", "data": base64.b64encode(replies.PNG).decode()}}
     svg = {

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ TEXT = st.lists(PIECES, max_size=12).map("".join)
 
 @settings(max_examples=1000)
 @given(TEXT, TEXT.filter(str.strip), TEXT, st.booleans())
+@pytest.mark.slow
 def test_the_quick_test_of_a_row_agrees_with_its_terms(before, typed, after, planted):
     text, query = before + typed * planted + after, terms.parse(typed, shortest_prefix=1)
     extra = terms.extra_terms(text)

@@ -69,6 +69,7 @@ def test_clear_leaves_other_files_and_restore_brings_the_entries_back(store):
     assert (store.empty_trash(), store.trash.batches()) == (12, [])
 
 
+@pytest.mark.slow
 def test_the_audit_gives_the_same_report_and_digest_and_sees_drift(store, suspect):
     for path, data in samples.snapshot(suspect).items():
         if "/" in path:

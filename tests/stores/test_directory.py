@@ -38,6 +38,7 @@ def store(tmp_path):
 
 
 @pytest.mark.parametrize("links", ["yes", "no"])
+@pytest.mark.slow
 def test_the_first_writer_wins_across_processes_also_over_unusable_files(tmp_path, links):
     for number in range(0, 40, 2):
         samples.plant_bytes(tmp_path, f"{number:064x}", b"damaged")

@@ -37,7 +37,9 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     hours_each, count, time_format = _RANGES[chosen]
     days = Counter(dict(cache.groups.values_list("day").annotate(count=Sum("entries"))))
     by_model = cache.groups.values_list("model").annotate(count=Sum("entries")).order_by("-count", "model")
-    models = [(model or NONE, count, f"{100 * count / days.total():.1f}") for model, count in by_model]
+    # The two are read one after the other, and the index may have changed in between.
+    total = max(1, days.total(), sum(count for _, count in by_model))
+    models = [(model or NONE, count, f"{100 * count / total:.1f}") for model, count in by_model]
     digest = None
     if request.htmx.trigger != "live":
         sizes.measure_if_small(cache)

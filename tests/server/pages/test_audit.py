@@ -5,6 +5,8 @@ import json
 import re
 import zipfile
 
+import pytest
+
 from tests.support import samples
 from tests.support.samples import RECORDING, SECRET, key, plant
 from tests.support.server import words
@@ -24,6 +26,7 @@ def archive_of(tmp_path, extra):
     return packed.getvalue()
 
 
+@pytest.mark.slow
 def test_a_flagged_file_is_set_aside_for_every_cache_of_its_archive_and_can_come_back(server, tmp_path):
     web, api = server.session(), server.api()
     web.submit("/upload", files={"archive": ("study.zip", archive_of(tmp_path, {".Rprofile": b"quit()"}))})
@@ -46,6 +49,7 @@ def test_only_a_flagged_file_can_be_set_aside(served, tmp_path):
     assert (tmp_path / "other").exists()
 
 
+@pytest.mark.slow
 def test_a_double_click_uploads_once_and_a_japanese_name_is_no_number(server, tmp_path):
     web, packed = server.session(), archive_of(tmp_path, {})
     for _ in range(2):
@@ -55,6 +59,7 @@ def test_a_double_click_uploads_once_and_a_japanese_name_is_no_number(server, tm
     assert all(name[0].isalpha() for name in names)
 
 
+@pytest.mark.slow
 def test_an_accepted_finding_is_logged_and_listed_until_its_entry_changes(empty):
     plant(empty.root, key(1), f"Example key: {SECRET}")
     assert "Audited at" in empty.web.words(f"{empty.url}/audit")
@@ -73,6 +78,7 @@ def test_the_command_ignores_a_code_and_lists_what_it_ignored(cli, tmp_path):
     assert "secrte" in cli("audit", "cache", "--ignore", "secrte", status=2).stderr
 
 
+@pytest.mark.slow
 def test_audit_and_compare_see_a_file_that_was_edited_in_place(serve, tmp_path):
     for name in "ab":
         plant(tmp_path / name, key(1), "The same.")

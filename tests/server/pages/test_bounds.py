@@ -25,6 +25,7 @@ SWELLING = {
 
 
 @pytest.mark.parametrize("kind", SWELLING)
+@pytest.mark.slow
 def test_no_view_of_an_entry_swells(empty, kind):
     plant(empty.root, key(1), **SWELLING[kind])
     for view in ("", "markdown", "text", "json"):

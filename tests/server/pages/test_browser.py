@@ -15,6 +15,7 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).or_(page.get_by_role("link", name=name, exact=True)).first.click()
 
 
+@pytest.mark.slow
 def test_add_a_directory_search_as_you_type_and_read_an_entry(open_page, clean):
     page = open_page("/add")
     page.get_by_label("Path").fill(str(clean / "8a"))
@@ -51,6 +52,7 @@ def test_facets_and_sorting_combine_with_search_and_live_in_the_url(open_page, s
     expect(page.locator("a.preview")).to_have_text("Eleven.")
 
 
+@pytest.mark.slow
 def test_previous_and_next_follow_the_list(open_page, served):
     page = open_page(f"{served.url}/entries?q=saved")
     page.locator("a.preview").first.click()
@@ -60,6 +62,7 @@ def test_previous_and_next_follow_the_list(open_page, served):
     expect(page.locator("#reply")).to_contain_text("with xz")
 
 
+@pytest.mark.slow
 def test_a_reply_stays_text_in_every_view(open_page, served):
     hidden = "".join(chr(0xE0000 + ord(letter)) for letter in "<b>")
     text = (
@@ -77,6 +80,7 @@ def test_a_reply_stays_text_in_every_view(open_page, served):
 
 
 @pytest.mark.parametrize("javascript", [True, False])
+@pytest.mark.slow
 def test_freeze_clear_and_undo(open_page, served, javascript):
     before, page = samples.entry_files(served.root), open_page(served.url, java_script_enabled=javascript)
     press(page, "Freeze")
@@ -96,6 +100,7 @@ def test_freeze_clear_and_undo(open_page, served, javascript):
 
 
 @pytest.mark.parametrize("javascript", [True, False])
+@pytest.mark.slow
 def test_remove_a_selection_and_then_all_that_match(open_page, served, javascript):
     page = open_page(f"{served.url}/entries", java_script_enabled=javascript)
     page.locator("#q").fill("saved")
@@ -138,6 +143,7 @@ def test_upload_audit_tick_and_trust(open_page, server, suspect, tmp_path):
     expect(page.locator("#total")).to_have_text("2 entries")
 
 
+@pytest.mark.slow
 def test_attach_a_recording_and_export_what_it_contradicts(open_page, served):
     page = open_page(f"{served.url}/audit")
     page.get_by_label("Recording").set_input_files(RECORDING)
@@ -150,6 +156,7 @@ def test_attach_a_recording_and_export_what_it_contradicts(open_page, served):
     assert json.loads(download.value.path().read_text())["key"] == about("CJK and emoji")["key"]
 
 
+@pytest.mark.slow
 def test_compare_marks_the_differences(open_page, served, empty):
     plant(empty.root, about("current shape")["key"], "Nine is prime.")
     page = open_page("/compare")
@@ -161,6 +168,7 @@ def test_compare_marks_the_differences(open_page, served, empty):
     expect(page.locator(".one-side")).to_have_count(20)
 
 
+@pytest.mark.slow
 def test_paste_a_request_to_see_its_keys(open_page, served):
     page = open_page(f"{served.url}/keys")
     press(page, "Show keys")
@@ -211,6 +219,7 @@ def test_the_api_page_and_the_html_report_need_nothing_from_outside(open_page, s
     expect(page.locator(".verdict")).to_have_css("border-left-width", "4px")
 
 
+@pytest.mark.slow
 def test_the_list_of_entries_is_live(open_page, served):
     page = open_page(f"{served.url}/entries")
     plant(served.root, key(1))
@@ -229,6 +238,7 @@ def test_a_page_listens_from_the_moment_it_shows(open_page, served):
     expect(page.locator("#total")).to_have_text("4 entries")
 
 
+@pytest.mark.slow
 def test_a_search_typed_before_the_scripts_arrive_is_run(open_page, served):
     page, held = open_page(), []
     page.route("**/htmx*.js", lambda route: held.append(route))
@@ -238,6 +248,7 @@ def test_a_search_typed_before_the_scripts_arrive_is_run(open_page, served):
     expect(page.locator("#total")).to_have_text("4 entries")
 
 
+@pytest.mark.slow
 def test_a_late_answer_for_a_page_that_was_left_changes_nothing(open_page, served):
     page, held = open_page(f"{served.url}/entries"), []
     page.route("**/entries?q=saved*", lambda route: held.append(route))
@@ -254,6 +265,7 @@ def test_a_late_answer_for_a_page_that_was_left_changes_nothing(open_page, serve
     assert page.evaluate("[location.pathname, document.title]") == [f"{served.url}/keys", title]
 
 
+@pytest.mark.slow
 def test_ticking_all_exports_the_page(open_page, served):
     page = open_page(f"{served.url}/entries?key_kind=legacy")
     page.get_by_label("Select all on this page").check()
@@ -284,6 +296,7 @@ def test_the_view_the_place_and_the_focus_are_kept(open_page, empty):
     expect(page.locator("a.preview").last).to_be_focused()
 
 
+@pytest.mark.slow
 def test_keys_keeps_the_pasted_request_on_the_way_back(open_page, served):
     page = open_page(f"{served.url}/keys")
     page.locator("textarea").fill('POST https://host.example/v1/embeddings\n\n{"input": "größer"}')
@@ -293,6 +306,7 @@ def test_keys_keeps_the_pasted_request_on_the_way_back(open_page, served):
     expect(page.locator("textarea")).to_have_value(re.compile("größer"))
 
 
+@pytest.mark.slow
 def test_the_tokens_table_fits_a_narrow_screen(open_page, served):
     served.server.token(name="a" * 60, caches=[served.name])
     page = open_page("/tokens", viewport={"width": 400, "height": 700})

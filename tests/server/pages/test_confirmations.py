@@ -39,6 +39,7 @@ def test_emptying_the_trash_asks_again_if_more_came(empty):
 
 
 @pytest.mark.parametrize("options", [{}, {"purge": "on"}])
+@pytest.mark.slow
 def test_a_clear_never_takes_an_entry_that_was_not_counted(empty, options):
     plant(empty.root, key(1))
     question = empty.web.get(f"{empty.url}/clear")

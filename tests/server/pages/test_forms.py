@@ -43,6 +43,7 @@ def test_an_import_lists_its_skips_and_leaves_prompts_out_of_a_cache_that_keeps_
     assert empty.api.get(empty.entry(key(1))).json()["prompt"] is None
 
 
+@pytest.mark.slow
 def test_compare_tells_model_and_finish_apart_and_shows_a_late_difference(serve, tmp_path):
     for name, model, finish, last in (("a", "small", "stop", "north"), ("b", "large", "end_turn", "south")):
         plant(tmp_path / name, key(1), model=model)

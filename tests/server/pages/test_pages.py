@@ -82,6 +82,7 @@ def test_trust_is_refused_if_the_cache_changed_after_its_audit(serve, clean):
         ("huge", {"size": 5 << 30}, "limit of 4 GiB"),
     ],
 )
+@pytest.mark.slow
 def test_a_refused_upload_leaves_nothing_behind(server, clean, name, fields, cause):
     archive, info = io.BytesIO(), tarfile.TarInfo(name)
     for field, value in fields.items():
