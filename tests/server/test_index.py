@@ -142,6 +142,18 @@ def test_progress_reaches_its_end_although_an_entry_goes_meanwhile(admin, tmp_pa
     assert told == [(0, 3), (2, 3), (3, 3)]
 
 
+def test_an_index_is_built_where_an_insert_returns_no_ids_as_on_sqlite_3_34(admin, clean, monkeypatch):
+    from django.db import connection
+
+    from cacheapp.server.caches import registry
+    from cacheapp.server.index import indexer
+
+    monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", False)
+    (cache,) = registry.add_all(admin, str(clean))
+    indexer.sync(cache)
+    assert sum(group.entries for group in cache.groups.all()) == 25
+
+
 def test_a_disk_that_goes_during_a_first_index_keeps_its_history(admin, clean):
     from cacheapp.server.caches import registry
     from cacheapp.server.index import indexer

@@ -123,7 +123,11 @@ def _shelve(cache: RegisteredCache, use: dict[str, tuple[int, float | None]]) ->
 
 def _group_ids(cache: RegisteredCache, wanted: set[Facets]) -> dict[Facets, int]:
     groups = Group.objects.filter(cache=cache, day__in={facets.day for facets in wanted})
-    known = {Facets(*row[1:]): row[0] for row in groups.values_list("pk", *Facets._fields)}
-    new = {facets: Group(cache=cache, **facets._asdict()) for facets in wanted - known.keys()}
-    Group.objects.bulk_create(new.values())
-    return known | {facets: group.pk for facets, group in new.items()}
+
+    def listed() -> dict[Facets, int]:
+        return {Facets(*row[1:]): row[0] for row in groups.values_list("pk", *Facets._fields)}
+
+    known = listed()
+    new = Group.objects.bulk_create(Group(cache=cache, **facets._asdict()) for facets in wanted - known.keys())
+    # SQLite before 3.35 does not say which ids it gave to the rows.
+    return listed() if new else known
