@@ -14,7 +14,7 @@ from benchmarks.measure import CACHEAPP, Figure, command, seconds
 from cacheapp.core import wire
 from cacheapp.core.reply import KeptRequest
 from cacheapp.formats import harnessr, layout
-from cacheapp.runs.log import FileRunLog
+from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
 from cacheapp.server.demo import texts
 from cacheapp.stores.disk import Disk

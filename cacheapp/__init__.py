@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cacheapp.client.cache import Cache, Stats
 from cacheapp.client.run import Run
-from cacheapp.client.session import CacheWarning, LegacyKeyWarning
+from cacheapp.client.warning import CacheWarning, LegacyKeyWarning
 from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, CacheMiss, Frozen, NotFound, Unavailable
 from cacheapp.core.keys.skill_bench import canonical_key
 from cacheapp.core.reply import Reply, Usage

@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import layout
 from cacheapp.formats.records import Problem
-from cacheapp.runs.log import MAX_RECORD_BYTES
+from cacheapp.runs.log.on_medium import MAX_RECORD_BYTES
 from cacheapp.runs.record import RunHeader
 from cacheapp.stores.medium import Medium
 

@@ -10,7 +10,7 @@ from cacheapp.audit.drift import parse_digest
 from cacheapp.audit.findings import DANGER, NOTE, SEVERITIES, WARNING, check_codes
 from cacheapp.audit.report import Report
 from cacheapp.cli import context, terminal
-from cacheapp.cli.caches import json_option
+from cacheapp.cli.options import json_option
 from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core import secrets

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from cacheapp.cli import context, terminal
+from cacheapp.cli.options import json_option
 from cacheapp.core import wording
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import BadInput, CacheappError
@@ -12,8 +13,6 @@ from cacheapp.providers import prices
 from cacheapp.stores import locations
 from cacheapp.stores.base import state_words
 from cacheapp.stores.opener import is_archive
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command()

@@ -34,19 +34,20 @@ class Opened:
     def run_headers(self) -> "list[RunHeader]":
         """Every run, newest first. In a registered cache, an attached recording is one."""
         if self.registration:
-            from cacheapp.server.recordings import records
+            from cacheapp.server import run_records
 
-            return records.headers(self.registration)
+            return run_records.headers(self.registration)
         from cacheapp.runs.log import log_of
 
         return log.headers() if (log := log_of(self.store)) else []
 
     def read_run(self, reference: str | None, *, requests: bool = False) -> "RunRecord":
         if self.registration:
-            from cacheapp.server.recordings import records
+            from cacheapp.server import run_records
 
-            return records.read(self.registration, reference, requests=requests)
-        from cacheapp.runs.log import choose, log_of
+            return run_records.read(self.registration, reference, requests=requests)
+        from cacheapp.runs.log import log_of
+        from cacheapp.runs.log.base import choose
 
         header, log = choose(self.run_headers(), reference), log_of(self.store)
         assert log is not None

@@ -9,13 +9,12 @@ from urllib.parse import quote
 import click
 
 from cacheapp.cli import context, terminal
-from cacheapp.cli.caches import json_option
-from cacheapp.cli.manage import cache_argument, yes_option
+from cacheapp.cli.options import cache_argument, json_option, yes_option
 from cacheapp.core.errors import BadInput
-from cacheapp.runs.log import ServerRunLog
+from cacheapp.runs.log.on_server import ServerRunLog
 from cacheapp.server.auth.access import command_line
 from cacheapp.stores import locations
-from cacheapp.stores.retention import OPTIONS, PruneRule
+from cacheapp.stores.retention import OPTIONS, PruneRule, require_unit
 
 
 @click.command()
@@ -48,6 +47,7 @@ def limit(
         raise BadInput("--none lifts the limit, so it takes no new value.")
     if dry_run and (pin or unpin or lift):
         raise BadInput("--dry-run previews a new limit. It goes with none of --pin, --unpin and --none.")
+    require_unit(given["max_size"])
     new = PruneRule.parse(given) if has_values else None
     cache = _OnServer(reference) if locations.is_server(reference) else _Registered(reference)
     for run in pin:

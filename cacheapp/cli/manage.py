@@ -8,6 +8,7 @@ import click
 from cacheapp.audit.drift import parse_digest
 from cacheapp.cli import context, filters, terminal
 from cacheapp.cli.context import Opened
+from cacheapp.cli.options import cache_argument, purge_option, yes_option
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheMiss
 from cacheapp.core.keyset import KeySet
@@ -15,11 +16,7 @@ from cacheapp.core.wording import counted
 from cacheapp.runs.log import log_of, uses
 from cacheapp.runs.record import keys_to_keep
 from cacheapp.stores import retention
-from cacheapp.stores.base import Removal
-
-cache_argument = click.argument("reference", metavar="CACHE")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-purge_option = click.option("--purge", is_flag=True, help="Skip the trash, and leave no text in the index.")
+from cacheapp.stores.removal import Removal
 
 
 @click.command()
@@ -94,7 +91,7 @@ def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen
         if keys and not yes:
             terminal.confirm(f"Remove what matches from {cache.store.name}? {_fate(len(keys), purge)}")
     removal = _remove(cache, keys, purge, "removed", filters.describe(chosen, purge=purge) if by_filter else "")
-    if removal.keys or by_filter:
+    if removal.keys or by_filter or (purge and removal.notes):
         _report(cache, removal)
     if not by_filter and (absent := sorted(set(keys) - set(removal.keys))):
         raise CacheMiss(f"{cache.store.name} holds no entry under {', '.join(absent)}")
@@ -122,11 +119,11 @@ def trash(reference: str, empty: bool, yes: bool) -> None:
     """List a cache's trash, or empty it. Batches are kept for 30 days."""
     cache = context.open_cache(reference, "remove")
     if empty:
-        seal = None
+        selection = None
         if not yes:
-            count, seal = cache.store.trash.counted()
+            count, selection = cache.store.trash.count_and_hash()
             terminal.confirm(f"Empty the trash of {cache.store.name}? {_fate(count, purge=True)}")
-        terminal.say(f"Deleted {counted(cache.changes.empty_trash(seal))} for good.")
+        terminal.say(f"Deleted {counted(cache.changes.empty_trash(selection))} for good.")
     elif batches := cache.store.trash.batches():
         rows = [(batch.name, wording.minute(batch.time), f"{batch.entries:,}") for batch in batches]
         terminal.table(("Batch", "When", "Entries"), rows)

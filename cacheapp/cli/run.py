@@ -15,7 +15,7 @@ import click
 from cacheapp.cli import run_summary, terminal
 from cacheapp.cli.output import write_file
 from cacheapp.client.session import Mode, Session
-from cacheapp.core.errors import AccessDenied, BadInput, Unavailable
+from cacheapp.core.errors import BadInput, NotFound, Unavailable
 from cacheapp.gateway.forward import environment
 from cacheapp.gateway.forward.certificates import Authority
 from cacheapp.gateway.forward.handler import Handler
@@ -31,12 +31,13 @@ from cacheapp.stores.base import Store
 from cacheapp.stores.opener import before_team, open_store
 from cacheapp.system import supervise
 
-DEFAULT_CACHE = "llm-cache"
+# A path, since a cache of another project may be registered under this name.
+DEFAULT_CACHE = "./llm-cache"
 _OFFLINE_MISS, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--cache", "reference", metavar="CACHE", help=f"By default CACHEAPP_LOCATION, or else ./{DEFAULT_CACHE}.")
+@click.option("--cache", "reference", metavar="CACHE", help=f"By default CACHEAPP_LOCATION, or else {DEFAULT_CACHE}.")
 @click.option("--remote", metavar="URL", help="A team's cache, which is read second and written too.")
 @click.option("--name", metavar="NAME", help="A name for the run.")
 @click.option("--offline", is_flag=True, help="Call no provider and change nothing. A miss gives exit 3.")
@@ -72,11 +73,12 @@ def run(
     reference = os.environ.get("CACHEAPP_LOCATION") or DEFAULT_CACHE if reference is None else reference
     _check_report_file(report_file)
     warnings.showwarning = lambda message, *rest, **more: terminal.note(f"cacheapp: {message}")
-    store, keeps_prompts = _open(reference, flags)
-    write = not flags.offline
+    store, write = _open(reference, offline=flags.offline), not flags.offline
+    keeps_prompts = store.takes_prompts
+    if write and not store.can.write:
+        raise BadInput(f"{reference} is {store.refusal}. Add --offline to replay it.")
     if remote is not None:
-        store = before_team(store, remote, copies_hits=write)
-        _check_team(store)
+        store = before_team(store, _open_team(remote), copies_hits=write)
     session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
     active = ActiveRun(
         new_header(name, command, "command", flags), store, keep_prompts=keeps_prompts and not flags.no_prompts
@@ -102,7 +104,7 @@ def _execute(
     environ, offline = dict(os.environ), active.header.flags.offline
     hosts = ModelHosts([*active.header.flags.host, *active.header.flags.alias], environ)
     session.begin_run(active)
-    handler = Handler(active, session.counted(), session.explain, hosts, write=session.mode.write)
+    handler = Handler(active, session.counted_store(), session.explain, hosts, write=session.mode.write)
     with tempfile.TemporaryDirectory(prefix="cacheapp-run-") as folder, supervise.watchdog(folder) as watch:
         authority = Authority(folder)
         proxy = ForwardProxy(handler, authority)
@@ -131,38 +133,45 @@ def _preload(handler: Handler | None) -> None:
     prices.preload()
 
 
-def _open(reference: str, flags: RunFlags) -> tuple[Store, bool]:
-    """Open the cache, and say whether it keeps prompts. A registered or a server's cache decides that itself."""
+def _open(reference: str, *, offline: bool) -> Store:
+    """Open a cache that is trusted. A registered or a server's cache decides itself whether it takes prompts."""
     if locations.is_server(reference):
-        store, described = open_store(reference, "look_up"), {"trusted": True, "keep_prompts": True}
+        store = open_store(reference, "look_up")
         try:
-            described = store.describe()
+            _ask_server(store)
         except Unavailable as error:
-            if flags.offline:
+            if offline:
                 raise
             terminal.note(f"cacheapp: {error}")
-        name, trusted, keeps_prompts = reference, described["trusted"], described["keep_prompts"]
-    elif known := registrations.find(reference, everyone := registrations.registrations()):
-        store = open_store(known.path, "look_up", fallback=known.fallback or None)
-        store.name, store.folder_id = known.name, known.folder_id
-        if known.fallback and (other := registrations.find(known.fallback, everyone)) and not other.trusted:
-            store.ignore_fallback()
-        store.require_present()
-        name, trusted, keeps_prompts = known.name, known.trusted, known.keep_prompts
-    else:
-        store, name, trusted, keeps_prompts = open_store(reference, "look_up"), reference, True, True
-    if not trusted:
-        raise AccessDenied(f"The cache {name} is not trusted yet. Read its audit, then run `cacheapp trust`.")
-    if not (flags.offline or store.can.write):
-        raise BadInput(f"{reference} is {store.refusal}. Add --offline to replay it.")
-    return store, bool(keeps_prompts)
+        return store
+    if not (known := registrations.find(reference, everyone := registrations.registrations())):
+        return open_store(reference, "look_up")
+    registrations.require_trusted(known.name, known.trusted)
+    store = open_store(known.path, "look_up", fallback=known.fallback or None)
+    store.name, store.folder_id, store.takes_prompts = known.name, known.folder_id, bool(known.keep_prompts)
+    if known.fallback and (other := registrations.find(known.fallback, everyone)) and not other.trusted:
+        store.ignore_fallback()
+    store.require_present()
+    return store
 
 
-def _check_team(store: Store) -> None:
-    """Refuse a wrong token or an unknown cache before the command starts. A server that is down warns later."""
-    with suppress(Unavailable):
-        if store.team and store.team.rest and not store.team.describe()["trusted"]:
-            raise AccessDenied(f"The cache {store.team.location} is not trusted yet.")
+def _open_team(remote: str) -> Store:
+    """A wrong token or an unknown cache is refused before the command starts. A server that is down warns later."""
+    if locations.is_server(remote):
+        team = open_store(remote, "look_up")
+        with suppress(Unavailable):
+            _ask_server(team)
+        return team
+    team = _open(remote, offline=False)
+    if team.folder_id is None and os.path.basename(remote) == remote and not os.path.lexists(team.location):
+        raise NotFound(f"There is no cache named {remote}, and no such folder. See `cacheapp list`.")
+    return team
+
+
+def _ask_server(store: Store) -> None:
+    described = store.describe()
+    registrations.require_trusted(store.location, described["trusted"])
+    store.takes_prompts = bool(described["keep_prompts"])
 
 
 def _find_program(name: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from cacheapp.cli import context, terminal
-from cacheapp.cli.caches import json_option
+from cacheapp.cli.options import json_option
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core import wording
 from cacheapp.core.jsontext import Node
@@ -15,6 +15,7 @@ from cacheapp.core.lookup import describe
 from cacheapp.core.wording import counted
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation, causes, report
+from cacheapp.runs.log import log_of
 from cacheapp.runs.record import UNCACHED, RunHeader, RunRecord
 from cacheapp.runs.scanning import ScannedIndex
 
@@ -35,6 +36,8 @@ def runs(reference: str, as_json: bool) -> None:
         terminal.table(headings, map(_row, headers))
     else:
         terminal.note("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
+    if (log := log_of(cache.store)) and (gap := log.why_incomplete()):
+        terminal.note(gap)
     if headers:
         _warn_if_untrusted(cache)
 
@@ -61,7 +64,7 @@ def why(reference: str, run: str | None, as_json: bool) -> None:
     else:
         _print(record, explanations)
     if record.unread:
-        terminal.note(f"{counted(record.unread, 'line')} of the record could not be read, so calls may be missing.")
+        terminal.note(f"{counted(record.unread, 'line')} of the record cannot be read, so calls may be missing.")
     _warn_if_untrusted(cache)
 
 

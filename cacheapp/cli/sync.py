@@ -7,13 +7,15 @@ import click
 
 from cacheapp.audit.drift import parse_digest
 from cacheapp.cli import context, terminal
-from cacheapp.cli.caches import json_option
 from cacheapp.cli.context import Opened
+from cacheapp.cli.options import json_option
 from cacheapp.cli.transfer import report_import
-from cacheapp.core.errors import AccessDenied, BadInput
+from cacheapp.core.errors import BadInput
+from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
 from cacheapp.server import home
+from cacheapp.server.registrations import require_trusted
 from cacheapp.transfer.agreements import Agreements
 from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.selected import Selected
@@ -78,8 +80,7 @@ def _open(source_reference: str, target_reference: str) -> tuple[Opened, Opened]
     source, target = context.open_for_runs(source_reference), context.open_cache(target_reference, "write")
     if source.store.location == target.store.location:
         raise BadInput(f"{source_reference} and {target_reference} are the same cache.")
-    if source.registration and not source.registration.trusted:
-        raise AccessDenied(f"The cache {source.store.name} is not trusted yet. Read its audit, then trust it.")
+    require_trusted(source.store.name, source.registration is None or source.registration.trusted)
     target.store.require_changeable("write")
     return source, target
 
@@ -107,6 +108,10 @@ def _copy(sync: Sync, source: Opened, target: Opened, what: Selected, label: str
 
 def _remove_surplus(sync: Sync, target: Opened, dry_run: bool) -> None:
     surplus = _with_progress("Comparing", sync.surplus)
+    pinned = context.changes_to(target.registration).pinned_keys() if target.registration else frozenset()
+    if spared := sum(key in pinned for key in surplus):
+        surplus = KeySet(key for key in surplus if key not in pinned)
+        terminal.note(f"Kept {counted(spared)} that a pinned run used.")
     if dry_run:
         terminal.note(f"Would move {counted(len(surplus))} to the trash.")
     elif surplus:

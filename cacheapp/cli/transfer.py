@@ -9,8 +9,8 @@ from dataclasses import asdict
 import click
 
 from cacheapp.cli import context, terminal
-from cacheapp.cli.caches import json_option
 from cacheapp.cli.filters import filter_options, select
+from cacheapp.cli.options import json_option
 from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput
@@ -44,7 +44,8 @@ def export(reference: str, format: str | None, output: str | None, no_prompts: b
     result = exporting.ExportResult()
     with context.open_source(reference) as source:
         check_not_input(output, [reference, *(each.location for each in source.caches)])
-        cache = context.Opened(source.only_cache(), context.registration_of(reference))
+        known = context.registration_of(reference)
+        cache = context.Opened(known.store if known else source.only_cache(), known)
         what = select(cache, filters, prompts=not no_prompts)
         chunks = exporting.export(cache.store, what, format, result)
         if to_terminal:
@@ -56,6 +57,8 @@ def export(reference: str, format: str | None, output: str | None, no_prompts: b
             write_file(output, chunks)
     for gap in result.unread:
         terminal.note(f"Entries may be missing: {gap}")
+    if what.gap and format == "zip":
+        terminal.note(what.gap)
     if skipped := result.left_out:
         reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
         terminal.note(f"Left out {counted(skipped.total())} that cannot be decoded: {reasons}.")

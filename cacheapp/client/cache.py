@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self, cast, overload
 from cacheapp.client import calls
 from cacheapp.client.calls import Call
 from cacheapp.client.run import Run, running
-from cacheapp.client.session import Mode, Session, warn
+from cacheapp.client.session import Mode, Session
+from cacheapp.client.warning import warn
 from cacheapp.client.wrapping import Wrapped
 from cacheapp.core import keys
 from cacheapp.core.counts import hit_rate
@@ -79,7 +80,7 @@ class Cache:
             if fallback is not None and (problem := store.why_fallback_never_answers()):
                 warn(problem)
         if remote is not None:
-            store = before_team(store, remote, token, copies_hits=mode.write)
+            store = before_team(store, open_store(remote, "look_up", token=token), copies_hits=mode.write)
         mode = dataclasses.replace(mode, keep_prompts=keep_prompts or store.decides_prompts)
         self._session = Session(store, mode, store.usage if mode.write and location is not None else None)
 
@@ -140,13 +141,13 @@ class Cache:
     def clear(self) -> int:
         """Move every entry to the trash and reset the counters. Returns how many entries went."""
         store = self._changeable_store()
-        self._session.report()
+        self._session.tally.report()
         removed = 0 if store is None else store.clear().count
-        self._session.reset_counts()
+        self._session.tally.reset()
         return removed
 
     def stats(self) -> Stats:
-        self._session.report()
+        self._session.tally.report()
         try:
             return self._stats(self._size())
         except Unavailable:
@@ -205,7 +206,7 @@ class Cache:
 
     def close(self) -> None:
         """Write the usage report now, and close connections. Neither is needed, and the cache still works."""
-        self._session.report()
+        self._session.tally.report()
         if self._session.store is not None:
             self._session.store.close()
 
@@ -228,7 +229,7 @@ class Cache:
         return Size(0, 0) if self._session.store is None else self._session.store.size()
 
     def _stats(self, size: Size | None) -> Stats:
-        counts = self._session.counts()
+        counts = self._session.tally.counts()
         entries, total = (None, None) if size is None else (size.entries, size.bytes)
         return Stats(entries, total, counts.hits, counts.misses, counts.writes, counts.legacy_hits)
 

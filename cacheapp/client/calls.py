@@ -3,11 +3,12 @@
 import inspect
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cacheapp.client.session import Session
 from cacheapp.client.single_flight import SharedReply
@@ -33,14 +34,17 @@ class Call:
     prompt: Any = None
     request: Request | None = None
     draw: int = 0
-    started: float = field(default_factory=time.time)
+    started: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.started = run.now() if (run := self.session.run) else time.time()
 
     def look_up(self) -> Reply | None:
         session = self.session
         session.raise_deferred()
         if session.store is None or not session.mode.read:
             return None
-        store = session.counted()
+        store = session.counted_store()
         event = store.peek(self.key, self.legacy_key, expect_json=self.expect_json and not session.run)
         store.record(event._replace(host=requests.address_of(self.request.base_url)) if self.request else event)
         if event.entry:
@@ -60,21 +64,22 @@ class Call:
             reply = replace(reply, model=self.model)
         if session.store is None or not session.mode.write:
             self.tell_run("miss", "no-store", reply=reply)
-            return SharedReply(reply, held=False)
+            return SharedReply(reply, held=False, reason="no-store")
         as_seen = session.run is not None and not storing.is_storable(reply, expect_json=self.expect_json)
         kept = self._kept() if session.keeps_prompts else None
         entry = Entry(self.key, reply, prompt=self.prompt, request=kept, as_seen=as_seen)
         options = {"overwrite": overwrite or not session.mode.read, "expect_json": self.expect_json and not session.run}
-        event = session.counted(defer=defer).put(entry, **options)
+        event = session.counted_store(defer=defer).put(entry, **options)
         self.tell_run("miss", None if event.entry else event.reason, reply=reply, entry=event.entry)
-        return SharedReply(event.entry.reply, held=True) if event.entry else SharedReply(reply, held=False)
+        return SharedReply(event.entry.reply, held=True) if event.entry else SharedReply(reply, False, event.reason)
 
     def tell_run(
         self, outcome: str, reason: str | None = None, *, reply: Reply | None = None, entry: Entry | None = None
     ) -> None:
         """Note how the call ended, if a run is under way."""
         if run := self.session.run:
-            call = self._run_call(outcome, reason, max(self.started, run.header.started), None)
+            began = self.started if self.started > run.header.started else run.now()
+            call = self._run_call(outcome, reason, began, None)
             run.add(replace(call, key=entry.key if entry else self.key), reply, entry, self._kept)
 
     def _run_call(self, outcome: str, reason: str | None, began: float, kept: KeptRequest | None) -> "RunCall":
@@ -91,8 +96,18 @@ class Call:
         if outcome.held:
             return self.look_up() or outcome.reply
         if self.session.mode.read:
-            self.session.counted().miss(self.key)
+            self.session.counted_store().miss(self.key)
+        self.tell_run("miss", outcome.reason)
         return outcome.reply
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Note in the run a call whose function raises, as a provider's error is noted."""
+        try:
+            yield
+        except Exception:
+            self.tell_run("miss", "failed")
+            raise
 
 
 def _as_reply(value: object) -> Reply:
@@ -115,8 +130,12 @@ def fetch(call: Call, compute: Callable[[], object]) -> Reply:
         if outcome := flight.result():
             return call.follow(outcome)
     with flight:
-        found = call.look_up()
-        flight.result = outcome = SharedReply(found, held=True) if found else call.store(compute())
+        if found := call.look_up():
+            outcome = SharedReply(found, held=True)
+        else:
+            with call.computing():
+                outcome = call.store(compute())
+        flight.result = outcome
     return outcome.reply
 
 
@@ -130,17 +149,21 @@ async def afetch(call: Call, compute: Callable[[], object]) -> Reply:
         if found := await asyncio.to_thread(call.look_up):
             outcome = SharedReply(found, held=True)
         else:
-            made = (
-                compute()
-                if inspect.iscoroutinefunction(compute)
-                else await asyncio.wrap_future(_compute_on_thread(call, compute))
-            )
-            if inspect.isawaitable(made):
-                # The reply is paid for, so it is stored even if this task is cancelled now.
-                made = await asyncio.shield(asyncio.to_thread(call.store, await made))
-            outcome = made
+            with call.computing():
+                outcome = await _compute_and_store(call, compute)
         flight.result = outcome
     return outcome.reply
+
+
+async def _compute_and_store(call: Call, compute: Callable[[], object]) -> SharedReply:
+    import asyncio
+
+    is_async = inspect.iscoroutinefunction(compute)
+    made: Any = compute() if is_async else await asyncio.wrap_future(_compute_on_thread(call, compute))
+    if inspect.isawaitable(made):
+        # The reply is paid for, so it is stored even if this task is cancelled now.
+        return await asyncio.shield(asyncio.to_thread(call.store, await made))
+    return cast(SharedReply, made)
 
 
 def _identity(call: Call) -> object:

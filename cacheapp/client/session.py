@@ -3,10 +3,8 @@
 import atexit
 import logging
 import os
-import sys
 import threading
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,8 +14,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
 from cacheapp.client.single_flight import Flights
-from cacheapp.core.counts import Counts
-from cacheapp.core.errors import BadInput, CacheappError, Frozen, NotStorable, is_fatal
+from cacheapp.client.tally import Tally
+from cacheapp.client.warning import WarnOnce
+from cacheapp.core.errors import BadInput, CacheappError, is_fatal
 from cacheapp.core.lookup import CacheEvent, Outcome, describe
 from cacheapp.stores.base import Store
 from cacheapp.stores.counted import CountedStore
@@ -29,26 +28,7 @@ if TYPE_CHECKING:
     from cacheapp.runs.record import RunCall, RunRecord
     from cacheapp.runs.scanning import ScannedIndex
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-
-class CacheWarning(UserWarning):
-    """The cache could not do its part. The model call went ahead without it."""
-
-
-class LegacyKeyWarning(CacheWarning):
-    """A reply came from under a legacy key, whose 64-bit hash protects less against collisions."""
-
-
-def warn(message: str, category: type[Warning] = CacheWarning) -> None:
-    """Warn, naming the line in the user's program rather than one of ours."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
-
-
-_REPORT_SECONDS, _EXPLAINING_SECONDS = 1.0, 10.0
+_EXPLAINING_SECONDS = 10.0
 
 _sessions: "WeakValueDictionary[str, Session]" = WeakValueDictionary()
 # A worker unpickles the cache anew for each task. Holding it here gives all those tasks one session.
@@ -82,7 +62,7 @@ class Session:
         self._start()
         _sessions[self._name] = self
         if store and store.team:
-            store.report_to(self._warn_of)
+            store.set_hooks(self._warn_of, lambda: self.keeps_prompts)
 
     def _start(self) -> None:
         self.flights = Flights()
@@ -90,17 +70,8 @@ class Session:
         self._requests: ScannedIndex | None = None
         self._explaining_seconds = 0.0
         self._lock = threading.Lock()
-        self._report_lock = threading.Lock()
-        self._warned: set[str] = set()
-        self._report_name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}-{os.urandom(4).hex()}"
-        # The report's totals only ever grow. A clear moves the mark that `counts` starts from.
-        self._totals = Counts()
-        self._at_clear = Counts()
-        self._counted_by_team = Counts()
-        self._unreported = False
-        # A pool ends its workers with no chance to report, so a worker reports as it goes.
-        multiprocessing = sys.modules.get("multiprocessing")
-        self._in_worker = _forked or bool(multiprocessing and multiprocessing.current_process().name != "MainProcess")
+        self._warnings = WarnOnce()
+        self.tally = Tally(self._report_to, is_forked=_forked)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _adopt, (self._name, self.store, self.mode, self._report_to, self.run is not None)
@@ -121,11 +92,7 @@ class Session:
         finally:
             _draws.reset(token)
 
-    def counts(self) -> Counts:
-        with self._lock:
-            return self._totals.since(self._at_clear)
-
-    def counted(self, *, defer: bool = True) -> CountedStore:
+    def counted_store(self, *, defer: bool = True) -> CountedStore:
         """The store, with its events counted here.
 
         A wrong token or an unknown cache, met while storing, is raised at once. With `defer` it waits for the
@@ -134,7 +101,7 @@ class Session:
         assert self.store is not None
         if self._left_a_run:
             advice = "Identical requests here are one draw. `cacheapp run` covers every process."
-            self._warn_once("left-run", f"cache.run() does not reach into another process. {advice}")
+            self._warnings.on("left-run", f"cache.run() does not reach into another process. {advice}")
         record, run = self._record if defer else self._record_or_raise, self.run
         return CountedStore(self.store, record, self.keeps_prompts, as_seen=run is not None)
 
@@ -167,7 +134,7 @@ class Session:
         from cacheapp.runs.log import copy_record
 
         record = run.finish(exit_status)
-        self.report()
+        self.tally.report()
         if self.store and self.store.team and run.is_recorded:
             # Whatever stops this has stopped writes too, and those have warned.
             with suppress(CacheappError):
@@ -202,7 +169,7 @@ class Session:
         return ""
 
     def _warn_unrecorded(self, error: CacheappError) -> None:
-        self._warn_once("unrecorded", f"The run is not being recorded. {error}")
+        self._warnings.on("unrecorded", f"The run is not being recorded. {error}")
 
     def raise_deferred(self) -> None:
         if self._deferred:
@@ -218,71 +185,16 @@ class Session:
         if event.outcome is Outcome.NOT_STORED:
             logger.info("Not stored under %s (%s).", event.key, describe(event.reason or ""))
         else:
-            self._count(event)
+            self.tally.count(event)
         if event.error:
             self._warn_of(event.error)
-        elif event.reason == "damaged":
-            advice = "So it is a miss. `cacheapp audit` lists all such entries."
-            self._warn_once("damaged", f"The entry under {event.key} is damaged. {advice}")
-        elif event.reason == "too-large":
-            self._warn_once("too-large", f"A reply was not stored ({describe(event.reason)}).")
-        elif event.entry and event.entry.legacy:
-            message = (
-                f"A reply came from under the legacy key {event.entry.key}. It is used as it is, and never rewritten."
-            )
-            self._warn_once("legacy", message, LegacyKeyWarning)
+        else:
+            self._warnings.of_event(event)
 
     def _warn_of(self, error: CacheappError) -> None:
         if is_fatal(error):
             self._deferred = error
-        if error.code == "team":
-            self._warn_once("team", str(error))
-        elif isinstance(error, Frozen):
-            self._warn_once("frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so.")
-        elif not isinstance(error, BadInput):
-            self._warn_once("unavailable", f"{error} Model calls go on, but their replies may not be cached.")
-        elif not isinstance(error, NotStorable):
-            self._warn_once("invalid", f"A reply was not stored. {error}")
-
-    def _count(self, event: CacheEvent) -> None:
-        with self._lock:
-            self._totals.count(event)
-            if event.entry and event.entry.counted_by_team:
-                self._counted_by_team.count(event)
-            if self._unreported or self._report_to is None:
-                return
-            self._unreported = True
-        if self._in_worker:
-            self.report()
-            return
-        timer = threading.Timer(_REPORT_SECONDS, self.report)
-        timer.daemon = True
-        try:
-            timer.start()
-        except RuntimeError:  # The interpreter is shutting down.
-            self.report()
-
-    def reset_counts(self) -> None:
-        with self._lock:
-            self._at_clear = self._totals.since(Counts())
-
-    def report(self) -> None:
-        with self._report_lock:
-            with self._lock:
-                if not self._unreported or self._report_to is None:
-                    return
-                self._unreported = False
-                totals = self._totals.since(self._counted_by_team)
-            # A report is a courtesy. Whatever stops it also stops writes, and those warn.
-            with suppress(OSError, CacheappError):
-                self._report_to.write(self._report_name, totals)
-
-    def _warn_once(self, topic: str, message: str, category: type[Warning] = CacheWarning) -> None:
-        with self._lock:
-            first = topic not in self._warned
-            self._warned.add(topic)
-        if first:
-            warn(message, category)
+        self._warnings.of_error(error)
 
 
 class HasSession(Protocol):
@@ -303,7 +215,7 @@ def _adopt(name: str, store: Store | None, mode: Mode, report_to: UsageReports |
 @atexit.register
 def _report_all() -> None:
     for session in list(_sessions.values()):
-        session.report()
+        session.tally.report()
 
 
 def _restart_all() -> None:

@@ -17,6 +17,8 @@ class SharedReply(NamedTuple):
 
     reply: Reply
     held: bool
+    reason: str | None = None
+    """Why it was not stored."""
 
 
 class Flight:

@@ -1,6 +1,5 @@
 """Transports that put a cache under any httpx or httpx2 client."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,9 +16,6 @@ from cacheapp.gateway.relay import Caller
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, UpstreamCall
 from cacheapp.providers import requests
 from cacheapp.system import network
-
-_OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token", "cache-control")
-_IS_OUR_PROXY = re.compile(r"/proxy/[^/]+/[^/]+/").match
 
 
 class _Transport:
@@ -49,11 +45,10 @@ class _Transport:
     def _send(self, request: Any, draw: int | None = None) -> Any:
         """Gives the streamed response, or in an event loop something to await for it."""
         headers = request.headers.copy()
-        if not _IS_OUR_PROXY(request.url.path):
-            for name in _OWN_HEADERS:
+        if not messages.is_proxy_path(request.url.path):
+            for name in messages.OWN_HEADERS:
                 headers.pop(name, None)
         elif draw := draw or self._session.draw:
-            # The upstream is a cacheapp proxy, which must keep the draws apart too.
             headers.setdefault("cacheapp-draw", str(draw))
         parts = {"headers": headers, "stream": request.stream, "extensions": request.extensions}
         return self._inner(request).send(_library(request).Request(request.method, request.url, **parts), stream=True)
@@ -68,7 +63,7 @@ class _Transport:
 
     def _caller(self, request: Any, parsed: CacheRequest, upstream: Callable[[Any], UpstreamCall]) -> Caller:
         self._session.raise_deferred()
-        attempt = Attempt(parsed, self._session.counted(), self._session.explain)
+        attempt = Attempt(parsed, self._session.counted_store(), self._session.explain)
         draw = attempt.request.call.draw if attempt.request.call else None
         patience = request.extensions.get("timeout", {}).get("read")
         return Caller(self._session, attempt, upstream(lambda: self._send(request, draw)), patience=patience)
@@ -77,7 +72,7 @@ class _Transport:
         if self._session.store is None:
             return True
         if parsed.bypass and parsed.run and not parsed.offline:
-            Attempt(parsed, self._session.counted()).end(delivered=False)
+            Attempt(parsed, self._session.counted_store()).end(delivered=False)
         return bool(parsed.bypass and not parsed.offline)
 
 
@@ -167,7 +162,7 @@ def _target(request: Any) -> requests.Target:
 
 def _response(request: Any, head: object, body: _Body) -> Any:
     assert isinstance(head, Head)
-    return _library(request).Response(head.status, headers=_encoded(head), stream=body)
+    return _library(request).Response(head.status, headers=head.raw_headers(), stream=body)
 
 
 def _passed_through(request: Any, parsed: CacheRequest, response: Any) -> Any:
@@ -187,11 +182,7 @@ def _refused(request: Any, error: BaseException) -> Any:
     status = 403 if isinstance(error, AccessDenied) else 404 if isinstance(error, NotFound) else 400
     route = _target(request).route
     head, body = messages.refusal(route and route.api, status, error.code, str(error))
-    return _library(request).Response(head.status, headers=_encoded(head), content=body)
-
-
-def _encoded(head: Head) -> list[tuple[bytes, bytes]]:
-    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head.all_headers()]
+    return _library(request).Response(head.status, headers=head.raw_headers(), content=body)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Keeps memory within bounds: a table of things that can be made again, and turns for work on large bodies."""
+"""Keeps memory within bounds: a table of things that can be made again, and a lock for work on large bodies."""
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
@@ -8,7 +8,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _OVERHEAD, _MOST_SEEN = 1024, 10_000
-_LARGE, _large_turn = 1024 * 1024, threading.RLock()
+_LARGE, _large_lock = 1024 * 1024, threading.RLock()
 
 
 class BoundedMemo(Generic[K, V]):
@@ -47,6 +47,6 @@ class SecondAsk:
         return False
 
 
-def turn_for(size: int) -> AbstractContextManager[object]:
+def large_body_lock(size: int) -> AbstractContextManager[object]:
     """Reading a body takes several times its size, so only one large one is read at a time."""
-    return _large_turn if size > _LARGE else nullcontext()
+    return _large_lock if size > _LARGE else nullcontext()

@@ -1,11 +1,12 @@
 """Finds the question among the fields of a request to any model API."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from cacheapp.core.jsontext import Node
 
-_INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction", "preamble")
+INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction", "preamble")
 _QUESTIONS = ("messages", "input", "contents", "prompt")
 _OTHER_QUESTIONS = (
     *("inputText", "texts", "inputs", "text", "content", "instances", "document", "text_prompts", "images"),
@@ -16,6 +17,11 @@ _PAIRS = (
     *(("query", "documents"), ("query", "texts"), ("query", "records"), ("queries", "sources")),
     *(("prompt", "file"), ("prompt", "file_url"), ("prompt", "image"), ("prompt", "image[]")),
 )
+CONVERSATION = (
+    *(*_QUESTIONS, "message", "inputText", "inputs", "texts", "query", "chat_history", "requests"),
+    *(name for name in chain(_OTHER_QUESTIONS, *_PAIRS) if name != "text"),
+)
+"""The fields that hold a question, the most telling first. `text` is not among them: it is also a setting."""
 
 
 def prompt(fields: Mapping[str, Any]) -> Any:
@@ -24,7 +30,7 @@ def prompt(fields: Mapping[str, Any]) -> Any:
     # A token count wraps the request that it counts.
     body = body["input"]["converse"] or body["generateContentRequest"] or body
     asked = _question(body)
-    system = [{"role": "system", "content": body[name].value} for name in _INSTRUCTIONS if body[name]]
+    system = [{"role": "system", "content": body[name].value} for name in INSTRUCTIONS if body[name]]
     if not system:
         return asked
     return system + (asked if isinstance(asked, list) else [{"role": "user", "content": asked}])
@@ -32,10 +38,8 @@ def prompt(fields: Mapping[str, Any]) -> Any:
 
 def parameters(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a request that are not its question."""
-    asked = {*_INSTRUCTIONS, *_QUESTIONS, *_OTHER_QUESTIONS, *(name for pair in _PAIRS for name in pair)}
-    return {
-        name: value for name, value in fields.items() if name not in asked | {"message", "chat_history", "requests"}
-    }
+    asked = {*INSTRUCTIONS, *CONVERSATION, *(() if isinstance(fields.get("text"), dict) else ("text",))}
+    return {name: value for name, value in fields.items() if name not in asked}
 
 
 def _question(body: Node) -> Any:

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from cacheapp.core import jsontext, prompts
@@ -179,6 +179,9 @@ class Entry:
         """About how many characters it holds."""
         raw, asked = self.reply.raw, len(self.request.body) if self.request else 0
         return len(self.reply.text) + len(raw.body if raw else "") + len(str(self.prompt or "")) + asked
+
+    def without_prompt(self) -> "Entry":
+        return replace(self, prompt=None, request=None)
 
     def question(self) -> Any:
         """What was asked: the prompt, or else the messages of the kept request. None if neither was kept."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from cacheapp.core.bounded import turn_for
+from cacheapp.core.bounded import large_body_lock
 from cacheapp.core.errors import NotStorable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Entry, KeptRequest, Reply
@@ -28,10 +28,11 @@ class Attempt:
         self.reason: str | None = request.bypass
         """Why no reply was stored."""
         self._reply: Reply | None = None
-        self._turn, self._is_over = None, False
+        self._answered: float | None = None
+        self._in_run, self._is_over = None, False
         if request.run and request.call:
-            self._turn = turn = request.run.begin(request.call, request.credentials, names_draw=request.names_draw)
-            request = replace(request, call=turn.call, read=request.read or turn.was_refreshed)
+            self._in_run = begun = request.run.begin(request.call, request.credentials, names_draw=request.names_draw)
+            request = replace(request, call=begun.call, read=request.read or begun.was_refreshed)
         self.request, self._overwrite = request, not request.read
 
     @property
@@ -40,7 +41,7 @@ class Attempt:
 
     def peek(self) -> CacheEvent:
         """Look the request up, and leave the event to be recorded."""
-        return self._turn.find(self._peek_key) if self._turn else self._peek_key(self.request.key)
+        return self._in_run.find(self._peek_key) if self._in_run else self._peek_key(self.request.key)
 
     def look_up(self, event: CacheEvent | None = None) -> Answer | None:
         """Record a look-up, which is made now unless it is given. Returns the answer for a hit."""
@@ -67,7 +68,7 @@ class Attempt:
         """The answer for a miss in strict replay, with its explanation."""
         call, self.reason, told = self.request.call, "offline", ""
         if call and not self.request.bypass:
-            group = self._turn.group[:16] if self._turn else ""
+            group = self._in_run.group[:16] if self._in_run else ""
             told = self._explain(
                 RunCall(self._started, call.key, call.draw, MISS, group=group, request=self.kept_request())
             )
@@ -75,7 +76,7 @@ class Attempt:
 
     def put(self, head: Head, body: bytearray) -> CacheEvent:
         """Store an upstream's answer if that may be. A second call replaces the first one's entry."""
-        with turn_for(len(body) + len(self.request.call.body if self.request.call else b"")):
+        with large_body_lock(len(body) + len(self.request.call.body if self.request.call else b"")):
             return self._put(head, bytes(body))
 
     def _put(self, head: Head, body: bytes) -> CacheEvent:
@@ -83,9 +84,12 @@ class Attempt:
             entry = admission.entry_for(self.request, head, body)
         except NotStorable as error:
             return self.decline(error.code)
-        self._reply = entry.reply
+        # A stream that is stored again with its tail keeps its time, or it would seem to be a later reply.
+        self._reply, self._answered = entry.reply, self._answered or round(time.time(), 6)
+        entry = replace(entry, created=self._answered)
         if self.store.keep_prompts:
-            entry = replace(entry, request=replace(self.kept_request(), seconds=round(time.time() - self._started, 4)))
+            seconds = round(max(0, self._answered - self._started), 4)
+            entry = replace(entry, request=replace(self.kept_request(), seconds=seconds))
         event = self.store.put(entry, overwrite=self._overwrite, expect_json=self._expects_json)
         self._overwrite = True
         self.held, self.reason = event.entry or self.held, event.reason
@@ -97,10 +101,10 @@ class Attempt:
 
     def end(self, *, delivered: bool, leader: "Attempt | None" = None) -> None:
         """Tell the run how the call ended. `leader` made the call, if it was shared."""
-        if self._turn:
+        if self._in_run:
             made = leader or self
             hit = made.was_hit or bool(leader and leader.held)
-            self._turn.end(made.held, made.reason, hit=hit, delivered=delivered, reply=self._reply)
+            self._in_run.end(made.held, made.reason, hit=hit, delivered=delivered, reply=self._reply)
         elif (run := self.request.run) and not self._is_over:
             self._is_over = True
             if self.request.api:
@@ -110,12 +114,12 @@ class Attempt:
 
     def kept_request(self) -> KeptRequest:
         assert self.request.call is not None
-        return self._turn.kept if self._turn else self.request.call.kept(self.request.credentials)
+        return self._in_run.kept if self._in_run else self.request.call.kept(self.request.credentials)
 
     @property
     def _expects_json(self) -> bool:
         """A run replays what the program saw, whether or not it parses."""
-        return bool(self.request.call and self.request.call.expect_json and not self._turn)
+        return bool(self.request.call and self.request.call.expect_json and not self._in_run)
 
     def _peek_key(self, key: str) -> CacheEvent:
         """An entry that is bare text cannot be replayed, so it is a miss."""

@@ -51,7 +51,7 @@ class FileClaim(Claim):
                     task.add_done_callback(_tasks.discard)
                     if await asyncio.shield(taken):
                         return
-                await asyncio.sleep(0.05 if self._medium.is_local else 0.5)
+                await asyncio.sleep(0.05 if self._medium.is_on_disk else 0.5)
 
     def release(self) -> None:
         self._released.set()

@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 
 _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
 
+OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token", "cache-control")
+"""These speak to a cache, so no provider is sent them."""
+is_proxy_path = re.compile(r"/proxy/[^/]+/[^/]+/").match
+"""Whether a request goes to a cacheapp server's proxy, which is sent them, and must be told the draw."""
+
 
 @dataclass(frozen=True, slots=True)
 class CacheRequest:
@@ -101,6 +106,9 @@ class Head(NamedTuple):
 
     def all_headers(self) -> Headers:
         return [*self.headers, ("cache-status", self.cache_status)]
+
+    def raw_headers(self) -> list[tuple[bytes, bytes]]:
+        return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in self.all_headers()]
 
 
 class Answer(NamedTuple):

@@ -1,5 +1,6 @@
 """A run that is under way: it gives each call its draw and its key, and notes what became of it."""
 
+import heapq
 import os
 import threading
 import time
@@ -15,7 +16,6 @@ from cacheapp.core.lookup import CacheEvent
 from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.command import without_secrets
-from cacheapp.runs.draws import Draws
 from cacheapp.runs.earlier import EarlierEntries
 from cacheapp.runs.record import HIT, MISS, UNCACHED, RunCall, RunFlags, RunHeader, RunRecord, check_name
 from cacheapp.runs.recorder import Recorder
@@ -38,6 +38,27 @@ def new_header(name: str | None, command: Sequence[str], source: str, flags: Run
     return RunHeader(run_id, now, named, _shortened(without_secrets(command)), source, flags, updated=now)
 
 
+class Draws:
+    """Gives each request the lowest draw that is neither used up nor held by a call in flight."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next: Counter[str] = Counter()
+        self._returned: dict[str, list[int]] = {}
+
+    def take(self, identity: str) -> int:
+        with self._lock:
+            if returned := self._returned.get(identity):
+                return heapq.heappop(returned)
+            self._next[identity] += 1
+            return self._next[identity] - 1
+
+    def give_back(self, identity: str, draw: int) -> None:
+        """Free a draw whose call gave the program no kept reply, so that its retry takes it."""
+        with self._lock:
+            heapq.heappush(self._returned.setdefault(identity, []), draw)
+
+
 class ActiveRun:
     def __init__(self, header: RunHeader, store: Store, *, keep_prompts: bool, remember: bool = True) -> None:
         """Without `remember`, calls go only to the recorder, as for a run on the proxy that never ends."""
@@ -53,19 +74,19 @@ class ActiveRun:
         self.refreshed: set[str] = set()
         self._lock, self._last_time, self._request_text = threading.Lock(), 0.0, 0
 
-    def begin(self, call: ModelRequest, credentials: frozenset[str], *, names_draw: bool) -> "Turn":
-        """Take a draw for a call. Its turn must be ended, or the draw stays held."""
+    def begin(self, call: ModelRequest, credentials: frozenset[str], *, names_draw: bool) -> "CallInRun":
+        """Take a draw for a call. What this returns must be ended, or the draw stays held."""
         parts = None
         if self.rules:
             used: set[str] = set()
             parts = self.rules.apply(KeyParts(call.target, call.headers, call.fields()), used)
             self.rules.unused -= used
-        turn = Turn(self, call, credentials, parts, self.now())
-        turn.group = turn.key_of(0)
-        turn.holds_draw = not (names_draw or self.header.flags.one_draw)
-        draw = self.draws.take(turn.group) if turn.holds_draw else call.draw
-        turn.call = replace(call, key=turn.key_of(draw) if draw else turn.group, draw=draw)
-        return turn
+        begun = CallInRun(self, call, credentials, parts, self.now())
+        begun.group = begun.key_of(0)
+        begun.holds_draw = not (names_draw or self.header.flags.one_draw)
+        draw = self.draws.take(begun.group) if begun.holds_draw else call.draw
+        begun.call = replace(call, key=begun.key_of(draw) if draw else begun.group, draw=draw)
+        return begun
 
     def now(self) -> float:
         """The time, to the microsecond and never twice the same, so that it puts the calls in order."""
@@ -97,7 +118,7 @@ class ActiveRun:
         kept = None if call.outcome == HIT or (entry and entry.request) else request()
         with self._lock:
             if kept and self._request_text < _MOST_REQUEST_TEXT:
-                self._request_text += len(kept.body)
+                self._request_text += len(kept.body) * self._remember
                 call = replace(call, request=kept)
             if self._remember:
                 self.calls.append(call)
@@ -120,7 +141,7 @@ class ActiveRun:
 
 
 @dataclass
-class Turn:
+class CallInRun:
     """One model call within a run. `call` has the key and the draw that the run gave it."""
 
     run: ActiveRun

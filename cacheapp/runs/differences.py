@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cacheapp.core import jsontext, secrets, textdiff
-from cacheapp.runs.outline import CONVERSATION, INSTRUCTIONS, Outline
+from cacheapp.core.prompts import CONVERSATION, INSTRUCTIONS
+from cacheapp.runs.outline import Outline
 
 _ABSENT: Any = object()
 _QUOTED = 60

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 
+from cacheapp.core.prompts import INSTRUCTIONS
 from cacheapp.core.reply import Reply
-from cacheapp.runs.outline import INSTRUCTIONS, Outline, texts, turns
+from cacheapp.runs.outline import Outline, texts, turns
 
 _TELLING_LENGTH = 24
 

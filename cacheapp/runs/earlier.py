@@ -3,15 +3,19 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
+from cacheapp.core.errors import Unavailable
 from cacheapp.core.reply import KeptRequest
 from cacheapp.runs.volatile import KeyRules
 from cacheapp.stores.base import Store
 
 
 class _Stored(NamedTuple):
+    is_teams: bool
+    """These come last, so that what the team gains later shifts no draw of a rerun."""
     started: float
     draw: int
     key: str
@@ -37,12 +41,22 @@ class EarlierEntries:
             return self._slots[identity].get(draw)
 
     def _read(self) -> dict[str, list[_Stored]]:
-        found = defaultdict(list)
-        for store in filter(None, (self._store, self._store.fallback)):
-            for entry in store.entries():
+        found: dict[str, list[_Stored]] = defaultdict(list)
+        seen: set[str] = set()
+
+        def read(store: Store, *, is_teams: bool) -> None:
+            for entry in store.entries(skip=seen.__contains__):
                 if (request := entry.request) and entry.reply.raw:
                     started = (entry.created or 0) - (request.seconds or 0)
-                    found[self._identity(request)].append(_Stored(started, request.draw, entry.key))
+                    found[self._identity(request)].append(_Stored(is_teams, started, request.draw, entry.key))
+                    seen.add(entry.key)
+
+        for store in filter(None, (self._store, self._store.fallback)):
+            read(store, is_teams=False)
+        if self._store.team:
+            # The look-up before this has warned of a team's cache that is down.
+            with suppress(Unavailable):
+                read(self._store.team, is_teams=True)
         return found
 
     def _identity(self, request: KeptRequest) -> str:

@@ -19,7 +19,8 @@ from cacheapp.runs import outline
 from cacheapp.runs.differences import Difference, differences, volatile_kinds
 from cacheapp.runs.divergence import Divergence
 from cacheapp.runs.explanation import CHANGED, NEW, NEW_DRAW, NOT_STORED, REMOVED, Explanation
-from cacheapp.runs.log import FileRunLog, batches_of
+from cacheapp.runs.log.on_medium import FileRunLog
+from cacheapp.runs.log.on_server import batches_of
 from cacheapp.runs.outline import Outline
 from cacheapp.runs.record import HIT, MISS, RunCall, RunHeader, RunRecord
 from cacheapp.runs.similar import RequestIndex
@@ -51,7 +52,7 @@ class Explainer:
     def line(self, call: RunCall, header: RunHeader | None = None, rules: KeyRules | None = None) -> str:
         """The line for a refusal in strict replay. It is blank if nothing can be told."""
         with suppress(CacheappError):
-            told = next(self.explain(alone(call, header), rules), None)
+            told = next(self.explain(record_of_one_miss(call, header), rules), None)
             return told.line if told and (call.request or told.reason != NEW) else ""
         return ""
 
@@ -67,7 +68,7 @@ class Explainer:
             yield from map(Explanation.from_json, Node(told)["explanations"])
 
 
-def alone(call: RunCall, header: RunHeader | None = None) -> RunRecord:
+def record_of_one_miss(call: RunCall, header: RunHeader | None = None) -> RunRecord:
     """A record of one miss, which may belong to no run."""
     return RunRecord(header or RunHeader("none", call.time, source="none"), [call])
 

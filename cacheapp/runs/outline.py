@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from cacheapp.core.prompts import CONVERSATION
 from cacheapp.core.reply import KeptRequest
 from cacheapp.runs.volatile import NO_RULES, KeyRules
 
 Outline = dict[str, Any]
-
-CONVERSATION = ("messages", "input", "contents", "prompt", "message", "inputText", "inputs", "texts", "query")
-INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction", "preamble")
 
 _NOT_TEXT = frozenset({"role", "type", "cache_control", "toolResult", "functionResponse", "function_response"})
 

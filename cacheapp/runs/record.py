@@ -55,6 +55,11 @@ class RunCall:
     """Only for a call whose request no entry holds."""
 
     @property
+    def identity(self) -> tuple[float, str, int]:
+        """Tells a call that was recorded twice from two calls. No two calls of one process have the same time."""
+        return self.time, self.key, self.draw
+
+    @property
     def has_entry(self) -> bool:
         return self.outcome == HIT or (self.outcome == MISS and self.reason is None)
 
@@ -189,7 +194,11 @@ class RunHeader:
 
     def is_within(self, other: "RunHeader | None") -> bool:
         """Whether another copy of this run's record has all that this one has."""
-        return other is not None and other.totals.calls >= self.totals.calls and bool(other.ended or not self.ended)
+        if other is None or other.ended:
+            return other is not None and other.totals.calls >= self.totals.calls
+        # Runs of one name on two proxies have one id and other calls, so a count alone says too little.
+        is_level = abs(other.updated - self.updated) < 0.001 and other.totals.calls == self.totals.calls
+        return is_level and not self.ended
 
     def rerun_command(self, cache: str, *, offline: bool = False) -> str | None:
         """The line that runs it again. None unless `cacheapp run` made it."""
@@ -203,6 +212,10 @@ class RunHeader:
         facts = {"id": self.id, "name": self.name, "command": list(self.command), **times}
         rest = {"state": self.state, "source": self.source, "flags": asdict(self.flags)}
         return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest}
+
+    def to_stored_json(self) -> dict[str, Any]:
+        """Without the state, which depends on when it is read."""
+        return {name: value for name, value in self.to_json().items() if name != "state"}
 
     @classmethod
     def from_json(cls, run_id: str, value: object) -> Self:
@@ -229,14 +242,25 @@ class RunRecord:
     header: RunHeader
     calls: Sequence[RunCall]
     unread: int = 0
-    """Lines of the record that could not be read."""
+    """Lines of the record that could not be read, or are missing."""
 
     @classmethod
     def of(cls, header: RunHeader, calls: Iterable[RunCall], unread: int = 0) -> Self:
-        """Put calls in order, price them and add them up."""
+        """Put calls in order, price them and add them up.
+
+        An ended run keeps its count of calls if some are missing, so that a copy of the record shows that too.
+        """
         ordered = sorted((call.priced() for call in calls), key=lambda call: call.time)
         updated = max(header.updated, ordered[-1].time) if ordered else header.updated
-        return cls(replace(header, totals=Totals.of(ordered), updated=updated), ordered, unread)
+        missing = max(0, header.totals.calls - len(ordered)) if header.ended else 0
+        totals = replace(Totals.of(ordered), calls=len(ordered) + missing)
+        return cls(replace(header, totals=totals, updated=updated), ordered, max(unread, missing))
+
+    def require_whole(self) -> Self:
+        """Refuse a damaged record, for work that must know all that the run used."""
+        if self.unread:
+            raise BadInput(f"The record of the run {self.header.id} is damaged, so what it used is not known.")
+        return self
 
     def used_keys(self) -> list[str]:
         """The keys of the entries that it was served or stored, sorted."""
@@ -245,12 +269,7 @@ class RunRecord:
 
 def keys_to_keep(records: Iterable[RunRecord]) -> frozenset[str]:
     """The keys that some runs used. A record that cannot be read in full is refused, since it would let entries go."""
-    keys: set[str] = set()
-    for record in records:
-        if record.unread and record.header.ended is not None:
-            raise BadInput(f"The record of the run {record.header.id} is damaged, so what it used is not known.")
-        keys.update(record.used_keys())
-    return frozenset(keys)
+    return frozenset(key for record in records for key in record.require_whole().used_keys())
 
 
 def _label(value: Node) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cacheapp.core.errors import CacheappError
-from cacheapp.runs.log import RunLog
+from cacheapp.runs.log.base import RunLog
 from cacheapp.runs.record import HEARTBEAT_SECONDS, RunCall, RunHeader, RunRecord
 
 _BATCH_SECONDS = 1.0
@@ -16,8 +16,12 @@ _MOST_WAITING = 100_000
 class Recorder:
     """On a disk each call is written at once, and elsewhere in batches. A failure never reaches a model call."""
 
-    def __init__(self, log: RunLog, header: RunHeader, on_error: Callable[[CacheappError], None]) -> None:
+    def __init__(
+        self, log: RunLog, header: RunHeader, on_error: Callable[[CacheappError], None], *, may_block: bool = True
+    ) -> None:
+        """Without `may_block`, calls go in batches to a disk too."""
         self._log, self._header, self._on_error = log, header, on_error
+        self._writes_at_once = log.is_on_disk and may_block
         self._lock, self._writing = threading.Lock(), threading.Lock()
         self._waiting: list[RunCall] = []
         self._timer: threading.Timer | None = None
@@ -31,12 +35,12 @@ class Recorder:
     def add(self, call: RunCall) -> None:
         with self._lock:
             self._waiting.append(call)
-            if not self._log.is_local and self._timer is None:
+            if not self._writes_at_once and self._timer is None:
                 # In a bucket each batch is a file, so those of a long run come less often.
                 pause = min(max(_BATCH_SECONDS, (time.time() - self._header.started) / 600), HEARTBEAT_SECONDS)
                 self._timer = threading.Timer(pause, self.flush)
                 self._timer.start()
-        if self._log.is_local:
+        if self._writes_at_once:
             self.flush()
 
     def flush(self) -> None:

@@ -13,7 +13,7 @@ from cacheapp.core.errors import Unusable
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import harnessr
 from cacheapp.runs.outline import Outline
-from cacheapp.runs.similar import Candidate, SimilarRequests, Sketch, Sketcher, telling
+from cacheapp.runs.similar import Candidate, SimilarRequests, Sketch, Sketcher, best_candidates
 from cacheapp.stores.base import Store
 from cacheapp.stores.reader import Pending, batches
 from cacheapp.system import files
@@ -34,7 +34,7 @@ class ScannedIndex:
 
     def search(self, request: Outline, before: float) -> list[Candidate]:
         with self._lock:
-            return telling(self._index.search(request, before))
+            return best_candidates(self._index.search(request, before))
 
     def skip(self, keys: Iterable[str]) -> None:
         """Leave out entries that cannot explain anything, such as a run's own."""

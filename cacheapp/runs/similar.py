@@ -16,10 +16,11 @@ from typing import NamedTuple, Protocol
 
 from xxhash import xxh3_64_intdigest
 
+from cacheapp.core.prompts import CONVERSATION
 from cacheapp.core.reply import Entry
 from cacheapp.core.textdiff import WORD
 from cacheapp.runs import outline
-from cacheapp.runs.outline import CONVERSATION, Outline
+from cacheapp.runs.outline import Outline
 
 MAX_REQUESTS = 1_000_000
 COMMON = 255
@@ -123,10 +124,10 @@ class SimilarRequests:
             self._stored.append(line)
             self._recent += [(feature & _LOW) << 32 | number for feature in sketch.features if count(feature)]
             if len(self._recent) >= _SEGMENT:
-                self._seal()
+                self._close_segment()
 
     def search(self, request: Outline, before: float) -> Iterator[Candidate]:
-        self._seal()
+        self._close_segment()
         features = set(self._sketcher.features(request))
         rare = set(filter(self._sketcher.is_rare, features))
         for chosen in (rare, features - rare):
@@ -143,7 +144,7 @@ class SimilarRequests:
             found += [each & _LOW for each in segment[start : bisect_left(segment, low + _LOW, start)]]
         return found
 
-    def _seal(self) -> None:
+    def _close_segment(self) -> None:
         if self._recent:
             small = self._segments.pop() if self._segments and len(self._segments[-1]) < _SEGMENT else ()
             self._segments.append(array("Q", sorted([*small, *self._recent])))
@@ -158,7 +159,7 @@ def rank(postings: Iterable[list[int]]) -> list[tuple[int, int]]:
     return scores.most_common()
 
 
-def telling(candidates: Iterable[Candidate]) -> list[Candidate]:
+def best_candidates(candidates: Iterable[Candidate]) -> list[Candidate]:
     """The first few candidates, as far as they score nearly as well as the best."""
     found: list[Candidate] = []
     for each in islice(candidates, _MOST_CANDIDATES):

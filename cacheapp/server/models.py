@@ -12,7 +12,7 @@ from cacheapp.server.fields import JsonText
 from cacheapp.stores.base import Store
 from cacheapp.stores.opener import open_store
 from cacheapp.stores.retention import PruneRule
-from cacheapp.system import files
+from cacheapp.system import disks
 
 
 class Counters(models.Model):
@@ -79,7 +79,7 @@ class RegisteredCache(Counters):
     def is_quick(self) -> bool:
         """Whether a look-up reads only this machine's own disks."""
         places = [each.location for each in (self.store, self.store.fallback) if each]
-        return self.store.can.look_up and all(map(files.is_on_local_disk, places))
+        return self.store.can.look_up and all(map(disks.is_on_local_disk, places))
 
     @property
     def indexing(self) -> bool:

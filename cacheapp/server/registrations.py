@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from typing import NamedTuple
 
-from cacheapp.core.errors import Unavailable
+from cacheapp.core.errors import AccessDenied, BadInput, Unavailable
 from cacheapp.server import home
 from cacheapp.stores import locations
 
@@ -43,8 +43,27 @@ def registrations() -> list[Registration]:
 
 
 def find(reference: str, among: list[Registration]) -> Registration | None:
-    """The cache at this location, or else with this name. A folder that exists comes before a name."""
+    """The cache with this name, or else at this location."""
+    if named := next((each for each in among if each.name == reference), None):
+        refuse_two_meanings(reference, named.path)
     root = locations.resolve(reference)
-    at_root = next((each for each in among if locations.resolve(each.path) == root), None)
-    named = None if os.path.exists(root) else next((each for each in among if each.name == reference), None)
-    return at_root or named
+    return named or next((each for each in among if locations.resolve(each.path) == root), None)
+
+
+def refuse_two_meanings(name: str, path: str) -> None:
+    """Refuse the name of the cache at `path` if a folder of that name here is another cache."""
+    root = locations.resolve(name)
+    if root != locations.resolve(path) and os.path.exists(root):
+        from cacheapp.stores import discovery
+
+        if discovery.at(root):
+            raise BadInput(
+                f"{name} names both a registered cache and a folder here. Write {path} or .{os.sep}{name} to say which."
+            )
+
+
+def require_trusted(name: str, is_trusted: bool) -> None:
+    if not is_trusted:
+        raise AccessDenied(
+            f"The cache {name} is not trusted yet. An admin must read its audit and trust it.", "untrusted"
+        )

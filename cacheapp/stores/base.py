@@ -18,11 +18,11 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
-from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr
 from cacheapp.formats.records import Problem
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader, Size
+from cacheapp.stores.removal import Removal
 from cacheapp.stores.trash import Batch, Restored, Trash
 from cacheapp.stores.usage import UsageReports
 from cacheapp.system import files
@@ -50,36 +50,6 @@ class Written:
     entry: Entry
     stored: bool
     replaced: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Removal:
-    count: int = 0
-    keys: Collection[str] = ()
-    """Left empty by a clear, which may remove millions."""
-    batch: str | None = None
-    """The trash batch that holds them."""
-    notes: list[str] = field(default_factory=list)
-    """What is left behind, and what may now answer in place of the removed entries."""
-    purged: bool = False
-    cancelled: bool = False
-
-    def note_legacy(self, has_legacy: Callable[[], bool]) -> None:
-        """Warn of legacy entries. A key does not reveal its legacy key, so any that is left might be the one."""
-        if not all(map(is_legacy, self.keys)) and has_legacy():
-            self.notes.append("A legacy entry for the same request may answer in place of a removed one.")
-
-    def note_copies(self, count: int) -> None:
-        if count:
-            self.notes.append(f"Also deleted {counted(count, 'copy', 'copies')} from the trash.")
-
-    def note_newer(self, count: int) -> None:
-        if count and not self.cancelled:
-            self.notes.append(f"The cache still holds {counted(count)} that came after the count.")
-
-    def describe(self) -> str:
-        done = f"Purged {counted(self.count)}." if self.purged else f"Moved {counted(self.count)} to the trash."
-        return " ".join([done if self.count else "No entry was removed.", *self.notes])
 
 
 class DiskUse(NamedTuple):
@@ -124,10 +94,12 @@ class Store:
     """Completes the sentence "NAME is ...", to say why an operation is not allowed."""
     format = harnessr.FORMAT
     fallback: "Store | None" = None
-    has_lock = False
-    """Whether changes from several processes wait for one another."""
+    is_on_disk = False
+    """Whether it is files on a disk, which have a lock and are quick to look at."""
     decides_prompts = False
     """Whether it has a setting of its own for keeping prompts, so that a client offers them all."""
+    takes_prompts = True
+    """False where its settings are known to allow none."""
     team: "Store | None" = None
     """The cache that a local one stands before."""
     usage: UsageReports | None = None
@@ -232,7 +204,7 @@ class Store:
 
     def keeps_prompts(self) -> bool:
         """False if it would drop any prompt that it was given."""
-        return True
+        return self.takes_prompts
 
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         """Every entry that can be decoded, but for those whose key is skipped."""
@@ -252,8 +224,8 @@ class Store:
     def ignore_fallback(self) -> None:
         """Stop reading the fallback. One that is not trusted must not answer through another cache."""
 
-    def report_to(self, on_error: Callable[[CacheappError], None]) -> None:
-        """Name who is told of a failure that the store goes on without."""
+    def set_hooks(self, on_error: Callable[[CacheappError], None], keeps_prompts: Callable[[], bool]) -> None:
+        """Name who is told of a failure that the store goes on without, and who says if its copies keep prompts."""
 
     def open_checksums(self) -> BufferedReader | None:
         """The list as it was written at the freeze, or None if the cache is not frozen. Raises `Unusable`."""
@@ -279,8 +251,8 @@ class Store:
         """Bring a batch back. With `replace`, entries that now have its keys go to the trash in its place."""
         raise self._refused()
 
-    def empty_trash(self, seal: str | None = None) -> int:
-        """Delete the trash for good. With a `seal` from `Trash.counted`, only if it is still as it was counted."""
+    def empty_trash(self, selection: str | None = None) -> int:
+        """Delete the trash for good. With a `selection` from `Trash.count_and_hash`, only if it is still the same."""
         raise self._refused()
 
     def expire_trash(self) -> None:

@@ -33,7 +33,7 @@ _paused_until: dict[str, float] = {}
 
 
 class Bucket:
-    is_local = False
+    is_on_disk = False
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -78,10 +78,10 @@ class Bucket:
             for page in client.list(self._prefix + folder or None, chunk_size=1000):
                 yield from ((found["path"].removeprefix(self._prefix), _info(found)) for found in page)
 
-    def files(self, folder: str) -> dict[str, Info]:
+    def files(self, folder: str, prefix: str = "") -> dict[str, Info]:
         with self._calling() as client:
             found = client.list_with_delimiter(self._prefix + folder)["objects"]
-        return {each["path"].rpartition("/")[2]: _info(each) for each in found}
+        return {name: _info(each) for each in found if (name := each["path"].rpartition("/")[2]).startswith(prefix)}
 
     def folders(self, folder: str) -> list[str]:
         """Some servers go on listing a folder for a while after its last file has gone."""
@@ -104,22 +104,17 @@ class Bucket:
         raise OSError(errno.EOPNOTSUPP, "An object in a bucket cannot be added to")
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
-        def copy(name: str) -> bool:
-            with self._calling(changing=True) as client, suppress(*_absent()):
-                client.copy(f"{self._prefix}{source}/{name}", f"{self._prefix}{target}/{name}")
-                return True
-            return False
-
-        self.delete(moved := filter_concurrently(copy, names), source)
+        self.delete(moved := filter_concurrently(lambda name: self._copy_over(name, source, target), names), source)
         return moved
 
     def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
-        """Through this machine, since S3's own copy always overwrites."""
+        """Through this machine, since S3's own copy always overwrites. Only a file too large for that takes it."""
 
         def copy(name: str) -> bool:
-            with self._calling() as client:
-                result = self._get(client, f"{source}/{name}")
-                data = result and bytes(result.bytes())
+            try:
+                data = self.read(f"{source}/{name}")
+            except Unusable:
+                return not self.info(f"{target}/{name}") and self._copy_over(name, source, target)
             return data is not None and self._create(f"{target}/{name}", data)
 
         return filter_concurrently(copy, names)
@@ -146,6 +141,12 @@ class Bucket:
 
     def run_under_lock(self, work: Callable[[], T]) -> T:
         return work()
+
+    def _copy_over(self, name: str, source: str, target: str) -> bool:
+        with self._calling(changing=True) as client, suppress(*_absent()):
+            client.copy(f"{self._prefix}{source}/{name}", f"{self._prefix}{target}/{name}")
+            return True
+        return False
 
     def _get(self, client: Any, path: str) -> Any:
         try:

@@ -44,7 +44,7 @@ class CountedStore:
 
     def put(self, entry: Entry, *, overwrite: bool = False, expect_json: bool = False) -> CacheEvent:
         put = partial(self.store.put, replace=overwrite, expect_json=expect_json, as_seen=self.as_seen)
-        bare, reason = replace(entry, stored_by=self.writer, prompt=None, request=None), None
+        bare, reason = replace(entry.without_prompt(), stored_by=self.writer), None
         try:
             try:
                 written = put(replace(entry, stored_by=self.writer) if self.keep_prompts else bare)

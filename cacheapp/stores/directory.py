@@ -5,15 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedReader
-from itertools import chain, groupby
 
 from cacheapp.core import keys
-from cacheapp.core.bounded import BoundedMemo, SecondAsk
 from cacheapp.core.errors import BadInput, Frozen, Unavailable
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import OnDamage, Read, look_up, refuse_to_replace_as_seen
-from cacheapp.core.progress import Progress, is_cancelled, no_progress
+from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry, spelled_out
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
@@ -25,13 +23,13 @@ from cacheapp.stores.base import (
     DiskUse,
     EntryCopy,
     Receipt,
-    Removal,
     Store,
     Written,
     admit,
 )
-from cacheapp.stores.medium import Medium
+from cacheapp.stores.decoding import read_entry
 from cacheapp.stores.reader import Reader
+from cacheapp.stores.removal import Removal, Remover
 from cacheapp.stores.trash import FOLDER as TRASH_FOLDER
 from cacheapp.stores.trash import Batch, Restored, Trash
 from cacheapp.stores.usage import UsageReports
@@ -50,10 +48,10 @@ class DirectoryStore(Store):
         """`root` and `fallback` are resolved locations. Nothing is made until the first write."""
         super().__init__(root)
         self.medium = self._medium = locations.medium_at(root)
-        self.has_lock, self.usage = self._medium.is_local, UsageReports(self._medium)
+        self.is_on_disk, self.usage = self._medium.is_on_disk, UsageReports(self._medium)
         self.fallback = DirectoryStore(fallback) if fallback else None
         self._places: list[Read] = [
-            partial(_read, each._medium) for each in (self, self.fallback) if isinstance(each, DirectoryStore)
+            partial(read_entry, each._medium) for each in (self, self.fallback) if isinstance(each, DirectoryStore)
         ]
 
     def ignore_fallback(self) -> None:
@@ -91,7 +89,7 @@ class DirectoryStore(Store):
         return DiskUse(total, total - own, trash)
 
     def marks(self) -> object:
-        if not self._medium.is_local:
+        if not self._medium.is_on_disk:
             return self._medium.info(layout.CHECKSUMS)
         others = (files.stamp_of(os.path.join(self.location, path)) for path in (layout.CHECKSUMS, "", TRASH_FOLDER))
         return self.reader().marks(), list(others)
@@ -195,10 +193,7 @@ class DirectoryStore(Store):
         removal.notes.extend(f"{shard} is a link, and what it leads to stays." for shard in self.reader().problems)
         if self.fallback and self.fallback.reader().shards():
             removal.notes.append("The fallback directory is as it was, and will answer for the entries that it holds.")
-        if purge and (left := self.trash.count()):
-            removal.notes.append(
-                f"The trash still holds {counted(left)} from earlier removals. Empty it to delete those too."
-            )
+        removal.note_trash(self.trash.count() if purge else 0)
         return removal
 
     def _remove(self, wanted: KeySet | None, purge: bool, reason: str, progress: Progress) -> Removal:
@@ -207,40 +202,9 @@ class DirectoryStore(Store):
             return Removal()
         with files.translate_os_errors(f"remove entries from {self.location}"), self._changing():
             self.trash.expire()
-            reader, batch = self.reader(), self.trash.new_batch(reason)
-            copies = {each: each.reader() for each in self.trash.batches()} if purge else {}
-            live = reader.all_keys() if wanted is None else filter(reader.holds, wanted) if purge else ()
-            trashed, sharing = (self.trash.count(), self.trash.sharing_a_secret(reader, live)) if purge else (0, {})
-            # A copy under a purged key goes with that key, and so is counted as the entry.
-            for each, shared in sharing.items():
-                for key in (key for key in shared if key not in (wanted or ())):
-                    self._medium.delete([layout.file_name(key)], f"{each.folder}/{key[:2]}")
-            count, total, listed, cancelled = 0, reader.count() if wanted is None else len(wanted), KeySet(), False
-            for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
-                if cancelled := is_cancelled(progress, count, total):
-                    break
-                # Where there is no lock, a freeze can come in between.
-                self.refuse_if_frozen()
-                named = list(group)
-                gone = named if wanted is None else reader.held(named)
-                if purge:
-                    # The copies go first: after an interruption, the entry itself says what is left to do.
-                    forgotten = self.trash.forget(shard, named, copies)
-                    self._medium.delete([layout.file_name(key) for key in gone], shard)
-                    gone = sorted(forgotten.union(gone))
-                else:
-                    gone = self.trash.take(shard, gone, batch)
-                listed.update(gone if wanted is not None else ())
-                count += len(gone)
-            if purge:
-                # A request that missed may repeat the purged one's text under another key, so all of them go.
-                asked = [name for name in self._medium.files(layout.RUNS) if name.endswith(layout.RUN_REQUESTS)]
-                self._medium.delete(asked, layout.RUNS)
-            for each in copies:
-                self._medium.drop_if_empty(each.folder)
-            removal = Removal(count, listed, batch.name if count and not purge else None, [], purge, cancelled)
-            removal.note_copies(trashed and trashed - self.trash.count())
-        return removal
+            # Where there is no lock, a freeze can come between two shards.
+            remover = Remover(self._medium, wanted, progress, before_shard=self.refuse_if_frozen)
+            return remover.purge() if purge else remover.move_to_trash(reason)
 
     @property
     def trash(self) -> Trash:
@@ -253,9 +217,9 @@ class DirectoryStore(Store):
                 self.trash.make_way(batch)
             return self.trash.restore(batch, progress)
 
-    def empty_trash(self, seal: str | None = None) -> int:
+    def empty_trash(self, selection: str | None = None) -> int:
         with files.translate_os_errors(f"empty the trash of {self.location}"), self._changing():
-            self.trash.require_as_counted(seal)
+            self.trash.require_as_counted(selection)
             return self.trash.empty()
 
     def expire_trash(self) -> None:
@@ -267,7 +231,7 @@ class DirectoryStore(Store):
     def delete_batches(self, batches: Sequence[Batch]) -> None:
         with files.translate_os_errors(f"tidy the trash of {self.location}"), self._changing():
             self.trash.delete(batches)
-            for shard in self.reader().shards() if self.has_lock else ():
+            for shard in self.reader().shards() if self.is_on_disk else ():
                 with suppress(OSError):
                     os.rmdir(os.path.join(self.location, shard))
 
@@ -314,43 +278,9 @@ class DirectoryStore(Store):
             yield
 
 
-def _read(medium: Medium, key: str) -> Entry | None:
-    try:
-        data = medium.read(layout.relative_path(key))
-    except OSError as error:
-        raise files.translate_os_error(error, f"read from {medium.root}") from error
-    return None if data is None else _decode(key, data)
-
-
 def _only_adds_a_tail(new: Entry, old: Entry | None) -> bool:
     """A stream is stored at its end marker, and again if more bytes follow. That is still the one reply."""
     if not (old and old.reply.raw and new.reply.raw):
         return False
     longer = len(new.reply.raw.body) > len(old.reply.raw.body) and new.reply.raw.body.startswith(old.reply.raw.body)
     return longer and (new.reply.text, new.reply.parts) == (old.reply.text, old.reply.parts)
-
-
-_entries: BoundedMemo[bytes, Entry] = BoundedMemo(48 * MIB)
-_asked = SecondAsk()
-
-
-def _decode(key: str, data: bytes) -> Entry:
-    """Decode a file, or recall what the same bytes gave. Every look-up reads the file, so none can be stale."""
-    entry = _entries.get(data)
-    if entry is not None and entry.key == key:
-        return entry
-    entry = harnessr.decode(key, data).entry
-    # One with a prompt is not kept, because a caller could change that.
-    if entry.prompt is None and _asked.again(key):
-        reply = entry.reply
-        labels = (reply.model, reply.finish_reason, reply.served_model, reply.response_id, reply.fingerprint)
-        texts: tuple[str | None, ...] = (
-            reply.text,
-            reply.raw.body if reply.raw else "",
-            reply.usage.provenance,
-            entry.stored_by,
-            *labels,
-        )
-        texts += (entry.request.url, entry.request.body, *chain(*entry.request.headers)) if entry.request else ()
-        _entries.put(data, entry, len(data) + 2 * sum(len(text or "") for text in texts))
-    return entry

@@ -15,12 +15,12 @@ from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Problem, Record, moment
 from cacheapp.stores.medium import Info, Staged, T
 from cacheapp.stores.reader import Reader, Size
-from cacheapp.system import files
+from cacheapp.system import disks, files
 from cacheapp.system.locks import locked, run_under_lock
 
 
 class Disk:
-    is_local = True
+    is_on_disk = True
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -47,8 +47,9 @@ class Disk:
             files.check_size(opened[1].st_size, limit)
         return open(opened[0], "rb")
 
-    def files(self, folder: str) -> dict[str, Info]:
-        return {child.name: _info(found) for child in self._children(folder) if (found := files.status(child.path))}
+    def files(self, folder: str, prefix: str = "") -> dict[str, Info]:
+        chosen = (child for child in self._children(folder) if child.name.startswith(prefix))
+        return {child.name: _info(found) for child in chosen if (found := files.status(child.path))}
 
     def folders(self, folder: str) -> list[str]:
         return [child.name for child in self._children(folder) if files.is_folder(child.path)]
@@ -100,10 +101,10 @@ class Disk:
 
     def disk_bytes(self, folder: str = "") -> int:
         if folder:
-            return files.disk_bytes(self._full(folder)) if self._reaches(folder) else 0
+            return disks.disk_bytes(self._full(folder)) if self._reaches(folder) else 0
         found = files.status(self.root)
         return sum(
-            map(self.disk_bytes, [*layout.shards(self.root), layout.OWN]), files.allocated(found) if found else 0
+            map(self.disk_bytes, [*layout.shards(self.root), layout.OWN]), disks.allocated(found) if found else 0
         )
 
     def locked(self) -> AbstractContextManager[None]:

@@ -9,9 +9,10 @@ from cacheapp.core.errors import CacheappError, Frozen, NotStorable, Unavailable
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores.base import Removal, Store, Written, admit
+from cacheapp.stores.base import Store, Written, admit
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.reader import Reader
+from cacheapp.stores.removal import Removal
 
 
 class LayeredStore(Store):
@@ -23,12 +24,13 @@ class LayeredStore(Store):
         self.usage, self.medium, self.team = local.usage, local.medium, team
         self._local, self._team, self._copies_hits = local, team, copies_hits
         self._on_error: Callable[[CacheappError], None] = lambda error: None
+        self._keeps_prompts: Callable[[], bool] = lambda: False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LayeredStore, (self._local, self._team, self._copies_hits)
 
-    def report_to(self, on_error: Callable[[CacheappError], None]) -> None:
-        self._on_error = on_error
+    def set_hooks(self, on_error: Callable[[CacheappError], None], keeps_prompts: Callable[[], bool]) -> None:
+        self._on_error, self._keeps_prompts = on_error, keeps_prompts
 
     def lookup(
         self,
@@ -52,7 +54,7 @@ class LayeredStore(Store):
         except Unavailable as error:
             self._team_failed(error)
         if found and self._copies_hits:
-            self._copy_down(found)
+            self._copy_down(self._as_copy(found))
         return found and changed(found, counted_by_team=self._team.rest is not None)
 
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
@@ -60,7 +62,7 @@ class LayeredStore(Store):
         options = {"replace": replace, "expect_json": expect_json, "as_seen": as_seen}
         entry, shared = admit(entry, expect_json=expect_json), None
         try:
-            shared = self._team.put(entry, **options)
+            shared = self._team.put(entry if self._team.takes_prompts else entry.without_prompt(), **options)
         except NotStorable:
             pass  # A run on the team's side kept another reply as seen. This one is still good here.
         except CacheappError as error:
@@ -71,7 +73,7 @@ class LayeredStore(Store):
                 if own.stored or shared is None:
                     return own
             # What lies here is not what the team holds.
-            self._local.put(entry if shared.stored else shared.entry, **options | {"replace": True})
+            self._local.put(entry if shared.stored else self._as_copy(shared.entry), **options | {"replace": True})
         except (Unavailable, Frozen) as error:
             if shared is None:
                 raise
@@ -101,6 +103,9 @@ class LayeredStore(Store):
 
     def close(self) -> None:
         self._team.close()
+
+    def _as_copy(self, entry: Entry) -> Entry:
+        return entry if self._keeps_prompts() else entry.without_prompt()
 
     def _copy_down(self, entry: Entry) -> None:
         try:

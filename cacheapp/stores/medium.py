@@ -40,7 +40,7 @@ class Medium(Protocol):
     """
 
     root: str
-    is_local: bool
+    is_on_disk: bool
     """Whether it has a lock, and folders whose times show a change."""
 
     def reader(self, folder: str = "") -> Reader:
@@ -56,14 +56,15 @@ class Medium(Protocol):
     def open(self, path: str, limit: int) -> BufferedReader | None:
         """As `read`, for a file that is too large to hold in memory."""
 
-    def files(self, folder: str) -> dict[str, Info]: ...
+    def files(self, folder: str, prefix: str = "") -> dict[str, Info]:
+        """What a folder holds, as far as its names start with `prefix`."""
 
     def folders(self, folder: str) -> list[str]: ...
 
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> AbstractContextManager[Staged]: ...
 
     def append(self, path: str, data: bytes) -> None:
-        """Add to the end of a file, in one piece even if others add too. Only where `is_local`."""
+        """Add to the end of a file, in one piece even if others add too. Only where `is_on_disk`."""
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         """Move files from one folder to another. Returns the names of those that were there."""

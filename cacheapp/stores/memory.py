@@ -6,8 +6,9 @@ from cacheapp.core import keys
 from cacheapp.core.lookup import OnDamage, look_up, refuse_to_replace_as_seen
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores.base import Capabilities, Removal, Store, Written, admit
+from cacheapp.stores.base import Capabilities, Store, Written, admit
 from cacheapp.stores.reader import Size
+from cacheapp.stores.removal import Removal
 
 
 class MemoryStore(Store):

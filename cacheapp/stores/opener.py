@@ -62,13 +62,12 @@ def open_store(
     return DirectoryStore(root, second)
 
 
-def before_team(local: Store, remote: Location, token: str | None = None, *, copies_hits: bool) -> Store:
+def before_team(local: Store, team: Store, *, copies_hits: bool) -> Store:
     """Put a local cache before the team's."""
     from cacheapp.stores.layered import LayeredStore
 
     if not isinstance(local, DirectoryStore):
         raise BadInput("Before a remote cache stands a local one: give a folder as the cache, and the URL as remote.")
-    team = open_store(remote, "look_up", token=token)
     if team.location == local.location:
         raise BadInput("A cache cannot be its own remote.")
     return LayeredStore(local, team, copies_hits)

@@ -25,15 +25,16 @@ from cacheapp.core.errors import (
     Unavailable,
 )
 from cacheapp.core.jsontext import Node
-from cacheapp.core.limits import MAX_BATCH
+from cacheapp.core.limits import MAX_BATCH, MIB
 from cacheapp.core.lookup import DAMAGED, OnDamage
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.providers import with_raw
 from cacheapp.stores import bundle
-from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Removal, Store, Written, admit
+from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Store, Written, admit
 from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
+from cacheapp.stores.removal import Removal
 from cacheapp.stores.trash import Restored
 from cacheapp.system import network
 
@@ -43,6 +44,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 120
 _BATCH_TIMEOUT = httpx.Timeout(120, connect=3)
 _RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)
 _SLOW_SECONDS = 2
+_LARGEST_ANSWER = 512 * MIB
 _PROMPT_SETTING_SECONDS = 60
 
 _ERRORS: dict[str, type[CacheappError]] = {
@@ -159,12 +161,15 @@ class RemoteStore(Store):
                 yield _entry_of(item, cached=True)
 
     def pages(self, path: str, **params: object) -> Iterator[dict[str, Any]]:
-        cursor = None
+        cursor, seen = None, set()
         while True:
             page = self.ask("GET", path, params={**params, "limit": MAX_BATCH, "cursor": cursor})
             yield from (dict(item.mapping) for item in Node(page)["items"])
-            if not (cursor := page.get("next")):
+            if not (cursor := Node(page)["next"].text):
                 return
+            if cursor in seen:
+                raise BadInput(f"The listing of {self.location} goes round in a circle.")
+            seen.add(cursor)
 
     def ask(
         self, method: str, path: str, body: object = None, params: dict[str, Any] | None = None, *, slow: bool = False
@@ -242,7 +247,8 @@ class RemoteStore(Store):
             self._paused_until = started + self._pause
         given = {name: value for name, value in (params or {}).items() if value}
         try:
-            response = self._client().request(method, self._resource + path, params=given, **more)
+            with self._client().stream(method, self._resource + path, params=given, **more) as arriving:
+                response = self._read(arriving)
         except Exception as error:  # A proxy variable that httpx cannot use, and a SOCKS server, fail in other ways.
             raise self._down(started, f"{type(error).__name__}: {error}") from error
         is_problem = response.headers.get("content-type", "").startswith("application/problem+json")
@@ -259,6 +265,16 @@ class RemoteStore(Store):
         problem = self._json(response)
         code = str(problem.get("code"))
         raise _ERRORS.get(code, Unavailable)(f"{self.location}: {problem.get('detail')}", code)
+
+    def _read(self, arriving: httpx.Response) -> httpx.Response:
+        """The whole response, within the limit on its size."""
+        chunks, size = [], 0
+        for chunk in arriving.iter_bytes():
+            if (size := size + len(chunk)) > _LARGEST_ANSWER:
+                raise httpx.ReadError(f"the answer is larger than the limit of {_LARGEST_ANSWER // MIB} MiB")
+            chunks.append(chunk)
+        arriving.headers.pop("content-encoding", None)
+        return httpx.Response(arriving.status_code, headers=arriving.headers, content=b"".join(chunks))
 
     def _down(self, started: float, cause: str) -> Unavailable:
         """Leave the server alone for ten times as long as it made us wait, up to two minutes."""

@@ -100,6 +100,12 @@ class PrunePlan(NamedTuple):
     bytes: int
 
 
+def require_unit(size: str | None) -> None:
+    """Refuse a size that a person typed as a bare number, which would be read as bytes."""
+    if (size := (size or "").strip())[-1:].isdigit():
+        raise BadInput(f"Give the size a unit, such as {size:.20}MB or {size:.20}GB.")
+
+
 def candidates_in(store: Store, uses: Iterable[tuple[str, float]] = ()) -> Callable[[], Iterator[PruneCandidate]]:
     """Read every entry's date and size from the files. `uses` are keys, each with a time at which it was used.
 

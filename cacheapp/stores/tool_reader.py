@@ -8,7 +8,7 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import layout
 from cacheapp.formats.records import Format, Movable, Problem, Record, Slot
 from cacheapp.stores.reader import WHOLE, ListedReader, Size
-from cacheapp.system import files
+from cacheapp.system import disks, files
 
 
 class ToolReader(ListedReader):
@@ -76,7 +76,7 @@ class ToolReader(ListedReader):
         return Size(len(sizes), sum(sizes))
 
     def disk_bytes(self) -> int:
-        return sum(files.disk_bytes(os.path.join(self.folder, path)) for path in set(self._container.files()))
+        return sum(disks.disk_bytes(os.path.join(self.folder, path)) for path in set(self._container.files()))
 
     def file_sha256(self, path: str) -> str | None:
         return files.sha256(os.path.join(self.folder, path))

@@ -5,7 +5,6 @@ Every method that changes it expects the caller to hold the cache's lock.
 
 import os
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -16,7 +15,7 @@ from cacheapp.formats.records import Format, Movable
 from cacheapp.stores.disk import Disk
 from cacheapp.stores.tool_moves import MoveResult, move
 from cacheapp.stores.tool_reader import ToolReader
-from cacheapp.stores.trash import REPLACED, Batch, Restored, Trash
+from cacheapp.stores.trash import REPLACED, Batch, Restored, Trash, parse_batch_names
 from cacheapp.system import files
 
 
@@ -124,13 +123,7 @@ class ToolTrash(Trash):
         return ToolBatch(self._medium, time, reason, self._format, self._file_name)
 
     def _batches(self) -> list[ToolBatch]:
-        found = []
-        for name in sorted(self._medium.folders(self.folder), reverse=True):
-            time, _, reason = name.partition("-")
-            with suppress(ValueError):
-                batch = self._batch(datetime.strptime(time, "%Y%m%dT%H%M%S%f%z"), reason)
-                found += [batch] if batch.name == name and reason.isascii() and reason.isalpha() else []
-        return found
+        return [self._batch(*each) for each in parse_batch_names(self._medium.folders(self.folder))]
 
     def _find(self, name: str | None) -> ToolBatch:
         """A kill can leave a batch with no entry, which is never the last removal."""

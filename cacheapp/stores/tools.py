@@ -10,7 +10,8 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.formats.records import Format
 from cacheapp.stores import locations
-from cacheapp.stores.base import Capabilities, DiskUse, Removal, Store
+from cacheapp.stores.base import Capabilities, DiskUse, Store
+from cacheapp.stores.removal import Removal
 from cacheapp.stores.tool_moves import move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.tool_trash import ToolTrash
@@ -23,7 +24,7 @@ _MOST_NOTES = 5
 
 class ToolStore(Store):
     can = Capabilities(list=True, remove=True, watch=True)
-    has_lock = True
+    is_on_disk = True
 
     def __init__(self, root: str, format: Format) -> None:
         super().__init__(root)
@@ -74,10 +75,7 @@ class ToolStore(Store):
         if only:
             with self.reader() as reader:
                 removal.note_newer(reader.count())
-        if purge and not removal.cancelled and (left := self.trash.count()):
-            removal.notes.append(
-                f"The trash still holds {counted(left)} from earlier removals. Empty it to delete those too."
-            )
+        removal.note_trash(self.trash.count() if purge and not removal.cancelled else 0)
         return removal
 
     def _remove(self, wanted: Collection[str] | None, purge: bool, reason: str, progress: Progress) -> Removal:
@@ -123,9 +121,9 @@ class ToolStore(Store):
         with self._changing(f"restore entries in {self.location}") as trash:
             return trash.restore(batch, progress)
 
-    def empty_trash(self, seal: str | None = None) -> int:
+    def empty_trash(self, selection: str | None = None) -> int:
         with self._changing(f"empty the trash of {self.location}") as trash:
-            trash.require_as_counted(seal)
+            trash.require_as_counted(selection)
             count = trash.empty()
             if failures := self._editor.scrub(self.location):
                 raise Unavailable(" ".join(["The trash is empty.", *failures, "Empty it again to finish."]))

@@ -73,12 +73,7 @@ class Trash:
 
     def batches(self) -> list[Batch]:
         """Newest first."""
-        found = []
-        for match in filter(None, map(_BATCH_NAME, self._medium.folders(FOLDER))):
-            with suppress(ValueError):
-                time = datetime.strptime(match[1], _TIME_FORMAT).replace(tzinfo=UTC)
-                found.append(Batch(self._medium, time, match[2]))
-        return sorted(found, key=lambda batch: batch.name, reverse=True)
+        return [Batch(self._medium, *each) for each in parse_batch_names(self._medium.folders(FOLDER))]
 
     def new_batch(self, reason: str) -> Batch:
         """Name a new batch. It exists once it has taken an entry."""
@@ -148,7 +143,7 @@ class Trash:
         for batch in batches:
             self._medium.delete_folder(batch.folder)
 
-    def counted(self) -> tuple[int, str]:
+    def count_and_hash(self) -> tuple[int, str]:
         """How many entries it holds, and a hash of which, to bind a confirmation to."""
         count, running = 0, hashlib.sha256()
         for batch in self.batches():
@@ -158,8 +153,8 @@ class Trash:
                     count += 1
         return count, running.hexdigest()
 
-    def require_as_counted(self, seal: str | None) -> None:
-        if seal is not None and seal != self.counted()[1]:
+    def require_as_counted(self, selection: str | None) -> None:
+        if selection is not None and selection != self.count_and_hash()[1]:
             raise BadInput("The trash has changed since it was counted, so nothing was deleted.", "changed")
 
     def sharing_a_secret(self, live: Reader, keys: Iterable[str]) -> dict[Batch, list[str]]:
@@ -213,6 +208,13 @@ class Trash:
         with suppress(Unusable):
             return self._medium.read(one) == self._medium.read(other)
         return False
+
+
+def parse_batch_names(names: Iterable[str]) -> Iterator[tuple[datetime, str]]:
+    """The time and reason of each name that is a batch's, newest first."""
+    for match in filter(None, map(_BATCH_NAME, sorted(names, reverse=True))):
+        with suppress(ValueError):
+            yield datetime.strptime(match[1], _TIME_FORMAT).replace(tzinfo=UTC), match[2]
 
 
 def _names(keys: Sequence[str]) -> list[str]:

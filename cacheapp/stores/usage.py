@@ -16,8 +16,8 @@ from cacheapp.formats import layout
 from cacheapp.stores.medium import Info, Medium
 from cacheapp.system import files
 
-RUN_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}"
-_REPORT_NAME = re.compile(rf"({RUN_PATTERN})\.json").fullmatch
+REPORTER_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}"
+_REPORT_NAME = re.compile(rf"({REPORTER_PATTERN})\.json").fullmatch
 _FOLDER = f"{layout.OWN}/usage"
 _CLEARED = f"{layout.OWN}/usage-at-clear.json"
 
@@ -48,7 +48,7 @@ class UsageReports:
 
     def mark(self) -> object:
         """A cheap value that changes when a report is written. In a bucket there is none."""
-        return self._medium.is_local and files.stamp_of(f"{self._medium.root}/{_FOLDER}")
+        return self._medium.is_on_disk and files.stamp_of(f"{self._medium.root}/{_FOLDER}")
 
     def read(self, seen: dict[str, int] | None = None) -> list[UsageReport]:
         """The reports that have changed since `seen`, which is brought up to date. Bad ones are passed over."""

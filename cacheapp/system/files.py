@@ -8,7 +8,6 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from io import BufferedReader
 
 from cacheapp.core.errors import Unavailable, Unusable
@@ -30,7 +29,6 @@ _GIT_FILES = {
     ".gitattributes": b"* -text\n",
 }
 _QUICK_BYTES = 64 * 1024
-_LOCAL_TYPES = ("ext4", "ext3", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay", "apfs", "hfs", "ntfs", "refs")
 _JUNCTION = 0xA0000003
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -202,34 +200,6 @@ def write_git_files(own_folder: str) -> None:
             if not status(path := os.path.join(own_folder, name)):
                 with staged(path, [text], sync=False) as made:
                     place(made, path, is_ours=True)
-
-
-def disk_bytes(path: str) -> int:
-    """What a file, or a folder with all below it, takes on the disk, as `du` counts it."""
-    total, waiting = 0, [path]
-    while waiting:
-        if found := status(path := waiting.pop()):
-            total += allocated(found)
-            waiting += [child.path for child in children(path)] if stat.S_ISDIR(found.st_mode) else []
-    return total
-
-
-def allocated(found: os.stat_result) -> int:
-    return found.st_size if sys.platform == "win32" else found.st_blocks * 512
-
-
-def is_on_local_disk(path: str) -> bool:
-    """Whether a path is on a file system that is known to be this machine's own, and so never hangs."""
-    mounts = [each for each in _mounts() if f"{path}{os.sep}".startswith(each[0].rstrip(os.sep) + os.sep)]
-    return bool(mounts) and max(mounts, key=lambda each: len(each[0]))[1]
-
-
-@cache
-def _mounts() -> list[tuple[str, bool]]:
-    import psutil
-
-    found = reversed(psutil.disk_partitions(all=True))
-    return [(each.mountpoint, each.fstype.lower() in _LOCAL_TYPES and "remote" not in each.opts) for each in found]
 
 
 @contextmanager

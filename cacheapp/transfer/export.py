@@ -20,7 +20,7 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Record
-from cacheapp.runs.log import record_files
+from cacheapp.runs.log.on_medium import record_files
 from cacheapp.stores.base import Store
 from cacheapp.stores.reader import Reader
 from cacheapp.transfer.selected import Selected
@@ -122,6 +122,8 @@ def _records(cache: Store, reader: Reader, what: Selected) -> Iterator[tuple[Rec
             yield record, True
         elif what.run and cache.fallback and (record := cache.fallback.reader().find(key)):
             yield record, False
+        elif what.run:
+            raise BadInput(f"{cache.name} no longer holds the entry {key}, which the run used.", "changed")
 
 
 def to_json(file: _File, what: Selected) -> dict[str, Any]:

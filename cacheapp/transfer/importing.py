@@ -23,6 +23,7 @@ from cacheapp.transfer.offers import EntryOffer, Offer, Skip
 from cacheapp.transfer.selected import Selected
 
 _FIRST_BATCH, _BATCH_BYTES = 64, 8 * MIB
+_SHOWN_SKIPS = 10
 
 
 @dataclass(slots=True)
@@ -45,9 +46,9 @@ class Imported:
         prompts = f" The prompts of {self.without_prompt:,} were left out." * bool(self.without_prompt)
         return f"{verb} {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{runs}{prompts}"
 
-    def first_skips(self, most: int = 10) -> list[str]:
-        shown = [f"{skip.where}: {skip.reason}." for skip in islice(self.skipped, most)]
-        return shown + ["`cacheapp import` lists the rest."] * (len(self.skipped) > most)
+    def first_skips(self) -> list[str]:
+        shown = [f"{skip.where}: {skip.reason}." for skip in islice(self.skipped, _SHOWN_SKIPS)]
+        return shown + ["`cacheapp import` lists the rest."] * (len(self.skipped) > _SHOWN_SKIPS)
 
     def to_json(self, most_skips: int | None = None) -> dict[str, Any]:
         """`skipped` is an iterator, since it may be long."""

@@ -108,6 +108,8 @@ def run_offers(cache: Store, target: Store | None = None, only: RunRecord | None
     new = [each for each in headers if each.source != "recording" and not each.is_within(known.get(each.id))]
     found = run_records.check(cache.medium) if cache.medium and new else ()
     flawed = {each.path.rpartition("/")[2].partition(".")[0]: each for each in found if each.path}
+    if log and not only and (gap := log.why_incomplete()):
+        yield Skip(layout.RUNS, "too-large", gap)
     for header in new:
         if (finding := flawed.get(header.id)) and finding.severity != NOTE:
             yield Skip(finding.place, finding.code, finding.message)

@@ -26,15 +26,18 @@ class Selected:
     """The keys under which some entries must go, because without their requests a rerun could not find them."""
     recorded_prompts: dict[str, Any] = field(default_factory=dict)
     run: RunRecord | None = None
+    gap: str | None = None
+    """Says which records of runs are left out."""
 
     @classmethod
     def of_cache(cls, store: Store, *, prompts: bool = True) -> Self:
-        return cls(None, _all_records(store, prompts), prompts)
+        log = log_of(store)
+        return cls(None, _all_records(store, prompts), prompts, gap=log.why_incomplete() if log else None)
 
     @classmethod
     def of_run(cls, store: Store, record: RunRecord, *, prompts: bool = True) -> Self:
         """Exactly what a run used. Raises `BadInput` if some of that has gone, or has been replaced since."""
-        used = {call.key: call for call in record.calls if call.has_entry and call.key}
+        used = {call.key: call for call in record.require_whole().calls if call.has_entry and call.key}
         if not used:
             raise BadInput(f"The run {record.header.id} used no entry, so there is nothing to take.")
         if store.can.list and record.header.source != "recording":
@@ -50,7 +53,7 @@ class Selected:
         """The entry as it goes along: the same object if nothing about it changes."""
         if self.prompts or not entry.has_prompt:
             return entry
-        return replace(entry, key=self.new_keys.get(entry.key, entry.key), prompt=None, request=None)
+        return replace(entry.without_prompt(), key=self.new_keys.get(entry.key, entry.key))
 
 
 def _all_records(store: Store, requests: bool) -> Iterator[RunRecord]:

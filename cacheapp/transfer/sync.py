@@ -42,7 +42,11 @@ class Sync:
         self._ours = source.reader()
         self._total = self._ours.count() if what.keys is None else len(what.keys)
         self._expected: FrozenList | None = None
-        if what.keys is not None and (gone := len(what.keys) - len(self._ours.stamps_of(what.keys))):
+        own = self._ours.stamps_of(what.keys) if what.keys else {}
+        self._elsewhere = [key for key in what.keys or () if key not in own]
+        """What the run was served from the source's fallback."""
+        held = source.fallback.reader().held(self._elsewhere) if source.fallback else []
+        if gone := len(self._elsewhere) - len(held):
             raise BadInput(f"{source.name} no longer holds {counted(gone)} that the run used.", "changed")
         if not self._total and next(self._ours.all_keys(), None) is None:
             raise BadInput(f"{source.name} holds no entries.", "no-entries")
@@ -90,6 +94,8 @@ class Sync:
                 for shard, stamps in chunk.items():
                     self._agreements.note(shard, stamps, held, exceptions & held.keys() & stamps.keys())
                 self._agreements.save()
+        if self._elsewhere and (fallback := self._source.fallback):
+            importer.add(offers.inspected(fallback.reader(), self._elsewhere, self._expected or FrozenList(fallback)))
         only = next(iter(self._what.records)) if self._what.run else None
         importer.add(offers.run_offers(self._source, self._target, only))
         return result

@@ -5,7 +5,8 @@ import json
 import httpx
 import pytest
 
-from cacheapp import Cache, CacheTransport, CacheWarning
+from cacheapp import BadInput, Cache, CacheTransport, CacheWarning
+from cacheapp.stores import remote
 from tests.support import samples
 from tests.support.asks import ASK, CHAT, is_hit
 from tests.support.samples import key
@@ -99,3 +100,14 @@ def test_a_reply_past_a_limit_is_delivered_and_the_limit_is_named(provider, tmp_
     with client, pytest.warns(CacheWarning, match="16,000,000 values"):
         answer = client.post("/v1/embeddings", json=ASK)
     assert (answer.content == body, "too-large" in answer.headers["cache-status"]) == (True, True)
+
+
+def test_a_server_whose_answer_or_listing_has_no_end_is_left(provider, monkeypatch):
+    for _ in range(2):
+        provider.will_send({"items": [], "next": "again"})
+    with pytest.raises(BadInput, match="goes round in a circle"):
+        list(remote.RemoteStore(f"{provider.url}/team", "t").entries())
+    monkeypatch.setattr(remote, "_LARGEST_ANSWER", 1 << 20)
+    provider.will_send([b" " * (1 << 19)] * 3)
+    with pytest.warns(CacheWarning, match="limit of 1 MiB"), Cache(f"{provider.url}/team", token="t") as cache:
+        assert cache.fetch(key(1), lambda: "Paid for.").text == "Paid for."

@@ -59,7 +59,7 @@ def test_only_draw_0_falls_back_to_the_legacy_key_which_warns_once_and_is_never_
     before, cache = samples.entry_files(tmp_path / "c"), cache_on(tmp_path / "c")
     with pytest.warns(LegacyKeyWarning) as warned:
         assert [cache.fetch(Request(**FIELDS), lambda: "new").text for _ in range(2)] == ["old", "old"]
-    assert [each.filename for each in warned] == [__file__]
+    assert [each.filename for each in warned if each.category is LegacyKeyWarning] == [__file__]
     assert cache.get(Request(**FIELDS, draw_index=1)) is None
     assert (cache.stats().hits, cache.stats().legacy_hits, samples.entry_files(tmp_path / "c")) == (2, 2, before)
 

@@ -4,10 +4,13 @@ import json
 import pickle
 import warnings
 
+import httpx
 import pytest
 
-from cacheapp import AccessDenied, BadInput, Cache, CacheWarning
+from cacheapp import AccessDenied, BadInput, Cache, CacheTransport, CacheWarning
+from cacheapp.stores.opener import open_store
 from tests.support import running
+from tests.support.asks import ASK, CHAT, is_hit
 from tests.support.samples import entry_files, key
 
 
@@ -42,7 +45,8 @@ def test_a_write_goes_to_both_and_the_teams_first_writer_wins(layered, tmp_path)
 def test_with_the_server_down_it_warns_once_and_a_push_catches_up(cli, empty, tmp_path):
     cache = Cache(tmp_path / "mine", remote="http://127.0.0.1:9/team", token="t")
     with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("always")
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", CacheWarning)
         replies = [cache.fetch(key(number % 2), lambda: "Paid.").cached for number in range(4)]
     assert (replies, ["cacheapp push" in str(each.message) for each in told]) == ([False, False, True, True], [True])
     cli("push", "./mine", f"{empty.server.url}/{empty.name}", env={"CACHEAPP_TOKEN": empty.server.admin_token})
@@ -68,3 +72,15 @@ def test_a_colleagues_run_is_free_and_the_team_has_both_records(empty, provider,
             assert [run.ask(), run.ask()] == ["Reply 1.", "Reply 2."]
     assert (len(entry_files(tmp_path / "yours")), empty.stats("hits", "misses")) == (2, (2, 2))
     assert [each["hits"] for each in empty.api.get(f"{empty.url}/runs").json()["items"]] == [2, 0]
+
+
+@pytest.mark.parametrize("keep_prompts", [False, True])
+def test_a_new_flag_finds_the_teams_entries_and_a_copy_has_a_request_only_if_those_are_kept(
+    provider, tmp_path, keep_prompts
+):
+    with running.block(tmp_path / "team", provider.url, tmp_path) as inside:
+        inside.ask({**ASK, "user": "monday"})
+    cache = Cache(tmp_path / "mine", remote=tmp_path / "team")
+    with cache.run(ignore="user", keep_prompts=keep_prompts), httpx.Client(transport=CacheTransport(cache)) as client:
+        assert is_hit(client.post(provider.url + CHAT, json={**ASK, "user": "tuesday"}))
+    assert [entry.has_prompt for entry in open_store(tmp_path / "mine").entries()] == [keep_prompts]

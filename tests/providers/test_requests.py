@@ -142,3 +142,9 @@ def test_messages_and_schemas_that_speak_of_passwords_are_left_alone():
         "tools": [{"function": {"name": "f", "parameters": schema}}, {"name": "g", "input_schema": schema}],
     }
     assert requests.without_credentials(fields) == fields
+
+
+def test_text_is_a_parameter_where_it_is_a_setting_and_not_the_question():
+    setting = {"text": {"format": {"type": "json_object"}}}
+    assert prompts.parameters({"input": "Why?", **setting}) == setting
+    assert prompts.parameters({"text": "Say this.", "voice": "low"}) == {"voice": "low"}

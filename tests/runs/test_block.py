@@ -1,6 +1,8 @@
 """What is particular to `cache.run()`."""
 
+import asyncio
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -23,6 +25,18 @@ def test_fetch_and_wrap_keep_their_draws_and_what_they_saw(root):
     assert cache.get(REQUEST) is None
     with cache.run():
         assert (cache.get(REQUEST).text, cache.get(key(1))) == ("The", None)
+
+
+def test_a_call_that_raises_is_in_the_run(root):
+    async def fail():
+        raise ConnectionError
+
+    with (cache := Cache(root)).run() as run:
+        with pytest.raises(ZeroDivisionError):
+            cache.fetch(key(1), lambda: 1 / 0)
+        with pytest.raises(ConnectionError), ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, cache.afetch(key(1), fail)).result()
+    assert (run.calls, run.uncached) == (2, 2)
 
 
 def test_a_strict_miss_says_why(root):

@@ -80,6 +80,34 @@ def test_a_registered_caches_own_settings_decide(cli, command, root, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_name_means_what_it_does_to_other_commands_and_the_default_is_a_folder_here(cli, tmp_path):
+    program = [sys.executable, "-c", "pass"]
+    for name in ("evals", "llm-cache"):
+        samples.plant(tmp_path / "far" / name, samples.key(1))
+        cli("add", tmp_path / "far" / name)
+    (tmp_path / "evals").mkdir()
+    (tmp_path / "evals/eval.py").touch()
+    cli("run", "--cache", "evals", *program)
+    cli("run", *program)
+    recorded = {path.parents[2].relative_to(tmp_path).as_posix() for path in tmp_path.rglob(".cacheapp/runs/*.json")}
+    assert recorded == {"far/evals", "llm-cache"}
+    samples.plant(tmp_path / "evals", samples.key(2))
+    assert "names both" in refusal(cli("run", "--cache", "evals", *program, status=2))
+
+
+@pytest.mark.slow
+def test_a_remote_is_found_by_name_and_obeys_its_own_settings(cli, command, tmp_path):
+    samples.plant(tmp_path / "far/team", samples.key(1))
+    cli("add", tmp_path / "far/team")
+    with command(env=services.settings_for(tmp_path / "home"), remote=["team"]) as inside:
+        inside.ask()
+    assert [json.loads(line)["prompt"] for line in cli("export", "team").stdout.splitlines()] == [None, None]
+    assert "no cache named taem" in refusal(cli("run", "--remote", "taem", sys.executable, status=2))
+    cli("add", tmp_path / "far/team", "--untrusted")
+    assert "not trusted" in refusal(cli("run", "--remote", "far/team", sys.executable, status=2))
+
+
+@pytest.mark.slow
 def test_a_cache_goes_on_keeping_requests_once_it_is_browsed(cli, block, command, root, tmp_path):
     with block() as first:
         first.ask()

@@ -250,3 +250,10 @@ def test_binary_and_multipart_calls_replay_byte_for_byte(run, provider):
     with run(offline=True) as second:
         assert [(each.headers["content-type"], each.content) for each in calls(second.client)] == live
     assert (live[0][1], "profile%2Fa" in provider.calls[2].path) == (replies.MP3, True)
+
+
+def test_no_header_for_a_cache_reaches_the_provider(run, provider):
+    own = {"cacheapp-draw": "1", "cacheapp-run": "paper", "cacheapp-token": "hush", "cache-control": "no-cache"}
+    with run() as inside:
+        inside.ask(headers=own)
+    assert own.keys() & provider.calls[0].headers.keys() == set()

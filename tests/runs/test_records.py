@@ -6,16 +6,21 @@ import json
 import re
 import shlex
 import sys
+import threading
+import time
 import uuid
 import zipfile
 
 import pytest
 
-from cacheapp import Cache
-from cacheapp.runs.log import log_of
+from cacheapp import BadInput, Cache
+from cacheapp.runs.log import copy_record, log_of, on_medium
+from cacheapp.runs.record import keys_to_keep
 from cacheapp.stores.opener import open_store
+from cacheapp.transfer.offers import Skip, run_offers
+from cacheapp.transfer.selected import Selected
 from tests.support import peers, replies, samples
-from tests.support.asks import ASK, CHAT
+from tests.support.asks import ASK, CHAT, STREAM
 from tests.support.programs import refusal, run_r
 from tests.support.samples import SECRET
 
@@ -29,6 +34,18 @@ for _ in range(2):
 
 def saying(text, **fields):
     return {**ASK, "messages": [{"role": "user", "content": text}], **fields}
+
+
+def latest(store):
+    return (log := log_of(store)).read(log.find(None))
+
+
+@pytest.fixture(params=["folder", "server"])
+def elsewhere(request, tmp_path):
+    if request.param == "folder":
+        return open_store(tmp_path / "elsewhere", "write")
+    team = request.getfixturevalue("empty")
+    return open_store(team.server.url + team.url, "write", token=team.server.admin_token)
 
 
 @pytest.mark.slow
@@ -67,6 +84,85 @@ def test_a_strangers_record_is_read_as_far_as_it_can_be_and_audited(block, root)
     ]
 
 
+@pytest.mark.parametrize("lines", [0, 2])
+def test_a_record_that_lacks_calls_is_not_pruned_by_or_published_and_nor_is_its_copy(root, elsewhere, lines):
+    with (cache := Cache(root)).run():
+        for number in range(5):
+            cache.fetch(samples.key(number), lambda: "Paid for.")
+    (calls,) = root.glob(".cacheapp/runs/*.jsonl")
+    calls.write_bytes(b"".join(calls.read_bytes().splitlines(keepends=True)[:lines]))
+    copy_record(latest(store := open_store(root)), elsewhere, requests=True)
+    for record in (latest(store), latest(elsewhere)):
+        assert record.unread == 5 - lines
+        with pytest.raises(BadInput, match="is damaged"):
+            keys_to_keep([record])
+        with pytest.raises(BadInput, match="is damaged"):
+            Selected.of_run(store, record)
+
+
+def test_calls_that_the_clock_cannot_tell_apart_are_all_recorded(root, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    with (cache := Cache(root)).run():
+        for _ in range(3):
+            cache.fetch(samples.key(1), lambda: "Paid for.")
+    assert [call.outcome for call in latest(open_store(root)).require_whole().calls] == ["miss", "hit", "hit"]
+
+
+def test_only_the_last_line_of_a_run_that_has_not_ended_may_be_half_written(root):
+    with (cache := Cache(root)).run():
+        cache.fetch(samples.key(1), lambda: "Paid for.")
+        (calls,) = root.glob(".cacheapp/runs/*.jsonl")
+        calls.write_bytes(calls.read_bytes() + b'{"time": "20')
+        assert keys_to_keep([latest(open_store(root))]) == {samples.key(1)}
+        cache.fetch(samples.key(2), lambda: "Paid for.")
+        assert latest(open_store(root)).unread == 1
+
+
+def test_a_run_that_is_copied_as_it_goes_has_each_call_once(root, elsewhere):
+    with (cache := Cache(root)).run():
+        for count, numbers in ((3, range(3)), (5, range(3, 5)), (6, [5])):
+            for number in numbers:
+                cache.fetch(samples.key(number), lambda: "Paid for.")
+            copied = [copy_record(latest(open_store(root)), elsewhere, requests=True) for _ in range(2)]
+            assert (copied, log_of(elsewhere).find(None).totals.calls) == ([True, False], count)
+    assert copy_record(latest(open_store(root)), elsewhere, requests=True)
+    assert (latest(elsewhere).header.state, len(keys_to_keep([latest(elsewhere)]))) == ("ended", 6)
+
+
+def test_records_past_the_limit_are_not_left_behind_silently(root, monkeypatch):
+    monkeypatch.setattr(on_medium, "MAX_RUNS", 2)
+    for _ in range(3):
+        with (cache := Cache(root)).run():
+            cache.fetch(samples.key(1), lambda: "Paid for.")
+    store = open_store(root)
+    (skip,) = (each for each in run_offers(store) if isinstance(each, Skip))
+    assert skip.message == Selected.of_cache(store).gap == "Of 3 records of runs, only the newest 2 are read."
+
+
+def test_a_stream_with_bytes_after_its_end_marker_can_be_published(block, provider, root):
+    provider.will_send([*replies.chat_events("Seven."), late := threading.Event(), b"\n"])
+    with block() as inside, inside.client.stream("POST", CHAT, json=STREAM) as response:
+        for chunk in response.iter_bytes():
+            if b"[DONE]" in chunk:
+                time.sleep(0.01)  # A record's times are exact to a millisecond.
+                late.set()
+    (entry,) = (store := open_store(root)).entries()
+    assert (entry.reply.raw.body[-3:], Selected.of_run(store, latest(store)).keys) == ("\n\n\n", [entry.key])
+
+
+@pytest.mark.slow
+def test_what_a_run_was_served_from_the_fallback_is_published_and_pushed(root, cli, tmp_path):
+    samples.plant(tmp_path / "older", samples.key(1))
+    with (cache := Cache(root, fallback=tmp_path / "older")).run("paper"):
+        for number in (1, 2):
+            cache.fetch(samples.key(number), lambda: "Paid for.")
+    cli("add", root, "--name", "named", "--fallback", tmp_path / "older")
+    for reference in ("named", root):
+        assert "Wrote 2 entries" in cli("export", reference, "--run", "paper", "-o", "paper.zip").stdout
+    assert "Pushed 2 entries" in cli("push", root, tmp_path / "team", "--run", "paper").stdout
+
+
 def test_a_purge_leaves_no_prompt_text_in_a_record(block, provider, root):
     provider.will_send({"error": {}}, status=429)
     provider.will_send({"error": {}}, status=500)
@@ -74,7 +170,8 @@ def test_a_purge_leaves_no_prompt_text_in_a_record(block, provider, root):
         for body in (saying("zyxpassword", seed=1), saying("zyxpassword"), saying("zyxpassword")):
             inside.ask(body)
     assert any(b"zyxpassword" in data for data in samples.snapshot(root).values())
-    open_store(root).remove([inside.report["explanations"][0]["key"]], purge=True)
+    removal = open_store(root).remove([inside.report["explanations"][0]["key"]], purge=True)
+    assert "Also deleted the requests" in removal.describe()
     assert not any(b"zyxpassword" in data for data in samples.snapshot(root).values())
 
 

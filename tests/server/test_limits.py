@@ -83,6 +83,43 @@ def test_a_frozen_cache_takes_no_limit_and_is_never_swept(admin, tmp_path):
     assert held(tmp_path / "kept") == set()
 
 
+def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
+    from cacheapp.server import run_records
+    from cacheapp.server.caches import limits, registry
+    from cacheapp.stores.retention import PruneRule
+
+    root = tmp_path / "rerun"
+    with Cache(root) as client:
+        for number in range(40):
+            with client.run(str(number)):
+                client.fetch(key(number % 4), lambda: "Paid for.")
+    (cache,) = registry.add_all(admin, str(root))
+    limits.pin(admin, cache, "0")
+    preview = limits.preview(admin, cache, rule := PruneRule(None, None, du(root) * 0.6))
+    limits.set_limit(admin, cache, rule)
+    limits.sweep(cache)
+    left = [int(header.name) for header in run_records.headers(cache)]
+    assert (len(held(root)), preview.removed, cache.sweep_error, du(root) <= rule.max_size) == (4, 0, "", True)
+    assert left == [*range(39, preview.runs, -1), 0]
+    limits.unpin(admin, cache, "0")
+    limits.set_limit(admin, cache, PruneRule(None, None, 50))
+    limits.sweep(cache)
+    assert (len(held(root)), "Raise the size" in cache.sweep_error) == (4, True)
+
+
+@pytest.mark.slow
+def test_a_mirror_spares_a_pinned_run_and_a_size_needs_its_unit(cli, tmp_path):
+    plant(tmp_path / "team", key(1))
+    plant(tmp_path / "mine", key(2))
+    with Cache(tmp_path / "mine") as cache, cache.run("paper"):
+        cache.fetch(key(3), lambda: "Paid for.")
+    cli("add", "mine")
+    cli("limit", "mine", "--pin", "paper")
+    assert "Kept 1 entry that a pinned run used" in cli("pull", "team", "mine", "--mirror").stderr
+    assert held(tmp_path / "mine") == {key(1), key(3)}
+    assert "Give the size a unit" in cli("limit", "mine", "--max-size", "500", status=2).stderr
+
+
 def test_the_page_previews_sets_and_lifts(aged):
     url = f"{aged.url}/limit?older_than=38d&max_size=1GB"
     assert "2 entries would go to the trash now" in aged.web.words(url)

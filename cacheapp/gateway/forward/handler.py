@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     from cacheapp.gateway.forward.outbound import Outbound
 
 _ONE_HOP = re.compile(rb"connection|keep-alive|expect|proxy-(?:authorization|connection)").fullmatch
-_FOR_THE_CACHE = re.compile(rb"cacheapp-draw|cache-control").fullmatch
-_IS_OUR_PROXY = re.compile(rb"/proxy/[^/]+/[^/]+/").match
 _DECODABLE = {"gzip", "deflate", "identity"}
 # Ollama describes a model, and servers of open models split a text, in answer to a POST.
 _READING_POST = re.compile(r".*/(?:api/show|tokenize|detokenize|tokenizer_info|apply-template)/?").fullmatch
@@ -58,7 +56,7 @@ class Handler:
         self.failures: Counter[str] = Counter()
         """Why providers could not be reached."""
         # A look-up on a disk takes less time than handing it to a thread. With rules, one may read the whole cache.
-        self._looks_up_inline = store.store.has_lock and not run.rules
+        self._looks_up_inline = store.store.is_on_disk and not run.rules
         self._outbound: Outbound | None = None
         self._loading = threading.Lock()
 
@@ -134,7 +132,7 @@ class Handler:
             assert isinstance(head, Head)
             if caller.has_all:
                 return await _answer(connection, Answer(head, await _piece(caller) or b""))
-            await connection.begin(head.status, _encoded(head))
+            await connection.begin(head.status, head.raw_headers())
             while (chunk := await _piece(caller)) is not None:
                 await connection.write(chunk)
             return await connection.end()
@@ -186,9 +184,10 @@ class Handler:
 def _upstream_headers(incoming: _Incoming, attempt: Attempt) -> RawHeaders:
     """The program's headers, less those for us, and asking for no compression that we cannot undo."""
     headers = [pair for pair in incoming.raw_headers if not _ONE_HOP(pair[0].lower())]
-    headers = [pair for pair in headers if not _FOR_THE_CACHE(pair[0].lower())]
-    if _IS_OUR_PROXY(incoming.target) and (call := attempt.request.call):
-        # The upstream is a cacheapp proxy, which must keep the draws apart too.
+    to_proxy = messages.is_proxy_path(incoming.target.decode("latin-1"))
+    dropped = ("cacheapp-draw",) if to_proxy else messages.OWN_HEADERS
+    headers = [pair for pair in headers if pair[0].lower().decode() not in dropped]
+    if to_proxy and (call := attempt.request.call):
         headers.append((b"cacheapp-draw", b"%d" % call.draw))
     if set(re.findall(r"[a-z*]{2,}|\*", incoming.headers.get("accept-encoding", "").lower())) <= _DECODABLE:
         return headers
@@ -208,17 +207,13 @@ async def _piece(caller: Caller) -> bytes | None:
 
 
 async def _answer(connection: Connection, answer: Answer) -> None:
-    await connection.answer(answer.head.status, _encoded(answer.head), answer.body)
+    await connection.answer(answer.head.status, answer.head.raw_headers(), answer.body)
 
 
 async def _chunks(first: bytes, rest: AsyncIterator[bytes] | None = None) -> AsyncIterator[bytes]:
     yield first
     while rest and (chunk := await anext(rest, None)) is not None:
         yield chunk
-
-
-def _encoded(head: Head) -> RawHeaders:
-    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head.all_headers()]
 
 
 def _network_errors() -> tuple[type[Exception], ...]:

@@ -12,7 +12,7 @@ from cacheapp.core import jsontext
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.record import keys_to_keep
-from cacheapp.server import database
+from cacheapp.server import database, run_records
 from cacheapp.server.api import schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, OWNER, WRITE
@@ -20,12 +20,11 @@ from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.caches.summary import summarise
-from cacheapp.server.recordings import records
 from cacheapp.server.stats import usage
 from cacheapp.server.stats.ledger import ledger
-from cacheapp.stores.base import Removal
+from cacheapp.stores.removal import Removal
 from cacheapp.stores.retention import PruneRule
-from cacheapp.stores.usage import RUN_PATTERN
+from cacheapp.stores.usage import REPORTER_PATTERN
 
 router = Router(exclude_unset=True)
 _NO_CHANGE, _LAST_BATCH = schemas.CachePatch(), schemas.RestoreIn()
@@ -82,7 +81,7 @@ def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _L
 def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict[str, Any]:
     """Remove entries by age, last use or total size. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
-    keep = keys_to_keep(records.read(request.cache, run) for run in body.keep_runs) if body.keep_runs else None
+    keep = keys_to_keep(run_records.read(request.cache, run) for run in body.keep_runs) if body.keep_runs else None
     changes, rule = Changes(request.auth, request.cache), PruneRule.parse(dict(body), keep)
     plan = changes.plan_prune(rule)
     removal = (
@@ -102,7 +101,7 @@ def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict
 def report_usage(request: ApiRequest, name: str, run: str, body: schemas.UsageReport) -> dict[str, Any]:
     """One run's running totals. Only increases are added, so sending them twice counts them once."""
     registry.require_trusted(request.cache)
-    if not re.fullmatch(RUN_PATTERN, run):
+    if not re.fullmatch(REPORTER_PATTERN, run):
         raise BadInput("A run's name is up to 128 letters, digits and the marks . _ : + @ -")
     usage.receive(request.cache, run, Counts.from_json(dict(body)))
     return get_cache(request, name)

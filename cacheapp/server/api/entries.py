@@ -95,7 +95,7 @@ def remove_entry(request: ApiRequest, name: str, key: str, purge: bool = False) 
 @router.post("/caches/{name}/lookup", response=schemas.LookupOut, auth=BearerToken(READ, "look_up"))
 def look_up_batch(request: ApiRequest, name: str, body: schemas.LookupIn, expect: Expect = None) -> dict[str, Any]:
     """Up to 1,000 look-ups. The answers come in the same order, with null for a miss."""
-    store, events, length = registry.counted(request.auth, request.cache), [], 0
+    store, events, length = registry.counted_store(request.auth, request.cache), [], 0
     for wanted in body.items:
         events.append(event := store.peek(wanted.key, wanted.legacy_key, expect_json=bool(expect)))
         if event.error:

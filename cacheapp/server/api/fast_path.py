@@ -13,7 +13,7 @@ import xxhash
 from django.db import DatabaseError
 
 from cacheapp.core import keys, wire
-from cacheapp.core.bounded import BoundedMemo, SecondAsk, turn_for
+from cacheapp.core.bounded import BoundedMemo, SecondAsk, large_body_lock
 from cacheapp.core.errors import CacheappError, CacheMiss
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import DAMAGED
@@ -50,7 +50,7 @@ def answer(environ: WSGIEnvironment) -> Plain | None:
             refuse_to_wait()
             cache = registry.recent(actor, name, WRITE)
             cache.store.require("write")
-            with turn_for(len(body := middleware.read_body(environ))):
+            with large_body_lock(len(body := middleware.read_body(environ))):
                 sent = problems.validated(schemas.EntryIn, base.parse_body(body))
                 status, entry = put(actor, cache, sent.to_entry(key), expect_json=expect_json, as_seen=as_seen)
     except (CacheappError, DatabaseError) as error:
@@ -76,7 +76,7 @@ def look_up(
         # Another tool's entry saves no model call, so it is shown and not counted.
         registry.require_trusted(cache)
         return next((details.entry for details in read_details(cache, [keys.listed_key(key)])), None)
-    store = registry.counted(actor, cache, as_seen)
+    store = registry.counted_store(actor, cache, as_seen)
     event = (store.look_up if count else store.peek)(key, legacy_key, expect_json=expect_json)
     if event.error:
         raise event.error
@@ -89,7 +89,7 @@ def put(
     actor: Actor, cache: RegisteredCache, entry: Entry, *, replace: bool = False, expect_json: bool, as_seen: bool
 ) -> tuple[int, Entry]:
     """Store an entry. Returns the status, and the entry that the cache now holds."""
-    event = registry.counted(actor, cache, as_seen or entry.as_seen).put(
+    event = registry.counted_store(actor, cache, as_seen or entry.as_seen).put(
         entry, overwrite=replace, expect_json=expect_json
     )
     if event.error:

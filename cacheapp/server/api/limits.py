@@ -27,6 +27,7 @@ class SweepPreview(BaseModel):
     removed: int
     for_good: bool = Field(description="Whether the size leaves no room for them in the trash.")
     from_trash: int = Field(description="Entries in the trash that would be deleted for good.")
+    runs: int = Field(description="Records of runs that would be deleted.")
     disk_bytes: int
     message: str
 

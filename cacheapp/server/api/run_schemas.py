@@ -28,6 +28,7 @@ class RunIn(BaseModel, strict=True):
     exit_status: int | None = None
     source: str = Field("command", description="command, python, proxy or recording")
     flags: Flags = Flags()
+    calls: int = Field(0, description="Given at the end. A record that holds fewer is known to be damaged.")
 
 
 class NamedRun(RunIn):
@@ -36,7 +37,7 @@ class NamedRun(RunIn):
 
 class RunOut(NamedRun):
     state: Literal["running", "ended", "interrupted", "open"]
-    calls: int = Field(description="The sum of the next three.")
+    calls: int = Field(description="The sum of the next three, unless the record is damaged.")
     hits: int
     misses: int
     uncached: int = Field(description="Calls whose replies no cache would keep, such as errors.")

@@ -8,13 +8,14 @@ from ninja import Field, Router
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_BATCH
 from cacheapp.runs.explanation import report
-from cacheapp.runs.log import batches_of, choose
+from cacheapp.runs.log.base import choose
+from cacheapp.runs.log.on_server import batches_of
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
+from cacheapp.server import run_records
 from cacheapp.server.api import run_schemas as schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken
 from cacheapp.server.auth.access import WRITE
 from cacheapp.server.caches import runs
-from cacheapp.server.recordings import records
 
 router = Router(exclude_unset=True)
 
@@ -25,7 +26,7 @@ Limit = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 @router.get("/caches/{name}/runs", response=schemas.RunPage)
 def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: str = "") -> dict[str, Any]:
     """The cache's runs, newest first. In an untrusted cache they are only a claim."""
-    found, start = records.headers(request.cache), _offset(cursor)
+    found, start = run_records.headers(request.cache), _offset(cursor)
     items = [header.to_json() for header in found[start : start + limit]]
     return {"items": items, "next": str(start + limit) if start + limit < len(found) else None}
 
@@ -33,7 +34,7 @@ def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: 
 @router.get(RUN, response=schemas.RunOut)
 def get_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """A run by its id, or the latest of a name."""
-    return choose(records.headers(request.cache), run).to_json()
+    return choose(run_records.headers(request.cache), run).to_json()
 
 
 @router.put(RUN, response={204: None}, auth=BearerToken(WRITE, "write"))
@@ -48,7 +49,7 @@ def list_calls(
     request: ApiRequest, name: str, run: str, limit: Limit = MAX_BATCH, cursor: str = "", requests: bool = False
 ) -> dict[str, Any]:
     """A run's calls, in order. With `requests`, those that no entry holds have their request."""
-    calls, start = records.read(request.cache, run, requests=requests).calls, _offset(cursor)
+    calls, start = run_records.read(request.cache, run, requests=requests).calls, _offset(cursor)
     items = next(batches_of(calls[start : start + limit], requests=requests), [])
     return {"items": items, "next": str(start + len(items)) if start + len(items) < len(calls) else None}
 
@@ -63,7 +64,7 @@ def add_calls(request: ApiRequest, name: str, run: str, body: schemas.CallsIn) -
 @router.get(RUN + "/why", response=schemas.Why)
 def explain_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """The run, with an explanation for each miss, in order."""
-    record = records.read(request.cache, run, requests=True)
+    record = run_records.read(request.cache, run, requests=True)
     return report(record, runs.explain(request.cache, record))
 
 

@@ -15,8 +15,8 @@ from cacheapp.core.errors import AccessDenied, BadInput, NotFound
 from cacheapp.server import database, names
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, OWNER, ROLES, Actor
-from cacheapp.server.database import QueryMemo
 from cacheapp.server.models import EndedSignIn, RegisteredCache, SignInLink, Token
+from cacheapp.server.query_memo import QueryMemo
 
 LINK_TOKEN = "sign-in-link"
 """The admin token that links sign in as. Nobody holds its secret, and revoking it ends those sign-ins."""

@@ -166,7 +166,7 @@ def _create_row(cache: RegisteredCache, kind: str, actor: str) -> int | None:
         if not RegisteredCache.objects.filter(pk=cache.pk).exists():
             return None
         if kind not in AUTOMATIC:
-            if not cache.store.has_lock:
+            if not cache.store.is_on_disk:
                 # The rows stand in for the lock that would order the changes.
                 _refuse_if_busy(cache)
             cache.jobs.exclude(kind__in=AUTOMATIC).filter(ended=True).delete()

@@ -88,10 +88,13 @@ class Watch:
     def _has_changed(self) -> bool:
         began, earlier = time.thread_time(), self._signs
         try:
-            self._signs = self._store and (self._store.marks(), self._store.usage and self._store.usage.mark())
+            self._signs = self._store and (
+                self._store.require("watch").marks(),
+                self._store.usage and self._store.usage.mark(),
+            )
         except (CacheappError, OSError) as error:
             self._signs = str(error)
-        if self._store and self._store.has_lock:
+        if self._store and self._store.is_on_disk:
             self.glance_seconds = time.thread_time() - began
         if earlier is not None and earlier != self._signs:
             self._last_change = time.monotonic()
@@ -196,7 +199,7 @@ class Watch:
         self._next_tidy = time.monotonic() + _TIDY_SECONDS
         self._look_in(_TIDY_SECONDS)
         history.trim(cache)
-        if cache.trusted and cache.store.can.remove and (not cache.store.has_lock or os.access(cache.path, os.W_OK)):
+        if cache.trusted and cache.store.can.remove and (not cache.store.is_on_disk or os.access(cache.path, os.W_OK)):
             cache.store.expire_trash()
             usage.trim(cache, self._reports)
 

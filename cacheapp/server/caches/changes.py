@@ -19,7 +19,7 @@ from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.runs.record import keys_to_keep
-from cacheapp.server import database
+from cacheapp.server import database, run_records
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, WRITE, Actor
 from cacheapp.server.background import jobs
@@ -29,10 +29,11 @@ from cacheapp.server.index import indexer, tables
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import Audit, IndexedEntry, RegisteredCache, ShelvedUse
-from cacheapp.server.recordings import records, steps
+from cacheapp.server.recordings import steps
 from cacheapp.server.stats import history, sizes, usage
 from cacheapp.server.stats.ledger import ledger
-from cacheapp.stores.base import Capability, Removal
+from cacheapp.stores.base import Capability
+from cacheapp.stores.removal import Removal
 from cacheapp.stores.retention import FREED_LATER, PruneCandidate, PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
 from cacheapp.system import files
@@ -63,12 +64,20 @@ class Changes:
         indexer.sync(cache)
         if cache.trusted and rule.caveat:
             usage.note_uses_by_runs(cache)
-        if pinned := self._pinned_keys():
+        if pinned := self.pinned_keys():
             rule = replace(rule, keep=pinned.union(rule.keep or ()))
         used = Greatest(Coalesce("last_used", "created"), "created")
         indexed = IndexedEntry.objects.filter(cache=cache).annotate(used=used).order_by("-used")
         rows = indexed.values_list("key", "created", "used", F("size") + math.ceil(padding))
         return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()))
+
+    def pinned_keys(self) -> frozenset[str]:
+        try:
+            return keys_to_keep(run_records.read(self.cache, pin.run) for pin in self.cache.pins.all())
+        except NotFound as error:
+            raise BadInput(
+                f"A pinned run's record has gone, so nothing is removed until it is unpinned. {error}"
+            ) from None
 
     def remove(
         self,
@@ -137,10 +146,10 @@ class Changes:
             job.message = restored.describe()
         return restored
 
-    def empty_trash(self, seal: str | None = None) -> int:
+    def empty_trash(self, selection: str | None = None) -> int:
         self._prepare("remove")
         with log.unfinished(self.actor, "empty the trash", self.cache):
-            count = self.cache.store.empty_trash(seal)
+            count = self.cache.store.empty_trash(selection)
             self._scrub()
             self._log("emptied the trash", counted(count))
         sizes.measure_if_small(self.cache)
@@ -221,14 +230,6 @@ class Changes:
         what = next(iter(removal.keys)) if len(removal.keys) == 1 else counted(removal.count)
         detail = what + f" ({rule})" * bool(rule) + ", purged" * removal.purged + ", then cancelled" * removal.cancelled
         log.record(self.actor, reason, self.cache, detail, removal.batch)
-
-    def _pinned_keys(self) -> frozenset[str]:
-        try:
-            return keys_to_keep(records.read(self.cache, pin.run) for pin in self.cache.pins.all())
-        except NotFound as error:
-            raise BadInput(
-                f"A pinned run's record has gone, so nothing is removed until it is unpinned. {error}"
-            ) from None
 
     def _forget_recorded(self, keys: Iterable[str]) -> None:
         """Blank the steps of attached recordings that repeat these entries' replies."""

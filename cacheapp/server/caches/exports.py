@@ -7,12 +7,12 @@ from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
 from cacheapp.runs.record import RunHeader
-from cacheapp.server import database
+from cacheapp.server import database, run_records
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.recordings import records, steps
+from cacheapp.server.recordings import steps
 from cacheapp.transfer import export
 from cacheapp.transfer.selected import Selected
 
@@ -22,7 +22,7 @@ def choose(
 ) -> Selected:
     """The ticked entries, or else those that the filter matches, with the prompts that recordings give them."""
     cache.store.require_present()
-    record = records.read(cache, chosen.run, requests=prompts) if chosen.run else None
+    record = run_records.read(cache, chosen.run, requests=prompts) if chosen.run else None
     if ticked or chosen.params().keys() - {"in", "run"}:
         what = Selected(ticked or Changes(actor, cache).matching(chosen), prompts=prompts)
     else:

@@ -1,5 +1,6 @@
 """Standing limits: setting one, pinning runs, and the sweep that applies it."""
 
+import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,14 +11,14 @@ from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, NotFound, Unavailable
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
-from cacheapp.runs.log import choose
+from cacheapp.runs.log.base import choose
+from cacheapp.server import run_records
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.caches import registry
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.recordings import records
 from cacheapp.server.stats import sizes
 from cacheapp.stores.retention import OPTIONS, PruneRule
 from cacheapp.stores.trash import Batch
@@ -25,6 +26,11 @@ from cacheapp.stores.trash import Batch
 _SWEEPER = Actor("standing limit", ADMIN)
 # An entry's share of the disk is an average, so a sweep measures and goes on.
 _MOST_ROUNDS = 8
+# Every rerun leaves a record, and those must not crowd out the replies, which cost money.
+_RECORDS_SHARE, _MOST_OTHER_SHARE = 0.1, 0.5
+_IDLE_SECONDS = 24 * 60 * 60
+_ONLY_PINNED = "The cache is still over its size, with only pinned entries and its own records left."
+_NO_ROOM = "The cache's own records take over half of its size, so no entry is removed for that. Raise the size."
 
 
 class Preview(NamedTuple):
@@ -35,22 +41,30 @@ class Preview(NamedTuple):
     """Whether the size leaves no room for them in the trash."""
     from_trash: int
     disk_bytes: int
+    runs: int
+    """The records of runs that would be deleted."""
 
     def describe(self) -> str:
         fate = "be deleted for good" if self.for_good else "go to the trash"
         trash = f" {counted(self.from_trash)} in the trash would be deleted for good." * bool(self.from_trash)
-        about = "About " * self.for_good
-        return (
-            f"The cache takes {wording.size(self.disk_bytes)}. {about}{counted(self.removed)} would {fate} now.{trash}"
-        )
+        runs = f" The records of the oldest {counted(self.runs, 'run')} would be deleted." * bool(self.runs)
+        entries = f"{'About ' * self.for_good}{counted(self.removed)} would {fate} now."
+        return f"The cache takes {wording.size(self.disk_bytes)}. {entries}{trash}{runs}"
+
+
+class _Plan(NamedTuple):
+    keys: KeySet
+    records: dict[str, int]
+    """By a run's id, the bytes that deleting its record frees."""
+    has_room: bool
 
 
 def preview(actor: Actor, cache: RegisteredCache, rule: PruneRule) -> Preview:
     _require_limitable(actor, cache)
-    keys = _plan(actor, cache, rule)
-    batches, is_enough = _batches_to_delete(cache, rule)
-    from_trash = sum(batch.entries for batch in batches)
-    return Preview(len(keys), bool(keys) and not is_enough, from_trash, cache.disk_bytes or 0)
+    plan = _plan(actor, cache, rule)
+    batches, is_enough = _batches_to_delete(cache, rule, sum(plan.records.values()))
+    from_trash, for_good = sum(batch.entries for batch in batches), bool(plan.keys) and not is_enough
+    return Preview(len(plan.keys), for_good, from_trash, cache.disk_bytes or 0, len(plan.records))
 
 
 def set_limit(actor: Actor, cache: RegisteredCache, rule: PruneRule | None) -> None:
@@ -64,7 +78,7 @@ def set_limit(actor: Actor, cache: RegisteredCache, rule: PruneRule | None) -> N
 def pin(actor: Actor, cache: RegisteredCache, reference: str) -> None:
     """Pin a run by its id. A name stands for the run that is its latest now."""
     actor.require(ADMIN)
-    header = choose(records.headers(cache), reference)
+    header = choose(run_records.headers(cache), reference)
     if cache.pins.get_or_create(run=header.id, defaults={"name": header.name or ""})[1]:
         log.record(actor, "pinned a run", cache, printable(f"{header.name or ''} {header.id}".strip()))
 
@@ -84,55 +98,74 @@ def to_json(cache: RegisteredCache) -> dict[str, Any]:
 
 def sweep(cache: RegisteredCache) -> None:
     """Apply the cache's limit, unless it is frozen or untrusted. What stands in the way is kept for the Manage page."""
-    rule, problem = cache.limit, ""
+    rule = cache.limit
     if rule is None or not cache.trusted or cache.store.frozen:
         return
     try:
-        if not _sweep(cache, rule):
-            problem = "The cache is still over its size, with only pinned entries and its own records left."
+        problem = _sweep(cache, rule)
     except (BadInput, Unavailable) as error:
         problem = str(error)
     if problem != cache.sweep_error:
         registry.update(cache, sweep_error=problem)
 
 
-def _sweep(cache: RegisteredCache, rule: PruneRule) -> bool:
-    """Returns whether the cache now fits its size."""
+def _sweep(cache: RegisteredCache, rule: PruneRule) -> str:
+    """Returns what keeps the cache over its size, if anything does. What a last round leaves is for the next sweep."""
     if rule.older_than is None and rule.unused_for is None and _fits(cache, rule):
-        return True
+        return ""
     for _ in range(_MOST_ROUNDS):
-        if keys := _plan(_SWEEPER, cache, rule):
+        keys, old_records, has_room = _plan(_SWEEPER, cache, rule)
+        if old_records and (runs := run_records.log_of(cache)):
+            runs.delete(old_records)
+            log.record(_SWEEPER, "swept records", cache, f"{counted(len(old_records), 'run')} ({rule.describe()})")
+        if keys:
             Changes(_SWEEPER, cache).remove(keys, reason="swept", rule=rule.describe())
         if _fits(cache, rule):
-            return True
-        batches = _batches_to_delete(cache, rule)[0]
-        if not (keys or batches):
-            return False
-        _delete(cache, batches, rule)
+            break
+        if batches := _batches_to_delete(cache, rule)[0]:
+            _delete(cache, batches, rule)
+        elif not (keys or old_records):
+            return _ONLY_PINNED if has_room else _NO_ROOM
         if _fits(cache, rule):
-            return True
-    return True
+            break
+    return ""
 
 
 def _fits(cache: RegisteredCache, rule: PruneRule) -> bool:
     return sizes.measure(cache).total <= (float("inf") if rule.max_size is None else rule.max_size)
 
 
-def _plan(actor: Actor, cache: RegisteredCache, rule: PruneRule) -> KeySet:
-    """The trash goes first, so the entries may have all the room that nothing else takes."""
+def _plan(actor: Actor, cache: RegisteredCache, rule: PruneRule) -> _Plan:
+    """The trash goes first, and then old records, so the entries may have all the room that nothing else takes."""
     indexer.sync(cache)
-    use, padding = sizes.measure(cache), 0.0
+    use, padding, old_records, has_room = sizes.measure(cache), 0.0, {}, True
     if rule.max_size is not None:
         held = cache.groups.aggregate(count=Sum("entries", default=0), size=Sum("bytes", default=0))
         padding = max(0, use.entries - held["size"]) / max(1, held["count"])
-        room = max(0, rule.max_size - (use.total - use.entries - use.trash))
-        rule = replace(rule, max_size=room if use.entries > room else float("inf"))
-    return Changes(actor, cache).plan_prune(rule, padding).keys
+        old_records = _records_to_delete(cache, rule.max_size, use.total - use.trash - rule.max_size)
+        others = use.total - use.entries - use.trash - sum(old_records.values())
+        room, has_room = rule.max_size - others, others <= _MOST_OTHER_SHARE * rule.max_size
+        rule = replace(rule, max_size=room if has_room and use.entries > room else float("inf"))
+    return _Plan(Changes(actor, cache).plan_prune(rule, padding).keys, old_records, has_room)
 
 
-def _batches_to_delete(cache: RegisteredCache, rule: PruneRule) -> tuple[list[Batch], bool]:
+def _records_to_delete(cache: RegisteredCache, max_size: float, excess: float) -> dict[str, int]:
+    """The oldest records, until that frees `excess` or the rest are within their share. Pinned and live ones stay."""
+    if excess <= 0 or not (runs := run_records.log_of(cache)):
+        return {}
+    taken, pinned, chosen = runs.disk_bytes(), {pin.run for pin in cache.pins.all()}, {}
+    excess = min(excess, sum(taken.values()) - _RECORDS_SHARE * max_size)
+    for header in reversed(runs.headers()):
+        is_live = header.ended is None and time.time() - header.updated < _IDLE_SECONDS
+        if excess > 0 and not (is_live or header.id in pinned):
+            chosen[header.id] = taken.get(header.id, 0)
+            excess -= chosen[header.id]
+    return chosen
+
+
+def _batches_to_delete(cache: RegisteredCache, rule: PruneRule, freed: int = 0) -> tuple[list[Batch], bool]:
     """The oldest batches that the last measure leaves no room for, and whether deleting them is enough."""
-    over, chosen = 0 if rule.max_size is None else (cache.disk_bytes or 0) - rule.max_size, []
+    over, chosen = 0 if rule.max_size is None else (cache.disk_bytes or 0) - freed - rule.max_size, []
     for batch in reversed(cache.store.trash.batches()):
         if over > 0:
             chosen.append(batch)

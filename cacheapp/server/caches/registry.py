@@ -8,15 +8,15 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, NotFound
+from cacheapp.core.errors import BadInput, CacheappError, NotFound
 from cacheapp.formats.registry import FORMATS
-from cacheapp.runs.log import FileRunLog
-from cacheapp.server import database, home, names
+from cacheapp.runs.log.on_medium import FileRunLog
+from cacheapp.server import database, home, names, registrations
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, OWNER, READ, Actor
-from cacheapp.server.database import QueryMemo
 from cacheapp.server.index import indexer, search, tables
 from cacheapp.server.models import RegisteredCache
+from cacheapp.server.query_memo import QueryMemo
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores import discovery, locations
 from cacheapp.stores.counted import CountedStore
@@ -48,12 +48,8 @@ def recent(actor: Actor, name: str, need: str = READ) -> RegisteredCache:
 def find(reference: str) -> RegisteredCache | None:
     """The cache that has this name or is at this location, for the command line."""
     root = locations.resolve(reference)
-    named = _load(reference)
-    if named and named.store.location != root and os.path.exists(root) and discovery.at(root):
-        raise BadInput(
-            f"{reference} names both a registered cache and a folder here. "
-            f"Write {named.path} or .{os.sep}{reference} to say which."
-        )
+    if named := _load(reference):
+        registrations.refuse_two_meanings(reference, named.path)
     return named or _at(root) or _at(discovery.whole_of(root))
 
 
@@ -261,7 +257,7 @@ def _taken(name: str) -> BadInput:
 _recent = QueryMemo(_load)
 
 
-def counted(actor: Actor, cache: RegisteredCache, as_seen: bool = False) -> CountedStore:
+def counted_store(actor: Actor, cache: RegisteredCache, as_seen: bool = False) -> CountedStore:
     """The shared look-up and write, counted in the ledger. The caller has checked the token's role."""
     if not cache.is_quick:
         refuse_to_wait()
@@ -271,7 +267,4 @@ def counted(actor: Actor, cache: RegisteredCache, as_seen: bool = False) -> Coun
 
 
 def require_trusted(cache: RegisteredCache) -> None:
-    if not cache.trusted:
-        raise AccessDenied(
-            f"The cache {cache.name} is not trusted yet. An admin must read its audit and trust it.", "untrusted"
-        )
+    registrations.require_trusted(cache.name, cache.trusted)

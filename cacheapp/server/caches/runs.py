@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote
 
 from django.db import DatabaseError, connection
@@ -16,15 +18,15 @@ from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation
-from cacheapp.runs.log import FileRunLog
+from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import MISS, RunCall, RunFlags, RunHeader, RunRecord
 from cacheapp.runs.recorder import Recorder
+from cacheapp.server import run_records
 from cacheapp.server.auth.access import WRITE, Actor
 from cacheapp.server.caches import registry
 from cacheapp.server.index import indexer
 from cacheapp.server.index.requests import IndexedRequests
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.recordings import records
 from cacheapp.server.stats.ledger import ledger
 
 logger = logging.getLogger(__name__)
@@ -59,14 +61,17 @@ def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
         header = new_header(name, [], "proxy", RunFlags(one_draw=True, no_prompts=not cache.keep_prompts))
         header = replace(header, id=f"proxy-{hashlib.sha256(name.encode()).hexdigest()[:16]}")
         run = ActiveRun(header, cache.store, keep_prompts=cache.keep_prompts, remember=False)
-        if is_recorded and (log := records.log_of(cache)):
+        if is_recorded and (log := run_records.log_of(cache)):
             with suppress(CacheappError):
                 run.header = log.header(header.id) or header
                 log.save_header(run.header)
-            run.recorder = Recorder(log, run.header, lambda error: logger.warning("A run is not recorded. %s", error))
+            # Calls end in the event loop, which a network disk that hangs must not hold up.
+            on_error = partial(logger.warning, "A run is not recorded. %s")
+            run.recorder = Recorder(log, run.header, on_error, may_block=cache.is_quick)
         return run
 
-    identity = cache.pk, cache.path, cache.keep_prompts, is_recorded, name
+    # It begins anew each hour, in case a size limit has deleted its record.
+    identity = cache.pk, cache.path, cache.keep_prompts, is_recorded, name, time.time() // 3600
     if (run := _on_proxy.get(identity)) is None:
         _on_proxy.put(identity, run := begin(), 0)
     return run

@@ -11,7 +11,7 @@ import httpx
 from cacheapp.client.cache import Cache
 from cacheapp.client.transports import CacheTransport
 from cacheapp.formats import harnessr, layout
-from cacheapp.runs.log import FileRunLog
+from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import HIT, RunRecord
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.disk import Disk

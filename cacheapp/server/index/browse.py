@@ -12,13 +12,12 @@ from django.db.models.expressions import RawSQL
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MIB
-from cacheapp.server import database
+from cacheapp.server import database, run_records
 from cacheapp.server.index import search, shared_prompts, terms
 from cacheapp.server.index.filters import FACETS, Filter, facet_values
 from cacheapp.server.index.indexer import batched
 from cacheapp.server.index.rows import DAY, Facets
 from cacheapp.server.models import IndexedEntry, RegisteredCache
-from cacheapp.server.recordings import records
 
 SORTS = {"date": "created", "size": "size", "tokens": "tokens", "hits": "hits"}
 
@@ -55,7 +54,7 @@ class Selection:
     """The entries that a filter matches. `limit=None` counts every match of a search, however many."""
 
     def __init__(self, cache: RegisteredCache, chosen: Filter, limit: int | None = COUNTED) -> None:
-        self.cache, self.filter, self._limit = cache, chosen, limit
+        self.cache, self.filter = cache, chosen
         rows = cache.groups.values_list("pk", "entries", *Facets._fields)
         self.groups = {row[0]: Facets(*row[2:]) for row in rows}
         self._sizes = {row[0]: row[1] for row in rows}
@@ -180,7 +179,7 @@ class Selection:
 
 
 def _ids_in_run(cache: RegisteredCache, reference: str) -> list[int]:
-    record = records.read(cache, reference)
+    record = run_records.read(cache, reference)
     version = cache.pk, cache.revision, record.header.id, record.header.totals
     if (ids := _run_ids.get(version)) is None:
         batches = (IndexedEntry.objects.filter(cache=cache, key__in=keys) for keys in batched(record.used_keys()))

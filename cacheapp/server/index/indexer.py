@@ -40,7 +40,7 @@ def sync(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pro
         files.translate_os_errors(f"index {cache.path}"),
         cache.store.reader() as reader,
     ):
-        pinned = _pinned(cache)
+        pinned = _bound_to_folder(cache)
         if cache.indexing:
             steps.match_by_text(cache)
         # Counting first, and listing again shard by shard, keeps a million keys out of memory.
@@ -75,7 +75,7 @@ def sync(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pro
     return total
 
 
-def _pinned(cache: RegisteredCache) -> Store:
+def _bound_to_folder(cache: RegisteredCache) -> Store:
     """A copy of the store for which only the folder that is there now counts as present."""
     pinned, here = copy.copy(cache.store), locations.folder_id(cache.path)
     # `cache` may be out of date.

@@ -34,7 +34,7 @@ class IndexedRequests:
                 scores = dict(similar.rank(chosen)[:_MOST_READ])
                 rows = IndexedEntry.objects.filter(pk__in=scores).values_list("pk", "created", "key")
                 ranked = sorted((-scores[pk], created, key) for pk, created, key in rows if created < before)
-                found = similar.telling(Candidate([key], -score) for score, _, key in ranked) or found
+                found = similar.best_candidates(Candidate([key], -score) for score, _, key in ranked) or found
                 if ranked and chosen is not postings:
                     return found
         return found

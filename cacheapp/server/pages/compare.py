@@ -8,12 +8,13 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
+from cacheapp.server import run_records
 from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import PageRequest, page
-from cacheapp.server.recordings import records, steps
+from cacheapp.server.recordings import steps
 from cacheapp.system import files
 from cacheapp.transfer import compare
 from cacheapp.transfer.compare_runs import Pair, RunComparison, RunSide, compare_runs, question_of
@@ -43,7 +44,7 @@ def side_by_side(request: PageRequest) -> HttpResponse:
         _compare.cache_clear()
         return redirect(f"{request.path}?{_without(given, 'again')}")
     chosen = [registry.get(request.actor, given[name]) if given.get(name) else None for name in "ab"]
-    runs = [records.headers(cache)[:_MOST_RUNS] if cache else [] for cache in chosen]
+    runs = [run_records.headers(cache)[:_MOST_RUNS] if cache else [] for cache in chosen]
     pickers = [(name, given.get(name), given.get(f"run_{name}"), found) for name, found in zip("ab", runs, strict=True)]
     context: dict[str, Any] = {"caches": caches, "pickers": pickers}
     if not (chosen[0] and chosen[1]):
@@ -66,7 +67,7 @@ def side_by_side(request: PageRequest) -> HttpResponse:
 def _side(cache: RegisteredCache, reference: str) -> Side:
     if not reference:
         return Side(cache, "", cache.name)
-    header = records.read(cache, reference).header
+    header = run_records.read(cache, reference).header
     return Side(cache, header.id, header.name or header.id)
 
 
@@ -98,7 +99,7 @@ def _compare(a: Side, b: Side, version: str) -> tuple[compare.Comparison | RunCo
     now = time.time()
     if a.run:
         sides = (
-            RunSide(each.store, records.read(each, run), partial(steps.prompt_of, each)) for each, run, _ in (a, b)
+            RunSide(each.store, run_records.read(each, run), partial(steps.prompt_of, each)) for each, run, _ in (a, b)
         )
         return compare_runs(*sides), now
     with a.cache.store.reader() as first, b.cache.store.reader() as second:

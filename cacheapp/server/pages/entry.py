@@ -13,6 +13,7 @@ from cacheapp.core.errors import NotFound
 from cacheapp.core.reply import Entry, KeptRequest, spelled_out
 from cacheapp.providers import prices, requests
 from cacheapp.runs import outline
+from cacheapp.server import run_records
 from cacheapp.server.caches.details import EntryDetails, read_details
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.requests import IndexedRequests
@@ -20,7 +21,7 @@ from cacheapp.server.models import IndexedEntry, RegisteredCache
 from cacheapp.server.pages import conversation, markup
 from cacheapp.server.pages.base import PageRequest, cache_page, page
 from cacheapp.server.pages.entry_list import ListView
-from cacheapp.server.recordings import records, steps
+from cacheapp.server.recordings import steps
 from cacheapp.server.stats import own_prices, usage
 
 _MOST_DRAWS, _DRAW_CHARACTERS = 100, 20_000
@@ -36,7 +37,7 @@ def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespon
         selection = Selection(cache, view.filter)
         for name, order in (("previous", view.order.reversed()), ("next", view.order)):
             neighbours[name] = next(iter(selection.page(order, order.cursor(row), 1)), None)
-    used_by, searched_all = records.users_of(cache, key)
+    used_by, searched_all = run_records.users_of(cache, key)
     return cache_page(
         request,
         "entry.html",

@@ -12,7 +12,7 @@ from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
-from cacheapp.runs.log import FileRunLog
+from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import RunHeader
 from cacheapp.server.auth.access import OWNER
 from cacheapp.server.caches import registry, uploads

@@ -30,8 +30,8 @@ from cacheapp.server.pages.base import (
 )
 from cacheapp.server.pages.cache import manage_page
 from cacheapp.server.pages.entry_list import filter_of
-from cacheapp.stores.base import Removal
-from cacheapp.stores.retention import PruneRule
+from cacheapp.stores.removal import Removal
+from cacheapp.stores.retention import PruneRule, require_unit
 
 
 @page(WRITE, FORM)
@@ -95,8 +95,7 @@ def prune_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 
 
 def rule_in(request: PageRequest) -> PruneRule:
-    if (size := request.GET.get("max_size", "").strip()) and size[-1].isdigit():
-        raise BadInput(f"Give the size a unit, such as {size:.20}MB or {size:.20}GB.")
+    require_unit(request.GET.get("max_size"))
     return PruneRule.parse(request.GET)
 
 
@@ -114,11 +113,11 @@ def restore(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 
 @page(ADMIN, FORM)
 def empty_trash(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    count, seal = cache.store.trash.counted()
-    if request.POST.get("seal") != seal:
-        context: dict[str, Any] = {"count": count, "seal": seal, "asked_again": request.method == "POST"}
+    count, selection = cache.store.trash.count_and_hash()
+    if request.POST.get("seal") != selection:
+        context: dict[str, Any] = {"count": count, "seal": selection, "asked_again": request.method == "POST"}
         return cache_page(request, "confirm/trash.html", cache, **context)
-    tell(request, f"Deleted {counted(Changes(request.actor, cache).empty_trash(seal))} for good.")
+    tell(request, f"Deleted {counted(Changes(request.actor, cache).empty_trash(selection))} for good.")
     return go_back(request, "manage", cache.name)
 
 

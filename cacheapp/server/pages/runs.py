@@ -15,15 +15,16 @@ from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, spelled_out
 from cacheapp.runs.differences import Difference
-from cacheapp.runs.explainer import alone
+from cacheapp.runs.explainer import record_of_one_miss
 from cacheapp.runs.explanation import Cause, Explanation, causes
-from cacheapp.runs.log import choose
+from cacheapp.runs.log.base import choose
 from cacheapp.runs.record import HIT, MISS, OUTCOMES, UNCACHED, RunCall, RunHeader
+from cacheapp.server import run_records
 from cacheapp.server.caches import exports, runs
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import PageRequest, cache_page, page
-from cacheapp.server.recordings import records, steps
+from cacheapp.server.recordings import steps
 from cacheapp.transfer import compare, export
 
 _RUNS_A_PAGE, _CALLS_A_PAGE = 50, 50
@@ -61,20 +62,20 @@ class ShownCause:
 
 @page()
 def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    headers = [] if cache.store.why_missing() else records.headers(cache)
+    headers = [] if cache.store.why_missing() else run_records.headers(cache)
     shown = Paginator(headers, _RUNS_A_PAGE).get_page(request.GET.get("page"))
     return cache_page(request, "runs.html", cache, page=shown)
 
 
 @page()
 def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
-    headers = records.headers(cache)
+    headers = run_records.headers(cache)
     header, outcome = choose(headers, run), request.GET.get("outcome", "")
     totals = header.totals
     counts = {"": totals.calls, HIT: totals.hits, MISS: totals.misses, UNCACHED: totals.uncached}
     outcome = outcome if outcome in OUTCOMES else ""
     shown = Paginator(range(counts[outcome]), _CALLS_A_PAGE).get_page(request.GET.get("page"))
-    calls = records.page(cache, header, outcome, max(0, shown.start_index() - 1), _CALLS_A_PAGE)
+    calls = run_records.page(cache, header, outcome, max(0, shown.start_index() - 1), _CALLS_A_PAGE)
     earlier = [each for each in headers if each.started < header.started]
     context: dict[str, Any] = {
         "run": header,
@@ -94,7 +95,7 @@ def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
 @page()
 def run_causes(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
     """The part of a run's page that takes longest, for htmx."""
-    header = choose(records.headers(cache), run)
+    header = choose(run_records.headers(cache), run)
     return render(
         request, "parts/causes.html", {"cache": cache, "run": header, **_why(cache, header, everything=False)}
     )
@@ -113,7 +114,7 @@ def one_miss(request: PageRequest, cache: RegisteredCache, key: str) -> HttpResp
 
 @page()
 def publish(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
-    header, with_prompts = choose(records.headers(cache), run), "no_prompts" not in request.GET
+    header, with_prompts = choose(run_records.headers(cache), run), "no_prompts" not in request.GET
     name = f"{exports.file_stem(header)}.zip"
     context: dict[str, Any] = {"run": header, "prompts": with_prompts, "file_name": name}
     try:
@@ -139,20 +140,20 @@ def main_cause(cache: RegisteredCache, header: RunHeader) -> str:
     ):
         return ""
     if (line := _main_causes.get(version)) is None:
-        found = causes(list(runs.explain(cache, records.read(cache, header.id, requests=True))))
+        found = causes(list(runs.explain(cache, run_records.read(cache, header.id, requests=True))))
         line = max(found, key=lambda cause: cause.count).describe() if found else ""
         _main_causes.put(version, line, len(line))
     return line
 
 
 def explain_one(cache: RegisteredCache, call: RunCall) -> ShownCause:
-    return _shown(cache, causes(list(runs.explain(cache, alone(call))))[0], call)
+    return _shown(cache, causes(list(runs.explain(cache, record_of_one_miss(call))))[0], call)
 
 
 def _why(cache: RegisteredCache, header: RunHeader, *, everything: bool) -> dict[str, Any]:
     version = cache.pk, cache.revision, cache.indexing, header.id, header.totals, everything
     if (found := _causes.get(version)) is None:
-        record = records.read(cache, header.id, requests=True)
+        record = run_records.read(cache, header.id, requests=True)
         told = list(islice(runs.explain(cache, record), None if everything else _EXPLAINED_AT_FIRST))
         grouped, calls = causes(told), {call.key: call for call in record.calls if call.outcome == MISS}
         found = (

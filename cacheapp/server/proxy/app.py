@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import DatabaseError
 
 from cacheapp import providers
-from cacheapp.core.bounded import turn_for
+from cacheapp.core.bounded import large_body_lock
 from cacheapp.core.errors import AccessDenied, CacheappError
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt
@@ -75,10 +75,10 @@ def admit(incoming: ProxyRequest) -> Admitted:
 def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
     """A miss is not counted yet: the gateway looks it up again, when it knows that no other call is under way."""
     incoming, actor, cache, upstream = admitted
-    store, name = registry.counted(actor, cache), incoming.headers.get(RUN_HEADER)
+    store, name = registry.counted_store(actor, cache), incoming.headers.get(RUN_HEADER)
     if name is not None or len(body) > _QUICK_BYTES:
         refuse_to_wait()
-    with turn_for(len(body)):
+    with large_body_lock(len(body)):
         where = requests.target(incoming.url_under(upstream.url))
         request = messages.parse_request(incoming.method, where, incoming.headers, body)
     if name is not None:
@@ -98,7 +98,7 @@ def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
             attempt.end(delivered=False)
             return refusal
         raise AccessDenied(f"The reply is not cached, and the token {actor.name} has the read role: it gets hits only.")
-    with turn_for(len(body)):
+    with large_body_lock(len(body)):
         prepared = forwarding.prepare(incoming, body, request, upstream, cache)
     if prepared.server_key:
         request = replace(request, credentials=frozenset([prepared.server_key]))

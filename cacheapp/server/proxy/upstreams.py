@@ -13,8 +13,8 @@ from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.server import database, names
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import OWNER, Actor
-from cacheapp.server.database import QueryMemo
 from cacheapp.server.models import RegisteredCache, Upstream
+from cacheapp.server.query_memo import QueryMemo
 
 _VARIABLE = re.compile("[A-Z_][A-Z0-9_]{0,99}|[a-z_][a-z0-9_]{0,30}").fullmatch
 

@@ -132,6 +132,8 @@ class Ledger:
                 older.counts.add(newer.counts)
                 older.activity += newer.activity
                 older.last = newer.last
+                for actor, keys in newer.replacers.items():
+                    older.replacers[actor] = (older.replacers.get(actor, []) + keys)[:_MOST_KEYS]
                 if len(older.entry_hits) < _MOST_KEYS:
                     older.entry_hits += newer.entry_hits
             self._pending = batches

@@ -21,5 +21,5 @@ def measure(cache: RegisteredCache) -> DiskUse:
 def measure_if_small(cache: RegisteredCache) -> None:
     """Measure now if nobody would notice the wait. The rest is left to the watcher."""
     with suppress(Unavailable):
-        if cache.store.has_lock and (cache.disk_bytes or 0) < _SMALL_BYTES and indexer.is_small(cache):
+        if cache.store.is_on_disk and (cache.disk_bytes or 0) < _SMALL_BYTES and indexer.is_small(cache):
             measure(cache)

@@ -14,7 +14,7 @@ from cacheapp.server.stats import history
 from cacheapp.stores.usage import UsageReport
 from cacheapp.system import files
 
-KEPT_RUNS = 10_000
+KEPT_REPORTS = 10_000
 """For reports over REST, and for those in the directory. An older run that reports again is counted from zero."""
 
 
@@ -24,7 +24,7 @@ def receive(cache: RegisteredCache, run: str, totals: Counts) -> None:
         _count(cache, [UsageReport(run, totals, time.time())], {})
         cache.runs.filter(run=run).update(sent=time.time())
         sent = cache.runs.filter(sent__isnull=False)
-        for oldest in sent.order_by("-sent").values_list("sent", flat=True)[KEPT_RUNS : KEPT_RUNS + 1]:
+        for oldest in sent.order_by("-sent").values_list("sent", flat=True)[KEPT_REPORTS : KEPT_REPORTS + 1]:
             sent.filter(sent__lte=oldest).delete()
 
 
@@ -51,7 +51,7 @@ def trim(cache: RegisteredCache, seen: dict[str, int]) -> None:
     """Delete the oldest reports, if `collect` has `seen` them. Their counts stay."""
     if cache.store.usage and not cache.store.frozen:
         with files.translate_os_errors(f"tidy the usage reports in {cache.path}"):
-            dropped = cache.store.usage.drop_old(seen, KEPT_RUNS)
+            dropped = cache.store.usage.drop_old(seen, KEPT_REPORTS)
         for runs in indexer.batched(dropped):
             cache.runs.filter(run__in=runs).delete()
         for run in dropped:

@@ -1,4 +1,4 @@
-"""Where a cache keeps the records of its runs: files in `.cacheapp/runs/`, or its server.
+"""The records of runs as files in `.cacheapp/runs/`.
 
 A record is `ID.json`, the header, with `ID.jsonl`, the calls. The requests that no entry holds are in
 `ID.requests.jsonl`. A bucket cannot append, so there each batch is one more file, `ID.PART.jsonl`.
@@ -8,111 +8,59 @@ import json
 import os
 import re
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
-from urllib.parse import quote
 
 from cacheapp.core import jsontext, wire
 from cacheapp.core.bounded import BoundedMemo
-from cacheapp.core.errors import BadInput, NotFound, Unusable
+from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
-from cacheapp.core.limits import MAX_BATCH, MAX_BYTES, MIB
+from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import layout
-from cacheapp.runs.record import HIT, MAX_CALLS, RunCall, RunHeader, RunRecord, Totals
-from cacheapp.stores.base import RestClient, Store
+from cacheapp.runs.log.base import RunLog
+from cacheapp.runs.record import MAX_CALLS, RunCall, RunHeader, RunRecord, Totals
 from cacheapp.stores.medium import Info, Medium
 from cacheapp.system import files
 
 MAX_RUNS, MAX_RECORD_BYTES = 10_000, 512 * MIB
 _REQUESTS = layout.RUN_REQUESTS
-_FEW_KEYS, _REQUEST_BYTES = 4, 4 * MIB
+_FEW_KEYS = 4
 _KEY = re.compile(rb'"key": ?"(\w+)"').search
-
-
-class RunLog(ABC):
-    """Failures are `CacheappError`."""
-
-    is_local = False
-    """Whether adding one call costs next to nothing."""
-
-    @abstractmethod
-    def headers(self) -> list[RunHeader]:
-        """Every run, newest first."""
-
-    @abstractmethod
-    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord: ...
-
-    @abstractmethod
-    def save_header(self, header: RunHeader) -> None: ...
-
-    @abstractmethod
-    def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
-        """Add calls. One that is added twice is read once."""
-
-    def finish(self, record: RunRecord) -> None:
-        """Save the end of a run whose calls have all been added."""
-        self.save_header(record.header)
-
-    def get(self, run_id: str) -> RunHeader | None:
-        return next((header for header in self.headers() if header.id == run_id), None)
-
-    def find(self, reference: str | None) -> RunHeader:
-        return choose(self.headers(), reference)
-
-
-def choose(headers: Sequence[RunHeader], reference: str | None) -> RunHeader:
-    """The run with this id, else the latest of this name. With no reference, the latest of all."""
-    for header in [*(each for each in headers if each.id == reference), *headers]:
-        if reference in (None, header.id, header.name):
-            return header
-    if reference is None:
-        raise NotFound("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
-    raise NotFound(f"There is no run with the id or name {reference!r:.80}. See `cacheapp runs`.")
-
-
-def log_of(store: Store) -> RunLog | None:
-    """None for a cache that keeps no records: one in memory, or another tool's."""
-    if store.medium:
-        store.require_present()
-        return FileRunLog(store.medium)
-    return ServerRunLog(store.rest) if store.rest else None
-
-
-def uses(log: RunLog | None) -> Iterator[tuple[str, float]]:
-    """Each key that a recorded run was served, with the time."""
-    for header in log.headers() if log else ():
-        if log and header.totals.hits:
-            calls = log.read(header, requests=False).calls
-            yield from ((call.key, min(call.time, time.time())) for call in calls if call.outcome == HIT)
-
-
-def copy_record(record: RunRecord, store: Store, *, requests: bool) -> bool:
-    """Add a run's record to a cache, unless that has as much of it already. Returns whether it did."""
-    log, header = log_of(store), record.header
-    if log is None or header.is_within(log.get(header.id)):
-        return False
-    log.save_header(replace(header, ended=None))
-    log.append(header.id, [call if requests else replace(call, request=None) for call in record.calls])
-    if header.ended:
-        log.finish(record)
-    return True
 
 
 class FileRunLog(RunLog):
     def __init__(self, medium: Medium) -> None:
-        self._medium, self.is_local = medium, medium.is_local
+        self._medium, self.is_on_disk = medium, medium.is_on_disk
 
-    def headers(self, most: int = MAX_RUNS) -> list[RunHeader]:
-        by_run: dict[str, dict[str, Info]] = {}
-        for name, info in self._files().items():
-            by_run.setdefault(name.partition(".")[0], {})[name] = info
+    def headers(self, most: int | None = None) -> list[RunHeader]:
+        by_run = self._files_by_run()
         latest = sorted(by_run, key=lambda run_id: max(info.modified for info in by_run[run_id].values()), reverse=True)
-        found = (self._summary(run_id, by_run[run_id]) for run_id in latest[:most])
+        found = (self._summary(run_id, by_run[run_id]) for run_id in latest[: most or MAX_RUNS])
         return sorted(filter(None, found), key=lambda header: header.started, reverse=True)
+
+    def why_incomplete(self) -> str | None:
+        count = len(self._files_by_run())
+        return f"Of {count:,} records of runs, only the newest {MAX_RUNS:,} are read." if count > MAX_RUNS else None
+
+    def get(self, run_id: str) -> RunHeader | None:
+        return self._summary(run_id, self._files(run_id))
+
+    def disk_bytes(self) -> dict[str, int]:
+        """What each record takes, by the run's id."""
+
+        def taken(name: str, info: Info) -> int:
+            return self._medium.disk_bytes(f"{layout.RUNS}/{name}") if self.is_on_disk else info.size
+
+        return {run_id: sum(starmap(taken, own.items())) for run_id, own in self._files_by_run().items()}
+
+    def delete(self, run_ids: Collection[str]) -> None:
+        """Delete records for good. The headers go first, so that no run is ever listed without its calls."""
+        names = [name for name in self._files() if name.partition(".")[0] in run_ids]
+        with files.translate_os_errors(f"delete runs of {self._medium.root}"):
+            self._medium.delete(sorted(names, key=lambda name: name.endswith(".jsonl")), layout.RUNS)
 
     def header(self, run_id: str) -> RunHeader | None:
         """A header as it is stored. None if it is absent or cannot be read."""
@@ -122,16 +70,16 @@ class FileRunLog(RunLog):
         return None
 
     def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord:
-        names = sorted(name for name in self._files() if name.startswith(f"{header.id}.") and name.endswith(".jsonl"))
+        names = sorted(name for name in self._files(header.id) if name.endswith(".jsonl"))
         calls: dict[tuple[float, str, int], RunCall] = {}
         unread = 0
-        for value in self._values(name for name in names if not name.endswith(_REQUESTS)):
+        for value in self._values(filter(_holds_calls, names), has_ended=header.ended is not None):
             try:
                 call = replace(RunCall.from_json(value), request=None)
             except BadInput:
                 unread += 1
             else:
-                calls.setdefault((call.time, call.key, call.draw), call)
+                calls.setdefault(call.identity, call)
         kept = {}
         for value in self._values(name for name in names if requests and name.endswith(_REQUESTS)):
             with suppress(BadInput):
@@ -155,12 +103,12 @@ class FileRunLog(RunLog):
         return [call.priced() for call in _calls(lines) if outcome in ("", call.outcome)]
 
     def save_header(self, header: RunHeader) -> None:
-        self._write(f"{header.id}.json", _lines([_stored(header)]))
+        self._write(f"{header.id}.json", _lines([header.to_stored_json()]))
 
     def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
-        stem = run_id if self.is_local else f"{run_id}.{time.time_ns():x}{os.urandom(3).hex()}"
+        stem = run_id if self.is_on_disk else f"{run_id}.{time.time_ns():x}{os.urandom(3).hex()}"
         for name, values in ((f"{stem}.jsonl", [call.to_json() for call in calls]), (stem + _REQUESTS, _asked(calls))):
-            if values and self.is_local:
+            if values and self.is_on_disk:
                 with files.translate_os_errors(f"record the run in {self._medium.root}"):
                     self._medium.append(f"{layout.RUNS}/{name}", b"".join(_lines(values)))
             elif values:
@@ -170,7 +118,7 @@ class FileRunLog(RunLog):
         """Write the calls anew, in order and with their costs, as one file."""
         run_id = record.header.id
         self._write(f"{run_id}.jsonl", _lines(call.to_json() for call in record.calls))
-        parts = [name for name in self._files() if name.startswith(f"{run_id}.") and name.count(".") == 2]
+        parts = [name for name in self._files(run_id) if name.count(".") == 2]
         self._medium.delete([name for name in parts if not name.endswith(_REQUESTS)], layout.RUNS)
         self.save_header(record.header)
 
@@ -187,7 +135,7 @@ class FileRunLog(RunLog):
         """Add up a run that has not ended. Only the lines that are new since the last time are read."""
         name = self._medium.root, header.id, header.started
         read, totals, last = _tallies.get(name) or (0, Totals(), 0.0)
-        if not self.is_local or sum(info.size for each, info in own_files.items() if _holds_calls(each)) < read:
+        if not self.is_on_disk or sum(info.size for each, info in own_files.items() if _holds_calls(each)) < read:
             read, totals, last = 0, Totals(), 0.0
         for block in self._blocks(header, skip=read):
             whole = block[: block.rfind(b"\n") + 1]
@@ -202,9 +150,8 @@ class FileRunLog(RunLog):
 
     def _blocks(self, header: RunHeader, skip: int = 0) -> Iterator[bytes]:
         """The text of a run's calls, in pieces of whole lines, as far as it can be read."""
-        own = (name for name in self._files() if name.startswith(f"{header.id}.") and _holds_calls(name))
         budget = MAX_RECORD_BYTES
-        for name in sorted(own):
+        for name in sorted(filter(_holds_calls, self._files(header.id))):
             with files.translate_os_errors(f"read the runs of {self._medium.root}"), suppress(Unusable):
                 if file := self._medium.open(f"{layout.RUNS}/{name}", budget):
                     with file:
@@ -214,12 +161,22 @@ class FileRunLog(RunLog):
                             budget -= len(block)
                             yield block
 
-    def _files(self) -> dict[str, Info]:
+    def _files(self, run_id: str | None = None) -> dict[str, Info]:
         with files.translate_os_errors(f"read the runs of {self._medium.root}"):
-            return {name: info for name, info in self._medium.files(layout.RUNS).items() if ".tmp-" not in name}
+            found = self._medium.files(layout.RUNS, f"{run_id}." if run_id else "")
+        return {name: info for name, info in found.items() if ".tmp-" not in name}
 
-    def _values(self, names: Iterable[str]) -> Iterator[Any]:
-        """Each line's JSON. None stands for a line, or for the rest of a record, that cannot be read."""
+    def _files_by_run(self) -> dict[str, dict[str, Info]]:
+        by_run: dict[str, dict[str, Info]] = {}
+        for name, info in self._files().items():
+            by_run.setdefault(name.partition(".")[0], {})[name] = info
+        return by_run
+
+    def _values(self, names: Iterable[str], *, has_ended: bool = True) -> Iterator[Any]:
+        """Each line's JSON. None stands for a line, or for the rest of a record, that cannot be read.
+
+        Until a run has ended, its last line may be half written, which is no damage.
+        """
         lines, budget = 0, MAX_RECORD_BYTES
         for name in names:
             try:
@@ -231,7 +188,8 @@ class FileRunLog(RunLog):
                                 if lines > MAX_CALLS:
                                     yield None
                                     return
-                                yield _parsed(line)
+                                if (value := _parsed(line)) is not None or has_ended or line.endswith(b"\n"):
+                                    yield value
             except Unusable:
                 yield None
 
@@ -243,50 +201,12 @@ class FileRunLog(RunLog):
             staged.replace()
 
 
-class ServerRunLog(RunLog):
-    def __init__(self, server: RestClient) -> None:
-        self._server = server
-
-    def headers(self) -> list[RunHeader]:
-        return [RunHeader.from_json(Node(item)["id"].text, item) for item in self._server.pages("/runs")]
-
-    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord:
-        items = self._server.pages(f"/runs/{header.id}/calls", requests=requests)
-        return RunRecord.of(header, map(RunCall.from_json, items))
-
-    def save_header(self, header: RunHeader) -> None:
-        self._server.ask("PUT", f"/runs/{quote(header.id)}", _stored(header))
-
-    def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
-        for batch in batches_of(calls, requests=self._server.keeps_prompts()):
-            self._server.ask("POST", f"/runs/{quote(run_id)}/calls", {"items": batch})
-
-
-def batches_of(calls: Iterable[RunCall], *, requests: bool) -> Iterator[list[dict[str, Any]]]:
-    """Calls as JSON, in batches that each fit one request to a server."""
-    batch: list[dict[str, Any]] = []
-    size = 0
-    for call in calls:
-        request = call.request if requests and call.request and len(call.request.body) < _REQUEST_BYTES else None
-        batch.append(call.to_json() | ({"request": wire.request_to_json(request)} if request else {}))
-        size += len(request.body) if request else 0
-        if len(batch) >= MAX_BATCH or size > _REQUEST_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
 def record_files(record: RunRecord, *, requests: bool) -> dict[str, Iterable[bytes]]:
     """The files of a record, by their paths in a cache."""
     stem, asked = f"{layout.RUNS}/{record.header.id}", _asked(record.calls) if requests else []
-    made: dict[str, Iterable[bytes]] = {f"{stem}.json": _lines([_stored(record.header)])}
+    made: dict[str, Iterable[bytes]] = {f"{stem}.json": _lines([record.header.to_stored_json()])}
     made[f"{stem}.jsonl"] = _lines(call.to_json() for call in record.calls)
     return made | ({stem + _REQUESTS: _lines(asked)} if asked else {})
-
-
-def _stored(header: RunHeader) -> dict[str, Any]:
-    return {name: value for name, value in header.to_json().items() if name != "state"}
 
 
 def _asked(calls: Iterable[RunCall]) -> list[dict[str, Any]]:
@@ -322,6 +242,4 @@ def _parsed(line: bytes) -> Any:
 
 
 _summaries: BoundedMemo[object, RunHeader] = BoundedMemo(16 * MIB)
-
-
 _tallies: BoundedMemo[object, tuple[int, Totals, float]] = BoundedMemo(4 * MIB)

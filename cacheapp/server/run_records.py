@@ -5,7 +5,8 @@ from itertools import islice
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import NotFound
 from cacheapp.core.limits import MIB
-from cacheapp.runs.log import FileRunLog, choose
+from cacheapp.runs.log.base import choose
+from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.recordings import as_runs

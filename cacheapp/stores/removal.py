@@ -1,0 +1,109 @@
+"""Takes entries out of a harnessr cache, to its trash or for good, and says what any removal came to."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from cacheapp.core.keys import is_legacy
+from cacheapp.core.keyset import KeySet
+from cacheapp.core.progress import Progress, is_cancelled
+from cacheapp.core.wording import counted
+from cacheapp.formats import layout
+from cacheapp.stores.medium import Medium
+from cacheapp.stores.trash import Trash
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    count: int = 0
+    keys: Collection[str] = ()
+    """Left empty by a clear, which may remove millions."""
+    batch: str | None = None
+    """The trash batch that holds them."""
+    notes: list[str] = field(default_factory=list)
+    """What is left behind, and what may now answer in place of the removed entries."""
+    purged: bool = False
+    cancelled: bool = False
+
+    def note_legacy(self, has_legacy: Callable[[], bool]) -> None:
+        """Warn of legacy entries. A key does not reveal its legacy key, so any that is left might be the one."""
+        if not all(map(is_legacy, self.keys)) and has_legacy():
+            self.notes.append("A legacy entry for the same request may answer in place of a removed one.")
+
+    def note_copies(self, count: int) -> None:
+        if count:
+            self.notes.append(f"Also deleted {counted(count, 'copy', 'copies')} from the trash.")
+
+    def note_trash(self, count: int) -> None:
+        if count:
+            self.notes.append(
+                f"The trash still holds {counted(count)} from earlier removals. Empty it to delete those too."
+            )
+
+    def note_newer(self, count: int) -> None:
+        if count and not self.cancelled:
+            self.notes.append(f"The cache still holds {counted(count)} that came after the count.")
+
+    def describe(self) -> str:
+        done = f"Purged {counted(self.count)}." if self.purged else f"Moved {counted(self.count)} to the trash."
+        return " ".join([done if self.count else "No entry was removed.", *self.notes])
+
+
+class Remover:
+    """Removes the `wanted` entries, or with None all, shard by shard. The caller holds the cache's lock."""
+
+    def __init__(
+        self, medium: Medium, wanted: KeySet | None, progress: Progress, before_shard: Callable[[], None]
+    ) -> None:
+        self._medium, self._wanted, self._progress, self._before_shard = medium, wanted, progress, before_shard
+        self._reader, self._trash = medium.reader(), Trash(medium)
+
+    def move_to_trash(self, reason: str) -> Removal:
+        batch = self._trash.new_batch(reason)
+        removal = self._each_shard(lambda shard, named, held: self._trash.take(shard, held, batch))
+        return replace(removal, batch=batch.name if removal.count else None)
+
+    def purge(self) -> Removal:
+        """Delete the entries, their copies in the trash, and whatever else may repeat their text."""
+        trash, trashed = self._trash, self._trash.count()
+        copies = {each: each.reader() for each in trash.batches()}
+
+        def delete(shard: str, named: list[str], held: list[str]) -> list[str]:
+            # The copies go first: after an interruption, the entry itself says what is left to do.
+            forgotten = trash.forget(shard, named, copies)
+            self._medium.delete([layout.file_name(key) for key in held], shard)
+            return sorted(forgotten.union(held))
+
+        self._delete_copies_of_secrets()
+        removal = replace(self._each_shard(delete), purged=True)
+        # A request that missed may repeat the purged one's text under another key, so all of them go.
+        asked = [name for name in self._medium.files(layout.RUNS) if name.endswith(layout.RUN_REQUESTS)]
+        self._medium.delete(asked, layout.RUNS)
+        for each in copies:
+            self._medium.drop_if_empty(each.folder)
+        removal.note_copies(trashed and trashed - trash.count())
+        if asked:
+            removal.notes.append("Also deleted the requests that runs had kept of calls with no entry.")
+        return removal
+
+    def _delete_copies_of_secrets(self) -> None:
+        reader, wanted = self._reader, self._wanted
+        live = reader.all_keys() if wanted is None else filter(reader.holds, wanted)
+        for batch, shared in self._trash.sharing_a_secret(reader, live).items():
+            # A copy under a purged key goes with that key, and so is counted as the entry.
+            for key in (key for key in shared if wanted is None or key not in wanted):
+                self._medium.delete([layout.file_name(key)], f"{batch.folder}/{key[:2]}")
+
+    def _each_shard(self, remove: Callable[[str, list[str], list[str]], list[str]]) -> Removal:
+        """`remove` takes a shard, the keys named in it and those of them that are held. It returns those that went."""
+        reader, wanted = self._reader, self._wanted
+        count, total, listed = 0, reader.count() if wanted is None else len(wanted), KeySet()
+        for shard, group in groupby(reader.all_keys() if wanted is None else wanted, lambda key: key[:2]):
+            if is_cancelled(self._progress, count, total):
+                return Removal(count, listed, cancelled=True)
+            self._before_shard()
+            named = list(group)
+            gone = remove(shard, named, named if wanted is None else reader.held(named))
+            listed.update(gone if wanted is not None else ())
+            count += len(gone)
+        return Removal(count, listed)
