@@ -84,7 +84,7 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
     from django.conf import settings
     from django.urls import get_resolver
     from granian import Granian
-    from granian.constants import Interfaces
+    from granian.constants import Interfaces, Loops
     from granian.log import LogLevels
 
     class Server(Granian):  # type: ignore[misc,valid-type]
@@ -119,6 +119,8 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
         address=address.ip,
         port=address.port,
         interface=Interfaces.RSGI,
+        # By default Granian takes whichever loop happens to be installed.
+        loop=Loops.asyncio if sys.platform == "win32" else Loops.uvloop,
         workers=workers,
         websockets=False,
         backlog=4096,
