@@ -26,6 +26,7 @@ from cacheapp.system.spool import Spool
 _TAR_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError, RecursionError)
 _LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|desktop\.ini", re.DOTALL).fullmatch
+_LARGEST_HEADER = 2 * MIB
 _DRIVE = re.compile(r"[A-Za-z]:").match
 _MAX_LEVELS = 64
 _LEAVES = "Its path leaves the folder that it is unpacked in."
@@ -164,7 +165,9 @@ def _tar_members(archive: tarfile.TarFile, stream: "_Guarded") -> Iterator[_Memb
         kind = "link" if info.issym() or info.islnk() else kind
         if info.size < 0:
             raise tarfile.ReadError("a file has a negative size")
+        stream.header_room = None
         yield _Member(info.name, kind, info.size, partial(archive.extractfile, info))
+        stream.header_room = _LARGEST_HEADER
     if not stream.ended:
         raise tarfile.ReadError("it has no end marker, so it was cut off")
 
@@ -177,9 +180,11 @@ class _Guarded:
         self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
         self._blank_blocks = 0
         self.ended = False
+        self.header_room: int | None = _LARGEST_HEADER
+        """How much more the next member's headers may take. None while a member's own bytes are read."""
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= 2 * MIB:
+        if not 0 <= size <= (_LARGEST_HEADER if self.header_room is None else self.header_room):
             raise BadInput("has a header larger than the limit of 2 MiB.", "too-large")
         _check_limits(0, self.tell() - 2048 * MAX_ARCHIVE_FILES)
         data = self._stream.read(size)
@@ -188,6 +193,9 @@ class _Guarded:
         is_padding = (
             size == tarfile.BLOCKSIZE and data[257:262] != b"ustar" and not (data.strip(b"\0") and _is_tar_header(data))
         )
+        if self.header_room is not None and not is_padding:
+            # Newer Pythons read one header in many pieces.
+            self.header_room -= size
         self._blank_blocks = self._blank_blocks + 1 if is_padding else 0
         if self._blank_blocks * tarfile.BLOCKSIZE > 16 * MIB:
             raise BadInput("has more than the limit of 16 MiB of padding.", "too-large")

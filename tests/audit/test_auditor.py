@@ -99,9 +99,11 @@ def test_an_archive_that_is_damaged_or_past_a_limit_is_refused(tmp_path, clean):
     header = tarfile.TarInfo("header")
     header.size, header.type = 1 << 30, tarfile.XHDTYPE
     (tmp_path / "header.tar").write_bytes(header.tobuf(tarfile.USTAR_FORMAT) + bytes(1024))
+    header.size = 1 << 20
+    (tmp_path / "headers.tar").write_bytes(3 * (header.tobuf(tarfile.USTAR_FORMAT) + bytes(header.size)) + bytes(1024))
     (tmp_path / "notes.txt").write_text("hello")
     causes = {whole.name: "cannot be unpacked", "huge.tar": "4 GiB", "header.tar": "2 MiB", "notes.txt": "nor a zip"}
-    for name, cause in causes.items():
+    for name, cause in (causes | {"headers.tar": "2 MiB"}).items():
         with pytest.raises(BadInput, match=cause):
             audit(tmp_path / name)
 
