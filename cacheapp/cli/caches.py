@@ -54,8 +54,7 @@ def remove(name: str) -> None:
     cache = context.registered(name)
     from cacheapp.server.caches import registry
 
-    registry.remove(context.start(), cache)
-    terminal.say(f"Unregistered {cache.name}. Its files are still in {cache.path}")
+    terminal.say(registry.remove(context.start(), cache))
 
 
 @click.command("list")

@@ -1,7 +1,10 @@
 """Standing limits, and sizes as the disk has them."""
 
 import json
+import re
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -95,12 +98,14 @@ def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
                 client.fetch(key(number % 4), lambda: "Paid for.")
     (cache,) = registry.add_all(admin, str(root))
     limits.pin(admin, cache, "0")
+    (root / ".cacheapp/runs/headless.jsonl").write_text("\n")
     preview = limits.preview(admin, cache, rule := PruneRule(None, None, du(root) * 0.6))
     limits.set_limit(admin, cache, rule)
     limits.sweep(cache)
     left = [int(header.name) for header in run_records.headers(cache)]
     assert (len(held(root)), preview.removed, cache.sweep_error, du(root) <= rule.max_size) == (4, 0, "", True)
-    assert left == [*range(39, preview.runs, -1), 0]
+    assert left == [*range(39, preview.runs - 1, -1), 0]
+    assert not (root / ".cacheapp/runs/headless.jsonl").exists()
     limits.unpin(admin, cache, "0")
     limits.set_limit(admin, cache, PruneRule(None, None, 50))
     limits.sweep(cache)
@@ -118,6 +123,34 @@ def test_a_mirror_spares_a_pinned_run_and_a_size_needs_its_unit(cli, tmp_path):
     assert "Kept 1 entry that a pinned run used" in cli("pull", "team", "mine", "--mirror").stderr
     assert held(tmp_path / "mine") == {key(1), key(3)}
     assert "Give the size a unit" in cli("limit", "mine", "--max-size", "500", status=2).stderr
+
+
+def test_a_pin_holds_against_a_prune_that_was_previewed_before_it_and_needs_a_whole_record(aged):
+    with Cache(aged.root) as cache:
+        for name in ("paper", "cut"):
+            with cache.run(name) as run:
+                cache.get(key(39))
+    (aged.root / f".cacheapp/runs/{run.id}.jsonl").write_text("")
+    assert "is damaged" in aged.api.put(f"{aged.url}/runs/cut/pin").json()["detail"]
+    url = f"{aged.url}/prune?older_than=38d"
+    seal = re.search(r'name="seal" value="(\w+)"', aged.web.get(url).text)[1]
+    aged.api.put(f"{aged.url}/runs/paper/pin")
+    aged.web.submit(url, {"seal": seal})
+    eventually(lambda: key(38) not in held(aged.root))
+    assert held(aged.root) == {key(number) for number in [*range(38), 39]}
+
+
+def test_the_free_pages_of_a_tools_database_cost_it_no_entry(admin, tmp_path):
+    from cacheapp.server.caches import limits, registry
+    from cacheapp.stores.retention import PruneRule
+
+    (cache,) = registry.add_all(admin, str(peers.copy("langchain", tmp_path)))
+    before = cache.store.disk_use().total
+    with closing(sqlite3.connect(cache.path)) as database:
+        database.executescript("CREATE TABLE gone AS SELECT zeroblob(5000000); DROP TABLE gone")
+    limits.set_limit(admin, cache, PruneRule(None, None, 2 * before))
+    limits.sweep(cache)
+    assert (cache.store.size().entries, cache.disk_bytes <= 2 * before) == (len(peers.expected("langchain")), True)
 
 
 def test_the_page_previews_sets_and_lifts(aged):

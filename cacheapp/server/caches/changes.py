@@ -74,9 +74,9 @@ class Changes:
     def pinned_keys(self) -> frozenset[str]:
         try:
             return keys_to_keep(run_records.read(self.cache, pin.run) for pin in self.cache.pins.all())
-        except NotFound as error:
+        except (NotFound, BadInput) as error:
             raise BadInput(
-                f"A pinned run's record has gone, so nothing is removed until it is unpinned. {error}"
+                f"A pinned run's record cannot be read, so nothing is removed until it is unpinned. {error}"
             ) from None
 
     def remove(
@@ -94,6 +94,9 @@ class Changes:
         """
         cache, keys = self.cache, KeySet.of(chosen, any_key if self.cache.store.format.is_native else listed_key)
         self._prepare("remove", WRITE if len(keys) == 1 and not purge else ADMIN)
+        if reason in ("pruned", "swept") and (pinned := self.pinned_keys()):
+            # A run may have been pinned since these were chosen.
+            keys = KeySet(key for key in keys if key not in pinned)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
             if purge:

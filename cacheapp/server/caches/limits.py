@@ -11,7 +11,6 @@ from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, NotFound, Unavailable
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
-from cacheapp.runs.log.base import choose
 from cacheapp.server import run_records
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, Actor
@@ -78,7 +77,7 @@ def set_limit(actor: Actor, cache: RegisteredCache, rule: PruneRule | None) -> N
 def pin(actor: Actor, cache: RegisteredCache, reference: str) -> None:
     """Pin a run by its id. A name stands for the run that is its latest now."""
     actor.require(ADMIN)
-    header = choose(run_records.headers(cache), reference)
+    header = run_records.read(cache, reference).require_whole().header
     if cache.pins.get_or_create(run=header.id, defaults={"name": header.name or ""})[1]:
         log.record(actor, "pinned a run", cache, printable(f"{header.name or ''} {header.id}".strip()))
 
@@ -111,7 +110,10 @@ def sweep(cache: RegisteredCache) -> None:
 
 def _sweep(cache: RegisteredCache, rule: PruneRule) -> str:
     """Returns what keeps the cache over its size, if anything does. What a last round leaves is for the next sweep."""
-    if rule.older_than is None and rule.unused_for is None and _fits(cache, rule):
+    if not _fits(cache, rule):
+        # A database keeps the space of removed rows, which must not be taken for that of the rest.
+        cache.store.delete_batches([])
+    elif rule.older_than is None and rule.unused_for is None:
         return ""
     for _ in range(_MOST_ROUNDS):
         keys, old_records, has_room = _plan(_SWEEPER, cache, rule)
@@ -155,11 +157,13 @@ def _records_to_delete(cache: RegisteredCache, max_size: float, excess: float) -
         return {}
     taken, pinned, chosen = runs.disk_bytes(), {pin.run for pin in cache.pins.all()}, {}
     excess = min(excess, sum(taken.values()) - _RECORDS_SHARE * max_size)
-    for header in reversed(runs.headers()):
-        is_live = header.ended is None and time.time() - header.updated < _IDLE_SECONDS
-        if excess > 0 and not (is_live or header.id in pinned):
-            chosen[header.id] = taken.get(header.id, 0)
-            excess -= chosen[header.id]
+    headers, now = runs.headers(), time.time()
+    spared = pinned | {each.id for each in headers if each.ended is None and now - each.updated < _IDLE_SECONDS}
+    unlisted = sorted(taken.keys() - {each.id for each in headers})
+    for run_id in (*unlisted, *(each.id for each in reversed(headers))):
+        if excess > 0 and run_id not in spared:
+            chosen[run_id] = taken.get(run_id, 0)
+            excess -= chosen[run_id]
     return chosen
 
 

@@ -160,15 +160,17 @@ def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Registered
     return cache
 
 
-def remove(actor: Actor, cache: RegisteredCache) -> None:
-    """Forget a cache and its history. No file of the cache is deleted."""
+def remove(actor: Actor, cache: RegisteredCache) -> str:
+    """Forget a cache and its history. No file of the cache is deleted, and the result says where they are."""
     actor.require(OWNER)
+    aside = "".join(f"; {each.path} was set aside, as {each.stored}" for each in cache.set_aside.all())
     with database.write_transaction():
         tables.drop(cache)
-        log.record(actor, "unregistered", cache, cache.path)
+        log.record(actor, "unregistered", cache, cache.path + aside)
         RegisteredCache.objects.filter(pk=cache.pk).delete()
     database.scrub()
     _recent.forget()
+    return f"Unregistered {cache.name}. Its files are still in {cache.path}{aside}"
 
 
 def set_keep_prompts(actor: Actor, cache: RegisteredCache, keep: bool) -> None:

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from cacheapp.audit import surroundings
 from cacheapp.audit.rules import quoted
-from cacheapp.core.errors import BadInput
+from cacheapp.core.errors import BadInput, Unavailable
 from cacheapp.formats.registry import KNOWN
 from cacheapp.server import database, home, names
 from cacheapp.server.auth.access import OWNER, Actor
@@ -70,14 +70,23 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
             folder, roots = _moved_to_bucket(folder, roots, f"{storage}/uploads/{os.path.basename(folder)}")
         with database.write_transaction():
             if name is None and (twin := _just_added(label + mark)):
-                shutil.rmtree(folder, ignore_errors=True)
+                _discard(folder)
                 return twin
             return [_register(actor, root, folder, label, several=len(roots) > 1) for root in roots]
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        _discard(folder)
         with suppress(OSError):
             os.rmdir(parent)
         raise
+
+
+def _discard(folder: str) -> None:
+    if locations.in_bucket(folder):
+        parent, _, name = folder.rpartition("/")
+        with suppress(Unavailable):
+            locations.bucket_at(parent).delete_folder(name)
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _just_added(folder_prefix: str) -> list[RegisteredCache]:
@@ -104,7 +113,11 @@ def _moved_to_bucket(folder: str, roots: list[Found], target: str) -> tuple[str,
     places = (Path(found.root).relative_to(folder).parts for found in roots)
     moved = [Found(locations.resolve("/".join([target, *parts]))) for parts in places]
     bucket, paths = locations.bucket_at(target), [path for path in Path(folder).rglob("*") if path.is_file()]
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        list(pool.map(lambda path: bucket.overwrite(path.relative_to(folder).as_posix(), path), paths))
+    try:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            list(pool.map(lambda path: bucket.overwrite(path.relative_to(folder).as_posix(), path), paths))
+    except BaseException:
+        _discard(target)
+        raise
     shutil.rmtree(folder)
     return target, moved

@@ -50,8 +50,7 @@ def keep_prompts(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def unregister(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     if request.method != "POST":
         return cache_page(request, "confirm/unregister.html", cache)
-    registry.remove(request.actor, cache)
-    tell(request, f"Unregistered {cache.name}. Its files are still in {cache.path}.")
+    tell(request, registry.remove(request.actor, cache))
     return redirect("overview")
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +41,15 @@ def test_a_flagged_file_is_set_aside_for_every_cache_of_its_archive_and_can_come
     assert verdicts() == ["clean", "clean"]
     web.submit("/caches/study-one/findings", {"put_back": re.search(r'name="put_back" value="(\d+)"', page.text)[1]})
     assert verdicts() == ["unsafe", "unsafe"]
+
+
+def test_unregistering_says_where_a_file_was_set_aside(serve, clean):
+    (clean / ".Rprofile").write_text("quit()")
+    served = serve(clean)
+    served.web.get(f"{served.url}/audit")
+    served.web.submit(f"{served.url}/findings", {"file": ".Rprofile"})
+    told = words(served.web.submit(f"{served.url}/unregister"))
+    assert Path(re.search(r"\.Rprofile was set aside, as (\S+)", told)[1]).read_text() == "quit()"
 
 
 def test_only_a_flagged_file_can_be_set_aside(served, tmp_path):
