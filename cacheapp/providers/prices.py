@@ -19,7 +19,7 @@ _ONLY_FROM = {
     "anthropic": "claude-",
     "google": "gemini-",
 }
-_LOCAL_NAME = re.compile(r"(?i):(?!\d+$)|\.gguf$|^(ollama|hosted_vllm|lm_studio)").search
+_LOCAL_NAME = re.compile(r"(?i):(?!\d+$)|\.gguf$|distill|^(ollama|hosted_vllm|lm_studio)").search
 
 
 class OwnPrice(NamedTuple):
@@ -147,8 +147,10 @@ def _places(host: str, model: str) -> Iterator[tuple[str, dict[str, Any]]]:
         return
     # Routers and libraries write the provider in front, as in openai/gpt-4o.
     provider, _, bare = model.partition("/") if "/" in model else ("", "", model)
+    if _LOCAL_NAME(model):
+        return
     if vendor := next((name for name, pattern in _ONLY_FROM.items() if re.match(pattern, bare)), None):
         yield bare, {"provider_id": vendor}
-    elif not (host or _LOCAL_NAME(model)):
+    elif not host:
         yield (bare, {"provider_id": provider}) if provider else (model, {})
         yield model, {}

@@ -42,6 +42,8 @@ def test_a_hosted_model_has_a_price(host, model):
 
 def test_a_local_model_has_none_until_an_admin_sets_one_and_a_free_one_costs_nothing():
     assert [prices.cost(host, "deepseek-r1:8b", usage(1000)) for host in ("localhost:11434", None)] == [None, None]
+    for model in ("gemini-2.5-pro:7b", "claude-3-opus-distill-llama"):
+        assert prices.cost("localhost:11434", model, usage(1000)) is None
     own = {"deepseek-r1:8b": prices.OwnPrice(2, 1, 4)}
     assert prices.cost("localhost:11434", "deepseek-r1:8b", usage(1000, 500), own) == Decimal("0.004")
     assert prices.cost("openrouter.ai", "deepseek/deepseek-r1:free", usage(1000)) == 0
