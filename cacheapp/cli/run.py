@@ -15,7 +15,7 @@ import click
 from cacheapp.cli import run_summary, terminal
 from cacheapp.cli.output import write_file
 from cacheapp.client.session import Mode, Session
-from cacheapp.core.errors import BadInput, NotFound, Unavailable
+from cacheapp.core.errors import BadInput, CacheappError, NotFound, Unavailable
 from cacheapp.gateway.forward import environment
 from cacheapp.gateway.forward.certificates import Authority
 from cacheapp.gateway.forward.handler import Handler
@@ -24,6 +24,7 @@ from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.providers import prices
 from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.explanation import report
+from cacheapp.runs.log import log_of
 from cacheapp.runs.record import RunFlags
 from cacheapp.server import registrations
 from cacheapp.stores import locations
@@ -34,6 +35,7 @@ from cacheapp.system import supervise
 # A path, since a cache of another project may be registered under this name.
 DEFAULT_CACHE = "./llm-cache"
 _OFFLINE_MISS, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
+_LATEST_RUNS = 20
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -81,7 +83,9 @@ def run(
         store = before_team(store, _open_team(remote), copies_hits=write)
     session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
     active = ActiveRun(
-        new_header(name, command, "command", flags), store, keep_prompts=keeps_prompts and not flags.no_prompts
+        new_header(name, command, "command", flags, environment.key_variables(os.environ)),
+        store,
+        keep_prompts=keeps_prompts and not flags.no_prompts,
     )
     proxy, handler, status = _execute(command, program, session, active)
 
@@ -103,17 +107,21 @@ def _execute(
     """Run the command behind the proxy."""
     environ, offline = dict(os.environ), active.header.flags.offline
     hosts = ModelHosts([*active.header.flags.host, *active.header.flags.alias], environ)
+    if offline and session.store:
+        environ |= environment.placeholders(environ, _recorded_key_variables(session.store))
     session.begin_run(active)
     handler = Handler(active, session.counted_store(), session.explain, hosts, write=session.mode.write)
     with tempfile.TemporaryDirectory(prefix="cacheapp-run-") as folder, supervise.watchdog(folder) as watch:
         authority = Authority(folder)
         proxy = ForwardProxy(handler, authority)
-        env = environment.for_program(environ, proxy.url, authority.bundles(environ), folder, offline=offline)
+        env = environment.for_program(environ, proxy.url, authority.bundles(environ), folder)
+        ended = threading.Event()
+        loader = threading.Thread(target=_preload, args=(None if offline else handler, ended))
 
         def on_start(pid: int) -> None:
             watch(pid)
             supervise.allow_open_files()
-            threading.Thread(target=_preload, args=(None if offline else handler,), daemon=True).start()
+            loader.start()
 
         proxy.start()
         try:
@@ -122,15 +130,30 @@ def _execute(
             terminal.note(f"cacheapp: Cannot run {command[0]}: {error.strerror}.")
             status = _CANNOT_EXECUTE
         finally:
+            ended.set()
             proxy.stop()
+            # A thread that is still inside OpenSSL when the process exits crashes it.
+            if loader.is_alive():
+                loader.join()
     return proxy, handler, status
 
 
-def _preload(handler: Handler | None) -> None:
+def _recorded_key_variables(store: Store) -> set[str]:
+    """The keys that the latest runs had. None if one had none, since that one may have read its key from a file."""
+    with suppress(CacheappError):
+        log = log_of(store)
+        headers = log.headers(_LATEST_RUNS) if log else []
+        if all(header.key_variables for header in headers):
+            return {name for header in headers for name in header.key_variables}
+    return set()
+
+
+def _preload(handler: Handler | None, ended: threading.Event) -> None:
     """Load what the first miss and the summary need, while the command starts."""
     if handler:
         _ = handler.outbound.context
-    prices.preload()
+    if not ended.is_set():
+        prices.preload()
 
 
 def _open(reference: str, *, offline: bool) -> Store:
@@ -163,7 +186,7 @@ def _open_team(remote: str) -> Store:
             _ask_server(team)
         return team
     team = _open(remote, offline=False)
-    if team.folder_id is None and os.path.basename(remote) == remote and not os.path.lexists(team.location):
+    if team.is_on_disk and not os.path.lexists(team.location):
         raise NotFound(f"There is no cache named {remote}, and no such folder. See `cacheapp list`.")
     return team
 

@@ -14,6 +14,7 @@ from cacheapp.core.wording import counted, dollars
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.runs.active import ActiveRun
+from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.explanation import NEW, Explanation, causes
 from cacheapp.runs.record import MISS, PASSED, REFUSED, UNCACHED, RunRecord, Totals
 from cacheapp.stores.base import Store
@@ -66,7 +67,8 @@ def lines(
     yield from _other_requests(active, proxy)
     yield from _causes(record, explanations, f"cacheapp why {cache}" if active.is_recorded else "--report FILE")
     if totals.calls:
-        yield from (f"No call matched {rule}, which you gave as a flag." for rule in sorted(active.rules.unused))
+        unused = without_known_secrets(sorted(active.rules.unused))
+        yield from (f"No call matched {rule}, which you gave as a flag." for rule in unused)
     if new and active.keep_prompts:
         yield "Requests are kept with the replies, without credentials. --no-prompts keeps none."
     elif new and not flags.no_prompts:

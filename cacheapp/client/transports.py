@@ -46,7 +46,7 @@ class _Transport:
         """Gives the streamed response, or in an event loop something to await for it."""
         headers = request.headers.copy()
         if not messages.is_proxy_path(request.url.path):
-            for name in messages.OWN_HEADERS:
+            for name in (*messages.OWN_HEADERS, "cache-control"):
                 headers.pop(name, None)
         elif draw := draw or self._session.draw:
             headers.setdefault("cacheapp-draw", str(draw))

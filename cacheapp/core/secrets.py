@@ -81,7 +81,7 @@ _PLACEHOLDER = re.compile(
 
 
 # A header or option that is a credential by its name, whatever its value looks like.
-_SECRET_FIELD = re.compile(
+is_secret_name = re.compile(
     r"(?i)(?:.{0,80}[-_.])?(?:cookie|authorization|auth|api[-_]?key|(?:access|secret|private|subscription)[-_]?key"
     r"|(?:access|auth|api|session)?(?<!os_)(?<!pad_)(?<!unk_)(?<!stop_)(?<!page_)token|secret|password|passwd)"
 ).fullmatch
@@ -115,7 +115,7 @@ def named_fields(settings: object) -> Iterator[str]:
     elif isinstance(settings, dict):
         for name, value in settings.items():
             values = [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
-            if values and _SECRET_FIELD(name) and any(not (_MASKED(text) or _is_placeholder(text)) for text in values):
+            if values and is_secret_name(name) and any(not (_MASKED(text) or _is_placeholder(text)) for text in values):
                 yield name
             yield from named_fields(value)
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
 
-OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token", "cache-control")
-"""These speak to a cache, so no provider is sent them."""
+OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token")
+"""These speak to cacheapp, so no provider is sent them."""
 is_proxy_path = re.compile(r"/proxy/[^/]+/[^/]+/").match
 """Whether a request goes to a cacheapp server's proxy, which is sent them, and must be told the draw."""
 

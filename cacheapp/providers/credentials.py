@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from cacheapp.core.secrets import is_secret_name
 from cacheapp.providers.state import plain_name
 
 BLANK = "[redacted]"
@@ -20,7 +21,9 @@ _CONVERSATION = frozenset(
     | {"documents", "instances", "requests", "chathistory", "toolresults", "promptvariables", "logitbias"}
 )
 _SCHEMAS = frozenset({"properties", "parameterdefinitions", "inputexamples", "format", "guidedjson"})
-_URL_SECRETS = r"(?i)(?<=://)[^/?#@]+(?=@)|([?&][\w.-]{0,40}(?:key|token|secret|sig|signature|password|auth)=)[^&#]+"
+_PARAMETER = r"[\w.-]{0,40}(?:key|token|secret|sig|signature|password|auth)"
+_URL_SECRETS = rf"(?i)(?<=://)[^/?#@]+(?=@)|([?&]{_PARAMETER}=)[^&#]+"
+is_secret_parameter = re.compile(_PARAMETER, re.IGNORECASE).fullmatch
 
 
 def without_credentials(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,7 +46,7 @@ def _conversation(value: Any) -> Any:
 
 def _field(name: str, value: Any) -> Any:
     plain = plain_name(name).replace("-", "")
-    if plain.endswith(_SECRET_ENDINGS):
+    if plain.endswith(_SECRET_ENDINGS) or is_secret_name(name):
         return _blanked(value)
     if plain in _SCHEMAS or plain in ("messages", "contents") or plain.endswith("schema"):
         return value

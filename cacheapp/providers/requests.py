@@ -15,7 +15,7 @@ from cacheapp.core.reply import KeptRequest
 from cacheapp.core.request import Request
 from cacheapp.providers import multipart, routes, state
 from cacheapp.providers.base import SIGNING_SECRETS, Api, Route
-from cacheapp.providers.credentials import BLANK, without_credentials
+from cacheapp.providers.credentials import BLANK, is_secret_parameter, without_credentials
 
 KEY_VERSION = "cacheapp-http-v1"
 VERSION_HEADERS = (
@@ -62,7 +62,10 @@ class Target:
     @property
     def url(self) -> str:
         """The URL without its credentials."""
-        pairs = [(name, BLANK if value in self.credentials else value) for name, value in self.query]
+        pairs = [
+            (name, BLANK if value in self.credentials or is_secret_parameter(name) else value)
+            for name, value in self.query
+        ]
         path, query = quote(self.path, "/:@,=+", errors="surrogateescape"), urlencode(pairs, errors="surrogateescape")
         return f"{self.scheme}{'://' * bool(self.scheme)}{self.address}{path}{'?' * bool(query)}{query}"
 

@@ -31,11 +31,15 @@ _MOST_REQUEST_TEXT = 256 * MIB
 _LONGEST_WORD, _LONGEST_COMMAND = 20_000, 60_000
 
 
-def new_header(name: str | None, command: Sequence[str], source: str, flags: RunFlags) -> RunHeader:
+def new_header(
+    name: str | None, command: Sequence[str], source: str, flags: RunFlags, key_variables: Sequence[str] = ()
+) -> RunHeader:
     now = round(time.time(), 6)
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{os.urandom(3).hex()}"
     named = None if name is None else check_name(name)
-    return RunHeader(run_id, now, named, _shortened(without_secrets(command)), source, flags, updated=now)
+    return RunHeader(
+        run_id, now, named, _shortened(without_secrets(command)), source, flags, now, key_variables=key_variables
+    )
 
 
 class Draws:
@@ -172,16 +176,19 @@ class CallInRun:
         event, draw = peek(self.call.key), self.call.draw
         if event.entry or event.error or not self.parts:
             return event
+        # A kept request lacks the values that were taken for credentials, so it cannot vouch for those.
+        seen = self.run.rules.apply_to_kept(self.kept)
+        is_whole = (seen.fields, seen.target.query) == (self.parts.fields, self.parts.target.query)
         try:
-            earlier = self.run.earlier.key_for(self.kept, draw, self.key_of)
+            earlier = self.run.earlier.key_for(self.kept, draw, self.key_of) if is_whole else None
         except CacheappError as error:
             return event._replace(reason=error.code, error=Unavailable(str(error), error.code))
         if earlier and (found := peek(earlier)).entry:
             return found
-        # With no kept request, only the very same request can be recognised.
+        # Otherwise only the very same request can be recognised.
         as_sent = self._key_as_sent(draw)
         found = event if as_sent == event.key else peek(as_sent)
-        return found if found.entry and not found.entry.request else event
+        return found if found.entry and not (is_whole and found.entry.request) else event
 
     def end(self, entry: Entry | None, reason: str | None, *, hit: bool, delivered: bool, reply: Reply | None) -> None:
         """Use up the draw if a kept reply reached the program, or else free it. Only the first call counts."""

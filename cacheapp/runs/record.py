@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
-from cacheapp.core import keys, wire
+from cacheapp.core import keys, secrets, wire
 from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
@@ -24,6 +24,7 @@ MAX_NAME, MAX_CALLS = 200, 1_000_000
 HEARTBEAT_SECONDS = 10
 
 _IS_ID = re.compile(ID_PATTERN).fullmatch
+_USER = re.compile(r"(?<![^/])[^/]*@").sub
 
 
 def check_name(name: str) -> str:
@@ -156,6 +157,12 @@ class RunFlags:
         values["alias"] = [f"{host}={name}" for host, name in self.alias.items()]
         return ["--one-draw"] * self.one_draw + [f"--{flag}={each}" for flag, given in values.items() for each in given]
 
+    def without_secrets(self) -> Self:
+        """As a record has them. A host may have been given as a URL with a password, and a mask may be a key."""
+        alias = {_USER("", host): name for host, name in self.alias.items()}
+        hosts, masks = [_USER("", host) for host in self.host], list(map(secrets.mask, self.mask))
+        return replace(self, host=hosts, mask=masks, alias=alias)
+
     @classmethod
     def from_json(cls, body: Node) -> Self:
         switches: Any = (body[name].value is True for name in ("offline", "refresh", "one_draw", "no_prompts"))
@@ -178,6 +185,8 @@ class RunHeader:
     ended: float | None = None
     exit_status: int | None = None
     totals: Totals = Totals()
+    key_variables: Sequence[str] = ()
+    """The names of the providers' keys that its environment had."""
 
     @property
     def state(self) -> str:
@@ -210,7 +219,12 @@ class RunHeader:
     def to_json(self) -> dict[str, Any]:
         times = {name: wire.iso_time(getattr(self, name)) for name in ("started", "ended", "updated")}
         facts = {"id": self.id, "name": self.name, "command": list(self.command), **times}
-        rest = {"state": self.state, "source": self.source, "flags": asdict(self.flags)}
+        rest: dict[str, Any] = {
+            "state": self.state,
+            "source": self.source,
+            "flags": asdict(self.flags.without_secrets()),
+        }
+        rest["key_variables"] = list(self.key_variables)
         return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest}
 
     def to_stored_json(self) -> dict[str, Any]:
@@ -234,6 +248,7 @@ class RunHeader:
             ended=wire.parse_time(body["ended"].text) if body["ended"] else None,
             exit_status=status if type(status) is int and abs(status) < 2**32 else None,
             totals=Totals.from_json(body),
+            key_variables=[each.text for each in body["key_variables"]],
         )
 
 

@@ -148,3 +148,9 @@ def test_text_is_a_parameter_where_it_is_a_setting_and_not_the_question():
     setting = {"text": {"format": {"type": "json_object"}}}
     assert prompts.parameters({"input": "Why?", **setting}) == setting
     assert prompts.parameters({"text": "Say this.", "voice": "low"}) == {"voice": "low"}
+
+
+def test_a_gateways_credentials_are_blanked_in_the_kept_query_and_body():
+    body = {**ASK, "azure_ad_token": "hush", "token": "hush", "eos_token": "</s>"}
+    kept = read("/v1/chat/completions?subscription-key=hush&api-version=1", body).kept()
+    assert ("hush" in kept.url + kept.body, "api-version=1" in kept.url, "</s>" in kept.body) == (False, True, True)

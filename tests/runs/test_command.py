@@ -9,13 +9,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import certifi
 import psutil
 import pytest
 
+from cacheapp.gateway.forward.environment import key_variables
 from cacheapp.runs.command import without_secrets
 from tests.support import samples, services
 from tests.support.asks import ASK, CHAT
-from tests.support.programs import CACHEAPP, eventually, refusal
+from tests.support.programs import CACHEAPP, eventually, refusal, run_python
 from tests.support.samples import SECRET
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -35,6 +37,19 @@ def test_the_command_keeps_its_input_output_and_status(cli, tmp_path):
     assert json.loads(cli("runs", "llm-cache", "--json").stdout)[0]["exit_status"] == 7
     assert "was not found" in cli("run", "no-such-program", status=127).stderr
     assert not (tmp_path / "home").exists() or "CACHEAPP_DATABASE_URL" in services.settings_for(tmp_path / "home")
+
+
+def test_no_thread_is_still_loading_when_a_short_run_exits(tmp_path):
+    """One that is inside OpenSSL at exit crashes the process, but only now and then."""
+    code = """
+import atexit, runpy, threading
+atexit.register(lambda: print([each.name for each in threading.enumerate() if each.name != "run-heartbeat"]))
+runpy.run_module("cacheapp", run_name="__main__")
+"""
+    (roots := tmp_path / "roots.pem").write_bytes(Path(certifi.where()).read_bytes() * 8)
+    env = {"SSL_CERT_FILE": str(roots), "CACHEAPP_HOME": str(tmp_path / "home")}
+    done = run_python(code, "run", sys.executable, "-c", "exit(7)", env=env, cwd=tmp_path, status=7)
+    assert done.stdout == "['MainThread']\n"
 
 
 def test_an_offline_miss_gives_3_although_the_program_swallowed_it(cli, provider, tmp_path):
@@ -102,9 +117,41 @@ def test_a_remote_is_found_by_name_and_obeys_its_own_settings(cli, command, tmp_
     with command(env=services.settings_for(tmp_path / "home"), remote=["team"]) as inside:
         inside.ask()
     assert [json.loads(line)["prompt"] for line in cli("export", "team").stdout.splitlines()] == [None, None]
-    assert "no cache named taem" in refusal(cli("run", "--remote", "taem", sys.executable, status=2))
+    for typo in ("taem", "./far/taem"):
+        assert f"no cache named {typo}" in refusal(cli("run", "--remote", typo, sys.executable, status=2))
     cli("add", tmp_path / "far/team", "--untrusted")
     assert "not trusted" in refusal(cli("run", "--remote", "far/team", sys.executable, status=2))
+
+
+@pytest.mark.slow
+def test_cache_control_that_a_library_sends_is_the_providers_business(command, provider):
+    for _ in range(2):
+        with command() as inside:
+            answers = [inside.ask(headers={"cache-control": each}) for each in ("no-store", "no-cache")]
+        assert answers == ["Reply 1.", "Reply 2."]
+    assert provider.calls[0].headers["cache-control"] == "no-store"
+
+
+@pytest.mark.slow
+def test_offline_a_program_finds_the_keys_that_it_found_when_it_was_recorded(command):
+    unset = dict.fromkeys(key_variables(os.environ), "")
+    with command(env=unset | {"ANTHROPIC_API_KEY": "real"}) as inside:
+        inside.ask()
+    with command(env=unset, offline=True) as replay:
+        assert key_variables(replay.env) == ["ANTHROPIC_API_KEY"]
+    with command(env=unset) as inside:
+        inside.ask()
+    with command(env=unset, offline=True) as replay:
+        assert {"OPENAI_API_KEY", "ANTHROPIC_API_KEY"} < set(key_variables(replay.env))
+
+
+@pytest.mark.slow
+def test_no_secret_in_a_flag_is_recorded_or_printed(command, root):
+    with command(host=["https://bob:hunter2pass@llm.test"], mask=[SECRET]) as inside:
+        inside.ask()
+    kept = inside.summary.encode() + b"".join(samples.snapshot(root).values())
+    assert (b"hunter2pass" in kept, SECRET.encode() in kept) == (False, False)
+    assert inside.report["flags"]["host"] == ["https://llm.test"]
 
 
 @pytest.mark.slow

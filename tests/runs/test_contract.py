@@ -253,7 +253,17 @@ def test_binary_and_multipart_calls_replay_byte_for_byte(run, provider):
 
 
 def test_no_header_for_a_cache_reaches_the_provider(run, provider):
-    own = {"cacheapp-draw": "1", "cacheapp-run": "paper", "cacheapp-token": "hush", "cache-control": "no-cache"}
+    own = {"cacheapp-draw": "1", "cacheapp-run": "paper", "cacheapp-token": "hush"}
     with run() as inside:
         inside.ask(headers=own)
     assert own.keys() & provider.calls[0].headers.keys() == set()
+
+
+def test_a_flag_never_joins_requests_that_differ_in_what_is_taken_for_a_credential(run, provider):
+    def asking(word):
+        return {**ASK, "user": "u", "chat_template_kwargs": {"secret": word}}
+
+    with run() as first:
+        first.ask(asking("apple"))
+    with run(ignore=["user"]) as again:
+        assert (again.ask(asking("banana")), again.ask(asking("apple"))) == ("Reply 2.", "Reply 1.")

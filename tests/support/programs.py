@@ -56,7 +56,7 @@ def run(command, *, env=None, status=0, **options):
         timeout=300,
         **options,
     )
-    assert status is None or done.returncode == status, done.stdout + done.stderr
+    assert status is None or done.returncode == status, f"Exit {done.returncode}\n{done.stdout}{done.stderr}"
     return done
 
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 PLACEHOLDER_KEY = "cacheapp-offline"
 
@@ -23,9 +23,24 @@ AWS_CONTAINER_CREDENTIALS_RELATIVE_URI AWS_CONTAINER_CREDENTIALS_FULL_URI AWS_SH
 """
 
 
-def for_program(
-    environ: Mapping[str, str], proxy_url: str, bundles: Mapping[str, str], folder: str, *, offline: bool
-) -> dict[str, str]:
+def key_variables(environ: Mapping[str, str]) -> list[str]:
+    """The names of the providers' keys that are set."""
+    return [name for name in _KEY_VARIABLES.split() if environ.get(name)]
+
+
+def placeholders(environ: Mapping[str, str], recorded: Collection[str]) -> dict[str, str]:
+    """Stand-ins for the keys that an offline run lacks.
+
+    A program may choose its provider by the keys that it finds, so it gets those that were `recorded`, if any were.
+    """
+    wanted = [name for name in _KEY_VARIABLES.split() if name in recorded or not recorded]
+    names = [name for name in wanted if not (environ.get(name) or environ.get(_OTHER_KEYS.get(name, name)))]
+    if not _has_aws_credentials(environ):
+        names += ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    return dict.fromkeys(names, PLACEHOLDER_KEY)
+
+
+def for_program(environ: Mapping[str, str], proxy_url: str, bundles: Mapping[str, str], folder: str) -> dict[str, str]:
     """The user's environment, with the proxy and its authority named in it.
 
     `NO_PROXY` is taken out, so that it hides no model host. The proxy applies it, with the user's own proxy.
@@ -37,11 +52,6 @@ def for_program(
     os.mkdir(site)
     shutil.copy(os.path.join(os.path.dirname(__file__), "python_hook.py"), os.path.join(site, "sitecustomize.py"))
     made["PYTHONPATH"] = os.pathsep.join(filter(None, [site, environ.get("PYTHONPATH")]))
-    for name in _KEY_VARIABLES.split() if offline else ():
-        if not (environ.get(name) or environ.get(_OTHER_KEYS.get(name, name))):
-            made[name] = PLACEHOLDER_KEY
-    if offline and not _has_aws_credentials(environ):
-        made |= dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), PLACEHOLDER_KEY)
     return made
 
 

@@ -105,7 +105,8 @@ class Handler:
                 return await self._pass_on(incoming, _chunks(bytes(body), rest))
         data = bytes(body)
         try:
-            parsed = messages.parse_request("POST", where, incoming.headers, data)
+            # The program does not know of this cache. Libraries for streams send no-store or no-cache of their own.
+            parsed = messages.parse_request("POST", where, {**incoming.headers, "cache-control": ""}, data)
         except CacheappError as error:
             return await _answer(connection, messages.refusal(api, 400, error.code, str(error)))
         request = parsed.under(not self._run.header.flags.refresh, self._write, self.offline, self._run)

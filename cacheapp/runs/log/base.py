@@ -14,8 +14,8 @@ class RunLog(ABC):
     """Whether adding one call costs next to nothing."""
 
     @abstractmethod
-    def headers(self) -> list[RunHeader]:
-        """Every run, newest first."""
+    def headers(self, most: int | None = None) -> list[RunHeader]:
+        """Every run, or only so many, newest first."""
 
     @abstractmethod
     def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord: ...

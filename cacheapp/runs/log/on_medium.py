@@ -57,10 +57,10 @@ class FileRunLog(RunLog):
         return {run_id: sum(starmap(taken, own.items())) for run_id, own in self._files_by_run().items()}
 
     def delete(self, run_ids: Collection[str]) -> None:
-        """Delete records for good. The headers go first, so that no run is ever listed without its calls."""
+        """Delete records for good. The headers go last, so that what a kill leaves is still listed."""
         names = [name for name in self._files() if name.partition(".")[0] in run_ids]
         with files.translate_os_errors(f"delete runs of {self._medium.root}"):
-            self._medium.delete(sorted(names, key=lambda name: name.endswith(".jsonl")), layout.RUNS)
+            self._medium.delete(sorted(names, key=lambda name: name.endswith(".json")), layout.RUNS)
 
     def header(self, run_id: str) -> RunHeader | None:
         """A header as it is stored. None if it is absent or cannot be read."""

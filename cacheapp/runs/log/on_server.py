@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -20,8 +21,8 @@ class ServerRunLog(RunLog):
     def __init__(self, server: RestClient) -> None:
         self._server = server
 
-    def headers(self) -> list[RunHeader]:
-        return [RunHeader.from_json(Node(item)["id"].text, item) for item in self._server.pages("/runs")]
+    def headers(self, most: int | None = None) -> list[RunHeader]:
+        return [RunHeader.from_json(Node(item)["id"].text, item) for item in islice(self._server.pages("/runs"), most)]
 
     def get(self, run_id: str) -> RunHeader | None:
         with suppress(NotFound):

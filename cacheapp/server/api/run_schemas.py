@@ -28,6 +28,7 @@ class RunIn(BaseModel, strict=True):
     exit_status: int | None = None
     source: str = Field("command", description="command, python, proxy or recording")
     flags: Flags = Flags()
+    key_variables: list[str] = Field([], description="The names of the providers' keys that it had.")
     calls: int = Field(0, description="Given at the end. A record that holds fewer is known to be damaged.")
 
 
