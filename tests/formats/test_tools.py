@@ -1,5 +1,6 @@
 """The suite that every other tool's format passes."""
 
+import os
 import shutil
 import time
 from collections import Counter
@@ -25,6 +26,9 @@ OUR_WORDS = {"tool_call": "tool_calls", "max_tokens": "length"}
 def sample(request, tmp_path, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: NOW)
     path = peers.copy(request.param, tmp_path)
+    # Inspect's entries are dated by their files, which must agree with the stopped clock.
+    for file in path.rglob("*"):
+        os.utime(file, (NOW, NOW))
     before = snapshot(path)
     yield path
     assert snapshot(path) == before
