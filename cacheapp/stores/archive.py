@@ -8,6 +8,7 @@ import os
 import re
 import stat
 import tarfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ _LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|desktop\.ini", re.DOTALL).ful
 _LARGEST_HEADER = 2 * MIB
 _DRIVE = re.compile(r"[A-Za-z]:").match
 _MAX_LEVELS = 64
+_UNDATED_IN_ZIP = zipfile.ZipInfo().date_time
 _LEAVES = "Its path leaves the folder that it is unpacked in."
 
 
@@ -38,6 +40,8 @@ class _Member:
     kind: str
     """`file`, `folder`, `link` or `other`."""
     size: int
+    modified: float | None
+    """None if the archive gives it no date."""
     open: Callable[[], IO[bytes] | None]
 
 
@@ -155,7 +159,9 @@ def _listed_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
         if kind == "file" and info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             # `zipfile` inflates the other methods without a bound on memory.
             raise BadInput("uses a compression method other than deflate. Make an ordinary zip, or a tar.")
-        yield _Member(info.filename, kind, info.file_size, partial(archive.open, info))
+        # A zip's dates are in local time. Its earliest date stands for none, as do the zeros that some tools write.
+        modified = time.mktime((*info.date_time, 0, 0, -1)) if info.date_time > _UNDATED_IN_ZIP else None
+        yield _Member(info.filename, kind, info.file_size, modified, partial(archive.open, info))
 
 
 def _tar_members(archive: tarfile.TarFile, stream: "_Guarded") -> Iterator[_Member]:
@@ -166,7 +172,7 @@ def _tar_members(archive: tarfile.TarFile, stream: "_Guarded") -> Iterator[_Memb
         if info.size < 0:
             raise tarfile.ReadError("a file has a negative size")
         stream.header_room = None
-        yield _Member(info.name, kind, info.size, partial(archive.extractfile, info))
+        yield _Member(info.name, kind, info.size, info.mtime or None, partial(archive.extractfile, info))
         stream.header_room = _LARGEST_HEADER
     if not stream.ended:
         raise tarfile.ReadError("it has no end marker, so it was cut off")
@@ -235,4 +241,8 @@ def _extract(member: _Member, folder: str, folders: set[int]) -> Refused | None:
         if error.errno not in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
             raise
         return Refused("uninspectable", path, f"It cannot be unpacked under its name: {error.strerror}.")
+    if member.modified is not None:
+        # Some formats date an entry by its file. A date that no file can have counts as none.
+        with suppress(OverflowError, ValueError, OSError):
+            os.utime(target, (member.modified, member.modified))
     return None

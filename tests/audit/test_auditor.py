@@ -3,6 +3,7 @@ import json
 import shutil
 import sys
 import tarfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -129,6 +130,25 @@ def test_folders_that_paths_only_imply_are_counted(tmp_path, monkeypatch):
             archive.writestr(f"{number}/{'a/' * 50}file", b"")
     with pytest.raises(BadInput, match="limit of 100 folders"):
         audit(tmp_path / "a.zip")
+
+
+def test_unpacked_files_keep_their_dates_and_those_with_none_are_dated_now(tmp_path):
+    then = 1_700_000_000
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr(zipfile.ZipInfo("dated", time.localtime(then)[:6]), b"")
+        archive.writestr(zipfile.ZipInfo("undated"), b"")
+        archive.writestr(zipfile.ZipInfo("absurd", (1980, 0, 0, 0, 0, 0)), b"")
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name, date in [("dated", then), ("undated", 0), ("absurd", 10**30)]:
+            info = tarfile.TarInfo(name)
+            info.mtime = date
+            tar.addfile(info)
+    for name in ("a.zip", "a.tar"):
+        (out := tmp_path / f"{name}.out").mkdir()
+        assert not list(archives.unpack(str(tmp_path / name), str(out), name))
+        dates = {file.name: file.stat().st_mtime for file in out.iterdir()}
+        now = pytest.approx(out.stat().st_mtime, abs=60)
+        assert dates == {"dated": then, "undated": now, "absurd": now}
 
 
 def test_a_zip_made_by_powershell_reads(tmp_path, clean):
