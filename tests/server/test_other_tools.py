@@ -94,7 +94,7 @@ def test_caches_that_their_tools_are_writing_stay_current(serve, tmp_path):
         pairs.write_text(rewritten)
         eventually(lambda: [each.stats("entries") for each in (litellm, inspect, promptfoo)] == [20, 15, 14])
         eventually(lambda: not inspect.listed(usable="no"))
-    assert "may be missing" not in promptfoo.web.words(promptfoo.url)
+    eventually(lambda: "may be missing" not in promptfoo.web.words(promptfoo.url))
 
 
 def test_an_uploaded_archive_of_several_tools_is_audited(server, tmp_path):
