@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cacheapp.client.cache import Cache, Stats
 from cacheapp.client.run import Run
 from cacheapp.client.warning import CacheWarning, LegacyKeyWarning
-from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, CacheMiss, Frozen, NotFound, Unavailable
+from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, CacheMiss, Frozen, NotFound, Pinned, Unavailable
 from cacheapp.core.keys.skill_bench import canonical_key
 from cacheapp.core.reply import Reply, Usage
 from cacheapp.core.request import Request
@@ -28,6 +28,7 @@ __all__ = [
     "Frozen",
     "LegacyKeyWarning",
     "NotFound",
+    "Pinned",
     "Reply",
     "Request",
     "Run",

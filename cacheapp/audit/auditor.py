@@ -78,8 +78,10 @@ def audit(
     if not auditor.contents.entries and found.counts().keys() <= _NO_SIGN_OF_A_CACHE:
         advice = "" if source.caches else f" {KNOWN}"
         raise BadInput(f"{source.name} holds no entries, so there is nothing to audit.{advice}", "no-entries")
-    if expect and expect != digest:
+    if expect and expect not in (auditor.entries_digest, auditor.whole_digest):
         found.add(Finding("drift", None, None, f"The digest is {digest}, not the expected {expect}."))
+    elif expect:
+        digest = expect
     formats = list(dict.fromkeys(cache.format.name for cache in source.caches)) or [harnessr.FORMAT.name]
     return Report(
         digest=digest if alone else None,
@@ -88,6 +90,7 @@ def audit(
         frozen=alone and source.caches[0].frozen,
         caches=[_clean(_relative(cache.location, source.top)) for cache in source.caches],
         recording=auditor.coverage(),
+        leaves_out_runs=alone and digest != auditor.whole_digest,
         format=formats[0] if len(formats) == 1 else "mixed",
     )
 
@@ -95,6 +98,8 @@ def audit(
 class _Auditor:
     def __init__(self, steps: list[Step] | None, total: int, progress: Progress) -> None:
         self.contents, self.digest = Contents(), ""
+        self.entries_digest = self.whole_digest = ""
+        """Without and with the files of runs. `digest` is the second only where a frozen list covers those."""
         self._steps, self._total, self._progress = steps, total, progress
         self._vouched: Counter[str] = Counter()
 
@@ -116,13 +121,17 @@ class _Auditor:
                 yield from frozen.compare(shard, checksums) if frozen else []
                 for key, sha256 in checksums.items():
                     digest.update(layout.checksum_line(layout.relative_path(key), sha256) if sha256 else b"")
-        self.digest = digest.hexdigest() if frozen else reader.digest()
-        if frozen:
-            yield from chain(
-                run_records.check(store.medium) if store.medium else (), frozen.problems, frozen.remaining()
-            )
-        else:
+        if not frozen:
+            self.digest = self.entries_digest = self.whole_digest = reader.digest()
             yield from _about_container(reader, classes)
+            return
+        self.entries_digest, run_lines = digest.hexdigest(), store.run_checksums()
+        digest.update(b"".join(run_lines))
+        self.whole_digest = digest.hexdigest()
+        self.digest = self.whole_digest if frozen.run_files else self.entries_digest
+        if store.medium:
+            yield from chain(run_records.check(store.medium), run_records.check_versions(store.medium))
+        yield from chain(frozen.problems, frozen.remaining(), frozen.compare_runs(run_lines))
 
     def coverage(self) -> Coverage | None:
         if self._steps is None:

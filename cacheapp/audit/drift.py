@@ -1,7 +1,7 @@
 """How a frozen cache differs from its `SHA256SUMS`. A path in that list is compared, never opened."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from cacheapp.audit.findings import ADDED, CHANGED, REMOVED, Finding
 from cacheapp.core.errors import BadInput, Unusable
@@ -10,6 +10,7 @@ from cacheapp.formats import layout
 from cacheapp.stores.base import Store
 
 _LINE = re.compile(rb"(?:\xef\xbb\xbf)?([0-9a-fA-F]{64}) [ *](?:\./)?([0-9a-f]{2})/([0-9a-f]+\.rds)\r?\n?").fullmatch
+_RUN_LINE = re.compile(rb"([0-9a-fA-F]{64}) [ *](?:\./)?(\.cacheapp/(?:runs|versions)/[\w./-]{1,200})\r?\n?").fullmatch
 _LONGEST_LINE = 4096
 _MOST_BAD_LINES = 20
 _RECORD = 65
@@ -22,6 +23,8 @@ class FrozenList:
         """The list of a frozen store. With no store it is empty, and `add` fills it."""
         self.problems: list[Finding] = []
         self._shards: dict[str, bytearray] = {}
+        self.run_files: dict[str, str] = {}
+        """By path, the checksums of records and versions. A list from before those were covered has none."""
         try:
             file = store.open_checksums() if store else None
         except Unusable as error:
@@ -61,6 +64,16 @@ class FrozenList:
                 message = ADDED if key not in listed else CHANGED if key in checksums else REMOVED
                 yield Finding("drift", layout.relative_path(key), key, message)
 
+    def compare_runs(self, checksum_lines: Iterable[bytes]) -> Iterator[Finding]:
+        """`checksum_lines` are those of the files of runs as they are now."""
+        if not (self.usable and self.run_files):
+            return
+        now = {match[2].decode(): match[1].decode() for match in map(_RUN_LINE, checksum_lines) if match}
+        for path in sorted(self.run_files.keys() | now.keys()):
+            if self.run_files.get(path) != now.get(path):
+                message = ADDED if path not in self.run_files else CHANGED if path in now else REMOVED
+                yield Finding("drift", path, None, message)
+
     def remaining(self) -> Iterator[Finding]:
         """Listed files whose whole shard has gone."""
         for shard in sorted(self._shards):
@@ -71,6 +84,9 @@ class FrozenList:
         key = match and layout.key_of(match[2].decode(), match[3].decode())
         if match and key:
             self.add(key, match[1].decode())
+        elif match := _RUN_LINE(line):
+            path, sha256 = match[2].decode(), match[1].decode().lower()
+            self.run_files[path] = sha256 if self.run_files.get(path, sha256) == sha256 else ""
         elif line.strip():
             self._bad(f"Line {number:,} is not the checksum of an entry file.")
 

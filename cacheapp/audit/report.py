@@ -91,6 +91,8 @@ class Report:
     caches: list[str] = field(default_factory=list)
     recording: Coverage | None = None
     format: str = "harnessr"
+    leaves_out_runs: bool = False
+    """Whether the cache has records of runs that the digest does not cover."""
     omitted: dict[str, int] = field(default_factory=dict)
     """How many findings of each kind `shortened` left out."""
     accepted: Findings = field(default_factory=Findings)
@@ -126,6 +128,8 @@ class Report:
         held = self.contents
         digest = self.digest or (f"none for {len(self.caches)} caches" if self.caches else "none")
         facts = [("Digest", digest)]
+        if self.leaves_out_runs:
+            facts.append(("Runs", "The digest covers the entries, and not the records of runs."))
         if len(self.caches) > 1:
             facts.append(("Caches", ", ".join(self.caches[:20]) + (" and more" if self.caches[20:] else "")))
         form = f"the {FORMATS[self.format].title} format" if self.format in FORMATS else "several formats"
@@ -189,6 +193,7 @@ class Report:
             "recording": self.recording and asdict(self.recording),
             "findings": listed(map(_to_json, self.findings)),
             **({"accepted": listed(map(_to_json, self.accepted))} if self.accepted else {}),
+            **({"leaves_out_runs": True} if self.leaves_out_runs else {}),
             **({"omitted": self.omitted} if self.omitted else {}),
         }
 
@@ -206,6 +211,7 @@ class Report:
             caches=body["caches"],
             recording=body["recording"] and Coverage(**body["recording"]),
             format=body["format"],
+            leaves_out_runs=body.get("leaves_out_runs", False),
             omitted=body.get("omitted", {}),
         )
 

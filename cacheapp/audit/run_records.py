@@ -1,9 +1,9 @@
-"""What can be wrong with the records of a cache's runs, which travel with it: secrets, hidden text and damage."""
+"""What can be wrong with the records of a cache's runs and their earlier versions, which travel with it."""
 
 from collections.abc import Iterator
 
-from cacheapp.audit import rules
-from cacheapp.audit.findings import Finding
+from cacheapp.audit import inspection, rules
+from cacheapp.audit.findings import KINDS, NOTE, Finding
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
@@ -12,6 +12,7 @@ from cacheapp.formats.records import Problem
 from cacheapp.runs.log.on_medium import MAX_RECORD_BYTES
 from cacheapp.runs.record import RunHeader
 from cacheapp.stores.medium import Medium
+from cacheapp.stores.versions import Versions
 
 
 def check(medium: Medium) -> Iterator[Finding]:
@@ -26,6 +27,14 @@ def check(medium: Medium) -> Iterator[Finding]:
         yield from (
             Finding(code, path, None, f"{message} It is in a run's record.") for code, message in problems.items()
         )
+
+
+def check_versions(medium: Medium) -> Iterator[Finding]:
+    """A replay serves these, so they are held to the rules for entries."""
+    for record in Versions(medium).records():
+        for code, message in inspection.inspect(record).problems:
+            if KINDS[code].severity != NOTE and code != "symlink":
+                yield Finding(code, record.path, None, f"{message} It is in an earlier version that a run got.")
 
 
 def _problems(medium: Medium, path: str) -> Iterator[Problem]:

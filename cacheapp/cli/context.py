@@ -1,8 +1,10 @@
 """Turns a command's CACHE argument into a store. A path needs no database, so Django starts only if there is one."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from cacheapp.core.errors import NotFound
 from cacheapp.server import boot, home
@@ -12,12 +14,15 @@ from cacheapp.stores.base import Capability, Store
 from cacheapp.stores.opener import Source
 
 if TYPE_CHECKING:
-    from cacheapp.runs.record import RunHeader, RunRecord
+    from cacheapp.runs.log.base import RunLog
+    from cacheapp.runs.record import RunRecord
     from cacheapp.server.caches.changes import Changes
     from cacheapp.server.models import RegisteredCache
+    from cacheapp.stores.removal import Removal
+    from cacheapp.transfer.selected import Selected
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Opened:
     store: Store
     registration: "RegisteredCache | None"
@@ -31,27 +36,40 @@ class Opened:
     def keeps_prompts(self) -> bool:
         return self.registration.keep_prompts if self.registration else self.store.keeps_prompts()
 
-    def run_headers(self) -> "list[RunHeader]":
-        """Every run, newest first. In a registered cache, an attached recording is one."""
+    @cached_property
+    def log(self) -> "RunLog":
+        """In a registered cache, an attached recording is a run too."""
         if self.registration:
-            from cacheapp.server import run_records
+            from cacheapp.server.run_records import IndexedRunLog
 
-            return run_records.headers(self.registration)
+            return IndexedRunLog(self.registration)
         from cacheapp.runs.log import log_of
 
-        return log.headers() if (log := log_of(self.store)) else []
+        return log_of(self.store)
 
-    def read_run(self, reference: str | None, *, requests: bool = False) -> "RunRecord":
+    def read_run(self, reference: str | None, *, requests: bool = False, complete: bool = False) -> "RunRecord":
+        """With `complete`, a name is refused if its latest run stopped short."""
+        header = self.log.find_complete(reference) if complete and reference else self.log.find(reference)
+        return self.log.read(header, requests=requests)
+
+    def with_recordings(self, what: "Selected") -> "Selected":
+        if not self.registration:
+            return what
+        from cacheapp.server.caches import exports
+
+        return exports.with_recordings(self.registration, what)
+
+    def remove(self, keys: "Collection[str] | None", rule: str = "", **options: Any) -> "Removal":
+        """Remove entries, or with None all, by the rules for pins. `rule` says for the log how they were chosen."""
+        from cacheapp.runs import pins
+
         if self.registration:
-            from cacheapp.server import run_records
-
-            return run_records.read(self.registration, reference, requests=requests)
-        from cacheapp.runs.log import log_of
-        from cacheapp.runs.log.base import choose
-
-        header, log = choose(self.run_headers(), reference), log_of(self.store)
-        assert log is not None
-        return log.read(header, requests=requests)
+            changes = changes_to(self.registration)
+            return changes.clear(**options) if keys is None else changes.remove(keys, rule=rule, **options)
+        removal = pins.remove_entries(self.store, keys, **options)
+        if keys is not None:
+            removal.note_legacy(self.store.has_legacy_entries)
+        return removal
 
 
 def open_for_runs(reference: str) -> Opened:
@@ -69,6 +87,10 @@ def start() -> Actor:
 def open_cache(reference: str, need: Capability) -> Opened:
     """Open a registered name or any location."""
     if cache := registration_of(reference):
+        from cacheapp.server import run_records
+
+        if need in ("write", "remove"):
+            run_records.pinned(cache)  # This moves any pin that is still in the database into the cache.
         return Opened(cache.store.require(need), cache)
     _refuse_unknown_name(reference, f" To make the folder, write .{os.sep}{reference}" if need == "write" else "")
     store = opener.open_store(reference, need)

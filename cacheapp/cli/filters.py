@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 import click
 
 from cacheapp.cli.context import Opened
+from cacheapp.runs.replies import current_keys
 from cacheapp.server.auth.access import command_line
 from cacheapp.transfer.selected import Selected
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS = (
-    click.option("--run", metavar="RUN", help="Entries that the run with this id or name used."),
+    click.option("--run", metavar="RUN", help="The replies that the run with this id or name got."),
     click.option("--search", "q", metavar="TEXT", help="Entries whose reply matches."),
     click.option("--in", "in", type=click.Choice(["reply", "prompt", "all"]), help="Where --search looks."),
     click.option("--model", help="Entries of this model."),
@@ -53,7 +54,9 @@ def matching(cache: Opened, filters: Mapping[str, str | None]) -> list[str]:
         from cacheapp.server.caches.changes import Changes
 
         return Changes(command_line(), cache.registration).matching(chosen)
-    return scan.matching(cache.store, chosen, cache.read_run(chosen.run).used_keys() if chosen.run else None)
+    return scan.matching(
+        cache.store, chosen, current_keys(cache.store, cache.read_run(chosen.run)) if chosen.run else None
+    )
 
 
 def select(cache: Opened, filters: Mapping[str, str | None], *, prompts: bool) -> Selected:
@@ -63,7 +66,8 @@ def select(cache: Opened, filters: Mapping[str, str | None], *, prompts: bool) -
 
         return exports.choose(command_line(), cache.registration, Filter.from_params(filters), prompts=prompts)
     if given(filters) == {"run"}:
-        return Selected.of_run(cache.store, cache.read_run(filters["run"], requests=prompts), prompts=prompts)
+        record = cache.read_run(filters["run"], requests=prompts, complete=True)
+        return Selected.of_run(cache.store, record, prompts=prompts)
     if given(filters):
         return Selected(matching(cache, filters), prompts=prompts)
-    return Selected.of_cache(cache.store, prompts=prompts)
+    return Selected(prompts=prompts)

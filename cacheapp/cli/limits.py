@@ -11,6 +11,7 @@ import click
 from cacheapp.cli import context, terminal
 from cacheapp.cli.options import cache_argument, json_option, yes_option
 from cacheapp.core.errors import BadInput
+from cacheapp.runs import pins, upkeep
 from cacheapp.runs.log.on_server import ServerRunLog
 from cacheapp.server.auth.access import command_line
 from cacheapp.stores import locations
@@ -23,7 +24,9 @@ from cacheapp.stores.retention import OPTIONS, PruneRule, require_unit
 @click.option("--older-than", metavar="TIME", help="Remove entries when they are this old, such as 90d.")
 @click.option("--unused-for", metavar="TIME", help="Remove entries when they have had no hit for this long.")
 @click.option("--none", "lift", is_flag=True, help="Lift the limit. Pinned runs stay pinned.")
-@click.option("--pin", multiple=True, metavar="RUN", help="Keep this run's entries from every sweep and prune.")
+@click.option(
+    "--pin", multiple=True, metavar="RUN", help="Keep this run's replies from every refresh, prune, sweep and mirror."
+)
 @click.option("--unpin", multiple=True, metavar="RUN", help="Undo --pin.")
 @click.option("--dry-run", is_flag=True, help="Say what would be removed, and set nothing.")
 @yes_option
@@ -40,7 +43,7 @@ def limit(
 ) -> None:
     """Show or set a standing limit, which the server applies. What you do not give stays as it is.
 
-    CACHE is a registered cache or a server's. The size counts the trash, which goes first.
+    A limit needs a registered cache or a server's, and a pin does not. The size counts the trash, which goes first.
     """
     has_values = any(value is not None for value in given.values())
     if lift and has_values:
@@ -49,6 +52,8 @@ def limit(
         raise BadInput("--dry-run previews a new limit. It goes with none of --pin, --unpin and --none.")
     require_unit(given["max_size"])
     new = PruneRule.parse(given) if has_values else None
+    if not (new or lift or locations.is_server(reference) or context.registration_of(reference)):
+        return _change_pins(context.open_cache(reference, "list"), pin, unpin, as_json)
     cache = _OnServer(reference) if locations.is_server(reference) else _Registered(reference)
     for run in pin:
         cache.pin(run)
@@ -60,13 +65,23 @@ def limit(
         if rule.caveat:
             terminal.note(rule.caveat)
         if dry_run:
-            return
+            return None
         if not yes and sys.stdin.isatty():
             terminal.confirm(f"Set the limit to: {rule.describe()}?")
         cache.set(rule)
     elif lift:
         cache.set(None)
-    (terminal.as_json if as_json else _print)(cache.read())
+    return (terminal.as_json if as_json else _print)(cache.read())
+
+
+def _change_pins(cache: context.Opened, pin: Sequence[str], unpin: Sequence[str], as_json: bool) -> None:
+    """For a cache that is not registered, and so has no limit."""
+    for run in pin:
+        upkeep.pin_run(cache.store, cache.read_run(run, complete=True), requests=False)
+    for run in unpin:
+        pins.remove(cache.store, run)
+    pinned = [each._asdict() for each in pins.listed(cache.store)]
+    (terminal.as_json if as_json else _print)(dict.fromkeys(OPTIONS) | {"pinned": pinned, "problem": None})
 
 
 def _rule(limit: dict[str, Any]) -> PruneRule:
@@ -121,7 +136,7 @@ class _OnServer:
         self._server.ask("PUT" if rule else "DELETE", "/limit", rule and rule.as_typed(), slow=True)
 
     def pin(self, run: str) -> None:
-        self._server.ask("PUT", f"/runs/{ServerRunLog(self._server).find(run).id}/pin")
+        self._server.ask("PUT", f"/runs/{ServerRunLog(self._server).find_complete(run).id}/pin")
 
     def unpin(self, run: str) -> None:
         ids = [each["id"] for each in self.read()["pinned"] if run in (each["id"], each["name"])]

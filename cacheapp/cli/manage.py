@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import click
 
@@ -13,8 +14,8 @@ from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheMiss
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
-from cacheapp.runs.log import log_of, uses
-from cacheapp.runs.record import keys_to_keep
+from cacheapp.runs import pins, upkeep
+from cacheapp.runs.log import uses
 from cacheapp.stores import retention
 from cacheapp.stores.removal import Removal
 
@@ -60,17 +61,17 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
     cache = context.open_cache(reference, "remove")
     store = cache.store
     store.require_changeable("remove")
-    only = None
+    only, warning = None, None if yes else pins.warning(store, None, purge=purge)
     if not yes:
         if store.can.list:
             with store.reader() as reader:
                 only = KeySet(reader.all_keys())
         count = store.size().entries if only is None else len(only)
-        terminal.confirm(f"Clear {store.name}? {_fate(count, purge)}")
+        terminal.confirm(f"Clear {store.name}? {_fate(count, purge, warning)}")
         if only is None and store.size().entries != count:
             raise BadInput(f"{store.name} has changed since it was counted, so nothing was removed.", "changed")
     with terminal.progress(f"Clearing {store.name}") as progress:
-        removal = cache.changes.clear(purge=purge, progress=progress, only=only)
+        removal = cache.remove(None, purge=purge, progress=progress, only=only, pinned=yes or bool(warning))
     _report(cache, removal)
 
 
@@ -88,9 +89,12 @@ def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen
     if by_filter:
         cache.store.refuse_if_frozen()
         keys = filters.matching(cache, chosen)
-        if keys and not yes:
-            terminal.confirm(f"Remove what matches from {cache.store.name}? {_fate(len(keys), purge)}")
-    removal = _remove(cache, keys, purge, "removed", filters.describe(chosen, purge=purge) if by_filter else "")
+    warning = pins.warning(cache.store, set(keys), purge=purge)
+    if not yes and (warning or (by_filter and keys)):
+        chose = "what matches" if by_filter else counted(len(keys))
+        terminal.confirm(f"Remove {chose} from {cache.store.name}? {_fate(len(keys), purge, warning)}")
+    rule = filters.describe(chosen, purge=purge) if by_filter else ""
+    removal = _remove(cache, keys, rule, purge=purge, pinned=bool(warning))
     if removal.keys or by_filter or (purge and removal.notes):
         _report(cache, removal)
     if not by_filter and (absent := sorted(set(keys) - set(removal.keys))):
@@ -124,6 +128,8 @@ def trash(reference: str, empty: bool, yes: bool) -> None:
             count, selection = cache.store.trash.count_and_hash()
             terminal.confirm(f"Empty the trash of {cache.store.name}? {_fate(count, purge=True)}")
         terminal.say(f"Deleted {counted(cache.changes.empty_trash(selection))} for good.")
+        if not cache.registration:
+            upkeep.drop_unnamed_versions(cache.store)
     elif batches := cache.store.trash.batches():
         rows = [(batch.name, wording.minute(batch.time), f"{batch.entries:,}") for batch in batches]
         terminal.table(("Batch", "When", "Entries"), rows)
@@ -152,16 +158,17 @@ def prune(
 ) -> None:
     """Move entries to the trash by age, last use or total size, or all that some runs did not use.
 
-    With both, what those runs used stays whatever the limits say.
+    With both, what those runs used stays whatever the limits say. So does what a pinned or live run got.
     """
     if more_runs and not keep_run:
         raise BadInput(f"To keep what the run {more_runs[0]} used, write --keep-run before it.")
     cache, runs = context.open_cache(reference, "remove"), [*keep_run, *more_runs]
-    rule = retention.PruneRule.parse(limits, keys_to_keep([cache.read_run(each) for each in runs]) if runs else None)
+    records = [cache.read_run(each, complete=True) for each in runs]
+    rule = retention.PruneRule.parse(limits, pins.keys_to_keep(records) if runs else None)
     if cache.registration:
         plan = context.changes_to(cache.registration).plan_prune(rule)
     else:
-        plan = rule.choose(retention.candidates_in(cache.store, uses(log_of(cache.store))))
+        plan = rule.choose(retention.candidates_in(cache.store, uses(cache.log)), pins.spared(cache.store).covers)
     if rule.caveat:
         terminal.note(rule.caveat)
     if dry_run:
@@ -172,24 +179,18 @@ def prune(
     # Only at a terminal: a prune is often a scheduled job, and its --purge says what is meant.
     if purge and plan.keys and not yes and sys.stdin.isatty():
         terminal.confirm(f"Prune {cache.store.name}? {_fate(len(plan.keys), purge)}")
-    removal = _remove(cache, plan.keys, purge, "pruned", rule.describe())
+    removal = _remove(cache, plan.keys, rule.describe(), purge=purge, reason="pruned")
     removal.notes.extend([retention.FREED_LATER] * bool(removal.batch and not cache.registration))
     _report(cache, removal)
 
 
-def _fate(count: int, purge: bool) -> str:
-    return f"{counted(count)} will {'be deleted for good' if purge else 'go to the trash'}."
+def _fate(count: int, purge: bool, warning: str | None = None) -> str:
+    return f"{counted(count)} will {'be deleted for good' if purge else 'go to the trash'}. {warning or ''}".strip()
 
 
-def _remove(cache: Opened, keys: Collection[str], purge: bool, reason: str, rule: str) -> Removal:
+def _remove(cache: Opened, keys: Collection[str], rule: str, **options: Any) -> Removal:
     with terminal.progress(f"Removing from {cache.store.name}") as progress:
-        if cache.registration:
-            return context.changes_to(cache.registration).remove(
-                keys, purge=purge, reason=reason, progress=progress, rule=rule
-            )
-        removal = cache.store.remove(keys, purge=purge, reason=reason, progress=progress)
-    removal.note_legacy(cache.store.has_legacy_entries)
-    return removal
+        return cache.remove(keys, rule, progress=progress, **options)
 
 
 def _report(cache: Opened, removal: Removal) -> None:

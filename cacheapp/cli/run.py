@@ -8,6 +8,8 @@ import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -26,6 +28,7 @@ from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.explanation import report
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import RunFlags
+from cacheapp.runs.replay import Replay
 from cacheapp.server import registrations
 from cacheapp.stores import locations
 from cacheapp.stores.base import Store
@@ -34,7 +37,7 @@ from cacheapp.system import supervise
 
 # A path, since a cache of another project may be registered under this name.
 DEFAULT_CACHE = "./llm-cache"
-_OFFLINE_MISS, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
+_NOT_AS_CLAIMED, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
 _LATEST_RUNS = 20
 
 
@@ -43,6 +46,7 @@ _LATEST_RUNS = 20
 @click.option("--remote", metavar="URL", help="A team's cache, which is read second and written too.")
 @click.option("--name", metavar="NAME", help="A name for the run.")
 @click.option("--offline", is_flag=True, help="Call no provider and change nothing. A miss gives exit 3.")
+@click.option("--replay", "replayed", metavar="RUN", help="Offline, with exactly this run's replies and rules.")
 @click.option("--refresh", is_flag=True, help="Ask the model again, and replace the entries.")
 @click.option("--one-draw", is_flag=True, help="Give identical requests one reply.")
 @click.option("--no-prompts", is_flag=True, help="Keep no requests with the replies.")
@@ -60,6 +64,7 @@ def run(
     remote: str | None,
     name: str | None,
     report_file: str | None,
+    replayed: str | None,
     alias: Sequence[str],
     **given: Any,
 ) -> None:
@@ -69,6 +74,9 @@ def run(
     """
     given |= {flag: list(given[flag]) for flag in ("host", "ignore", "mask")}
     flags = RunFlags(alias=dict(map(_parse_alias, alias)), **given)
+    if replayed is not None and (flags.refresh or flags.arguments()):
+        raise BadInput("--replay takes its rules from the run that it replays, and asks no model. Leave the rest out.")
+    flags = replace(flags, offline=flags.offline or replayed is not None)
     if flags.offline and flags.refresh:
         raise BadInput("--offline only reads, and --refresh never does. Choose one.")
     program = _find_program(command[0])
@@ -81,18 +89,20 @@ def run(
         raise BadInput(f"{reference} is {store.refusal}. Add --offline to replay it.")
     if remote is not None:
         store = before_team(store, _open_team(remote), copies_hits=write)
+    replay = None if replayed is None else _find_replay(store, replayed)
     session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
     active = ActiveRun(
-        new_header(name, command, "command", flags, environment.key_variables(os.environ)),
+        new_header(name, command, "command", replay.flags if replay else flags, environment.key_variables(os.environ)),
         store,
         keep_prompts=keeps_prompts and not flags.no_prompts,
+        replay=replay,
     )
     proxy, handler, status = _execute(command, program, session, active)
 
-    record = session.end_run(active, supervise.shell_status(status))
-    if flags.offline and record.header.totals.misses and status >= 0:
-        status = _OFFLINE_MISS
-    explanations = run_summary.explain(session, active, record, completely=flags.offline or report_file is not None)
+    explain = partial(run_summary.explain, session, active, completely=flags.offline or report_file is not None)
+    record, explanations = session.end_run(active, supervise.shell_status(status), explain)
+    if flags.offline and status >= 0 and (record.header.totals.misses or (replay and replay.differences())):
+        status = _NOT_AS_CLAIMED
     if report_file:
         write_file(report_file, [json.dumps(report(record, explanations), indent=2).encode(), b"\n"])
     with suppress(OSError):
@@ -108,7 +118,10 @@ def _execute(
     environ, offline = dict(os.environ), active.header.flags.offline
     hosts = ModelHosts([*active.header.flags.host, *active.header.flags.alias], environ)
     if offline and session.store:
-        environ |= environment.placeholders(environ, _recorded_key_variables(session.store))
+        names = (
+            set(active.replay.record.header.key_variables) if active.replay else _recorded_key_variables(session.store)
+        )
+        environ |= environment.placeholders(environ, names)
     session.begin_run(active)
     handler = Handler(active, session.counted_store(), session.explain, hosts, write=session.mode.write)
     with tempfile.TemporaryDirectory(prefix="cacheapp-run-") as folder, supervise.watchdog(folder) as watch:
@@ -138,11 +151,21 @@ def _execute(
     return proxy, handler, status
 
 
+def _find_replay(store: Store, reference: str) -> Replay:
+    """A run that the local cache lacks may be the team's."""
+    try:
+        header = (log := log_of(store)).find(reference)
+    except NotFound:
+        if not store.team:
+            raise
+        header = (log := log_of(store.team)).find(reference)
+    return Replay(store, log.read(header, requests=False))
+
+
 def _recorded_key_variables(store: Store) -> set[str]:
     """The keys that the latest runs had. None if one had none, since that one may have read its key from a file."""
     with suppress(CacheappError):
-        log = log_of(store)
-        headers = log.headers(_LATEST_RUNS) if log else []
+        headers = log_of(store).headers(_LATEST_RUNS)
         if all(header.key_variables for header in headers):
             return {name for header in headers for name in header.key_variables}
     return set()

@@ -2,7 +2,6 @@
 
 import math
 import shlex
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +15,8 @@ from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.runs.active import ActiveRun
 from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.explanation import NEW, Explanation, causes
-from cacheapp.runs.record import MISS, PASSED, REFUSED, UNCACHED, RunRecord, Totals
+from cacheapp.runs.record import MISS, NO_HASHES, PASSED, REFUSED, UNCACHED, RunRecord, Totals
+from cacheapp.runs.replies import replay_gaps
 from cacheapp.stores.base import Store
 
 _SECONDS = 2.0
@@ -26,18 +26,11 @@ _SHOWN_CAUSES = 3
 def explain(session: Session, active: ActiveRun, record: RunRecord, *, completely: bool) -> list[Explanation]:
     """Explain the misses: all of them, or as many as take no noticeable time."""
     found: list[Explanation] = []
-    if not record.header.totals.misses:
-        return found
-    deadline = time.monotonic() + (math.inf if completely else _SECONDS)
     session.requests.skip(call.key for call in record.calls if call.outcome == MISS and call.has_entry)
     try:
         if completely:
             session.requests.read_in_parallel(terminal.plain_progress("cacheapp: Reading requests"))
-        is_read = completely or session.requests.read(_SECONDS)
-        for each in session.explainer.explain(record, active.rules) if is_read else ():
-            found.append(each)
-            if time.monotonic() > deadline:
-                break
+        found = session.explain_within(math.inf if completely else _SECONDS, active, record)
     except CacheappError as error:
         terminal.note(f"cacheapp: The misses cannot all be explained. {error}")
     return found
@@ -56,7 +49,7 @@ def lines(
     new = sum(call.outcome == MISS and call.has_entry for call in record.calls)
     if totals.calls:
         yield f"{_counts(totals, new)}. {money(totals)}".strip()
-    else:
+    elif not active.replay:
         yield from _no_calls(proxy)
     for outcome, words in ((UNCACHED, "could not be cached"), (MISS, "not stored")):
         reasons = Counter(call.reason for call in record.calls if call.outcome == outcome)
@@ -65,6 +58,13 @@ def lines(
                 yield f"{counted(count, 'call')} {words} ({describe(reason or '')})."
     yield from (f"{message}." for message, _ in handler.failures.most_common(_SHOWN_CAUSES))
     yield from _other_requests(active, proxy)
+    if replay := active.replay:
+        yield from replay.differences()
+        if not replay.record.has_hashes:
+            yield NO_HASHES
+        elif not (totals.misses or replay.differences()):
+            yield f"Replayed exactly what the run {replay.record.header.label} got."
+        yield from replay_gaps(replay.record) if totals.misses else ()
     yield from _causes(record, explanations, f"cacheapp why {cache}" if active.is_recorded else "--report FILE")
     if totals.calls:
         unused = without_known_secrets(sorted(active.rules.unused))

@@ -13,10 +13,10 @@ from cacheapp.core import wording
 from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.wording import counted
+from cacheapp.runs import upkeep
 from cacheapp.runs.explainer import Explainer
-from cacheapp.runs.explanation import Explanation, causes, report
-from cacheapp.runs.log import log_of
-from cacheapp.runs.record import UNCACHED, RunHeader, RunRecord
+from cacheapp.runs.explanation import Explanation, causes, report, with_causes
+from cacheapp.runs.record import MISS, UNCACHED, RunHeader, RunRecord
 from cacheapp.runs.scanning import ScannedIndex
 
 _SHOWN_CAUSES, _SHOWN_KEYS, _COMMAND_LENGTH = 20, 3, 60
@@ -24,11 +24,15 @@ _SHOWN_CAUSES, _SHOWN_KEYS, _COMMAND_LENGTH = 20, 3, 60
 
 @click.command()
 @click.argument("reference", metavar="CACHE")
+@click.option("--delete", metavar="RUN", help="Delete a run's record, and the earlier versions that only it got.")
 @json_option
-def runs(reference: str, as_json: bool) -> None:
+def runs(reference: str, delete: str | None, as_json: bool) -> None:
     """List a cache's runs, newest first."""
+    if delete is not None:
+        _delete(context.open_cache(reference, "remove"), delete, as_json)
+        return
     cache = context.open_for_runs(reference)
-    headers = cache.run_headers()
+    headers = cache.log.headers()
     if as_json:
         terminal.as_json([header.to_json() for header in headers])
     elif headers:
@@ -36,7 +40,7 @@ def runs(reference: str, as_json: bool) -> None:
         terminal.table(headings, map(_row, headers))
     else:
         terminal.note("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
-    if (log := log_of(cache.store)) and (gap := log.why_incomplete()):
+    if gap := cache.log.why_incomplete():
         terminal.note(gap)
     if headers:
         _warn_if_untrusted(cache)
@@ -56,9 +60,11 @@ def why(reference: str, run: str | None, as_json: bool) -> None:
     else:
         index = ScannedIndex(cache.store)
         with terminal.progress("Reading requests") as progress:
-            if record.header.totals.misses:
+            if any(call.outcome == MISS and not call.cause for call in record.calls):
                 index.read_in_parallel(progress)
         explanations = list(Explainer(cache.store, index).explain(record))
+        if cache.registration and record.header.state != "running":
+            cache.log.save_causes(record.header.id, with_causes(record, explanations))
     if as_json:
         terminal.as_json(report(record, explanations))
     else:
@@ -66,6 +72,18 @@ def why(reference: str, run: str | None, as_json: bool) -> None:
     if record.unread:
         terminal.note(f"{counted(record.unread, 'line')} of the record cannot be read, so calls may be missing.")
     _warn_if_untrusted(cache)
+
+
+def _delete(cache: context.Opened, reference: str, as_json: bool) -> None:
+    header = cache.log.find(reference)
+    if cache.registration:
+        versions = context.changes_to(cache.registration).delete_run(header)
+    else:
+        versions = upkeep.delete_run(cache.store, header)
+    if as_json:
+        terminal.as_json({"deleted": header.id, "versions": versions})
+    else:
+        terminal.say(f"Deleted the run {header.label}, and {counted(versions, 'earlier version')}. Its entries stay.")
 
 
 def _row(header: RunHeader) -> list[str]:

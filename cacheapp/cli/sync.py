@@ -14,6 +14,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
+from cacheapp.runs import pins, upkeep
 from cacheapp.server import home
 from cacheapp.server.registrations import require_trusted
 from cacheapp.transfer.agreements import Agreements
@@ -21,7 +22,7 @@ from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.selected import Selected
 from cacheapp.transfer.sync import Sync
 
-run_option = click.option("--run", metavar="RUN", help="Only what this run used, and its record.")
+run_option = click.option("--run", metavar="RUN", help="Only the replies that this run got, and its record.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be copied, and change nothing.")
 
 
@@ -35,7 +36,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be
 def push(reference: str, remote: str, run: str | None, no_prompts: bool, dry_run: bool, as_json: bool) -> None:
     """Copy to REMOTE the entries and runs that it lacks, with the checks of `import`.
 
-    REMOTE is a server's cache, a bucket or a folder. On a conflict its entry stays. A reply that someone removed there
+    REMOTE is a server's cache, a bucket or a folder. On a conflict its entry stays, and each run keeps its own. A reply that someone removed there
     is not put back. If it is interrupted, run it again.
     """
     source, target = _open(reference, remote)
@@ -48,7 +49,7 @@ def push(reference: str, remote: str, run: str | None, no_prompts: bool, dry_run
 @click.argument("remote")
 @click.argument("reference", metavar="CACHE")
 @run_option
-@click.option("--expect", metavar="DIGEST", help="Copy nothing unless the entries have this digest.")
+@click.option("--expect", metavar="DIGEST", help="Copy nothing unless REMOTE, or the run, has this digest.")
 @click.option("--mirror", is_flag=True, help="Move to the trash what REMOTE lacks, or has another reply for.")
 @dry_run_option
 @json_option
@@ -66,7 +67,8 @@ def pull(
     what = _selected(source, run, prompts=target.keeps_prompts)
     sync = _sync(source, target, what)
     if digest:
-        _with_progress("Checking", lambda progress: sync.expect(digest, progress))
+        published = what if what.prompts else _selected(source, run, prompts=True)
+        _with_progress("Checking", lambda progress: sync.expect(digest, progress, published))
     if mirror:
         _remove_surplus(sync, target, dry_run)
     copied = _copy(sync, source, target, what, "Pulling", dry_run=dry_run)
@@ -87,8 +89,10 @@ def _open(source_reference: str, target_reference: str) -> tuple[Opened, Opened]
 
 def _selected(source: Opened, run: str | None, *, prompts: bool) -> Selected:
     if run is None:
-        return Selected(prompts=prompts)
-    return Selected.of_run(source.store, source.read_run(run, requests=prompts), prompts=prompts)
+        return source.with_recordings(Selected(prompts=prompts))
+    return source.with_recordings(
+        Selected.of_run(source.store, source.read_run(run, requests=prompts), prompts=prompts)
+    )
 
 
 def _sync(source: Opened, target: Opened, what: Selected) -> Sync:
@@ -107,17 +111,17 @@ def _copy(sync: Sync, source: Opened, target: Opened, what: Selected, label: str
 
 
 def _remove_surplus(sync: Sync, target: Opened, dry_run: bool) -> None:
-    surplus = _with_progress("Comparing", sync.surplus)
-    pinned = context.changes_to(target.registration).pinned_keys() if target.registration else frozenset()
-    if spared := sum(key in pinned for key in surplus):
-        surplus = KeySet(key for key in surplus if key not in pinned)
-        terminal.note(f"Kept {counted(spared)} that a pinned run used.")
+    surplus, conflicts = _with_progress("Comparing", sync.surplus)
+    surplus.update(conflicts)
+    spared = pins.spared(target.store)
+    if count := sum(key in spared for key in surplus):
+        surplus = KeySet(key for key in surplus if key not in spared)
+        terminal.note(f"Kept {counted(count)} that a pinned or live run used.")
     if dry_run:
         terminal.note(f"Would move {counted(len(surplus))} to the trash.")
     elif surplus:
-        removal = _with_progress(
-            "Removing", lambda each: target.changes.remove(surplus, reason="mirrored", progress=each)
-        )
+        upkeep.keep_as_versions(target.store, [key for key in conflicts if key not in spared])
+        removal = _with_progress("Removing", lambda each: target.remove(surplus, reason="mirrored", progress=each))
         terminal.note(f"{removal.describe()} They are listed by: cacheapp trash {target.store.name}")
 
 

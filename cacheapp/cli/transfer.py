@@ -9,16 +9,18 @@ from dataclasses import asdict
 import click
 
 from cacheapp.cli import context, terminal
-from cacheapp.cli.filters import filter_options, select
+from cacheapp.cli.filters import filter_options, given, select
 from cacheapp.cli.options import json_option
 from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput
 from cacheapp.core.wording import counted
+from cacheapp.runs.replies import RunReplies
 from cacheapp.stores.reader import Reader
-from cacheapp.transfer import compare, importing
+from cacheapp.transfer import call_rows, compare, importing, publishing
 from cacheapp.transfer import export as exporting
 from cacheapp.transfer.offers import read_source
+from cacheapp.transfer.selected import Selected
 
 _SHOWN = 20
 
@@ -26,28 +28,37 @@ _SHOWN = 20
 @click.command()
 @click.argument("reference", metavar="CACHE")
 @click.option(
-    "--format", type=click.Choice(list(exporting.EXPORT_FORMATS)), help="By default that of FILE, or else jsonl."
+    "--format", type=click.Choice(list(exporting.CONTENT_TYPES)), help="By default that of FILE, or else jsonl."
 )
 @click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
 @click.option("--no-prompts", is_flag=True, help="Leave the requests and prompts out.")
+@click.option("--calls", is_flag=True, help="With --run: a row for each call, in order, for analysis.")
 @filter_options
-def export(reference: str, format: str | None, output: str | None, no_prompts: bool, **filters: str | None) -> None:
+def export(
+    reference: str, format: str | None, output: str | None, no_prompts: bool, calls: bool, **filters: str | None
+) -> None:
     """Write entries as JSON Lines, as CSV, or as a zip that R can use: all, or those that match every filter.
 
-    A zip of `--run RUN` is exactly what the run used, frozen: the file to publish with a paper.
+    A zip of `--run RUN` is exactly what the run got, frozen: the file to publish with a paper.
     """
     extension = os.path.splitext(output or "")[1].removeprefix(".").lower()
-    format = format or (extension if extension in exporting.EXPORT_FORMATS else "jsonl")
+    format = format or (extension if extension in exporting.CONTENT_TYPES else "jsonl")
     to_terminal = output in (None, "-") and sys.stdout.isatty()
     if to_terminal and format == "zip":
         raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
-    result = exporting.ExportResult()
+    if calls and given(filters) != {"run"}:
+        raise BadInput("--calls lists the calls of one run, so it takes --run and no other filter.")
+    result, what = exporting.ExportResult(), Selected()
     with context.open_source(reference) as source:
         check_not_input(output, [reference, *(each.location for each in source.caches)])
         known = context.registration_of(reference)
         cache = context.Opened(known.store if known else source.only_cache(), known)
-        what = select(cache, filters, prompts=not no_prompts)
-        chunks = exporting.export(cache.store, what, format, result)
+        if calls:
+            record = cache.read_run(filters["run"], requests=not no_prompts, complete=True)
+            chunks = call_rows.export(cache.store, record, format, prompts=not no_prompts)
+        else:
+            what = select(cache, filters, prompts=not no_prompts)
+            chunks = exporting.export(cache.store, what, format, result)
         if to_terminal:
             for chunk in chunks:
                 terminal.say(chunk.decode("utf-8-sig").rstrip("\r\n"))
@@ -57,19 +68,31 @@ def export(reference: str, format: str | None, output: str | None, no_prompts: b
             write_file(output, chunks)
     for gap in result.unread:
         terminal.note(f"Entries may be missing: {gap}")
-    if what.gap and format == "zip":
-        terminal.note(what.gap)
+    for note in result.notes:
+        terminal.note(note)
     if skipped := result.left_out:
         reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
         terminal.note(f"Left out {counted(skipped.total())} that cannot be decoded: {reasons}.")
     if what.keys is not None and not result.written:
         terminal.note("No entry matches.")
-    if result.digest and output not in (None, "-"):
-        name = os.path.basename(output or "")
-        terminal.say(f"Wrote {counted(result.written)} to {output}, with the digest {result.digest}")
-        terminal.say(f"To check it: cacheapp audit {shlex.quote(name)} --expect {result.digest}")
-        if command := what.run and what.run.header.rerun_command(name, offline=True):
-            terminal.say(f"To replay it: {command}")
+    path = output if output not in (None, "-") and os.path.isfile(output or "") else None
+    if result.digest and path:
+        if what.run:
+            publishing.check_zip(path, what.run.record.header)
+        terminal.say(f"Wrote {counted(result.written)} to {path}, with the digest {result.digest}")
+        terminal.say(f"To check it: cacheapp audit {shlex.quote(path)} --expect {result.digest}")
+    if what.run and format != "csv":
+        _tell_how_to_replay(what.run, format, path)
+
+
+def _tell_how_to_replay(run: RunReplies, format: str, path: str | None) -> None:
+    header = run.record.header
+    if path and (line := publishing.replay_line(header, path) if format == "zip" else header.offline_command(path)):
+        terminal.say(f"To replay it: {line}")
+    for gap in publishing.gaps(run.record):
+        terminal.note(gap)
+    if format != "zip" and len({call.ref for call in run.calls}) > len({call.key for call in run.calls}):
+        terminal.note("The run got two replies to one request, and this file replays only the first. A zip has both.")
 
 
 @click.command("import")
@@ -83,14 +106,15 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
     entry stays.
     """
     cache, named = context.open_cache(reference, "write"), context.named(source_reference)
+    what = context.Opened(named.store, named).with_recordings(Selected()) if named else Selected()
     with (
-        read_source(named.path if named else source_reference, source_reference) as offers,
+        read_source(named.path if named else source_reference, source_reference, what) as offers,
         terminal.progress("Importing") as progress,
     ):
         if cache.registration:
-            imported = context.changes_to(cache.registration).import_entries(offers, source_reference, progress)
+            imported = context.changes_to(cache.registration).import_entries(offers, source_reference, progress, what)
         else:
-            imported = importing.import_entries(offers, cache.store, source_reference, progress)
+            imported = importing.import_entries(offers, cache.store, source_reference, progress, what)
     report_import(imported, "Imported", as_json)
     malformed = (skip for skip in imported.skipped if skip.reason == "invalid")
     if first_bad := next(malformed, None):
@@ -137,7 +161,7 @@ def _print(comparison: compare.Comparison, names: tuple[str, str], readers: list
     for key in comparison.different[:_SHOWN]:
         result()
         result(styled(key, bold=True))
-        sides = compare.marked(*(compare.reply_text(reader, key, labelled=True) for reader in readers))
+        sides = compare.marked(*compare.differing_texts(readers[0], readers[1], key))
         for label, pieces, colour, mark in zip("AB", sides, ("red", "green"), ("[-{}-]", "{{+{}+}}"), strict=True):
             marked = (styled(mark.format(text), colour) if changed else styled(text) for text, changed in pieces)
             result(styled(f"  {label}: ", dim=True), *marked)

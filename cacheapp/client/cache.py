@@ -20,7 +20,6 @@ from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Unavaila
 from cacheapp.core.reply import Reply
 from cacheapp.core.request import Request
 from cacheapp.core.wire import whole_number
-from cacheapp.stores.base import Store
 from cacheapp.stores.locations import Location
 from cacheapp.stores.memory import MemoryStore
 from cacheapp.stores.opener import before_team, open_store
@@ -132,17 +131,17 @@ class Cache:
         """Store a reply by the rules of `fetch`. If an earlier one stands, that is returned in its place."""
         return self._call(request, keys.current_key, expect_json).store(reply, overwrite=replace, defer=False).reply
 
-    def delete(self, request: Request | str) -> bool:
-        """Move one entry to the trash, and say whether there was one. A legacy entry has its own key."""
-        key = self._call(request, keys.any_key, False).key
-        store = self._changeable_store()
-        return store is not None and bool(store.remove([key]).count)
+    def delete(self, request: Request | str, *, pinned: bool = False) -> bool:
+        """Move one entry to the trash, and say whether there was one. A legacy entry has its own key.
 
-    def clear(self) -> int:
+        If a pinned run got that reply, this raises `Pinned`, unless `pinned` is true. So does `clear`.
+        """
+        return bool(self._remove([self._call(request, keys.any_key, False).key], pinned))
+
+    def clear(self, *, pinned: bool = False) -> int:
         """Move every entry to the trash and reset the counters. Returns how many entries went."""
-        store = self._changeable_store()
         self._session.tally.report()
-        removed = 0 if store is None else store.clear().count
+        removed = self._remove(None, pinned)
         self._session.tally.reset()
         return removed
 
@@ -196,13 +195,15 @@ class Cache:
         alias: Mapping[str, str] | None = None,
         *,
         keep_prompts: bool = True,
+        replay: str | None = None,
     ) -> AbstractContextManager[Run]:
         """Within the block, every thread's calls through this cache are one run, as under `cacheapp run`.
 
         Identical HTTP requests are separate draws, unless `one_draw`. Every finished reply is kept, with its request.
         `ignore` drops fields from the key, `mask` blanks what a pattern matches, and `alias` names a host.
+        `replay` names a recorded run to serve exactly. The block then raises `CacheMiss` if it asks for anything else.
         """
-        return running(self._session, name, one_draw, ignore, mask, alias, keep_prompts)
+        return running(self._session, name, one_draw, ignore, mask, alias, keep_prompts, replay)
 
     def close(self) -> None:
         """Write the usage report now, and close connections. Neither is needed, and the cache still works."""
@@ -245,10 +246,14 @@ class Cache:
         except BadInput as error:
             raise BadInput(f"{error} Pass a Request, or a key from canonical_key().", error.code) from None
 
-    def _changeable_store(self) -> Store | None:
-        if self._session.store is not None and not self._session.mode.write:
+    def _remove(self, chosen: list[str] | None, pinned: bool) -> int:
+        from cacheapp.runs import pins
+
+        if self._session.store is None:
+            return 0
+        if not self._session.mode.write:
             raise AccessDenied("This Cache has write=False or offline=True, so it removes nothing.", "read-only")
-        return self._session.store
+        return pins.remove_entries(self._session.store, chosen, pinned=pinned).count
 
 
 def _mode(read: bool, write: bool, offline: bool, keep_prompts: bool) -> Mode:

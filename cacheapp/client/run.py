@@ -1,14 +1,19 @@
 """`Run`: what `with cache.run() as run` gives."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from cacheapp.client.session import Session
+from cacheapp.core.errors import BadInput, CacheappError, CacheMiss
 
 if TYPE_CHECKING:
     from cacheapp.runs.active import ActiveRun
+    from cacheapp.runs.explanation import Explanation
+    from cacheapp.runs.record import RunRecord
+
+_EXPLAINING_SECONDS = 1.0
 
 
 class Run:
@@ -16,6 +21,7 @@ class Run:
 
     def __init__(self, session: Session, active: "ActiveRun") -> None:
         self._session, self._active = session, active
+        self._explained: Sequence[Explanation] = []
 
     @property
     def id(self) -> str:
@@ -47,10 +53,19 @@ class Run:
         from cacheapp.runs.explanation import report
 
         record = self._active.record()
-        if self._session.store is None or not record.header.totals.misses:
-            return report(record, [])
+        if self._session.store is None or len(self._explained) == record.header.totals.misses:
+            return report(record, self._explained)
         self._session.requests.read()
         return report(record, self._session.explainer.explain(record, self._active.rules))
+
+    def _end(self, exit_status: int) -> None:
+        def explain(record: "RunRecord") -> "list[Explanation]":
+            with suppress(CacheappError):
+                if self._active.is_recorded and self._session.store and self._session.store.medium:
+                    return self._session.explain_within(_EXPLAINING_SECONDS, self._active, record)
+            return []
+
+        self._explained = self._session.end_run(self._active, exit_status, explain)[1]
 
     def __repr__(self) -> str:
         return f"<Run {self.name or self.id} calls={self.calls} hits={self.hits} misses={self.misses}>"
@@ -68,20 +83,28 @@ def running(
     mask: Iterable[str],
     alias: Mapping[str, str] | None,
     keep_prompts: bool,
+    replayed: str | None,
 ) -> Iterator[Run]:
     from cacheapp.runs.active import ActiveRun, new_header
+    from cacheapp.runs.log import log_of
     from cacheapp.runs.record import RunFlags
+    from cacheapp.runs.replay import Replay
     from cacheapp.stores.memory import MemoryStore
 
     mode = session.mode
     switches = mode.offline, not mode.read and session.store is not None, one_draw, not keep_prompts
     flags = RunFlags(*switches, ignore=_listed(ignore), mask=_listed(mask), alias=dict(alias or {}))
-    header = new_header(name, sys.orig_argv, "python", flags)
-    active = ActiveRun(header, session.store or MemoryStore(), keep_prompts=keep_prompts)
+    store, replay = session.store or MemoryStore(), None
+    if replayed is not None:
+        if not mode.offline or flags.arguments():
+            raise BadInput("A replay needs Cache(..., offline=True), and takes its rules from the run that it replays.")
+        replay = Replay(store, (log := log_of(store)).read(log.find(replayed), requests=False))
+    header = new_header(name, sys.orig_argv, "python", replay.flags if replay else flags)
+    active = ActiveRun(header, store, keep_prompts=keep_prompts, replay=replay)
     session.begin_run(active)
-    status = 1
+    status, run = 1, Run(session, active)
     try:
-        yield Run(session, active)
+        yield run
         status = 0
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
@@ -90,7 +113,9 @@ def running(
         # A forked child leaves the block too, and the run is its parent's.
         if session.run is active:
             session.run = None
-            session.end_run(active, status)
+            run._end(status)
+    if replay and (differences := [f"{run.misses:,} of its calls missed."] * bool(run.misses) + replay.differences()):
+        raise CacheMiss(f"The replay differs. {' '.join(differences)}")
 
 
 def _listed(values: Iterable[Any]) -> list[str]:

@@ -5,10 +5,10 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
@@ -25,6 +25,7 @@ from cacheapp.stores.usage import UsageReports
 if TYPE_CHECKING:
     from cacheapp.runs.active import ActiveRun
     from cacheapp.runs.explainer import Explainer
+    from cacheapp.runs.explanation import Explanation
     from cacheapp.runs.record import RunCall, RunRecord
     from cacheapp.runs.scanning import ScannedIndex
 
@@ -103,7 +104,7 @@ class Session:
             advice = "Identical requests here are one draw. `cacheapp run` covers every process."
             self._warnings.on("left-run", f"cache.run() does not reach into another process. {advice}")
         record, run = self._record if defer else self._record_or_raise, self.run
-        return CountedStore(self.store, record, self.keeps_prompts, as_seen=run is not None)
+        return CountedStore((run and run.replay) or self.store, record, self.keeps_prompts, as_seen=run is not None)
 
     @property
     def keeps_prompts(self) -> bool:
@@ -120,27 +121,55 @@ class Session:
                 raise BadInput("A run is already under way on this cache. Runs do not nest.")
             self.run = run
         try:
-            if self.store and self.mode.write and (log := log_of(self.store)) and not self.store.frozen:
-                run.recorder = Recorder(log, run.header, self._warn_unrecorded)
+            store = self.store
+            if store and self.mode.write and (store.medium or store.rest) and not store.frozen:
+                run.recorder = Recorder(log_of(store), run.header, self._warn_unrecorded)
                 run.recorder.start()
+            if store and store.team and run.recorder:
+                # Whatever stops this stops writes too, and those warn.
+                with suppress(CacheappError):
+                    run.team_recorder = Recorder(log_of(store.team), run.header, lambda error: None, may_block=False)
+                    run.team_recorder.start()
         except CacheappError as error:
             if is_fatal(error):
                 self.run = None
                 raise
             self._warn_of(error)
 
-    def end_run(self, run: "ActiveRun", exit_status: int) -> "RunRecord":
-        """Finish the run's record, and give the team's cache a copy."""
-        from cacheapp.runs.log import copy_record
+    def end_run(
+        self, run: "ActiveRun", exit_status: int, explain: "Callable[[RunRecord], Sequence[Explanation]]"
+    ) -> "tuple[RunRecord, Sequence[Explanation]]":
+        """Finish the run's record, save what `explain` tells of its misses, and give the team's cache a copy."""
+        from cacheapp.gateway import claims
+        from cacheapp.runs import upkeep
+        from cacheapp.runs.explanation import with_causes
+        from cacheapp.runs.log import log_of
 
-        record = run.finish(exit_status)
+        record, store = run.finish(exit_status), self.store
         self.tally.report()
-        if self.store and self.store.team and run.is_recorded:
-            # Whatever stops this has stopped writes too, and those have warned.
+        claims.wait_for_released()
+        explanations = explain(record) if store and record.header.totals.misses else []
+        if store and run.is_recorded:
+            explained = {call.identity: call for call in with_causes(record, explanations)}
+            shared = [run.as_recorded(explained.get(call.identity, call)) for call in record.calls]
+            # Whatever stops these has stopped writes too, and those have warned.
             with suppress(CacheappError):
-                self.store.team.refuse_if_frozen()
-                copy_record(record, self.store.team, requests=run.keep_prompts)
-        return record
+                log_of(store).save_causes(record.header.id, list(explained.values()))
+                if run.has_replaced or run.header.flags.refresh:
+                    upkeep.drop_unnamed_versions(store)
+            with suppress(CacheappError):
+                if store.team:
+                    upkeep.share_run(replace(record, calls=shared), store, store.team, requests=run.keep_prompts)
+        return record, explanations
+
+    def explain_within(self, seconds: float, run: "ActiveRun", record: "RunRecord") -> "list[Explanation]":
+        """Explain as many of a run's misses as there is time for, in order."""
+        deadline, found = time.monotonic() + seconds, list["Explanation"]()
+        for each in self.explainer.explain(record, run.rules) if self.requests.read(seconds) else ():
+            found.append(each)
+            if time.monotonic() > deadline:
+                break
+        return found
 
     @property
     def requests(self) -> "ScannedIndex":

@@ -11,6 +11,7 @@ from cacheapp.client.session import HasSession
 from cacheapp.core.errors import AccessDenied, CacheappError, NotFound
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt
+from cacheapp.gateway.claims import NO_CLAIM
 from cacheapp.gateway.messages import CacheRequest, Head
 from cacheapp.gateway.relay import Caller
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, UpstreamCall
@@ -66,7 +67,9 @@ class _Transport:
         attempt = Attempt(parsed, self._session.counted_store(), self._session.explain)
         draw = attempt.request.call.draw if attempt.request.call else None
         patience = request.extensions.get("timeout", {}).get("read")
-        return Caller(self._session, attempt, upstream(lambda: self._send(request, draw)), patience=patience)
+        claim = attempt.claim() if parsed.run else NO_CLAIM
+        call = upstream(lambda: self._send(request, draw))
+        return Caller(self._session, attempt, call, patience=patience, claim=claim)
 
     def _passes_through(self, parsed: CacheRequest) -> bool:
         if self._session.store is None:

@@ -46,6 +46,14 @@ class Frozen(CacheappError):
     code = "frozen"
 
 
+class Pinned(CacheappError):
+    """The removal would take a reply of a pinned run, and that has not been confirmed."""
+
+    code = "pinned"
+    warning: str | None = None
+    """What the removal would take, if a confirmation lets it go on."""
+
+
 class ReadOnly(CacheappError):
     """This kind of cache, such as another tool's or an archive, does not allow the operation."""
 

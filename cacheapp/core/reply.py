@@ -1,14 +1,20 @@
 """A model's reply, and the entry that holds one."""
 
 import base64
+import hashlib
+import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import astuple, dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
 from cacheapp.core import jsontext, prompts
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keys import is_legacy
+
+_CUT_OFF = frozenset(
+    {"length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "model_context_window_exceeded"}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +155,13 @@ class KeptRequest:
         return {}
 
 
+class ReplyRef(NamedTuple):
+    """Names one reply for good, whatever lies under its key later. `reply` is the entry's `reply_hash`."""
+
+    key: str
+    reply: str
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """A reply under its key. Times are in Unix seconds, and `prompt` is any JSON value."""
@@ -171,6 +184,27 @@ class Entry:
         return is_legacy(self.key)
 
     @property
+    def reply_hash(self) -> str:
+        """The one definition of "the same reply": the SHA-256 of what a program is given.
+
+        Over HTTP that is the body. It does not depend on who stored the entry, when, or with which request.
+        """
+        reply, usage = self.reply, self.reply.usage
+        if reply.raw:
+            return hashlib.sha256(reply.raw.content).hexdigest()
+        given = [
+            *(reply.text, reply.ok or self.as_seen, reply.model, normal_finish_reason(reply.finish_reason)),
+            *(reply.served_model, reply.response_id, reply.fingerprint),
+            *(usage.input, usage.output, usage.reasoning, usage.cached_input),
+            *([] if reply.parts == NO_PARTS else astuple(reply.parts)),
+        ]
+        return hashlib.sha256(json.dumps(given).encode()).hexdigest()
+
+    @property
+    def ref(self) -> ReplyRef:
+        return ReplyRef(self.key, self.reply_hash)
+
+    @property
     def has_prompt(self) -> bool:
         return self.prompt is not None or self.request is not None
 
@@ -188,8 +222,13 @@ class Entry:
         return prompts.prompt(self.request.fields()) if self.prompt is None and self.request else self.prompt
 
 
-def spelled_out(entry: Entry) -> str:
-    """All that an entry answers, as text. Two entries with the same text here hold the same reply."""
+def normal_finish_reason(reported: str | None) -> str | None:
+    """Normalise a finish reason. Every spelling of a cut-off reads as `length`."""
+    return "length" if reported and reported.lower() in _CUT_OFF else reported
+
+
+def reply_as_text(entry: Entry) -> str:
+    """What an entry answers, for people to read. Replies that differ in an id or their reasoning may read alike."""
     reply = entry.reply
     lines = [reply.text] * bool(reply.text) if reply.ok or entry.as_seen else ["[failed call]", reply.text]
     lines += [f"[choice {number}] {text}" for number, text in enumerate(reply.parts.further_choices, 2)]

@@ -2,18 +2,10 @@
 
 from cacheapp.core import jsontext
 from cacheapp.core.errors import NotStorable
-from cacheapp.core.reply import Reply
+from cacheapp.core.reply import Reply, normal_finish_reason
 
-_CUT_OFF = frozenset(
-    {"length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "model_context_window_exceeded"}
-)
 _REFUSED = frozenset({"content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii"})
 _FAILED = frozenset({"error", "failed", "cancelled"})
-
-
-def finish_reason(reported: str | None) -> str | None:
-    """Normalise a finish reason. Every spelling of a cut-off reads as `length`."""
-    return "length" if reported and reported.lower() in _CUT_OFF else reported
 
 
 def why_failed(reply: Reply) -> str | None:
@@ -26,7 +18,7 @@ def why_failed(reply: Reply) -> str | None:
 
 
 def is_cut_off(reply: Reply) -> bool:
-    return finish_reason(reply.finish_reason) == "length"
+    return normal_finish_reason(reply.finish_reason) == "length"
 
 
 def is_blank(reply: Reply) -> bool:

@@ -7,10 +7,10 @@ from itertools import chain
 from typing import Any
 
 from cacheapp import providers
-from cacheapp.core import jsontext, storing
+from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_INTEGER
-from cacheapp.core.reply import Entry, KeptRequest, Raw, Reply, Usage
+from cacheapp.core.reply import Entry, KeptRequest, Raw, Reply, Usage, normal_finish_reason
 from cacheapp.core.wire import LAST_MOMENT, raw_fields
 from cacheapp.formats import layout
 from cacheapp.formats.rds import reader, shapes, writer
@@ -46,7 +46,7 @@ def decode(key: str, data: bytes) -> Reading:
     reply = Reply(
         text=text,
         model=_string(result.get("model")),
-        finish_reason=storing.finish_reason(_string(result.get("finish_reason"))),
+        finish_reason=normal_finish_reason(_string(result.get("finish_reason"))),
         usage=Usage(
             _count(usage.get("input")),
             _count(usage.get("output")),

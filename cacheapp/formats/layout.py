@@ -11,8 +11,11 @@ OWN = files.OWN_FOLDER
 CHECKSUMS = f"{OWN}/SHA256SUMS"
 """The list of checksums whose presence makes a cache frozen, and whose hash is its digest."""
 RUNS = f"{OWN}/runs"
-RUN_REQUESTS = ".requests.jsonl"
+RUN_REQUESTS, RUN_CAUSES = RUN_TEXT = ".requests.jsonl", ".causes.jsonl"
 """How the names end of the files in `RUNS` that hold prompt text."""
+VERSIONS = f"{OWN}/versions"
+"""Holds the replies that a run got, and that are not the entry under their key."""
+PINS = f"{OWN}/pins"
 TOOL_TRASH = f"{OWN}/tool-trash"
 """Holds a trash for each cache of another tool that is this folder, or a file in it."""
 
@@ -20,6 +23,10 @@ SHARDS = tuple(f"{number:02x}" for number in range(256))
 
 _SHARD_NAMES = frozenset(SHARDS)
 _ENTRY_NAME = re.compile(rf"({KEY_PATTERN})\.rds").fullmatch
+
+RUN_ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+is_record_file = re.compile(rf"{RUN_ID_PATTERN}(?:\.json|(?:\.\w{{1,40}}){{0,2}}\.jsonl)", re.ASCII).fullmatch
+"""Whether a name in `RUNS` is that of a part of a run's record. Nothing else there is read."""
 
 
 def file_name(key: str) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cacheapp.core.bounded import large_body_lock
-from cacheapp.core.errors import NotStorable
+from cacheapp.core.errors import CacheappError, NotStorable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.gateway import admission, messages
+from cacheapp.gateway.claims import NO_CLAIM, Claim, FileClaim
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
 from cacheapp.runs.record import MISS, PASSED, REFUSED, RunCall
 from cacheapp.stores.counted import CountedStore
@@ -23,14 +24,17 @@ class Attempt:
     def __init__(self, request: CacheRequest, store: CountedStore, explain: Explain = lambda call: "") -> None:
         self.store, self._explain, self._started = store, explain, time.time()
         self.held: Entry | None = None
-        """The entry that the cache now has for the request."""
+        """The entry with the reply that the caller gets, if the cache has kept that."""
         self.was_hit = False
+        self.has_lost = False
+        """Whether another writer came first, after this reply had begun to go to a run's program."""
         self.reason: str | None = request.bypass
         """Why no reply was stored."""
         self._reply: Reply | None = None
         self._answered: float | None = None
         self._in_run, self._is_over = None, False
         if request.run and request.call:
+            request.run.note_client(request.user_agent)
             self._in_run = begun = request.run.begin(request.call, request.credentials, names_draw=request.names_draw)
             request = replace(request, call=begun.call, read=request.read or begun.was_refreshed)
         self.request, self._overwrite = request, not request.read
@@ -38,6 +42,12 @@ class Attempt:
     @property
     def reads(self) -> bool:
         return self.request.read and not self.request.bypass
+
+    def claim(self) -> Claim:
+        """What keeps other processes on the same files from streaming this call at the same time."""
+        request, medium = self.request, self.store.store.medium
+        is_shared = request.call and request.call.streams and self.reads and request.write and not request.offline
+        return FileClaim(medium, request.key) if is_shared and medium else NO_CLAIM
 
     def peek(self) -> CacheEvent:
         """Look the request up, and leave the event to be recorded."""
@@ -74,12 +84,15 @@ class Attempt:
             )
         return messages.strict_miss(self.request, told)
 
-    def put(self, head: Head, body: bytearray) -> CacheEvent:
-        """Store an upstream's answer if that may be. A second call replaces the first one's entry."""
-        with large_body_lock(len(body) + len(self.request.call.body if self.request.call else b"")):
-            return self._put(head, bytes(body))
+    def put(self, head: Head, body: bytearray, *, is_sent: bool) -> CacheEvent:
+        """Store an upstream's answer if that may be. A second call replaces the first one's entry.
 
-    def _put(self, head: Head, body: bytes) -> CacheEvent:
+        A stream `is_sent` already, so its caller cannot be given the reply of a writer that came first.
+        """
+        with large_body_lock(len(body) + len(self.request.call.body if self.request.call else b"")):
+            return self._put(head, bytes(body), is_sent)
+
+    def _put(self, head: Head, body: bytes, is_sent: bool) -> CacheEvent:
         try:
             entry = admission.entry_for(self.request, head, body)
         except NotStorable as error:
@@ -90,10 +103,27 @@ class Attempt:
         if self.store.keep_prompts:
             seconds = round(max(0, self._answered - self._started), 4)
             entry = replace(entry, request=replace(self.kept_request(), seconds=seconds))
+        if self.has_lost:
+            return self._keep_apart(entry)
         event = self.store.put(entry, overwrite=self._overwrite, expect_json=self._expects_json)
+        if self._in_run and is_sent and event.entry and event.entry.reply_hash != entry.reply_hash:
+            self.has_lost = True
+            return self._keep_apart(entry)
+        if self._in_run and self._overwrite:
+            self._in_run.run.has_replaced = True
         self._overwrite = True
         self.held, self.reason = event.entry or self.held, event.reason
         return event
+
+    def _keep_apart(self, entry: Entry) -> CacheEvent:
+        """Keep the run's own reply as a version."""
+        try:
+            self.store.store.put_version(replace(entry, stored_by=self.store.writer))
+        except CacheappError as error:
+            self.held, self.has_lost, self.reason = None, False, error.code
+            return self.store.decline(entry.key, error.code, error)
+        self.held = entry
+        return CacheEvent(entry.key, Outcome.ALREADY_STORED, None, time.time(), entry)
 
     def decline(self, reason: str) -> CacheEvent:
         self.reason = reason

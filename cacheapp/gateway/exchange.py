@@ -7,7 +7,7 @@ from cacheapp.core.limits import MAX_BYTES
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt
-from cacheapp.gateway.claims import Claim
+from cacheapp.gateway.claims import NO_CLAIM, Claim
 from cacheapp.gateway.messages import Answer, Head
 from cacheapp.gateway.upstream import UpstreamCall
 from cacheapp.providers import eventstream, streams
@@ -41,9 +41,9 @@ class Exchange:
         """Produce the next pieces. Nothing is read from the upstream before a caller wants it."""
         if self.state is ExchangeState.PASSING:
             return [await self.upstream.read()]
-        if self.state is ExchangeState.NEW:
-            await self.claim.take()
+        self.claim.note_progress(is_reading=True)
         pieces = await (self._begin() if self.state is ExchangeState.NEW else self._record())
+        self.claim.note_progress(is_reading=False)
         if self.state is not ExchangeState.RECORDING:
             self.claim.release()
         return pieces
@@ -57,8 +57,11 @@ class Exchange:
         return await self._look_up() or await self._forward()
 
     async def _look_up(self) -> list[Piece] | None:
-        attempt = self.attempt
-        if attempt.reads and (answer := await self.upstream.run_blocking(attempt.look_up)):
+        attempt, event = self.attempt, None
+        if self.claim is not NO_CLAIM and not (event := await self.upstream.run_blocking(attempt.peek)).entry:
+            await self.claim.take(self.upstream)
+            event = None
+        if attempt.reads and (answer := await self.upstream.run_blocking(partial(attempt.look_up, event))):
             return self._answer(answer)
         return self._answer(await self.upstream.run_blocking(attempt.refuse)) if self.request.offline else None
 
@@ -107,7 +110,8 @@ class Exchange:
         elif (not is_open or (at_marker and not api.ends_at_close)) and len(self._body) != self._stored_length:
             event = await self._store()
             self._stored_length = len(self._body)
-            self.state = ExchangeState.STORED if event.wrote else ExchangeState.PASSING
+            is_kept = event.wrote or self.attempt.has_lost
+            self.state = ExchangeState.STORED if is_kept else ExchangeState.PASSING
         return pieces if is_open else [*pieces, None]
 
     async def _read(self) -> bool:
@@ -129,7 +133,8 @@ class Exchange:
         return True
 
     async def _store(self) -> CacheEvent:
-        return await self.upstream.run_blocking(partial(self.attempt.put, self._head, self._body))
+        is_sent = self.state is not ExchangeState.NEW
+        return await self.upstream.run_blocking(partial(self.attempt.put, self._head, self._body, is_sent=is_sent))
 
     def _decline(self, reason: str) -> None:
         if self.state in (ExchangeState.NEW, ExchangeState.RECORDING):

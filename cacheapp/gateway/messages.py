@@ -37,6 +37,7 @@ class CacheRequest:
     credentials: frozenset[str]
     names_draw: bool = False
     run: "ActiveRun | None" = None
+    user_agent: str = ""
 
     @property
     def bypass(self) -> str | None:
@@ -84,6 +85,7 @@ def parse_request(
         offline="only-if-cached" in directives,
         credentials=frozenset([*sent, *where.credentials]),
         names_draw=draw is not None,
+        user_agent=headers.get("user-agent", "")[:200],
     )
 
 

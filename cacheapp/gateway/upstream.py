@@ -7,6 +7,7 @@ run to their end in one step, with no event loop.
 import asyncio
 import socket
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
@@ -38,6 +39,8 @@ class UpstreamCall(Protocol):
     async def run_blocking(self, work: Callable[[], T]) -> T:
         """Do what may wait for a disk or a server."""
 
+    async def sleep(self, seconds: float) -> None: ...
+
     def start(self, step: Step, *, blocking: bool) -> Callable[[], object]:
         """Run a step, for a caller that may or may not block. Returns a function that cancels it if it can."""
 
@@ -63,6 +66,9 @@ class BlockingUpstream:
 
     async def run_blocking(self, work: Callable[[], T]) -> T:
         return work()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def start(self, step: Step, *, blocking: bool) -> Callable[[], object]:
         if blocking:
@@ -92,6 +98,9 @@ class AsyncUpstream:
 
     async def run_blocking(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
 
     def start(self, step: Step, *, blocking: bool) -> Callable[[], object]:
         """Run a step as a task, which goes on for the others if the caller that began it is cancelled."""

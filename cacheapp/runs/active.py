@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
+from cacheapp.core import secrets
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import CacheEvent
@@ -17,10 +18,13 @@ from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.command import without_secrets
 from cacheapp.runs.earlier import EarlierEntries
+from cacheapp.runs.provenance import MAX_CLIENTS, Provenance
 from cacheapp.runs.record import HIT, MISS, UNCACHED, RunCall, RunFlags, RunHeader, RunRecord, check_name
 from cacheapp.runs.recorder import Recorder
+from cacheapp.runs.replay import Replay
 from cacheapp.runs.volatile import KeyParts, KeyRules
 from cacheapp.stores.base import Store
+from cacheapp.system import processes
 
 # With these, the call or its reply is at fault. With any other reason it is the cache that did not store it.
 _UNCACHEABLE = frozenset(
@@ -37,9 +41,10 @@ def new_header(
     now = round(time.time(), 6)
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{os.urandom(3).hex()}"
     named = None if name is None else check_name(name)
-    return RunHeader(
-        run_id, now, named, _shortened(without_secrets(command)), source, flags, now, key_variables=key_variables
-    )
+    header = RunHeader(run_id, now, named, _shortened(without_secrets(command)), source, flags, now)
+    if source == "proxy" or flags.offline:
+        return header
+    return replace(header, key_variables=key_variables, provenance=Provenance.here(), process=processes.own_name())
 
 
 class Draws:
@@ -64,17 +69,31 @@ class Draws:
 
 
 class ActiveRun:
-    def __init__(self, header: RunHeader, store: Store, *, keep_prompts: bool, remember: bool = True) -> None:
+    def __init__(
+        self,
+        header: RunHeader,
+        store: Store,
+        *,
+        keep_prompts: bool,
+        remember: bool = True,
+        replay: Replay | None = None,
+    ) -> None:
         """Without `remember`, calls go only to the recorder, as for a run on the proxy that never ends."""
         flags = header.flags
         self.header, self.keep_prompts, self._remember = header, keep_prompts, remember
         self.rules = KeyRules(flags.ignore, flags.mask, flags.alias)
+        self.replay = replay
         self.recorder: Recorder | None = None
+        self.team_recorder: Recorder | None = None
+        """Tells the team's cache of the calls as they are made, so that its limit spares their replies."""
         self.is_recorded = False
+        self.has_replaced = False
+        """Whether it wrote over an entry, which may have left a version that no run names."""
+        self.clients: set[str] = set()
         self.calls: list[RunCall] = []
         self.notes: Counter[str] = Counter()
         """How often something happened that is no call's outcome, such as a request that passed through."""
-        self.draws, self.earlier = Draws(), EarlierEntries(store, self.rules)
+        self.draws, self.earlier = Draws(), EarlierEntries(replay or store, self.rules)
         self.refreshed: set[str] = set()
         self._lock, self._last_time, self._request_text = threading.Lock(), 0.0, 0
 
@@ -102,14 +121,18 @@ class ActiveRun:
         with self._lock:
             self.notes[what] += 1
 
+    def note_client(self, user_agent: str) -> None:
+        if user_agent and user_agent not in self.clients and len(self.clients) < MAX_CLIENTS:
+            self.clients.add(user_agent)
+
     def add(
         self,
         call: RunCall,
         reply: Reply | None = None,
         entry: Entry | None = None,
         request: Callable[[], KeptRequest | None] = lambda: None,
-    ) -> None:
-        """Note a call that has ended. `entry` is what the cache now holds for it."""
+    ) -> RunCall:
+        """Note a call that has ended. `entry` holds the reply that the program got, if that was kept."""
         reply = entry.reply if entry else reply
         call = replace(
             call,
@@ -118,6 +141,7 @@ class ActiveRun:
             model=(reply and reply.model) or call.model,
             usage=reply.usage if reply and reply.usage.total is not None else None,
             cost=reply.usage.cost if reply else None,
+            reply=entry.reply_hash if entry else None,
         )
         kept = None if call.outcome == HIT or (entry and entry.request) else request()
         with self._lock:
@@ -126,8 +150,29 @@ class ActiveRun:
                 call = replace(call, request=kept)
             if self._remember:
                 self.calls.append(call)
-        if self.recorder:
-            self.recorder.add(call if self.keep_prompts and not entry else replace(call, request=None))
+            if self.replay:
+                self.replay.count(call)
+        self._write_down(call)
+        return call
+
+    def amend(self, call: RunCall, entry: Entry) -> RunCall:
+        """Name another reply for a call: that of a stream, which went on after its end marker."""
+        amended = replace(call, reply=entry.reply_hash, seconds=round(max(0, time.time() - call.time), 4))
+        with self._lock:
+            for place in reversed(range(len(self.calls))):
+                if self.calls[place] is call:
+                    self.calls[place] = amended
+                    break
+        self._write_down(amended)
+        return amended
+
+    def as_recorded(self, call: RunCall) -> RunCall:
+        """In memory a miss keeps its request, to be explained. A record has it only where no entry could."""
+        return call if not call.request or (self.keep_prompts and not call.has_entry) else replace(call, request=None)
+
+    def _write_down(self, call: RunCall) -> None:
+        for recorder in filter(None, (self.recorder, self.team_recorder)):
+            recorder.add(self.as_recorded(call))
 
     def record(self) -> RunRecord:
         """The run so far."""
@@ -137,10 +182,13 @@ class ActiveRun:
 
     def finish(self, exit_status: int | None) -> RunRecord:
         now = self.now()
-        self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status)
-        record, recorder, self.recorder = self.record(), self.recorder, None
-        self.calls = list(record.calls)
+        provenance = replace(self.header.provenance, clients=tuple(sorted(map(secrets.mask, self.clients.copy()))))
+        self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status, provenance=provenance)
+        record, recorder, team_recorder = self.record(), self.recorder, self.team_recorder
+        self.calls, self.recorder, self.team_recorder = list(record.calls), None, None
         self.is_recorded = bool(recorder and recorder.finish(record))
+        if team_recorder:
+            team_recorder.stop()
         return record
 
 
@@ -159,6 +207,7 @@ class CallInRun:
 
     def __post_init__(self) -> None:
         self.call = self.sent
+        self._noted: tuple[RunCall, Entry | None] | None = None
 
     def key_of(self, draw: int) -> str:
         return self.parts.key(draw) if self.parts else self._key_as_sent(draw)
@@ -191,8 +240,13 @@ class CallInRun:
         return found if found.entry and not (is_whole and found.entry.request) else event
 
     def end(self, entry: Entry | None, reason: str | None, *, hit: bool, delivered: bool, reply: Reply | None) -> None:
-        """Use up the draw if a kept reply reached the program, or else free it. Only the first call counts."""
+        """Use up the draw if a kept reply reached the program, or else free it.
+
+        A second call changes only which reply is named.
+        """
         if self.is_over:
+            if self._noted and entry and delivered and self._noted[1] not in (None, entry):
+                self._noted = self.run.amend(self._noted[0], entry), entry
             return
         self.is_over, run, call = True, self.run, self.call
         # Offline, nothing will fill a gap, and the draws after it may well be there.
@@ -213,7 +267,7 @@ class CallInRun:
             group=self.group[:16],
             own_key=call.key if entry and entry.key != call.key else None,
         )
-        run.add(made, reply, entry, lambda: self.kept)
+        self._noted = run.add(made, reply, entry, lambda: self.kept), entry
 
     def _key_as_sent(self, draw: int) -> str:
         sent = self.sent

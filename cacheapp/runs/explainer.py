@@ -19,15 +19,17 @@ from cacheapp.runs import outline
 from cacheapp.runs.differences import Difference, differences, volatile_kinds
 from cacheapp.runs.divergence import Divergence
 from cacheapp.runs.explanation import CHANGED, NEW, NEW_DRAW, NOT_STORED, REMOVED, Explanation
-from cacheapp.runs.log.on_medium import FileRunLog
+from cacheapp.runs.log import log_of
+from cacheapp.runs.log.base import RunLog
 from cacheapp.runs.log.on_server import batches_of
 from cacheapp.runs.outline import Outline
 from cacheapp.runs.record import HIT, MISS, RunCall, RunHeader, RunRecord
+from cacheapp.runs.replies import reply_of
 from cacheapp.runs.similar import RequestIndex
 from cacheapp.runs.volatile import KeyRules, stored_rules
 from cacheapp.stores.base import Store
+from cacheapp.stores.trash import REPLACED
 
-_EARLIER_RUNS, _EARLIER_CALLS = 50, 500_000
 _MOST_TOLD = 3
 _SIMILAR = 0.5
 
@@ -39,12 +41,18 @@ class _Nearest(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, store: Store, index: RequestIndex) -> None:
+    def __init__(self, store: Store, index: RequestIndex, log: RunLog | None = None) -> None:
         """`index` must be up to date. A server's cache is explained by its server, and needs none."""
-        self.store, self.index = store, index
+        self.store, self.index, self.log = store, index, log
 
     def explain(self, record: RunRecord, rules: KeyRules | None = None) -> Iterator[Explanation]:
-        """One explanation for each miss, in order. `rules` are given for a run of one's own."""
+        """One explanation for each miss, in order: the one that was saved, if any was.
+
+        `rules` are given for a run of one's own.
+        """
+        if record.header.source == "recording":
+            misses = (call for call in record.calls if call.outcome == MISS)
+            return (Explanation(call.key, NEW, "a recording does not say why a step missed") for call in misses)
         if self.store.rest:
             return self._ask_server(record)
         return _RunExplainer(self, record, rules or stored_rules(record.header.flags)).explanations()
@@ -73,19 +81,21 @@ def record_of_one_miss(call: RunCall, header: RunHeader | None = None) -> RunRec
     return RunRecord(header or RunHeader("none", call.time, source="none"), [call])
 
 
-def _earlier_reasons(store: Store, header: RunHeader, keys: set[str]) -> dict[str, str | None]:
-    """What the latest run that made each call says: why its reply was not stored, or None if it was."""
-    found: dict[str, str | None] = {}
-    if store.medium and keys:
-        log, room = FileRunLog(store.medium), _EARLIER_CALLS
-        earlier = (each for each in log.headers() if each.id != header.id and each.started < header.started)
-        for each in islice(earlier, _EARLIER_RUNS):
-            calls = [call for call in log.calls_with(each, keys) if call.reason != "offline"]
-            said = {call.key: call.reason for call in calls} | {call.key: None for call in calls if call.has_entry}
-            found = said | found
-            if (room := room - each.totals.calls) <= 0:
-                break
-    return found
+def _is_as_near(one: _Nearest, best: _Nearest) -> bool:
+    """Whether two earlier requests are versions of the same call: the same fields differ, and for the same question."""
+    if [each.path for each in one.differences] != [each.path for each in best.differences]:
+        return False
+    if outline.question(one.request) == outline.question(best.request):
+        return True
+    # Where the question itself was edited, a version differs in the same place, and another question in more.
+    return _unchanged_ends(one) == _unchanged_ends(best)
+
+
+def _unchanged_ends(nearest: _Nearest) -> list[tuple[str, str]]:
+    """For each text that differs, what comes before its first change and after its last."""
+    compared = (textdiff.edits(each.was, each.now) for each in nearest.differences[:_MOST_TOLD] if each.is_text)
+    ends = ((edits[0], edits[-1]) for edits in compared)
+    return [(first.old * (not first.is_change), last.old * (not last.is_change)) for first, last in ends]
 
 
 class _RunExplainer:
@@ -93,24 +103,26 @@ class _RunExplainer:
         self._explainer, self._store, self._record, self._rules = explainer, explainer.store, record, rules
         self._hit_keys = {call.key for call in record.calls if call.outcome == HIT}
         self._hit_groups = {call.group: call.key for call in record.calls if call.outcome == HIT and call.group}
-        self._earlier = _earlier_reasons(
-            self._store, record.header, {call.key for call in record.calls if call.outcome == MISS}
-        )
-        self._trash = [batch.reader() for batch in self._store.trash.batches()] if self._store.medium else []
+        self._history = (explainer.log or log_of(self._store)).history(record.header.id)
+        batches = self._store.trash.batches() if self._store.medium else []
+        self._trash = [(each.time.timestamp(), each.reader()) for each in batches if each.reason != REPLACED]
         self._outline_of = lru_cache(maxsize=256)(self._load_outline)
 
     def explanations(self) -> Iterator[Explanation]:
         divergence = Divergence()
-        for call in self._record.calls:
-            if call.outcome == MISS:
-                entry = self._find(call.key)
-                kept = call.request or (entry.request if entry else None)
-                told = self._explain(call, entry, kept)
-                if kept:
-                    reply = entry.reply if entry else None
-                    root = divergence.root_of(call.key, outline.outline(kept, self._rules), reply)
-                    told = replace(told, follows=root) if told.reason in (CHANGED, NEW) else told
-                yield told
+        misses = [call for call in self._record.calls if call.outcome == MISS]
+        is_all_saved = all(call.cause for call in misses)
+        for call in misses:
+            saved = call.cause and Explanation.from_json(Node(call.cause))
+            if saved and is_all_saved:
+                yield saved
+                continue
+            entry = held.entry if (held := reply_of(self._store, call)) else self._find(call.key)
+            kept, root = call.request or (entry.request if entry else None), None
+            if kept:
+                root = divergence.root_of(call.key, outline.outline(kept, self._rules), entry.reply if entry else None)
+            told = saved or self._explain(call, entry, kept)
+            yield replace(told, follows=root) if told.reason in (CHANGED, NEW) and not saved else told
 
     def _explain(self, call: RunCall, entry: Entry | None, kept: KeptRequest | None) -> Explanation:
         key, header = call.key, self._record.header
@@ -118,11 +130,13 @@ class _RunExplainer:
             return Explanation(key, NEW, "the run was a refresh, which asks the model again")
         if entry and entry.as_seen and header.source == "none":
             return Explanation(key, NOT_STORED, "a run kept the reply as it saw it, and only a run serves that", key)
-        if reason := self._earlier.get(key):
-            return Explanation(key, NOT_STORED, f"an earlier run's reply was not stored ({describe(reason)})")
-        if key in self._earlier:
-            return Explanation(key, REMOVED, "an earlier run used the entry, and it has been removed since")
-        if any(reader.holds(key) for reader in self._trash):
+        if entry and header.flags.replay:
+            return Explanation(
+                key, NEW, "the run that is replayed did not get this reply, though the cache has it", key
+            )
+        if told := self._from_earlier_runs(call):
+            return told
+        if any(removed <= call.time and reader.holds(key) for removed, reader in self._trash):
             return Explanation(key, REMOVED, "the entry is in the trash")
         more = "the same request was asked more often than before, and each time is a draw of its own"
         if call.group in self._hit_groups:
@@ -146,6 +160,20 @@ class _RunExplainer:
         flag = " ".join(dict.fromkeys(filter(None, flags))) if all(flags) and not rest else None
         return Explanation(key, CHANGED, message, nearest.key, nearest.differences, flag)
 
+    def _from_earlier_runs(self, call: RunCall) -> Explanation | None:
+        """What the last call with this key says. One that was still in flight beside this one says nothing."""
+        ended = (each for each in self._history(call.key) if each.ended <= call.time and each.reason != "offline")
+        if (last := next(ended, None)) is None or (self._record.header.flags.replay and last.has_entry):
+            return None
+        if last.reason:
+            return Explanation(call.key, NOT_STORED, f"an earlier run's reply was not stored ({describe(last.reason)})")
+        held = reply_of(self._store, last)
+        if held is None or (held.entry.created or 0) >= call.time:
+            return Explanation(call.key, REMOVED, "an earlier run used the entry, and it has been removed since")
+        if any(removed <= call.time and reader.holds(call.key) for removed, reader in self._trash):
+            return None
+        return Explanation(call.key, NEW, "an earlier run got a reply to it, which was not its entry here at the time")
+
     def _nearest(self, call: RunCall, kept: KeptRequest, request: Outline) -> _Nearest | None:
         header = self._record.header
         # A run on the proxy has no end, so its own earlier calls may be an earlier execution's.
@@ -157,7 +185,14 @@ class _RunExplainer:
                 found.append(_Nearest(key, other or {}, differences(other or {}, request)))
         if len(found) < 2:
             return found[0] if found else None
-        return min(found, key=lambda nearest: sum(each.size for each in nearest.differences[:50]))
+        found.sort(key=lambda nearest: sum(each.size for each in nearest.differences[:50]))
+        tied = [each for each in found if each is found[0] or _is_as_near(each, found[0])]
+        # Of two earlier wordings, people compare with the one that they ran last.
+        return max(tied, key=lambda nearest: self._last_use(nearest.key, call.time)) if tied[1:] else found[0]
+
+    def _last_use(self, key: str, before: float) -> float:
+        used = next((call.time for call in self._history(key) if call.time < before), None)
+        return used or ((entry := self._find(key)) and entry.created) or 0
 
     def _is_another_question(self, nearest: _Nearest, request: Outline) -> bool:
         """Whether the nearest request only shares a template. One that this run still asks has not been changed."""

@@ -1,13 +1,13 @@
 """Why one call missed, and the causes that a run's misses have in common."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.wording import counted
 from cacheapp.runs.differences import Difference
-from cacheapp.runs.record import RunRecord
+from cacheapp.runs.record import MISS, RunCall, RunRecord
 
 CHANGED, NEW_DRAW, REMOVED, NOT_STORED, NEW = "changed", "new-draw", "removed", "not-stored", "new"
 
@@ -80,3 +80,19 @@ def causes(explanations: Sequence[Explanation]) -> list[Cause]:
 def report(record: RunRecord, explanations: Iterable[Explanation]) -> dict[str, Any]:
     """A run and its explanations, as `why --json`, `run --report` and REST give them."""
     return record.header.to_json() | {"explanations": [each.to_json() for each in explanations]}
+
+
+def without_text(cause: Mapping[str, Any]) -> dict[str, Any]:
+    """An explanation's JSON for a place that keeps no prompts. It names the fields that differ, and quotes none."""
+    paths = [f"`{each['path'].text}`" for each in Node(dict(cause))["differences"]]
+    if not paths:
+        return dict(cause)
+    return {**cause, "differences": [], "message": f"{', '.join(paths[:3])} {'differ' if paths[1:] else 'differs'}"}
+
+
+def with_causes(record: RunRecord, explanations: Iterable[Explanation]) -> list[RunCall]:
+    """The misses that had no saved cause, with theirs. `explanations` are in order, and may end early."""
+    misses = (call for call in record.calls if call.outcome == MISS)
+    new = ((call, told.to_json()) for call, told in zip(misses, explanations, strict=False) if not call.cause)
+    keeps_text = not record.header.flags.no_prompts
+    return [replace(call, cause=cause if keeps_text else without_text(cause)) for call, cause in new]

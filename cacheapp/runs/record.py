@@ -12,18 +12,23 @@ from cacheapp.core import keys, secrets, wire
 from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
-from cacheapp.core.reply import KeptRequest, Usage
+from cacheapp.core.reply import KeptRequest, Reply, ReplyRef, Usage
+from cacheapp.formats import layout
 from cacheapp.providers import prices
+from cacheapp.runs.provenance import Provenance
+from cacheapp.system import processes
 
 HIT, MISS, UNCACHED = OUTCOMES = ("hit", "miss", "uncached")
 """An uncached call is one whose reply no cache would keep, such as an error."""
+NO_HASHES = "The record is from before replies had hashes. It goes by keys and dates, so its replies cannot be checked."
 PASSED, REFUSED = "passed", "refused"
 """What became of a request to a model's host that is no model call."""
-ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 MAX_NAME, MAX_CALLS = 200, 1_000_000
 HEARTBEAT_SECONDS = 10
 
-_IS_ID = re.compile(ID_PATTERN).fullmatch
+_IS_ID = re.compile(layout.RUN_ID_PATTERN).fullmatch
+_IS_HASH = re.compile("[0-9a-f]{64}").fullmatch
+_SAVED_APART = ("request", "cause", "recorded")
 _USER = re.compile(r"(?<![^/])[^/]*@").sub
 
 
@@ -50,10 +55,31 @@ class RunCall:
     """Dollars: spent on a miss, or saved by a hit. None if the price is not known, or not yet."""
     group: str = ""
     """The same for all draws of one request."""
+    scope: str | None = None
+    """What its sample is for, where that is part of its key."""
     own_key: str | None = None
     """The key that the run gave the call, where an earlier run's entry under another key answered it."""
+    reply: str | None = None
+    """The hash of the reply that the program got. Records from before there were hashes name only the key."""
     request: KeptRequest | None = None
     """Only for a call whose request no entry holds."""
+    cause: Mapping[str, Any] | None = None
+    """Why it missed, as that was told when the run ended. It is an `Explanation` as JSON."""
+    recorded: Reply | None = None
+    """For a step of a harnessr recording, what that says of the reply."""
+
+    @property
+    def ref(self) -> ReplyRef:
+        return ReplyRef(self.key, self.reply or "")
+
+    @property
+    def asked_key(self) -> str:
+        """The key under which a rerun asks for it."""
+        return self.own_key or self.key
+
+    @property
+    def ended(self) -> float:
+        return self.time + self.seconds
 
     @property
     def identity(self) -> tuple[float, str, int]:
@@ -64,6 +90,10 @@ class RunCall:
     def has_entry(self) -> bool:
         return self.outcome == HIT or (self.outcome == MISS and self.reason is None)
 
+    @property
+    def is_paid(self) -> bool:
+        return self.outcome == MISS and self.reason != "offline"
+
     def priced(self) -> Self:
         if self.cost is not None or not (self.usage and self.model):
             return self
@@ -71,9 +101,9 @@ class RunCall:
         return self if dollars is None else replace(self, cost=float(dollars))
 
     def to_json(self) -> dict[str, Any]:
-        """Without its request, which is saved apart so that a purge can delete it."""
+        """Without its request and its cause, which are saved apart so that a purge can delete them."""
         usage = self.usage and {name: count for name, count in asdict(self.usage).items() if isinstance(count, int)}
-        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "request"}
+        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _SAVED_APART}
         made = plain | {"time": wire.iso_time(self.time), "usage": usage}
         return {name: value for name, value in made.items() if value is not None or name == "cost"}
 
@@ -97,8 +127,11 @@ class RunCall:
             usage=replace(usage, provenance=None) if usage.total is not None else None,
             cost=wire.amount(body.mapping, "cost"),
             group=_label(body["group"]) or "",
+            scope=_label(body["scope"]),
             own_key=body["own_key"].text if keys.is_key(body["own_key"].text) else None,
+            reply=body["reply"].text if _IS_HASH(body["reply"].text) else None,
             request=wire.request_from_json(body["request"].mapping or None),
+            cause=body["cause"].mapping or None,
         )
 
 
@@ -118,20 +151,15 @@ class Totals:
     def of(cls, calls: Sequence[RunCall]) -> Self:
         """Add up calls that have been priced."""
         counts = Counter(call.outcome for call in calls)
-        paid = [call.cost for call in calls if call.outcome == MISS and call.reason != "offline"]
+        paid = [call.cost for call in calls if call.is_paid]
         spared = [call.cost for call in calls if call.outcome == HIT]
         outcomes = counts[HIT], counts[MISS], counts[UNCACHED]
         return cls(len(calls), *outcomes, _sum(paid), _sum(spared), paid.count(None) + spared.count(None))
 
     @property
     def hit_rate(self) -> float | None:
-        return hit_rate(self.hits, self.misses)
-
-    def plus(self, other: "Totals") -> "Totals":
-        spent = _sum([each.spent for each in (self, other) if each.spent != 0])
-        saved = _sum([each.saved for each in (self, other) if each.saved != 0])
-        counts = (getattr(self, name) + getattr(other, name) for name in ("calls", "hits", "misses", "uncached"))
-        return replace(Totals(*counts), spent=spent, saved=saved, unpriced=self.unpriced + other.unpriced)
+        """As a cache's counters have it: a call that got an error was looked up too, and was not found."""
+        return hit_rate(self.hits, self.misses + self.uncached)
 
     @classmethod
     def from_json(cls, body: Node) -> Self:
@@ -150,6 +178,8 @@ class RunFlags:
     ignore: list[str] = field(default_factory=list)
     mask: list[str] = field(default_factory=list)
     alias: Mapping[str, str] = field(default_factory=dict)
+    replay: str | None = None
+    """The id of the run that it replays. Such a run is offline, so no record has this."""
 
     def arguments(self) -> list[str]:
         """The flags of `cacheapp run` that give a rerun the same keys and draws."""
@@ -168,7 +198,10 @@ class RunFlags:
         switches: Any = (body[name].value is True for name in ("offline", "refresh", "one_draw", "no_prompts"))
         host, ignore, mask = ([each.text for each in body[name]] for name in ("host", "ignore", "mask"))
         alias = {host: Node(name).text for host, name in body["alias"].mapping.items()}
-        return replace(cls(*switches), host=host, ignore=ignore, mask=mask, alias=alias)
+        return replace(cls(*switches), host=host, ignore=ignore, mask=mask, alias=alias, replay=_label(body["replay"]))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self.without_secrets()).items() if value is not None}
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,15 +220,34 @@ class RunHeader:
     totals: Totals = Totals()
     key_variables: Sequence[str] = ()
     """The names of the providers' keys that its environment had."""
+    provenance: Provenance = field(default_factory=Provenance)
+    process: str | None = None
+    """Names its process until it ends, so that on the same machine a kill is known at once."""
 
     @property
     def state(self) -> str:
         """`ended`, `running`, `interrupted`, or `open` for a run on the proxy, which has no end."""
         if self.ended is not None:
             return "ended"
-        if 0 <= time.time() - self.updated < 3 * HEARTBEAT_SECONDS:
+        is_killed = self.process is not None and processes.has_ended(self.process)
+        # Another machine's clock may be ahead of this one.
+        if abs(time.time() - self.updated) < 3 * HEARTBEAT_SECONDS and not is_killed:
             return "running"
         return "open" if self.source == "proxy" else "interrupted"
+
+    @property
+    def label(self) -> str:
+        """For messages. The id tells runs of one name apart."""
+        return f"{self.name} ({self.id})" if self.name else self.id
+
+    @property
+    def why_incomplete(self) -> str | None:
+        """Completes "The run ...", if its program may have had more to ask."""
+        if self.source == "proxy":
+            return None
+        if self.ended is None:
+            return "is still going" if self.state == "running" else "was interrupted"
+        return f"failed with exit status {self.exit_status}" if self.exit_status else None
 
     @property
     def seconds(self) -> float:
@@ -209,11 +261,22 @@ class RunHeader:
         is_level = abs(other.updated - self.updated) < 0.001 and other.totals.calls == self.totals.calls
         return is_level and not self.ended
 
-    def rerun_command(self, cache: str, *, offline: bool = False) -> str | None:
+    def rerun_command(self, cache: str) -> str | None:
         """The line that runs it again. None unless `cacheapp run` made it."""
+        named = [f"--name={self.name}"] if self.name else []
+        return self._command_line(cache, [*named, *["--no-prompts"] * self.flags.no_prompts, *self.flags.arguments()])
+
+    def replay_command(self, cache: str) -> str | None:
+        """The line that replays exactly what it got. None unless `cacheapp run` made it."""
+        return self._command_line(cache, ["--replay", self.id])
+
+    def offline_command(self, cache: str) -> str | None:
+        """The line that replays it from entries alone. None unless `cacheapp run` made it."""
+        return self._command_line(cache, ["--offline", *self.flags.arguments()])
+
+    def _command_line(self, cache: str, flags: list[str]) -> str | None:
         if self.source != "command" or not self.command:
             return None
-        flags = ["--offline"] * offline + self.flags.arguments()
         return shlex.join(["cacheapp", "run", "--cache", cache, *flags, "--", *self.command])
 
     def to_json(self) -> dict[str, Any]:
@@ -222,14 +285,16 @@ class RunHeader:
         rest: dict[str, Any] = {
             "state": self.state,
             "source": self.source,
-            "flags": asdict(self.flags.without_secrets()),
+            "flags": self.flags.to_json(),
         }
         rest["key_variables"] = list(self.key_variables)
-        return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest}
+        return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest, **self.provenance.to_json()}
 
     def to_stored_json(self) -> dict[str, Any]:
         """Without the state, which depends on when it is read."""
-        return {name: value for name, value in self.to_json().items() if name != "state"}
+        unknown = [name for name, value in self.provenance.to_json().items() if value in (None, [])]
+        made = {name: value for name, value in self.to_json().items() if name not in ("state", *unknown)}
+        return made | ({"process": self.process} if self.process and self.ended is None else {})
 
     @classmethod
     def from_json(cls, run_id: str, value: object) -> Self:
@@ -249,6 +314,8 @@ class RunHeader:
             exit_status=status if type(status) is int and abs(status) < 2**32 else None,
             totals=Totals.from_json(body),
             key_variables=[each.text for each in body["key_variables"]],
+            provenance=Provenance.from_json(body),
+            process=_label(body["process"]),
         )
 
 
@@ -277,14 +344,23 @@ class RunRecord:
             raise BadInput(f"The record of the run {self.header.id} is damaged, so what it used is not known.")
         return self
 
+    @property
+    def answered(self) -> list[RunCall]:
+        """The calls whose replies it was served or stored."""
+        return [call for call in self.calls if call.has_entry and call.key]
+
+    @property
+    def has_hashes(self) -> bool:
+        """Whether its replies can be checked. A recording's are checked by their text."""
+        return all(call.reply or call.recorded for call in self.answered)
+
+    def with_calls(self, changed: Iterable[RunCall]) -> Self:
+        """A copy in which these calls stand for those with the same identity."""
+        new = {call.identity: call for call in changed}
+        return replace(self, calls=[new.get(call.identity, call) for call in self.calls])
+
     def used_keys(self) -> list[str]:
-        """The keys of the entries that it was served or stored, sorted."""
-        return sorted({call.key for call in self.calls if call.has_entry and call.key})
-
-
-def keys_to_keep(records: Iterable[RunRecord]) -> frozenset[str]:
-    """The keys that some runs used. A record that cannot be read in full is refused, since it would let entries go."""
-    return frozenset(key for record in records for key in record.require_whole().used_keys())
+        return sorted({call.key for call in self.answered})
 
 
 def _label(value: Node) -> str | None:

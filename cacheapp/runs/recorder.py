@@ -53,10 +53,14 @@ class Recorder:
                 with self._lock:
                     self._waiting[:0] = calls[-_MOST_WAITING:]
 
-    def finish(self, record: RunRecord) -> bool:
-        """Save the ended run. Returns whether that worked."""
+    def stop(self) -> None:
+        """Write what is waiting, and end the heartbeat."""
         self._ended.set()
         self.flush()
+
+    def finish(self, record: RunRecord) -> bool:
+        """Save the ended run. Returns whether that worked."""
+        self.stop()
         with self._writing:
             return self._tried(lambda: self._log.finish(record))
 

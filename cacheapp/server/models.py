@@ -92,7 +92,7 @@ class RegisteredCache(Counters):
 
 
 class PinnedRun(models.Model):
-    """A run whose entries no prune or sweep removes."""
+    """A pin from when they were kept here. It is moved into its cache as soon as that can be written."""
 
     cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="pins")
     run = models.CharField(max_length=64)
@@ -139,6 +139,7 @@ class IndexedEntry(models.Model):
     tokens = models.BigIntegerField()  # -1 if unknown.
     hits = models.BigIntegerField(default=0)
     last_used = models.FloatField(null=True)
+    reply = models.CharField(max_length=16, db_default="")  # The start of its reply's hash. Blank if not known.
 
     class Meta:
         constraints = [UniqueConstraint(fields=["cache", "key"], name="one_row_per_entry")]
@@ -146,6 +147,32 @@ class IndexedEntry(models.Model):
             *(models.Index(fields=["cache", column]) for column in ("created", "size", "tokens", "hits")),
             models.Index(fields=["cache", "recheck"], condition=Q(recheck__isnull=False), name="entries_to_recheck"),
         ]
+
+
+class IndexedRun(models.Model):
+    """How much of a run's record is in `IndexedCall`."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
+    run = models.CharField(max_length=64)
+    stamp = models.CharField(max_length=64, blank=True)  # Blank until all its calls are in.
+    offsets = JsonText(default=dict)  # By file, the bytes that have been read.
+    created = models.DateTimeField(default=timezone.now)
+
+
+class IndexedCall(models.Model):
+    run = models.ForeignKey(IndexedRun, CASCADE, related_name="calls", db_index=False)
+    time = models.FloatField()
+    key = models.CharField(max_length=64, db_index=True)
+    draw = models.BigIntegerField()
+    outcome = models.CharField(max_length=16)
+    reply = models.CharField(max_length=16, null=True)  # The start of its hash, or blank. None if none was kept.
+    cost = models.FloatField(null=True)
+    is_paid = models.BooleanField()
+    line = models.TextField()  # The call as its record has it.
+    cause = JsonText(null=True)  # Why it missed, as first told here, if its record does not say.
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["run", "time", "key", "draw"], name="one_row_per_call")]
 
 
 class SharedPrompt(models.Model):

@@ -28,6 +28,7 @@ STATUSES = {
     "changed": 409,
     "cancelled": 409,
     "as-seen": 409,
+    "pinned": 409,
     "too-large": 413,
     **dict.fromkeys(("invalid", "bad-key", "failed", "empty", "truncated", "broken-json", "no-entries"), 422),
     "frozen": 423,

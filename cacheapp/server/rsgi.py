@@ -47,8 +47,7 @@ class _Application:
 
     def __rsgi_del__(self, loop: asyncio.AbstractEventLoop) -> None:
         loop.run_until_complete(bridge.all_ended())
-        with suppress(TimeoutError):
-            loop.run_until_complete(asyncio.wait_for(claims.all_released(), 5))
+        claims.wait_for_released()
 
     async def __rsgi__(self, scope: Any, protocol: Any) -> None:
         environ = bridge.environ_of(scope)

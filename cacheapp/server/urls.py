@@ -38,6 +38,7 @@ urlpatterns = [
     path("caches/<name>/runs/<run>", runs.detail, name="run"),
     path("caches/<name>/runs/<run>/causes", runs.run_causes, name="causes"),
     path("caches/<name>/runs/<run>/publish", runs.publish, name="publish"),
+    path("caches/<name>/runs/<run>/delete", runs.delete, name="delete-run"),
     path("caches/<name>/misses/<key>", runs.one_miss, name="miss"),
     path("caches/<name>/export", entry_list.export, name="export"),
     path("caches/<name>/audit", audit.report, name="audit"),

@@ -1,6 +1,7 @@
 """What every store offers, and how it says what it cannot do."""
 
 import hashlib
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,14 +18,15 @@ from cacheapp.core.keys import is_legacy
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import Entry
-from cacheapp.formats import harnessr
+from cacheapp.core.reply import Entry, ReplyRef
+from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Problem
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader, Size
 from cacheapp.stores.removal import Removal
 from cacheapp.stores.trash import Batch, Restored, Trash
 from cacheapp.stores.usage import UsageReports
+from cacheapp.stores.versions import HeldReply
 from cacheapp.system import files
 
 Capability = Literal["list", "look_up", "write", "remove", "freeze", "watch"]
@@ -32,6 +34,8 @@ Capability = Literal["list", "look_up", "write", "remove", "freeze", "watch"]
 
 CONFLICT = "conflict", "The cache has a different reply under this key, and keeps it."
 WAS_REMOVED = "removed", "Someone removed this reply from the cache. To have it back, restore it from the trash there."
+
+_LONGEST_CHECKSUM_LINE = 1024
 
 
 class Capabilities(NamedTuple):
@@ -153,6 +157,24 @@ class Store:
                     return running.hexdigest()
         return None
 
+    def digest(self) -> str:
+        """The digest of the cache as it is now. It covers the files of runs if the frozen list does."""
+        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+            return reader.digest(self.run_checksums() if self.list_covers_runs() else ())
+
+    def run_checksums(self) -> list[bytes]:
+        """The lines of `SHA256SUMS` for the records of runs and the earlier versions. They follow the entries'."""
+        return []
+
+    def list_covers_runs(self) -> bool:
+        """Whether it is frozen with a list that names files of runs. A list from before those were covered does not."""
+        with suppress(Unusable):
+            if file := self.open_checksums():
+                with file:
+                    file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_CHECKSUM_LINE))
+                    return f" {layout.OWN}/".encode() in file.read()
+        return False
+
     def reader(self) -> Reader:
         """Open a reader. It may list the cache once and keep that view, so open one for each piece of work."""
         raise self._refused()
@@ -198,8 +220,27 @@ class Store:
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         raise self._refused()
 
-    def put_files(self, copies: Sequence[EntryCopy], *, keep_removed: bool = False) -> Receipt:
-        """Copy in entries with distinct keys. With `keep_removed`, none whose reply someone has removed from here."""
+    def put_files(
+        self, copies: Sequence[EntryCopy], *, keep_removed: bool = False, as_versions: bool = False
+    ) -> Receipt:
+        """Copy in entries with distinct keys. With `keep_removed`, none whose reply someone has removed from here.
+
+        With `as_versions` they are kept for the runs that name them, and answer no look-up.
+        """
+        raise self._refused()
+
+    def put_version(self, entry: Entry) -> None:
+        """Keep a reply that a run was given, though another came first under its key. Only records can name it."""
+
+    def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
+        """The entry under a key and then its earlier versions, or only those that have this reply's hash."""
+        raise self._refused()
+
+    def find_reply(self, ref: ReplyRef) -> HeldReply | None:
+        return next(self.replies_under(*ref), None)
+
+    def version_paths(self, keys: Sequence[str]) -> set[str]:
+        """The files of the earlier versions under some keys."""
         raise self._refused()
 
     def keeps_prompts(self) -> bool:

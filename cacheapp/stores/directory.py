@@ -1,18 +1,20 @@
 """A cache in harnessr's directory layout, which other programs may change while we use it."""
 
+import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedReader
+from itertools import chain
 
 from cacheapp.core import keys
-from cacheapp.core.errors import BadInput, Frozen, Unavailable
+from cacheapp.core.errors import BadInput, Frozen, Unavailable, Unusable
 from cacheapp.core.keyset import KeySet
-from cacheapp.core.limits import MIB
+from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MIB
 from cacheapp.core.lookup import OnDamage, Read, look_up, refuse_to_replace_as_seen
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import Entry, spelled_out
+from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
 from cacheapp.stores import locations
@@ -33,6 +35,7 @@ from cacheapp.stores.removal import Removal, Remover
 from cacheapp.stores.trash import FOLDER as TRASH_FOLDER
 from cacheapp.stores.trash import Batch, Restored, Trash
 from cacheapp.stores.usage import UsageReports
+from cacheapp.stores.versions import HeldReply, Versions, path_of
 from cacheapp.system import files
 
 _WRITERS = 8
@@ -49,6 +52,7 @@ class DirectoryStore(Store):
         super().__init__(root)
         self.medium = self._medium = locations.medium_at(root)
         self.is_on_disk, self.usage = self._medium.is_on_disk, UsageReports(self._medium)
+        self.versions = Versions(self._medium)
         self.fallback = DirectoryStore(fallback) if fallback else None
         self._places: list[Read] = [
             partial(read_entry, each._medium) for each in (self, self.fallback) if isinstance(each, DirectoryStore)
@@ -91,7 +95,8 @@ class DirectoryStore(Store):
     def marks(self) -> object:
         if not self._medium.is_on_disk:
             return self._medium.info(layout.CHECKSUMS)
-        others = (files.stamp_of(os.path.join(self.location, path)) for path in (layout.CHECKSUMS, "", TRASH_FOLDER))
+        watched = layout.CHECKSUMS, "", TRASH_FOLDER, layout.PINS, layout.VERSIONS
+        others = (files.stamp_of(os.path.join(self.location, path)) for path in watched)
         return self.reader().marks(), list(others)
 
     def lookup(
@@ -119,24 +124,57 @@ class DirectoryStore(Store):
         """Copy in one entry as the file `data`. The caller has refused a frozen cache."""
         return self._write(entry, data, replace=False, expect_json=False, as_seen=True)
 
-    def put_files(self, copies: Sequence[EntryCopy], *, keep_removed: bool = False) -> Receipt:
+    def put_files(
+        self, copies: Sequence[EntryCopy], *, keep_removed: bool = False, as_versions: bool = False
+    ) -> Receipt:
         from concurrent.futures import ThreadPoolExecutor
 
         self.require_changeable("write")
         receipt, wanted = Receipt(), {entry.key: (entry, data) for entry, data in copies}
         with files.translate_os_errors(f"read the trash of {self.location}"):
             for old in self.trash.removed_copies(set(wanted)) if keep_removed else ():
-                if old.key in wanted and spelled_out(old) == spelled_out(wanted[old.key][0]):
+                if old.key in wanted and old.reply_hash == wanted[old.key][0].reply_hash:
                     receipt.refused[wanted.pop(old.key)[0].key] = WAS_REMOVED
+        write = self._write_version if as_versions else self.put_file
         # Each write waits for the disk, and the waits overlap.
         with ThreadPoolExecutor(_WRITERS) as writers:
-            results = writers.map(lambda copy: self.put_file(*copy), wanted.values())
+            results = writers.map(lambda copy: write(*copy), wanted.values())
             for (entry, _), written in zip(wanted.values(), results, strict=True):
                 if written.stored:
                     receipt.stored.add(entry.key)
-                elif spelled_out(written.entry) != spelled_out(entry):
+                elif written.entry.reply_hash != entry.reply_hash:
                     receipt.refused[entry.key] = CONFLICT
         return receipt
+
+    def put_version(self, entry: Entry) -> None:
+        self.require_changeable("write")
+        entry = admit(entry)
+        self._write_version(entry, harnessr.encode(entry))
+
+    def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
+        with files.translate_os_errors(f"read {self.location}"):
+            current = HeldReply.read(self.reader().find(keys.any_key(key)))
+            if current and reply in (None, current.entry.reply_hash):
+                yield current
+            for path in [path_of(ReplyRef(key, reply))] if reply else [each.path for each in self.versions.under(key)]:
+                if (held := HeldReply.read(self.versions.load(key, path))) and reply in (None, held.entry.reply_hash):
+                    yield held
+        if self.fallback and len(self._places) > 1:
+            yield from self.fallback.replies_under(key, reply)
+
+    def version_paths(self, keys: Sequence[str]) -> set[str]:
+        with files.translate_os_errors(f"read {self.location}"):
+            return {file.path for file in self.versions.listed(set(keys))}
+
+    def _write_version(self, entry: Entry, data: bytes) -> Written:
+        def commit() -> Written:
+            self.refuse_if_frozen()
+            current = HeldReply.read(self._medium.reader().find(entry.key))
+            is_current = current is not None and current.entry.reply_hash == entry.reply_hash
+            return Written(entry, stored=not is_current and self.versions.keep(entry, data))
+
+        with files.translate_os_errors(f"write to {self.location}"):
+            return self._medium.run_under_lock(commit)
 
     def _write(self, entry: Entry, data: bytes, *, replace: bool, expect_json: bool, as_seen: bool) -> Written:
         """Write `data`, the file for `entry`, unless a usable entry is there and is not to be replaced.
@@ -159,7 +197,9 @@ class DirectoryStore(Store):
                 refuse_to_replace_as_seen(self._places[0], key)
             if (found := self._medium.info(path)) and found.is_folder:
                 raise Unavailable(f"{self.location}/{path} is a folder, not an entry. Move it away.", "read-only")
-            old = look_up(self._places[:1], key, None, expect_json=False, as_seen=True) if entry.reply.raw else None
+            old = look_up(self._places[:1], key, None, expect_json=False, as_seen=True)
+            if old and old.reply_hash != entry.reply_hash:
+                self.versions.keep_for_runs(self._medium.reader().find(key))
             is_new = not _only_adds_a_tail(entry, old)
             if is_new:
                 self.trash.keep_replaced(key)
@@ -204,7 +244,7 @@ class DirectoryStore(Store):
             self.trash.expire()
             # Where there is no lock, a freeze can come between two shards.
             remover = Remover(self._medium, wanted, progress, before_shard=self.refuse_if_frozen)
-            return remover.purge() if purge else remover.move_to_trash(reason)
+            return remover.purge(reason) if purge else remover.move_to_trash(reason)
 
     @property
     def trash(self) -> Trash:
@@ -214,8 +254,8 @@ class DirectoryStore(Store):
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
         with files.translate_os_errors(f"restore entries in {self.location}"), self._changing():
             if replace and batch:
-                self.trash.make_way(batch)
-            return self.trash.restore(batch, progress)
+                self.trash.make_way(batch, self.versions.keep_for_runs)
+            return self.trash.restore(batch, progress, self.versions.keep_for_runs)
 
     def empty_trash(self, selection: str | None = None) -> int:
         with files.translate_os_errors(f"empty the trash of {self.location}"), self._changing():
@@ -243,10 +283,27 @@ class DirectoryStore(Store):
     def open_checksums(self) -> BufferedReader | None:
         return self._medium.open(layout.CHECKSUMS, _MAX_CHECKSUMS_BYTES)
 
+    def run_checksums(self) -> list[bytes]:
+        return list(self._run_checksums())
+
+    def _run_checksums(self) -> Iterator[bytes]:
+        # The causes of misses are left out: a copy may gain those later.
+        records = [path for path in self.record_paths() if not path.endswith(layout.RUN_CAUSES)]
+        for path in [*records, *(each.path for each in self.versions.listed())]:
+            with suppress(Unusable):
+                if file := self._medium.open(path, MAX_ARCHIVE_BYTES):
+                    with file:
+                        yield layout.checksum_line(path, hashlib.file_digest(file, "sha256").hexdigest())
+
+    def record_paths(self) -> list[str]:
+        """The files that the records of runs consist of, sorted."""
+        names = sorted(name for name, info in self._medium.files(layout.RUNS).items() if not info.is_folder)
+        return [f"{layout.RUNS}/{name}" for name in names if layout.is_record_file(name)]
+
     def freeze(self, progress: Progress = no_progress) -> str:
         """Write the checksums. A frozen cache keeps its list, since a new one would hide any drift."""
         with files.translate_os_errors(f"freeze {self.location}"):
-            lines = self.reader().checksums(progress)
+            lines = chain(self.reader().checksums(progress), self._run_checksums())
             with suppress(Frozen), self._changing(), self._medium.staged(layout.CHECKSUMS, lines) as staged:
                 staged.place()
                 # What an interrupted freeze left. Where there is no lock, nothing is ever left.

@@ -1,6 +1,6 @@
 """A local cache before the team's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace as changed
 from typing import Any
@@ -13,6 +13,7 @@ from cacheapp.stores.base import Store, Written, admit
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.removal import Removal
+from cacheapp.stores.versions import HeldReply
 
 
 class LayeredStore(Store):
@@ -80,6 +81,17 @@ class LayeredStore(Store):
             self._on_error(error)
         assert shared is not None
         return shared
+
+    def put_version(self, entry: Entry) -> None:
+        try:
+            self._team.put_version(entry if self._team.takes_prompts else entry.without_prompt())
+        except CacheappError as error:
+            self._team_failed(error)
+        self._local.put_version(entry)
+
+    def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
+        yield from self._local.replies_under(key, reply)
+        yield from self._team.replies_under(key, reply)
 
     def reader(self) -> Reader:
         return self._local.reader()

@@ -9,6 +9,7 @@ from cacheapp.formats import harnessr
 from cacheapp.stores.base import Capabilities, Store, Written, admit
 from cacheapp.stores.reader import Size
 from cacheapp.stores.removal import Removal
+from cacheapp.stores.versions import HeldReply
 
 
 class MemoryStore(Store):
@@ -62,6 +63,10 @@ class MemoryStore(Store):
 
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         return (entry for key, (entry, _) in self._entries.copy().items() if not skip(key))
+
+    def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
+        if (entry := self.find(key)) and reply in (None, entry.reply_hash):
+            yield HeldReply.of(entry)
 
     def find(self, key: str) -> Entry | None:
         held = self._entries.get(key)

@@ -1,4 +1,4 @@
-"""Turns any location into a store: a path, a bucket, a server's URL or an archive.
+"""Turns any location into a store: a path, a bucket, a server's URL, an archive or JSON Lines.
 
 The modules for other tools' formats, archives and servers are slow to import, and most programs need none of them.
 """
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from cacheapp.core.errors import BadInput, NotFound, ReadOnly
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Format
-from cacheapp.stores import locations
+from cacheapp.stores import entry_lines, locations
 from cacheapp.stores.base import Capabilities, Capability, Store
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.locations import Location
@@ -45,7 +45,7 @@ def open_store(
         store = RemoteStore(str(location).strip(), os.environ.get("CACHEAPP_TOKEN") if token is None else token)
         return store.require(need)
     root = locations.resolve(location)
-    if format is None and is_archive(root):
+    if format is None and (is_archive(root) or entry_lines.is_json_lines(root)):
         if need not in ("list", "look_up"):
             raise ReadOnly(f"{location} is {_ARCHIVE}.")
         return open_source(location).only_cache().require(need)
@@ -111,7 +111,8 @@ def open_source(location: Location, name: str | None = None) -> Source:
     if locations.is_server(location):
         return Source(name, name, [open_store(location)])
     top = discovery.whole_of(locations.resolve(location))
-    if not is_archive(top):
+    is_text = entry_lines.is_json_lines(top) and not discovery.at(top)
+    if not (is_text or is_archive(top)):
         if not (locations.in_bucket(top) or os.path.isfile(top)):
             locations.check_existing(top)
         caches = [open_store(found.root, format=found.format) for found in discovery.under(top)]
@@ -120,7 +121,12 @@ def open_source(location: Location, name: str | None = None) -> Source:
         return Source(name, top, caches)
     folder, clean_up = files.temporary_folder()
     try:
-        refused, caches = archive.unpack(top, folder, name), open_source(folder).caches
+        refused: Iterable[Refused] = ()
+        if is_text:
+            entry_lines.unpack(top, folder, name)
+        else:
+            refused = archive.unpack(top, folder, name)
+        caches = open_source(folder).caches
     except BaseException:
         clean_up()
         raise

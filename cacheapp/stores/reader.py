@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, Protocol, Self
 
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import spelled_out
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Problem, Record, Slot
 
@@ -113,8 +113,8 @@ class Reader(ABC):
 
     def reply_hash(self, record: Record) -> str | None:
         with suppress(Unusable):
-            if not record.problem and (entry := self.format.decode(record).entry).reply.ok:
-                return hashlib.sha256(spelled_out(entry).encode(errors="replace")).hexdigest()[:32]
+            if not record.problem and ((entry := self.format.decode(record).entry).reply.ok or entry.as_seen):
+                return entry.reply_hash
         return None
 
     # The next two are asked inside the index's transactions, so they answer only where that takes no time.
@@ -158,9 +158,9 @@ class Reader(ABC):
                     yield layout.checksum_line(record.path, sha256)
             progress(done := done + len(keys), total)
 
-    def digest(self) -> str:
+    def digest(self, more_lines: Iterable[bytes] = ()) -> str:
         running = hashlib.sha256()
-        for line in self.checksums():
+        for line in chain(self.checksums(), more_lines):
             running.update(line)
         return running.hexdigest()
 

@@ -21,14 +21,16 @@ from cacheapp.core.errors import (
     Frozen,
     NotFound,
     NotStorable,
+    Pinned,
     ReadOnly,
     Unavailable,
 )
 from cacheapp.core.jsontext import Node
-from cacheapp.core.limits import MAX_BATCH, MIB
+from cacheapp.core.limits import MAX_BATCH, MAX_LISTED, MIB
 from cacheapp.core.lookup import DAMAGED, OnDamage
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
+from cacheapp.formats import harnessr
 from cacheapp.providers import with_raw
 from cacheapp.stores import bundle
 from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Store, Written, admit
@@ -36,6 +38,7 @@ from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
 from cacheapp.stores.removal import Removal
 from cacheapp.stores.trash import Restored
+from cacheapp.stores.versions import HeldReply
 from cacheapp.system import network
 
 _TIMEOUT = httpx.Timeout(10, connect=3)
@@ -51,10 +54,11 @@ _ERRORS: dict[str, type[CacheappError]] = {
     "miss": CacheMiss,
     "not-found": NotFound,
     "frozen": Frozen,
+    "pinned": Pinned,
     "read-only": ReadOnly,
     **dict.fromkeys(("unauthorized", "forbidden", "untrusted"), AccessDenied),
     **dict.fromkeys(("failed", "empty", "truncated", "broken-json", "as-seen"), NotStorable),
-    **dict.fromkeys(("invalid", "bad-key", "bad-host", "too-large"), BadInput),
+    **dict.fromkeys(("invalid", "bad-key", "bad-host", "too-large", "changed"), BadInput),
 }
 
 
@@ -122,11 +126,31 @@ class RemoteStore(Store):
         stored = replace or response.status_code == 201
         return Written(self._entry(response, cached=not stored), stored)
 
-    def put_files(self, copies: Sequence[EntryCopy], *, keep_removed: bool = False) -> Receipt:
+    def put_files(
+        self, copies: Sequence[EntryCopy], *, keep_removed: bool = False, as_versions: bool = False
+    ) -> Receipt:
         body = b"".join(bundle.pack(entry.key, data) for entry, data in copies)
-        answer = Node(self._json(self.files("POST", "", body, keep_removed=keep_removed)))
+        answer = Node(self._json(self.files("POST", "", body, keep_removed=keep_removed, as_versions=as_versions)))
         refused = {each["key"].text: (each["reason"].text, each["message"].text) for each in answer["refused"]}
         return Receipt({each.text for each in answer["stored"]}, refused)
+
+    def put_version(self, entry: Entry) -> None:
+        """A model call waits for this, so a link that is down is not waited for."""
+        entry = admit(entry if not entry.has_prompt or self.keeps_prompts() else entry.without_prompt())
+        self._call("POST", "/files", {"as_versions": True}, content=bundle.pack(entry.key, harnessr.encode(entry)))
+
+    def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
+        files = bundle.unpack(self.files("GET", f"/replies/{keys.any_key(key)}", reply=reply).content)
+        found = filter(None, (HeldReply.read(record) for record in files if record.key == key))
+        return (held for held in found if reply in (None, held.entry.reply_hash))
+
+    def version_paths(self, keys: Sequence[str]) -> set[str]:
+        parts = (list(keys[start : start + MAX_LISTED]) for start in range(0, len(keys), MAX_LISTED))
+        answers = (Node(self._json(self.files("POST", "/versions", {"keys": part}))) for part in parts)
+        return {path.text for answer in answers for path in answer["paths"]}
+
+    def run_checksums(self) -> list[bytes]:
+        return self.files("GET", "/run-checksums").content.splitlines(keepends=True)
 
     def reader(self) -> RemoteReader:
         return RemoteReader(self)
@@ -179,17 +203,18 @@ class RemoteStore(Store):
         response = self._call(method, path, params, content=content, timeout=timeout)
         return {} if response.status_code == 204 else self._json(response)
 
-    def remove(self, chosen: Iterable[str], *, purge: bool = False, **options: object) -> Removal:
-        gone, notes = [], set()
+    def remove(self, chosen: Iterable[str], *, purge: bool = False, pinned: bool = False, **options: object) -> Removal:
+        gone, notes, params = [], set(), {"purge": purge, "pinned": pinned}
         for key in sorted(set(map(keys.any_key, chosen))):
             with suppress(CacheMiss):
-                notes.add(self._call("DELETE", f"/entries/{key}", {"purge": purge}).headers.get("cacheapp-note"))
+                notes.add(self._call("DELETE", f"/entries/{key}", params).headers.get("cacheapp-note"))
                 gone.append(key)
         # Each went to a batch of its own, which the server does not name.
         return Removal(len(gone), gone, notes=sorted(filter(None, notes)), purged=purge)
 
-    def clear(self, *, purge: bool = False, **options: object) -> Removal:
-        done = self._json(self._call("DELETE", "/entries", {"all": True, "purge": purge}, timeout=_JOB_TIMEOUT))
+    def clear(self, *, purge: bool = False, pinned: bool = False, **options: object) -> Removal:
+        params = {"all": True, "purge": purge, "pinned": pinned}
+        done = self._json(self._call("DELETE", "/entries", params, timeout=_JOB_TIMEOUT))
         return Removal(done["removed"], batch=done["batch"], notes=done["notes"], purged=purge)
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:

@@ -11,6 +11,10 @@ from cacheapp.core.wording import counted
 from cacheapp.formats import layout
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.trash import Trash
+from cacheapp.stores.versions import HeldReply, Versions, path_of
+
+CHOSEN_BY_A_PERSON = ("removed", "cleared")
+"""The reasons for a removal that someone asked for entry by entry, or for all. The others follow from a rule."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +60,16 @@ class Remover:
         self, medium: Medium, wanted: KeySet | None, progress: Progress, before_shard: Callable[[], None]
     ) -> None:
         self._medium, self._wanted, self._progress, self._before_shard = medium, wanted, progress, before_shard
-        self._reader, self._trash = medium.reader(), Trash(medium)
+        self._reader, self._trash, self._versions = medium.reader(), Trash(medium), Versions(medium)
 
     def move_to_trash(self, reason: str) -> Removal:
         batch = self._trash.new_batch(reason)
+        if reason in CHOSEN_BY_A_PERSON:
+            self._delete_twins()
         removal = self._each_shard(lambda shard, named, held: self._trash.take(shard, held, batch))
         return replace(removal, batch=batch.name if removal.count else None)
 
-    def purge(self) -> Removal:
+    def purge(self, reason: str) -> Removal:
         """Delete the entries, their copies in the trash, and whatever else may repeat their text."""
         trash, trashed = self._trash, self._trash.count()
         copies = {each: each.reader() for each in trash.batches()}
@@ -75,16 +81,27 @@ class Remover:
             return sorted(forgotten.union(held))
 
         self._delete_copies_of_secrets()
+        # A prune's purge takes only what it would have moved, and leaves the runs their versions.
+        versions = list(self._versions.listed(self._wanted)) if reason in CHOSEN_BY_A_PERSON else []
+        self._versions.delete(each.path for each in versions)
         removal = replace(self._each_shard(delete), purged=True)
         # A request that missed may repeat the purged one's text under another key, so all of them go.
-        asked = [name for name in self._medium.files(layout.RUNS) if name.endswith(layout.RUN_REQUESTS)]
+        asked = [name for name in self._medium.files(layout.RUNS) if name.endswith(layout.RUN_TEXT)]
         self._medium.delete(asked, layout.RUNS)
         for each in copies:
             self._medium.drop_if_empty(each.folder)
         removal.note_copies(trashed and trashed - trash.count())
-        if asked:
+        if versions:
+            removal.notes.append(f"Also deleted {counted(len(versions), 'earlier version')} that runs had got.")
+        if any(name.endswith(layout.RUN_REQUESTS) for name in asked):
             removal.notes.append("Also deleted the requests that runs had kept of calls with no entry.")
         return removal
+
+    def _delete_twins(self) -> None:
+        """A reply that came back to its key is also a version. It must not go on answering replays from there."""
+        keys = self._reader.held(sorted({each.key for each in self._versions.listed(self._wanted)}))
+        held = filter(None, map(HeldReply.read, self._reader.records(keys)))
+        self._versions.delete(path_of(each.entry.ref) for each in held)
 
     def _delete_copies_of_secrets(self) -> None:
         reader, wanted = self._reader, self._wanted

@@ -56,14 +56,20 @@ class PruneRule:
             raise BadInput("Say what to go by: an age, a time without use, a total size, or the runs to keep.")
         return rule
 
-    def choose(self, listed: Callable[[], Iterable[PruneCandidate]]) -> "PrunePlan":
+    def choose(
+        self,
+        listed: Callable[[], Iterable[PruneCandidate]],
+        is_spared: Callable[[PruneCandidate], bool] = lambda entry: False,
+    ) -> "PrunePlan":
         """Pick the entries to remove. `listed` gives them all, most recently used first."""
-        now, kept, full = time.time(), 0, False
-        keys, size = KeySet(), 0
+
+        def stays(entry: PruneCandidate) -> bool:
+            return entry.key in (self.keep or ()) or is_spared(entry)
+
+        now, full, keys, size = time.time(), False, KeySet(), 0
         has_no_limit = (self.older_than, self.unused_for, self.max_size) == (None, None, None)
-        if self.keep:
-            kept = sum(entry.size for entry in listed() if entry.key in self.keep)
-        for entry in (entry for entry in listed() if entry.key not in (self.keep or ())):
+        kept = sum(entry.size for entry in listed() if stays(entry)) if self.max_size is not None else 0
+        for entry in (entry for entry in listed() if not stays(entry)):
             too_old = has_no_limit or (self.older_than is not None and entry.created < now - self.older_than)
             unused = self.unused_for is not None and entry.used < now - self.unused_for
             if not (too_old or unused):

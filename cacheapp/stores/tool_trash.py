@@ -15,7 +15,7 @@ from cacheapp.formats.records import Format, Movable
 from cacheapp.stores.disk import Disk
 from cacheapp.stores.tool_moves import MoveResult, move
 from cacheapp.stores.tool_reader import ToolReader
-from cacheapp.stores.trash import REPLACED, Batch, Restored, Trash, parse_batch_names
+from cacheapp.stores.trash import REPLACED, Batch, OnConflict, Restored, Trash, parse_batch_names
 from cacheapp.system import files
 
 
@@ -82,7 +82,7 @@ class ToolTrash(Trash):
             self._drop_if_empty(batch)
         return outcome
 
-    def restore(self, name: str | None, progress: Progress) -> Restored:
+    def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda record: None) -> Restored:
         batch = self._find(name)
         with batch.reader() as reader:
             slots = reader.select(None)

@@ -5,7 +5,7 @@ Every method that changes it expects the caller to hold the cache's lock.
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,6 +16,7 @@ from cacheapp.core.progress import Progress, is_cancelled
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
+from cacheapp.formats.records import Record
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader
 
@@ -23,6 +24,8 @@ FOLDER = f"{layout.OWN}/trash"
 KEEP = timedelta(days=30)
 REMOVED, REPLACED = "removed", "replaced"
 
+OnConflict = Callable[[Record], None]
+"""Told of each file that gives way to another under its key."""
 _TIME_FORMAT = "%Y%m%dT%H%M%S%fZ"
 _BATCH_NAME = re.compile(r"(\d{8}T\d{12}Z)-([a-z]+)").fullmatch
 
@@ -96,7 +99,7 @@ class Trash:
             batch = _replacements[self._medium.root] = self.new_batch(REPLACED)
         self._medium.copy(_names([key]), key[:2], f"{batch.folder}/{key[:2]}")
 
-    def restore(self, name: str | None, progress: Progress) -> Restored:
+    def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda record: None) -> Restored:
         """Bring back a batch, by default the last removal. Nothing is overwritten."""
         batch, medium, count, skipped = self._find(name), self._medium, 0, 0
         reader, superseded = batch.reader(), Batch(self._medium, batch.time, REPLACED)
@@ -109,6 +112,8 @@ class Trash:
             taken = set(names).difference(medium.copy(names, folder, shard))
             left = {name for name in taken if not self._same(f"{folder}/{name}", f"{shard}/{name}")}
             medium.delete([name for name in names if name not in left], folder)
+            for record in reader.records(name.partition(".")[0] for name in left):
+                on_conflict(record)
             if left and batch.reason != REPLACED:
                 # These must not stand in the way of the next restore.
                 medium.move(sorted(left), folder, f"{superseded.folder}/{shard}")
@@ -174,11 +179,14 @@ class Trash:
                             found.setdefault(batch, []).append(record.key)
         return found
 
-    def make_way(self, name: str) -> None:
+    def make_way(self, name: str, on_conflict: OnConflict) -> None:
         """Move the entries that have a batch's keys to the trash, so that restoring it puts its own back."""
         reader, newer = self._find(name).reader(), self.new_batch(REPLACED)
         for shard in reader.shards():
-            self.take(shard, self._medium.reader().held(reader.keys(shard)), newer)
+            held = self._medium.reader().held(reader.keys(shard))
+            for record in self._medium.reader().records(held):
+                on_conflict(record)
+            self.take(shard, held, newer)
 
     def empty(self) -> int:
         """Whatever else a stranger has put in the trash goes too."""
@@ -204,7 +212,7 @@ class Trash:
         raise NotFound("The trash is empty." if name is None else f"The trash has no batch {name!r:.60}.")
 
     def _same(self, one: str, other: str) -> bool:
-        """So it is after a restore that was interrupted between its two steps."""
+        """Whether two files are identical, as after an interrupted restore."""
         with suppress(Unusable):
             return self._medium.read(one) == self._medium.read(other)
         return False

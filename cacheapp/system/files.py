@@ -24,10 +24,8 @@ _READ = os.O_RDONLY | _BINARY | _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
 _APPEND = _READ | os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _RUN, _staged = os.urandom(4).hex(), itertools.count()
-_GIT_FILES = {
-    ".gitignore": b"/*\n!/.gitattributes\n!/.gitignore\n!/SHA256SUMS\n!/runs/\n*.tmp-*\n",
-    ".gitattributes": b"* -text\n",
-}
+_GIT_IGNORE = b"/*\n!/.gitattributes\n!/.gitignore\n!/SHA256SUMS\n!/runs/\n*.tmp-*\n"
+_GIT_FILES = {".gitignore": _GIT_IGNORE + b"!/pins/\n!/versions/\n", ".gitattributes": b"* -text\n"}
 _QUICK_BYTES = 64 * 1024
 _JUNCTION = 0xA0000003
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -196,10 +194,11 @@ def follow_group(path: str) -> None:
 def write_git_files(own_folder: str) -> None:
     """Tell git what in our folder is worth sharing, and to leave its line ends alone. An edited file stays."""
     for name, text in _GIT_FILES.items():
-        with suppress(OSError):
-            if not status(path := os.path.join(own_folder, name)):
+        with suppress(OSError, Unusable):
+            # An older list of ours would keep pins and versions out of the repository.
+            if read(path := os.path.join(own_folder, name), MIB) in (None, _GIT_IGNORE):
                 with staged(path, [text], sync=False) as made:
-                    place(made, path, is_ours=True)
+                    os.replace(made, path)
 
 
 @contextmanager

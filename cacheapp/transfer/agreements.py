@@ -17,7 +17,7 @@ class Agreements:
     """For each shard: a hash of both sides' stamps, and the keys that did not agree. Losing it only costs time."""
 
     def __init__(self, folder: Path | None, source: str, target: str) -> None:
-        name = hashlib.sha256(json.dumps([source, target]).encode()).hexdigest()[:32]
+        name = hashlib.sha256(json.dumps([source, target, "by reply hash"]).encode()).hexdigest()[:32]
         self._path, self._shards = folder and folder / f"{name}.json", dict[str, object]()
         with suppress(OSError, BadInput):
             self._shards = Node(jsontext.parse(self._path.read_bytes())).mapping if self._path else {}

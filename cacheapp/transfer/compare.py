@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from cacheapp import providers
 from cacheapp.audit.inspection import decode, gaps
-from cacheapp.core import secrets, textdiff
+from cacheapp.core import jsontext, secrets, textdiff, wire
 from cacheapp.core.errors import Unusable
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import Entry, spelled_out
+from cacheapp.core.reply import Entry, reply_as_text
 from cacheapp.formats import layout
 from cacheapp.formats.records import Record
 from cacheapp.stores.reader import Reader
@@ -48,19 +49,52 @@ def compare(a: Reader, b: Reader, progress: Progress = no_progress) -> Compariso
     return result
 
 
-def reply_text(reader: Reader, key: str, *, labelled: bool = False) -> str:
-    """An entry as text, with its model and finish reason if `labelled`. An unusable one is its reason, in brackets."""
+def reply_text(reader: Reader, key: str) -> str:
+    """An entry as text. An unusable one is its reason, in brackets."""
+    return _as_text(_entry(reader, key))
+
+
+def differing_texts(a: Reader, b: Reader, key: str) -> tuple[str, str]:
+    """Two caches' different replies under a key, as texts that show the difference."""
+    first, second = _entry(a, key), _entry(b, key)
+    if isinstance(first, Entry) and isinstance(second, Entry):
+        return telling_texts(first, second)
+    return _as_text(first), _as_text(second)
+
+
+def telling_texts(a: Entry, b: Entry) -> tuple[str, str]:
+    """What two different replies say. Where that is the same, as much more as shows how they differ."""
+    for as_text in (reply_as_text, _labelled, _with_reasoning):
+        if as_text(a) != as_text(b):
+            return as_text(a), as_text(b)
+    return _in_full(a), _in_full(b)
+
+
+def _entry(reader: Reader, key: str) -> Entry | str:
     record = reader.find(key)
     try:
-        return "[gone]" if record is None else (compared if labelled else spelled_out)(decode(record))
+        return "[gone]" if record is None else decode(record)
     except Unusable as error:
         return f"[{error.code}: {error}]"
 
 
-def compared(entry: Entry) -> str:
-    """All that is compared of an entry: what it says, and which model said it and how that ended."""
+def _as_text(found: Entry | str) -> str:
+    return found if isinstance(found, str) else reply_as_text(found)
+
+
+def _labelled(entry: Entry) -> str:
     model, finish = entry.reply.model or "unknown", entry.reply.finish_reason or "unknown"
-    return f"{spelled_out(entry)} [model {model}, finish {finish}]"
+    return f"{reply_as_text(entry)} [model {model}, finish {finish}]"
+
+
+def _with_reasoning(entry: Entry) -> str:
+    return f"[reasoning] {entry.reply.parts.reasoning}\n{reply_as_text(entry)}"
+
+
+def _in_full(entry: Entry) -> str:
+    if entry.reply.raw:
+        return providers.body_text(entry.reply.raw)
+    return jsontext.dump(wire.to_json(Entry(entry.key, entry.reply)))
 
 
 def preview(text: str) -> str:
@@ -93,7 +127,7 @@ def _agree(first: Record | None, second: Record | None) -> bool:
     if first.data is not None and first.data == second.data:
         return True
     try:
-        return compared(decode(first)) == compared(decode(second))
+        return decode(first).reply_hash == decode(second).reply_hash
     except Unusable:
         return False
 

@@ -1,15 +1,13 @@
 """A cache's entries as JSON Lines, CSV or a zip, produced piece by piece."""
 
-import csv
 import hashlib
-import io
 import json
-import re
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from cacheapp.audit import inspection, rules
@@ -20,9 +18,12 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Record
-from cacheapp.runs.log.on_medium import record_files
+from cacheapp.runs.log.on_medium import MAX_RECORD_BYTES, FileRunLog, record_files
+from cacheapp.runs.replies import reply_of, with_hashes
 from cacheapp.stores.base import Store
 from cacheapp.stores.reader import Reader
+from cacheapp.stores.versions import Versions, path_of
+from cacheapp.transfer import spreadsheet
 from cacheapp.transfer.selected import Selected
 from cacheapp.transfer.zipstream import ZipStream
 
@@ -38,6 +39,7 @@ class ExportResult:
     """Files that may hold more entries."""
     digest: str | None = None
     """Of a zip."""
+    notes: list[str] = field(default_factory=list)
 
 
 class _File(NamedTuple):
@@ -45,51 +47,51 @@ class _File(NamedTuple):
     data: bytes
     dangers: list[str]
     """The findings that only the file shows, which its JSON would otherwise lose."""
+    is_version: bool = False
+
+    @property
+    def path(self) -> str:
+        return path_of(self.entry.ref) if self.is_version else layout.relative_path(self.entry.key)
 
 
 _Files = Iterable[_File]
 
 _COLUMNS = "key legacy created ok model finish_reason input_tokens output_tokens stored_by text tool_calls prompt"
 _LATER_COLUMNS = "reasoning parameters findings"
-_READ_AS_NUMBER = re.compile(r"(?i)\s*(?:[\d(.$][\d\s.,:/%()e-]*|true|false)\s*").fullmatch
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
-
-
-@dataclass(frozen=True, slots=True)
-class ExportFormat:
-    content_type: str
-    write: Callable[[_Files, Selected, ExportResult], Iterator[bytes]]
+CONTENT_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv; charset=utf-8", "zip": "application/zip"}
 
 
 def export(cache: Store, what: Selected, format: str, outcome: ExportResult) -> Iterator[bytes]:
     """Produce an export piece by piece. What it must refuse is refused now, before the first piece."""
     cache.require_present()
-    if format == "zip" and not cache.format.is_native:
+    if format != "zip":
+        return (_csv if format == "csv" else _json_lines)(_decoded(cache, what, outcome))
+    if not cache.format.is_native:
         raise BadInput(f"A zip holds harnessr's files, and this is a {cache.format.title} cache. Use jsonl or csv.")
-    if format == "zip" and cache.frozen and _has_drifted(cache):
+    if cache.frozen and cache.digest() != cache.frozen_digest():
         raise BadInput(
             f"{cache.name} has changed since it was frozen, and a zip's fresh checksums would hide that. "
             "Read its audit. If the changes are yours, unfreeze it and freeze it again.",
             "changed",
         )
-    return EXPORT_FORMATS[format].write(_decoded(cache, what, outcome), what, outcome)
+    if cache.frozen and what.keys is None and what.recordings:
+        outcome.notes.append("The zip is the frozen cache byte for byte, so it lacks the recordings and their prompts.")
+        what = replace(what, recordings=(), recorded_prompts={})
+    return _zip(cache, what, outcome)
 
 
 def digest(cache: Store, what: Selected) -> str:
     """The digest that a zip of these contents has."""
-    lines: list[bytes] = sorted(map(_checksum_line, _decoded(cache, what, ExportResult())), key=_path)
-    return hashlib.sha256(b"".join(lines)).hexdigest()
+    outcome = ExportResult()
+    deque(_zip(cache, what, outcome), maxlen=0)
+    return outcome.digest or ""
 
 
-def _has_drifted(cache: Store) -> bool:
-    with cache.reader() as reader:
-        return reader.digest() != cache.frozen_digest()
-
-
-def _decoded(cache: Store, what: Selected, outcome: ExportResult) -> _Files:
+def _decoded(cache: Store, what: Selected, outcome: ExportResult, *, versions: bool = False) -> _Files:
+    """With `versions`, the whole cache includes its earlier versions."""
     frozen, shard, listed = FrozenList(cache) if cache.format.is_native else None, "", {}
     with cache.reader() as reader:
-        for record, is_own in _records(cache, reader, what):
+        for record, is_own, is_version in _records(cache, reader, what, versions):
             try:
                 reading = inspection.read(record)
             except Unusable as error:
@@ -103,35 +105,39 @@ def _decoded(cache: Store, what: Selected, outcome: ExportResult) -> _Files:
             entry = what.as_sent(reading.entry)
             if entry is not reading.entry and dangers and cache.format.is_native:
                 # Written anew, it would look sound.
-                outcome.left_out[dangers[0]] += 1
-                continue
+                if not what.prompts:
+                    outcome.left_out[dangers[0]] += 1
+                    continue
+                entry = reading.entry
             is_same = entry is reading.entry or not cache.format.is_native
-            outcome.written += 1
-            yield _File(entry, record.data or b"" if is_same else harnessr.encode(entry), dangers)
+            outcome.written += not is_version
+            yield _File(entry, record.data or b"" if is_same else harnessr.encode(entry), dangers, is_version)
         outcome.unread = inspection.gaps(reader)
         if outcome.unread and what.keys is None and not reader.count():
             raise BadInput(f"There is nothing to export: {outcome.unread[0]}")
 
 
-def _records(cache: Store, reader: Reader, what: Selected) -> Iterator[tuple[Record, bool]]:
-    """Each record, and whether it is the cache's own. A run may have been served from the fallback."""
-    if what.keys is None:
-        yield from ((record, True) for record in reader.records())
-    for key in what.keys or ():
-        if record := reader.find(key):
-            yield record, True
-        elif what.run and cache.fallback and (record := cache.fallback.reader().find(key)):
-            yield record, False
-        elif what.run:
-            raise BadInput(f"{cache.name} no longer holds the entry {key}, which the run used.", "changed")
+def _records(cache: Store, reader: Reader, what: Selected, versions: bool) -> Iterator[tuple[Record, bool, bool]]:
+    """Each file, whether it is the cache's own entry, and whether it goes as an earlier version."""
+    if what.run:
+        # The first reply that the run got under a key is the entry, whatever the cache has there now.
+        calls = sorted({call.ref: call for call in what.run.calls}.values(), key=lambda call: call.key)
+        for before, call in zip([None, *calls], calls, strict=False):
+            if (held := reply_of(cache, call)) is None:
+                raise BadInput(f"{cache.name} has just lost the reply under {call.key}, which the run got.", "changed")
+            yield held.record, call.ref in what.run.current, before is not None and before.key == call.key
+    elif what.keys is None:
+        yield from ((record, True, False) for record in reader.records())
+        if versions and cache.medium:
+            yield from ((record, False, True) for record in Versions(cache.medium).records())
+    else:
+        yield from ((record, True, False) for key in what.keys if (record := reader.find(key)))
 
 
-def to_json(file: _File, what: Selected) -> dict[str, Any]:
+def _to_json(file: _File) -> dict[str, Any]:
     """An entry as REST gives it, with what a reader would otherwise have to find in `raw` and `request`."""
     entry, parts = file.entry, file.entry.reply.parts
     line = wire.to_json(entry)
-    if line["prompt"] is None:
-        line["prompt"] = what.recorded_prompts.get(entry.key)
     more = {
         "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in parts.tool_calls],
         "reasoning": parts.reasoning,
@@ -141,73 +147,75 @@ def to_json(file: _File, what: Selected) -> dict[str, Any]:
     return line | {name: value for name, value in more.items() if value}
 
 
-def _json_lines(files: _Files, what: Selected, outcome: ExportResult) -> Iterator[bytes]:
+def _json_lines(files: _Files) -> Iterator[bytes]:
     """In ASCII, so that no reader splits a line at U+2028 and no terminal meets a control character."""
     for file in files:
-        yield json.dumps(to_json(file, what)).encode() + b"\n"
+        yield json.dumps(_to_json(file)).encode() + b"\n"
 
 
-def _csv(files: _Files, what: Selected, outcome: ExportResult) -> Iterator[bytes]:
-    # Without the byte order mark, Excel reads UTF-8 as the local code page.
-    yield b"\xef\xbb\xbf" + _csv_row([*_COLUMNS.split(), *_LATER_COLUMNS.split()])
+def _csv(files: _Files) -> Iterator[bytes]:
+    yield spreadsheet.heading([*_COLUMNS.split(), *_LATER_COLUMNS.split()])
     for file in files:
-        entry, reply, line = file.entry, file.entry.reply, to_json(file, what)
+        entry, reply, line = file.entry, file.entry.reply, _to_json(file)
         calls = "\n".join(f"{call.name}({call.arguments})" for call in reply.parts.tool_calls)
         prompt, parameters = (
             each if isinstance(each, str | None) else jsontext.dump(each)
             for each in map(line.get, ("prompt", "parameters"))
         )
         cells = entry.key, reply.model, reply.finish_reason, entry.stored_by, reply.text, calls, prompt
-        key, model, finish, *texts = map(_as_text, (*cells, reply.parts.reasoning, parameters, " ".join(file.dangers)))
+        later = reply.parts.reasoning, parameters, " ".join(file.dangers)
+        key, model, finish, *texts = map(spreadsheet.as_text, (*cells, *later))
         facts = [key, entry.legacy, wire.iso_time(entry.created), reply.ok, model, finish]
-        yield _csv_row([*facts, reply.usage.input, reply.usage.output, *texts])
+        yield spreadsheet.row([*facts, reply.usage.input, reply.usage.output, *texts])
 
 
-def _as_text(text: str | None) -> str | None:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula, or making a number or date of it."""
-    if text and (text.lstrip().startswith(_FORMULA_STARTS) or text[0] in "\t\r" or _READ_AS_NUMBER(text)):
-        return f"'{text}"
-    return text
-
-
-def _csv_row(cells: Iterable[object]) -> bytes:
-    # Every cell is quoted, so that a spreadsheet which splits at semicolons cannot start one in mid-text.
-    line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
-    return line.getvalue().encode("utf-8", "backslashreplace")
-
-
-def _zip(files: _Files, what: Selected, outcome: ExportResult) -> Iterator[bytes]:
-    """The files as they are, their SHA256SUMS and the records of runs: unpacked, that is a frozen cache."""
+def _zip(cache: Store, what: Selected, outcome: ExportResult) -> Iterator[bytes]:
+    """The files as they are, the records of runs and their SHA256SUMS: unpacked, that is a frozen cache."""
+    run_lines: list[bytes] = []
     with tempfile.SpooledTemporaryFile(8 * MIB) as listing, closing(ZipStream()) as archive:
-        for file in files:
-            listing.write(_checksum_line(file))
-            yield from archive.add(layout.relative_path(file.entry.key), [file.data], compress=False)
-        listing.seek(0)
+        for file in _decoded(cache, what, outcome, versions=True):
+            line = layout.checksum_line(file.path, hashlib.sha256(file.data).hexdigest())
+            (run_lines.append if file.is_version else listing.write)(line)
+            yield from archive.add(file.path, [file.data], compress=False)
         if what.new_keys:
+            listing.seek(0)
             lines = sorted(listing, key=_path)
             listing.seek(0)
             listing.writelines(lines)
-            listing.seek(0)
+        for path, chunks in _record_files(cache, what):
+            yield from archive.add(path, _hashed(chunks, running := hashlib.sha256()), compress=True)
+            run_lines.append(layout.checksum_line(path, running.hexdigest()))
+        # A cache that was frozen before lists covered runs keeps its digest.
+        if what.run or not cache.frozen or cache.list_covers_runs():
+            listing.writelines(sorted(run_lines, key=_path))
+        listing.seek(0)
         outcome.digest = hashlib.file_digest(listing, "sha256").hexdigest()
         listing.seek(0)
         yield from archive.add(layout.CHECKSUMS, iter(lambda: listing.read(MIB), b""), compress=True)
-        for record in what.records:
-            for path, chunks in record_files(record, requests=what.prompts).items():
-                yield from archive.add(path, chunks, compress=True)
         yield from archive.finish()
 
 
-def _checksum_line(file: _File) -> bytes:
-    return layout.checksum_line(layout.relative_path(file.entry.key), hashlib.sha256(file.data).hexdigest())
+def _record_files(cache: Store, what: Selected) -> Iterator[tuple[str, Iterable[bytes]]]:
+    """A whole cache's records go byte for byte. The causes of misses never go, since they quote other runs."""
+    made = [what.run.record] if what.run else what.recordings if what.keys is None else ()
+    for record in made:
+        named = record.with_calls(with_hashes(cache, record)) if record.header.source == "recording" else record
+        yield from record_files(what.record_as_sent(named), requests=what.prompts).items()
+    if what.keys is None and (medium := cache.medium):
+        left_out, done = layout.RUN_CAUSES if what.prompts else layout.RUN_TEXT, {each.header.id for each in made}
+        for name, info in sorted(FileRunLog(medium).files().items()):
+            if not (info.is_folder or name.endswith(left_out) or name.partition(".")[0] in done):
+                with suppress(Unusable):
+                    if file := medium.open(path := f"{layout.RUNS}/{name}", MAX_RECORD_BYTES):
+                        with file:
+                            yield path, iter(partial(file.read, MIB), b"")
+
+
+def _hashed(chunks: Iterable[bytes], running: "hashlib._Hash") -> Iterator[bytes]:
+    for chunk in chunks:
+        running.update(chunk)
+        yield chunk
 
 
 def _path(checksum_line: bytes) -> bytes:
     return checksum_line[66:]
-
-
-EXPORT_FORMATS = {
-    "jsonl": ExportFormat("application/jsonl", _json_lines),
-    "csv": ExportFormat("text/csv; charset=utf-8", _csv),
-    "zip": ExportFormat("application/zip", _zip),
-}

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
-from typing import Any
+from itertools import chain, groupby, islice
+from typing import Any, cast
 
 from cacheapp.audit.findings import KINDS, NOTE
 from cacheapp.core import secrets
@@ -15,11 +15,11 @@ from cacheapp.core.progress import Progress, is_cancelled, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr
-from cacheapp.runs.log import copy_record
-from cacheapp.runs.record import RunRecord
-from cacheapp.stores.base import EntryCopy, Receipt, Store
+from cacheapp.runs import upkeep
+from cacheapp.runs.log import log_of
+from cacheapp.stores.base import CONFLICT, EntryCopy, Receipt, Store
 from cacheapp.system.spool import Spool
-from cacheapp.transfer.offers import EntryOffer, Offer, Skip
+from cacheapp.transfer.offers import EntryOffer, Offer, RunOffer, Skip, reply_offer
 from cacheapp.transfer.selected import Selected
 
 _FIRST_BATCH, _BATCH_BYTES = 64, 8 * MIB
@@ -34,6 +34,8 @@ class Imported:
     runs: int = 0
     without_prompt: int = 0
     """How many of the copied entries left their prompt behind."""
+    versions: int = 0
+    """Replies that were kept for the copied runs, beside the entries under their keys."""
 
     @property
     def done(self) -> int:
@@ -44,7 +46,9 @@ class Imported:
         counts = f"{self.already_there:,} already there, {len(self.skipped):,} skipped"
         runs = f" With them, the record{'s' * (self.runs > 1)} of {counted(self.runs, 'run')}." * bool(self.runs)
         prompts = f" The prompts of {self.without_prompt:,} were left out." * bool(self.without_prompt)
-        return f"{verb} {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{runs}{prompts}"
+        kept = f" Kept {counted(self.versions, 'earlier version')}, so that each run replays as its own."
+        rest = f"{runs}{kept * bool(self.versions)}{prompts}"
+        return f"{verb} {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{rest}"
 
     def first_skips(self) -> list[str]:
         shown = [f"{skip.where}: {skip.reason}." for skip in islice(self.skipped, _SHOWN_SKIPS)]
@@ -53,7 +57,7 @@ class Imported:
     def to_json(self, most_skips: int | None = None) -> dict[str, Any]:
         """`skipped` is an iterator, since it may be long."""
         skipped = (skip._asdict() for skip in islice(self.skipped, most_skips))
-        counts = {"runs": self.runs, "without_prompt": self.without_prompt}
+        counts = {"runs": self.runs, "without_prompt": self.without_prompt, "versions": self.versions}
         return {"copied": self.copied, "already_there": self.already_there, "skipped": skipped, **counts}
 
 
@@ -73,6 +77,7 @@ class Importer:
     what: Selected = field(default_factory=Selected)
     keep_removed: bool = False
     dry_run: bool = False
+    as_versions: bool = False
     rewrite: Callable[[Entry], Entry] = lambda entry: entry
     """What a server does to an entry that it takes. It may raise `BadInput`."""
     on_stored: Callable[[str], None] = lambda key: None
@@ -83,7 +88,15 @@ class Importer:
         self.what = replace(self.what, prompts=self.what.prompts and self.store.keeps_prompts())
 
     def add(self, offers: Iterable[Offer], progress: Progress = no_progress, total: int = 0) -> None:
-        """The next batch is inspected while the last one is on its way."""
+        for is_run, group in groupby(offers, lambda offer: isinstance(offer, RunOffer)):
+            if is_run:
+                for offer in group:
+                    self._add_run(cast(RunOffer, offer))
+            elif not self._add_entries(cast("Iterable[EntryOffer | Skip]", group), progress, total):
+                return
+
+    def _add_entries(self, offers: Iterable[EntryOffer | Skip], progress: Progress, total: int) -> bool:
+        """The next batch is inspected while the last one is on its way. Returns false if that was cancelled."""
         sent: tuple[_Batch, Future[Receipt]] | None = None
         with ThreadPoolExecutor(1) as sender:
             try:
@@ -92,19 +105,35 @@ class Importer:
                     if last:
                         self._count(*last)
                     if is_cancelled(progress, self.result.done, total):
-                        return
+                        return False
                     sent = batch, sender.submit(self._send, batch)
             finally:
                 if sent:
                     self._count(*sent)
+        return True
 
-    def _batches(self, offers: Iterable[Offer]) -> Iterator[_Batch]:
+    def _add_run(self, offer: RunOffer) -> None:
+        """Copy a record, and as versions those of its replies that did not become entries here."""
+        if self.dry_run:
+            self.result.runs += not offer.record.header.is_within(log_of(self.store).get(offer.record.header.id))
+            return
+        record = upkeep.for_copy(offer.record, offer.source, self.store)
+        versions = Importer(self.store, self.what, self.keep_removed, as_versions=True, rewrite=self.rewrite)
+        skipped = {skip.where for skip in self.result.skipped if skip.reason != CONFLICT[0]}
+
+        def copy_replies() -> None:
+            lacking = upkeep.replies_to_copy(record, offer.source, self.store)
+            versions.add(reply_offer(held, offer.frozen) for held in lacking if held.record.path not in skipped)
+
+        sent = self.what.record_as_sent(record)
+        self.result.runs += upkeep.copy_record(sent, self.store, requests=self.what.prompts, copy_replies=copy_replies)
+        self.result.versions += versions.result.copied
+        self.result.skipped.extend(versions.result.skipped)
+
+    def _batches(self, offers: Iterable[EntryOffer | Skip]) -> Iterator[_Batch]:
         """A repeated key starts a new batch, so that the earlier one wins. They start small, to show progress soon."""
         batch, seen = _Batch(), 0
         for offer in offers:
-            if isinstance(offer, RunRecord):
-                self.result.runs += self.dry_run or copy_record(offer, self.store, requests=self.what.prompts)
-                continue
             copy = offer if isinstance(offer, Skip) else self._checked(offer)
             is_full = seen >= min(MAX_BATCH, max(_FIRST_BATCH, self.result.done))
             if isinstance(copy, Skip):
@@ -119,7 +148,8 @@ class Importer:
             if isinstance(offer, EntryOffer) and not isinstance(copy, Skip):
                 key, batch.size = copy[0].key, batch.size + weight
                 batch.copies[key], batch.places[key] = copy, offer.where
-                if offer.found.entry and offer.found.entry.has_prompt and not copy[0].has_prompt:
+                entry = offer.found.entry
+                if entry and (entry.has_prompt or entry.key in self.what.recorded_prompts) and not copy[0].has_prompt:
                     batch.stripped.add(key)
         yield batch
 
@@ -139,7 +169,8 @@ class Importer:
     def _send(self, batch: _Batch) -> Receipt:
         if self.dry_run or not batch.copies:
             return Receipt(set(batch.copies))
-        return self.store.put_files(list(batch.copies.values()), keep_removed=self.keep_removed)
+        copies = list(batch.copies.values())
+        return self.store.put_files(copies, keep_removed=self.keep_removed, as_versions=self.as_versions)
 
     def _count(self, batch: _Batch, sent: Future[Receipt]) -> None:
         receipt, result = sent.result(), self.result
@@ -155,10 +186,10 @@ class Importer:
 
 
 def import_entries(
-    offers: Iterable[Offer], store: Store, source: str, progress: Progress = no_progress, *, prompts: bool = True
+    offers: Iterable[Offer], store: Store, source: str, progress: Progress = no_progress, what: Selected | None = None
 ) -> Imported:
     """Copy all that a source offers. Raises `BadInput` if that is nothing."""
-    importer, rest = Importer(store, Selected(prompts=prompts)), iter(offers)
+    importer, rest = Importer(store, what or Selected()), iter(offers)
     if (first := next(rest, None)) is None:
         raise BadInput(f"{source} holds no entries.", "no-entries")
     importer.add(chain([first], rest), progress)

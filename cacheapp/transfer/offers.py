@@ -1,38 +1,30 @@
 """Reads what a cache, an archive or a file of JSON offers to an import."""
 
-import gzip
-import io
-import json
 import os
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import chain
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
-from cacheapp import providers
 from cacheapp.audit import inspection, run_records
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import DANGER, KINDS, NOTE
 from cacheapp.audit.inspection import Inspection
-from cacheapp.core import jsontext, keys, secrets, wire
+from cacheapp.core import secrets
 from cacheapp.core.errors import BadInput, Unusable
-from cacheapp.core.jsontext import Node
-from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_BYTES, MAX_BYTES
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Record
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import RunRecord
-from cacheapp.stores import discovery, locations
+from cacheapp.stores import discovery, entry_lines, locations
 from cacheapp.stores.base import Store
 from cacheapp.stores.opener import is_archive, open_source, open_store
 from cacheapp.stores.reader import Reader
-from cacheapp.system import files
+from cacheapp.stores.versions import HeldReply
+from cacheapp.transfer.selected import Selected
 
-# Escaped, an entry's text takes more room.
-_LONGEST_ITEM = 2 * MAX_BYTES
-_JSON_NAMES = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz")
+_JSON_NAMES = (*entry_lines.LINES_NAMES, ".json", ".json.gz")
+_DRIFT = "drift", "It was added or changed after the cache was frozen or checked."
 
 
 class Skip(NamedTuple):
@@ -43,22 +35,26 @@ class Skip(NamedTuple):
     message: str
 
 
-class _Foreign(Exception):
-    """A line that is well formed, and of which an entry would keep only a part."""
-
-
 class EntryOffer(NamedTuple):
     where: str
     found: Inspection
 
 
-Offer = EntryOffer | Skip | RunRecord
-"""An entry and where it is in the source, or why none can be had from there, or the record of a run."""
+class RunOffer(NamedTuple):
+    """A run's record, and the cache that has its replies."""
+
+    record: RunRecord
+    source: Store
+    frozen: FrozenList
+
+
+Offer = EntryOffer | Skip | RunOffer
+"""An entry and where it is in the source, or why none can be had from there, or a run."""
 
 
 @contextmanager
-def read_source(location: str, name: str) -> Iterator[Iterator[Offer]]:
-    """Read the entries that a cache, an archive or a file of JSON offers."""
+def read_source(location: str, name: str, what: Selected | None = None) -> Iterator[Iterator[Offer]]:
+    """Read the entries that a cache, an archive or a file of JSON offers. `what` adds a cache's recordings."""
     if locations.is_server(location):
         yield from_cache(open_store(location, "look_up"))
         return
@@ -71,17 +67,17 @@ def read_source(location: str, name: str) -> Iterator[Iterator[Offer]]:
         packed = _json_files(source.top) if os.path.isfile(place) and not source.caches else []
         named = ((path, secrets.mask(os.path.relpath(path, source.top))) for path in packed)
         inside = chain.from_iterable(from_json(path, f"{each} in {name}", f"{each}, ") for path, each in named)
-        yield chain(refused, inside if packed else from_cache(source.only_cache()))
+        yield chain(refused, inside if packed else from_cache(source.only_cache(), what))
 
 
-def from_cache(cache: Store) -> Iterator[Offer]:
+def from_cache(cache: Store, what: Selected | None = None) -> Iterator[Offer]:
     """Every entry of a cache, inspected, and then the records of its runs."""
     require_native(cache)
     cache.describe() if cache.rest else cache.require_present()
     frozen, reader = FrozenList(cache), cache.reader()
     yield from (Skip(path, *problem) for path, problem in reader.problems.items())
     yield from inspected(reader, reader.all_keys(), frozen)
-    yield from run_offers(cache)
+    yield from run_offers(cache, frozen, None, what)
 
 
 def require_native(cache: Store) -> None:
@@ -96,42 +92,47 @@ def inspected(reader: Reader, sorted_keys: Iterable[str], frozen: FrozenList) ->
         if shard != found.key[:2]:
             listed = frozen.take(shard := found.key[:2])
         if frozen.usable and listed.get(found.key) != found.record.sha256:
-            found.problems.append(("drift", "It was added or changed after the cache was frozen or checked."))
+            found.problems.append(_DRIFT)
         yield EntryOffer(found.record.path, found)
 
 
-def run_offers(cache: Store, target: Store | None = None, only: RunRecord | None = None) -> Iterator[Offer]:
-    """The records of a cache's runs, or `only` that one, less those that `target` has whole."""
-    log, target_log = log_of(cache), target and log_of(target)
-    known = {each.id: each for each in target_log.headers()} if target_log else {}
-    headers = [only.header] if only else log.headers() if log else []
-    new = [each for each in headers if each.source != "recording" and not each.is_within(known.get(each.id))]
-    found = run_records.check(cache.medium) if cache.medium and new else ()
-    flawed = {each.path.rpartition("/")[2].partition(".")[0]: each for each in found if each.path}
-    if log and not only and (gap := log.why_incomplete()):
+def reply_offer(held: HeldReply, frozen: FrozenList) -> EntryOffer:
+    """Inspect one reply of a run, which may be an earlier version."""
+    record, found = held.record, inspection.inspect(held.record)
+    if (
+        frozen.usable
+        and frozen.run_files
+        and not held.is_current
+        and frozen.run_files.get(record.path) != record.sha256
+    ):
+        found.problems.append(_DRIFT)
+    return EntryOffer(record.path, found)
+
+
+def run_offers(
+    cache: Store, frozen: FrozenList, target: Store | None = None, what: Selected | None = None
+) -> Iterator[Offer]:
+    """A cache's runs, less those that `target` has whole. If `what` is a run, only that one."""
+    log, only = log_of(cache), what.run.record if what and what.run else None
+    known = {each.id: each for each in log_of(target).headers()} if target and not only else {}
+    new = [only.header] if only else [each for each in log.headers() if not each.is_within(known.get(each.id))]
+    found = list(run_records.check(cache.medium)) if cache.medium and new else []
+    found += frozen.compare_runs(cache.run_checksums()) if frozen.run_files and new else ()
+    flawed = {
+        each.path.rpartition("/")[2].partition(".")[0]: each for each in found if each.path and each.severity != NOTE
+    }
+    if not only and (gap := log.why_incomplete()):
         yield Skip(layout.RUNS, "too-large", gap)
     for header in new:
-        if (finding := flawed.get(header.id)) and finding.severity != NOTE:
+        if finding := flawed.get(header.id):
             yield Skip(finding.place, finding.code, finding.message)
-        elif log:
-            yield only or log.read(header)
+        else:
+            yield RunOffer(only or log.read(header), cache, frozen)
+    yield from (RunOffer(record, cache, frozen) for record in (what.recordings if what and not only else ()))
 
 
 def from_json(path: str, name: str, prefix: str = "") -> Iterator[Offer]:
-    """JSON Lines, or a JSON array of entries. Either may be gzipped."""
-    try:
-        with gzip.open(path) if files.head(path, 2) == b"\x1f\x8b" else open(path, "rb") as binary:
-            head = binary.peek(4096)
-            encoding = json.detect_encoding(head[:4])
-            file = io.TextIOWrapper(binary, encoding, errors="surrogateescape" if "8" in encoding else "replace")
-            is_array = head.decode(encoding, "ignore").lstrip().startswith("[")
-            for where, text in (_items if is_array else _lines)(file, name):
-                if binary.tell() > MAX_ARCHIVE_BYTES and isinstance(binary, gzip.GzipFile):
-                    raise BadInput(f"{name} unpacks to more than {MAX_ARCHIVE_BYTES >> 30} GiB.", "too-large")
-                if text:
-                    yield _offer(prefix + where, text)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise BadInput(f"{name} cannot be unpacked: {error}") from None
+    return (_offer(prefix + where, text) for where, text in entry_lines.items(path, name))
 
 
 def _json_files(folder: str) -> list[str]:
@@ -141,57 +142,15 @@ def _json_files(folder: str) -> list[str]:
     return [path for path in found if not path.lower().endswith((".json", ".json.gz"))] or found
 
 
-def _lines(file: IO[str], name: str) -> Iterator[tuple[str, str]]:
-    seen = False
-    for number, line in enumerate(iter(lambda: file.readline(_LONGEST_ITEM), ""), 1):
-        if len(line) >= _LONGEST_ITEM:
-            raise BadInput(f"Line {number} of {name} is an entry larger than {BYTES_LIMIT}.", "too-large")
-        line = line.lstrip("\ufeff").strip()
-        if line and not seen and not line.startswith("{"):
-            raise BadInput(f"{name} is not JSON Lines, a zip or a tar: line {number} is not a JSON object.")
-        seen |= bool(line)
-        yield f"line {number}", line
-
-
-def _items(file: IO[str], name: str) -> Iterator[tuple[str, str]]:
-    try:
-        for number, text in enumerate(jsontext.array_items(file.read, _LONGEST_ITEM), 1):
-            yield f"item {number}", text
-    except BadInput as error:
-        raise BadInput(f"{name} is {error}.", error.code) from None
-
-
 def _offer(where: str, text: str) -> Offer:
     try:
-        return EntryOffer(where, _inspect(_parsed(text)))
-    except _Foreign as error:
-        return Skip(where, "other-tool", str(error))
+        entry, codes = entry_lines.parse(text)
+        data = harnessr.encode(entry)
     except (BadInput, Unusable) as error:
-        return Skip(where, "invalid", secrets.mask(str(error)))
-
-
-def _parsed(text: str) -> Any:
-    try:
-        text.encode()
-        return jsontext.parse(text, max_bytes=_LONGEST_ITEM)
-    except UnicodeEncodeError:
-        raise BadInput("The line is not UTF-8. Save the file as UTF-8.") from None
-    except BadInput as error:
-        raise BadInput(f"The line is {error}.") from None
-
-
-def _inspect(body: Any) -> Inspection:
-    if not isinstance(body, dict) or "key" not in body:
-        raise BadInput("The line is not an object with a `key`.")
-    if not body.get("raw") and any(map(body.get, ("tool_calls", "further_choices", "embeddings"))):
-        raise _Foreign("It has another tool's tool calls, choices or embeddings, which harnessr cannot hold.")
-    entry = wire.from_json(keys.any_key(body["key"]), body)
-    if body.get("text") is None:
-        entry = replace(entry, reply=providers.with_raw(entry.reply))
-    data = harnessr.encode(entry)
+        return Skip(where, "other-tool" if error.code == "other-tool" else "invalid", secrets.mask(str(error)))
     found = inspection.inspect(
         Record(harnessr.FORMAT.name, entry.key, layout.relative_path(entry.key), 0, len(data), data)
     )
-    told = (each.text for each in Node(body)["findings"] if each.text in KINDS and KINDS[each.text].severity == DANGER)
-    found.problems.extend((code, "So the export found it in the cache that it came from.") for code in told)
-    return found
+    dangers = (code for code in codes if code in KINDS and KINDS[code].severity == DANGER)
+    found.problems.extend((code, "So the export found it in the cache that it came from.") for code in dangers)
+    return EntryOffer(where, found)

@@ -10,11 +10,12 @@ from cacheapp.audit.drift import FrozenList
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, is_cancelled
-from cacheapp.core.wording import counted
 from cacheapp.formats import layout
+from cacheapp.runs.log import log_of
+from cacheapp.runs.replies import reply_of
 from cacheapp.stores.base import CONFLICT, Store
 from cacheapp.stores.reader import Stamps
-from cacheapp.transfer import offers
+from cacheapp.transfer import export, offers
 from cacheapp.transfer.agreements import Agreements
 from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.offers import Skip
@@ -40,19 +41,20 @@ class Sync:
         offers.require_native(source)
         self._source, self._target, self._what, self._agreements = source, target, what, agreements
         self._ours = source.reader()
-        self._total = self._ours.count() if what.keys is None else len(what.keys)
         self._expected: FrozenList | None = None
-        own = self._ours.stamps_of(what.keys) if what.keys else {}
-        self._elsewhere = [key for key in what.keys or () if key not in own]
-        """What the run was served from the source's fallback."""
-        held = source.fallback.reader().held(self._elsewhere) if source.fallback else []
-        if gone := len(self._elsewhere) - len(held):
-            raise BadInput(f"{source.name} no longer holds {counted(gone)} that the run used.", "changed")
-        if not self._total and next(self._ours.all_keys(), None) is None:
+        # A run's other replies are versions, or lie in the source's fallback.
+        firsts = {call.key: call for call in reversed(what.run.calls)} if what.run else {}
+        self._elsewhere = [call for call in firsts.values() if what.run and call.ref not in what.run.current]
+        self._keys = what.keys and sorted(set(what.keys) - {call.key for call in self._elsewhere})
+        self._total = self._ours.count() if what.keys is None else len(what.keys)
+        if not self._total and next(self._ours.all_keys(), None) is None and not log_of(source).headers(1):
             raise BadInput(f"{source.name} holds no entries.", "no-entries")
 
-    def expect(self, digest: str, progress: Progress) -> None:
-        """Refuse a source with another digest. Each file is checked again when it arrives."""
+    def expect(self, digest: str, progress: Progress, published: Selected) -> None:
+        """Refuse a source with another digest. Each entry's file is checked again when it arrives.
+
+        `published` is what is copied, with its prompts. A digest may or may not cover the files of runs.
+        """
         running, listed, done = hashlib.sha256(), FrozenList(), 0
         for chunk in self._chunks():
             for key, (sha256, _) in sorted(self._ours.hashes(keys := _keys(chunk), replies=False).items()):
@@ -61,18 +63,22 @@ class Sync:
                     listed.add(key, sha256)
             progress(done := done + len(keys), self._total)
         if (found := running.hexdigest()) != digest:
+            running.update(b"" if published.run else b"".join(self._source.run_checksums()))
+            whole = export.digest(self._source, published) if published.run else running.hexdigest()
+            found = whole if whole == digest or published.run or self._source.list_covers_runs() else found
+        if found != digest:
             raise BadInput(f"The digest is {found}, not the expected {digest}, so nothing was copied.", "changed")
         self._expected = listed
 
-    def surplus(self, progress: Progress) -> KeySet:
-        """The target's keys that the source lacks, or under which it has another reply."""
-        found, done, theirs = KeySet(), 0, self._target.reader()
+    def surplus(self, progress: Progress) -> tuple[KeySet, list[str]]:
+        """The target's keys that the source lacks, and those under which it has another reply."""
+        lacking, conflicts, done, theirs = KeySet(), list[str](), 0, self._target.reader()
         for chunk in self._chunks():
             held = {key: stamp for _, stamps in theirs.stamps_by_shard(list(chunk)) for key, stamp in stamps.items()}
-            found.update(key for key in held if key not in chunk[key[:2]])
-            found.update(self._plan(chunk, held).conflicts)
+            lacking.update(key for key in held if key not in chunk[key[:2]])
+            conflicts += self._plan(chunk, held).conflicts
             progress(done := done + len(_keys(chunk)), self._total)
-        return found
+        return lacking, conflicts
 
     def copy(self, importer: Importer, progress: Progress) -> Imported:
         """Copy what the target lacks, and then the records of runs. A conflict keeps what is there."""
@@ -94,10 +100,9 @@ class Sync:
                 for shard, stamps in chunk.items():
                     self._agreements.note(shard, stamps, held, exceptions & held.keys() & stamps.keys())
                 self._agreements.save()
-        if self._elsewhere and (fallback := self._source.fallback):
-            importer.add(offers.inspected(fallback.reader(), self._elsewhere, self._expected or FrozenList(fallback)))
-        only = next(iter(self._what.records)) if self._what.run else None
-        importer.add(offers.run_offers(self._source, self._target, only))
+        others = filter(None, (reply_of(self._source, call) for call in self._elsewhere))
+        importer.add(offers.reply_offer(held, frozen) for held in others)
+        importer.add(offers.run_offers(self._source, frozen, self._target, self._what))
         return result
 
     def _chunks(self) -> Iterator[_Chunk]:
@@ -110,9 +115,9 @@ class Sync:
         yield chunk
 
     def _listing(self) -> Iterator[tuple[str, Stamps]]:
-        if self._what.keys is None:
+        if self._keys is None:
             return self._ours.stamps_by_shard()
-        by_shard = groupby(sorted(self._ours.stamps_of(self._what.keys).items()), lambda item: item[0][:2])
+        by_shard = groupby(sorted(self._ours.stamps_of(self._keys).items()), lambda item: item[0][:2])
         return ((shard, dict(items)) for shard, items in by_shard)
 
     def _plan(self, chunk: _Chunk, held: Stamps) -> _Plan:

@@ -6,6 +6,7 @@ python -m tests.support.release_sample CHECKOUT_OF_THE_RELEASE tests/data/releas
 import gzip
 import json
 import os
+import re
 import shutil
 import sqlite3
 import sys
@@ -14,11 +15,14 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.support import samples
-from tests.support.programs import eventually, run_python
+from tests.support.programs import CACHEAPP, eventually, run, run_python
+from tests.support.provider import Provider
 from tests.support.server import Server
 
 PLACE = "/PLACE-OF-THE-SAMPLE"
+CACHES = ("team", "paper", "lab", "traced")
 ANSWERS = ["/caches", "/caches/team/entries", "/caches/team/entries?q=zürich", "/caches/paper/entries"]
+ANSWERS += ["/caches/lab/runs", "/caches/lab/limit", "/caches/traced/runs"]
 PROGRAM = """
 import json, sys, httpx
 from cacheapp import Cache, CacheTransport, Reply, Request
@@ -39,6 +43,34 @@ for root in sys.argv[2:]:
         answer = client.post("https://llm.example.org/v1/chat/completions?a=1", json=body, headers=headers)
         print(answer.json()["choices"][0]["message"]["content"])
 """
+
+
+# A program for `cacheapp run`. The stand-in provider is named as the user's proxy, so that the URL has no port.
+EVAL = """
+import json, sys, urllib.request
+for question in ["Name a prime."] * 2 + [f"Name a colour for {sys.argv[1]}."]:
+    body = json.dumps({"model": "small", "temperature": 1, "messages": [{"role": "user", "content": question}]})
+    answer = urllib.request.urlopen("http://llm.example.org/v1/chat/completions", body.encode())
+    print(json.load(answer)["choices"][0]["message"]["content"])
+"""
+RUNS = {"final": ["tea", "--seed", "1"], "other": ["jam", "--seed", "1"]}
+
+
+def make_runs(work, server):
+    """Two runs, of which one is pinned and published, and an attached recording."""
+    provider, printed = Provider(), {}
+    (work / "eval.py").write_text(EVAL)
+    for name, arguments in RUNS.items():
+        command = [*CACHEAPP, "run", "--cache", "lab", "--name", name, "--", "python", "eval.py", *arguments]
+        printed[name] = run(command, env=server.env | {"http_proxy": provider.url}).stdout
+    provider.stop()
+    server.cli("add", "lab")
+    server.cli("limit", "lab", "--pin", "final")
+    digest = re.search("[0-9a-f]{64}", server.cli("export", "lab", "--run", "final", "-o", "final.zip").stdout)[0]
+    server.cli("add", samples.copy("clean", work / "traced"))
+    recording = {"recording": ("trace.json", samples.RECORDING.read_bytes())}
+    server.session().submit("/caches/traced/attach", files=recording)
+    return {"printed": printed, "digest": digest}
 
 
 def move_paths(database, old, new):
@@ -62,18 +94,20 @@ def make(work, target):
         api.get(f"/caches/team/entries/{samples.key(name)}")
     api.delete(f"/caches/team/entries/{samples.key('trashed')}")
     digest = server.cli("freeze", "paper").stdout.strip()
+    runs = make_runs(work, server)
     server.cli("index")
-    eventually(lambda: all(api.get(f"/caches/{name}/audit").is_success for name in ("team", "paper")))
+    eventually(lambda: all(api.get(f"/caches/{name}/audit").is_success for name in CACHES))
     answers = {path: api.get(path).json() for path in ANSWERS}
     server.stop()
 
     database = work / "home/cacheapp.sqlite3"
     move_paths(database, str(work), PLACE)
     assert str(work).encode() not in database.read_bytes()
-    for name in ("team", "paper"):
+    for name in CACHES:
         shutil.copytree(work / name, target / name)
+    shutil.copy(work / "final.zip", target)
     (target / "cacheapp.sqlite3.gz").write_bytes(gzip.compress(database.read_bytes()))
-    expected = {"token": token, "digest": digest, "printed": printed, "answers": answers}
+    expected = {"token": token, "digest": digest, "printed": printed, "answers": answers, "runs": runs}
     (target / "expected.json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n", "utf-8")
 
 

@@ -114,7 +114,7 @@ class Handler:
         if self._looks_up_inline and (answer := attempt.replay_if_held()[0]):
             return await _answer(connection, answer)
         upstream = AsyncUpstream(lambda: self._send(incoming, _upstream_headers(incoming, attempt), _chunks(data)))
-        return await self._relay(incoming, Caller(self._run, attempt, upstream))
+        return await self._relay(incoming, Caller(self._run, attempt, upstream, claim=attempt.claim()))
 
     async def _relay(self, incoming: _Incoming, caller: Caller) -> None:
         connection, task = incoming.connection, asyncio.current_task()

@@ -1,10 +1,15 @@
 """What a cache's log of runs offers, wherever it is kept."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from cacheapp.core.errors import NotFound
+from cacheapp.core.errors import BadInput, NotFound
+from cacheapp.formats import layout
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
+
+History = Callable[[str], Sequence[RunCall]]
+"""Gives the calls that the latest runs made with a key, newest first."""
 
 
 class RunLog(ABC):
@@ -18,35 +23,72 @@ class RunLog(ABC):
         """Every run, or only so many, newest first."""
 
     @abstractmethod
-    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord: ...
+    def get(self, run_id: str) -> RunHeader | None: ...
+
+    @abstractmethod
+    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord:
+        """With `requests`, the calls have what may hold the text of prompts: their requests and their causes."""
 
     @abstractmethod
     def save_header(self, header: RunHeader) -> None: ...
 
     @abstractmethod
     def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
-        """Add calls. One that is added twice is read once."""
+        """Add calls. Of one that is added twice, the last is read."""
 
     def finish(self, record: RunRecord) -> None:
         """Save the end of a run whose calls have all been added."""
         self.save_header(record.header)
 
-    @abstractmethod
-    def get(self, run_id: str) -> RunHeader | None: ...
+    def save_causes(self, run_id: str, calls: Sequence[RunCall]) -> None:  # noqa: B027
+        """Keep why these calls missed, so that it is told the same way for good. A server finds that out itself."""
+
+    def history(self, other_than: str) -> History:
+        """Looks up the calls of all runs but one."""
+        return lambda key: ()
 
     def why_incomplete(self) -> str | None:
         """Says so if `headers` leaves runs out."""
         return None
 
     def find(self, reference: str | None) -> RunHeader:
-        return choose(self.headers(), reference)
+        """The run with this id, else the latest of this name. With no reference, the latest of all."""
+        if reference and re.fullmatch(layout.RUN_ID_PATTERN, reference) and (found := self.get(reference)):
+            return found
+        for header in self.headers():
+            if reference in (None, header.name):
+                return header
+        if reference is None:
+            raise NotFound("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
+        raise NotFound(f"There is no run with the id or name {reference!r:.80}. See `cacheapp runs`.")
+
+    def find_complete(self, reference: str) -> RunHeader:
+        """As `find`, for work that goes by all that a program asks. A run that stopped short must be named by id."""
+        header = self.find(reference)
+        if reference != header.id and (problem := header.why_incomplete):
+            good = next((each for each in self.headers() if each.name == reference and not each.why_incomplete), None)
+            other = f" The latest that succeeded is {good.id}." if good else ""
+            raise BadInput(
+                f"The latest run named {reference} {problem}, so it may not have made all its calls. "
+                f"To use it all the same, give its id, {header.id}.{other}"
+            )
+        return header
 
 
-def choose(headers: Sequence[RunHeader], reference: str | None) -> RunHeader:
-    """The run with this id, else the latest of this name. With no reference, the latest of all."""
-    for header in [*(each for each in headers if each.id == reference), *headers]:
-        if reference in (None, header.id, header.name):
-            return header
-    if reference is None:
-        raise NotFound("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
-    raise NotFound(f"There is no run with the id or name {reference!r:.80}. See `cacheapp runs`.")
+class NoRuns(RunLog):
+    """The log of a cache that keeps no records: one in memory, or another tool's."""
+
+    def headers(self, most: int | None = None) -> list[RunHeader]:
+        return []
+
+    def get(self, run_id: str) -> RunHeader | None:
+        return None
+
+    def read(self, header: RunHeader, *, requests: bool = True) -> RunRecord:
+        return RunRecord(header, [])
+
+    def save_header(self, header: RunHeader) -> None:
+        """Keep nothing."""
+
+    def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
+        """Keep nothing."""

@@ -10,6 +10,7 @@ from cacheapp.core import wire
 from cacheapp.core.errors import NotFound
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH, MIB
+from cacheapp.runs.explanation import without_text
 from cacheapp.runs.log.base import RunLog
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
 from cacheapp.stores.base import RestClient
@@ -51,6 +52,10 @@ def batches_of(calls: Iterable[RunCall], *, requests: bool) -> Iterator[list[dic
         request = call.request if requests and call.request and len(call.request.body) < _REQUEST_BYTES else None
         batch.append(call.to_json() | ({"request": wire.request_to_json(request)} if request else {}))
         size += len(request.body) if request else 0
+        if call.cause:
+            # What goes into one request to a server is bounded, and a cause may quote two long prompts.
+            cause = call.cause if requests and len(str(call.cause)) < _REQUEST_BYTES else without_text(call.cause)
+            batch[-1]["cause"], size = cause, size + len(str(cause))
         if len(batch) >= MAX_BATCH or size > _REQUEST_BYTES:
             yield batch
             batch, size = [], 0

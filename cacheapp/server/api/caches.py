@@ -11,7 +11,7 @@ from cacheapp.audit.findings import check_codes
 from cacheapp.core import jsontext
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput
-from cacheapp.runs.record import keys_to_keep
+from cacheapp.runs.pins import keys_to_keep
 from cacheapp.server import database, run_records
 from cacheapp.server.api import schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken, refuse_unknown
@@ -81,7 +81,8 @@ def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _L
 def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict[str, Any]:
     """Remove entries by age, last use or total size. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
-    keep = keys_to_keep(run_records.read(request.cache, run) for run in body.keep_runs) if body.keep_runs else None
+    records = [run_records.read(request.cache, run, complete=True) for run in body.keep_runs or ()]
+    keep = keys_to_keep(records) if records else None
     changes, rule = Changes(request.auth, request.cache), PruneRule.parse(dict(body), keep)
     plan = changes.plan_prune(rule)
     removal = (

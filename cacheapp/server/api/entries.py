@@ -6,6 +6,7 @@ from django.http import HttpResponse, HttpResponseNotModified
 from django.utils.http import parse_etags
 from ninja import Field, Query, Router
 
+from cacheapp.audit.hidden import printable
 from cacheapp.core import wire
 from cacheapp.core.errors import BadInput, CacheMiss
 from cacheapp.core.limits import MAX_BATCH, MIB
@@ -84,12 +85,17 @@ def store_entry(
 
 
 @router.delete(ENTRY, response={204: None}, auth=BearerToken(WRITE, "remove"))
-def remove_entry(request: ApiRequest, name: str, key: str, purge: bool = False) -> HttpResponse:
-    """Moves the entry to the trash. `Cacheapp-Note` says if another may answer in its place."""
-    removal = Changes(request.auth, request.cache).remove([key], purge=purge)
+def remove_entry(request: ApiRequest, name: str, key: str, purge: bool = False, pinned: bool = False) -> HttpResponse:
+    """Moves the entry to the trash. `Cacheapp-Note` says if another may answer in its place.
+
+    A reply of a pinned run gives 409, unless an admin confirms with `pinned`.
+    """
+    removal = Changes(request.auth, request.cache).remove([key], purge=purge, pinned=pinned)
     if not removal.keys:
         raise CacheMiss("The cache holds no entry under this key.")
-    return HttpResponse(status=204, headers={"Cacheapp-Note": " ".join(removal.notes)} if removal.notes else {})
+    # A note may name a run, and a header holds only ASCII.
+    note = printable(" ".join(removal.notes)).encode("ascii", "backslashreplace").decode()
+    return HttpResponse(status=204, headers={"Cacheapp-Note": note} if note else {})
 
 
 @router.post("/caches/{name}/lookup", response=schemas.LookupOut, auth=BearerToken(READ, "look_up"))
@@ -136,19 +142,29 @@ def list_entries(
 
 @router.delete("/caches/{name}/entries", response=schemas.Removed, auth=BearerToken(ADMIN, "remove"))
 def remove_entries(
-    request: ApiRequest, name: str, chosen: Query[Filter], all: bool = False, purge: bool | Literal[""] = False
+    request: ApiRequest,
+    name: str,
+    chosen: Query[Filter],
+    all: bool = False,
+    purge: bool | Literal[""] = False,
+    pinned: bool = False,
 ) -> schemas.Removed:
-    """With `all=true`, clears the cache and resets its counters. With filters, removes what matches."""
-    refuse_unknown(request.GET, ("all", "purge", *filters.NAMES))
+    """With `all=true`, clears the cache and resets its counters. With filters, removes what matches.
+
+    If that would take replies of pinned runs it gives 409, unless `pinned` confirms it.
+    """
+    refuse_unknown(request.GET, ("all", "purge", "pinned", *filters.NAMES))
     if all == bool(chosen):
         raise BadInput("Give either all=true or a filter, to say which entries to remove.")
     request.cache.store.require_changeable("remove")
     changes = Changes(request.auth, request.cache)
     purge = bool(purge)
     if all:
-        removal = changes.clear(purge=purge)
+        removal = changes.clear(purge=purge, pinned=pinned)
     else:
-        removal = changes.remove(changes.matching(chosen), purge=purge, rule=chosen.describe(purge=purge))
+        removal = changes.remove(
+            changes.matching(chosen), purge=purge, rule=chosen.describe(purge=purge), pinned=pinned
+        )
     return schemas.Removed(removed=removal.count, batch=removal.batch, notes=removal.notes)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from django.http import FileResponse, HttpResponse
@@ -27,9 +28,10 @@ from cacheapp.transfer.offers import read_source
 router = Router(exclude_unset=True)
 FILES = "/caches/{name}/files"
 Key = Annotated[str, AfterValidator(keys.any_key)]
+Reply = Annotated[str, Field(pattern="^([0-9a-f]{64})?$")]
 
 _READER = BearerToken(READ, "look_up")
-_BUNDLE_BYTES, _MOST_SKIPS = 8 * MIB, 10_000
+_BUNDLE_BYTES, _MOST_SKIPS, _MOST_VERSIONS = 8 * MIB, 10_000, 100
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
@@ -59,6 +61,10 @@ class HashesOut(BaseModel):
     hashes: dict[str, FileHashes]
 
 
+class VersionPaths(BaseModel):
+    paths: list[str]
+
+
 class RefusedFile(BaseModel):
     key: str
     reason: str
@@ -77,6 +83,7 @@ class ImportedOut(BaseModel):
     skipped_count: int
     runs: int
     without_prompt: int
+    versions: int = Field(description="Replies kept for the copied runs, beside the entries under their keys.")
 
 
 def _takes(content_type: str) -> dict[str, Any]:
@@ -102,9 +109,15 @@ def list_files(request: ApiRequest, name: str, cursor: str = "00") -> dict[str, 
 
 
 @router.post(FILES, response=ReceiptOut, auth=BearerToken(WRITE, "write"), openapi_extra=_takes(bundle.CONTENT_TYPE))
-def store_files(request: ApiRequest, name: str, keep_removed: bool = False) -> dict[str, Any]:
-    """Store a bundle of up to 1,000 files. With `keep_removed`, a reply that someone removed is refused."""
-    receipt = receiving.receive(request.auth, request.cache, request.body, keep_removed=keep_removed)
+def store_files(
+    request: ApiRequest, name: str, keep_removed: bool = False, as_versions: bool = False
+) -> dict[str, Any]:
+    """Store a bundle of up to 1,000 files. With `keep_removed`, a reply that someone removed is refused.
+
+    With `as_versions` they answer no look-up, and are kept for as long as a run's record names them.
+    """
+    options = {"keep_removed": keep_removed, "as_versions": as_versions}
+    receipt = receiving.receive(request.auth, request.cache, request.body, **options)
     refused = [{"key": key, "reason": reason, "message": text} for key, (reason, text) in receipt.refused.items()]
     return {"stored": sorted(receipt.stored), "refused": refused}
 
@@ -139,6 +152,30 @@ def fetch_files(request: ApiRequest, name: str, body: KeyBatch) -> HttpResponse:
     return HttpResponse(bytes(packed), content_type=bundle.CONTENT_TYPE, headers={"Cacheapp-Covered": str(covered)})
 
 
+@router.get(FILES + "/replies/{key}", auth=_READER, openapi_extra=_gives(bundle.CONTENT_TYPE))
+def fetch_replies(request: ApiRequest, name: str, key: str, reply: Reply = "") -> HttpResponse:
+    """A bundle of the entry under a key and its earlier versions, or only the first with this reply's hash."""
+    _reader(request)
+    held = islice(request.cache.store.replies_under(keys.any_key(key), reply or None), 1 if reply else _MOST_VERSIONS)
+    packed = b"".join(bundle.pack(key, each.record.data) for each in held)
+    return HttpResponse(packed, content_type=bundle.CONTENT_TYPE)
+
+
+@router.post(FILES + "/versions", response=VersionPaths, auth=_READER)
+def find_versions(request: ApiRequest, name: str, body: KeyList) -> dict[str, Any]:
+    """The earlier versions under these keys. A path ends with the key and the start of the reply's hash."""
+    _reader(request)
+    return {"paths": sorted(request.cache.store.version_paths(body.keys))}
+
+
+@router.get(FILES + "/run-checksums", auth=_READER, openapi_extra=_gives("text/plain"))
+def get_run_checksums(request: ApiRequest, name: str) -> HttpResponse:
+    """The lines that a freeze would now write for the records of runs and the earlier versions."""
+    _reader(request)
+    with files.translate_os_errors(f"read {name}"):
+        return HttpResponse(b"".join(request.cache.store.run_checksums()), content_type="text/plain")
+
+
 @router.get(FILES + "/SHA256SUMS", auth=_READER, openapi_extra=_gives("text/plain"))
 def get_checksums(request: ApiRequest, name: str) -> HttpResponseBase:
     """The list as it was written at the freeze, or 404 `miss` if the cache is not frozen."""
@@ -159,9 +196,12 @@ def export_entries(
     chosen: Query[Filter],
     format: Literal["jsonl", "csv", "zip"] = "jsonl",
     no_prompts: bool = False,
+    calls: bool = False,
 ) -> HttpResponseBase:
-    """All entries, or those that the filters match, as `cacheapp export` writes them."""
-    refuse_unknown(request.GET, ("format", "no_prompts", *filters.NAMES))
+    """All entries, or those that the filters match, as `cacheapp export` writes them. With `calls`, a run's calls."""
+    refuse_unknown(request.GET, ("format", "no_prompts", "calls", *filters.NAMES))
+    if calls:
+        return exports.download_calls(request.cache, chosen, format, prompts=not no_prompts)
     return exports.download(
         request.cache, exports.choose(request.auth, request.cache, chosen, prompts=not no_prompts), format
     )

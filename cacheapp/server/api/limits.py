@@ -65,7 +65,7 @@ def lift_limit(request: ApiRequest, name: str) -> dict[str, Any]:
 
 @router.put(PIN, response=LimitOut, auth=_ADMIN)
 def pin_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
-    """Keep a run's entries from every prune and sweep."""
+    """Keep a run's replies from every refresh, prune, sweep and mirror."""
     limits.pin(request.auth, request.cache, run)
     return limits.to_json(request.cache)
 

@@ -17,6 +17,7 @@ class Flags(BaseModel, strict=True):
     ignore: list[str] = []
     mask: list[str] = []
     alias: dict[str, str] = {}
+    replay: str | None = Field(default=None, description="The id of the run that it replays.")
 
 
 class RunIn(BaseModel, strict=True):
@@ -29,6 +30,11 @@ class RunIn(BaseModel, strict=True):
     source: str = Field("command", description="command, python, proxy or recording")
     flags: Flags = Flags()
     key_variables: list[str] = Field([], description="The names of the providers' keys that it had.")
+    user: str | None = Field(None, description="Who ran it. This and the next three are only claims.")
+    commit: str | None = None
+    tree_changed: bool | None = Field(None, description="Whether a file that git tracks differed from the commit.")
+    clients: list[str] = Field([], description="The User-Agent of each client that made a call.")
+    process: str | None = Field(None, description="Names its process, until it ends.")
     calls: int = Field(0, description="Given at the end. A record that holds fewer is known to be damaged.")
 
 
@@ -52,6 +58,10 @@ class RunPage(BaseModel):
     next: str | None
 
 
+class RunDeleted(BaseModel):
+    versions: int = Field(description="The earlier versions that went with it, since no other run names them.")
+
+
 class CallUsage(Usage):
     cache_write: Tokens = None
     cache_write_1h: Tokens = None
@@ -70,7 +80,10 @@ class RunCall(BaseModel, strict=True):
     cost: float | None = None
     group: str = Field("", description="The same for all draws of one request.")
     own_key: str | None = Field(None, description="Its own key, where an entry under another key answered it.")
+    scope: str | None = Field(None, description="What its sample is for, where that is part of its key.")
+    reply: str | None = Field(None, description="The SHA-256 of the reply that the program got.")
     request: KeptRequest | None = None
+    cause: dict[str, Any] | None = Field(None, description="Why it missed, in the form of an explanation.")
 
 
 class CallsIn(BaseModel):

@@ -8,14 +8,16 @@ from ninja import Field, Router
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_BATCH
 from cacheapp.runs.explanation import report
-from cacheapp.runs.log.base import choose
 from cacheapp.runs.log.on_server import batches_of
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
+from cacheapp.runs.replies import with_hashes
 from cacheapp.server import run_records
 from cacheapp.server.api import run_schemas as schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken
-from cacheapp.server.auth.access import WRITE
+from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import runs
+from cacheapp.server.caches.changes import Changes
+from cacheapp.server.run_records import IndexedRunLog
 
 router = Router(exclude_unset=True)
 
@@ -26,7 +28,7 @@ Limit = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 @router.get("/caches/{name}/runs", response=schemas.RunPage)
 def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: str = "") -> dict[str, Any]:
     """The cache's runs, newest first. In an untrusted cache they are only a claim."""
-    found, start = run_records.headers(request.cache), _offset(cursor)
+    found, start = IndexedRunLog(request.cache).headers(), _offset(cursor)
     items = [header.to_json() for header in found[start : start + limit]]
     return {"items": items, "next": str(start + limit) if start + limit < len(found) else None}
 
@@ -34,12 +36,18 @@ def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: 
 @router.get(RUN, response=schemas.RunOut)
 def get_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """A run by its id, or the latest of a name."""
-    return choose(run_records.headers(request.cache), run).to_json()
+    return IndexedRunLog(request.cache).find(run).to_json()
+
+
+@router.delete(RUN, response=schemas.RunDeleted, auth=BearerToken(ADMIN, "write"))
+def delete_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
+    """Delete a run's record, and the earlier versions that only it named. Its entries stay."""
+    return {"versions": Changes(request.auth, request.cache).delete_run(IndexedRunLog(request.cache).find(run))}
 
 
 @router.put(RUN, response={204: None}, auth=BearerToken(WRITE, "write"))
 def save_run(request: ApiRequest, name: str, run: str, body: schemas.RunIn) -> HttpResponse:
-    """Begin a run's record under an id, show that it is alive, or end it. This counts no hit and no miss."""
+    """Begin a run's record under an id, show that it is alive, or end it for good. This counts no hit and no miss."""
     runs.save_header(request.auth, request.cache, RunHeader.from_json(run, body.model_dump()))
     return HttpResponse(status=204)
 
@@ -49,9 +57,14 @@ def list_calls(
     request: ApiRequest, name: str, run: str, limit: Limit = MAX_BATCH, cursor: str = "", requests: bool = False
 ) -> dict[str, Any]:
     """A run's calls, in order. With `requests`, those that no entry holds have their request."""
-    calls, start = run_records.read(request.cache, run, requests=requests).calls, _offset(cursor)
-    items = next(batches_of(calls[start : start + limit], requests=requests), [])
-    return {"items": items, "next": str(start + len(items)) if start + len(items) < len(calls) else None}
+    log, start = IndexedRunLog(request.cache), _offset(cursor)
+    header = log.find(run)
+    calls = log.page(header, "", start, limit + 1, text=requests)
+    if header.source == "recording":
+        record = RunRecord(header, calls)
+        calls = list(record.with_calls(with_hashes(request.cache.store, record)).calls)
+    items = next(batches_of(calls[:limit], requests=requests), [])
+    return {"items": items, "next": str(start + len(items)) if len(items) < len(calls) else None}
 
 
 @router.post(RUN + "/calls", response={204: None}, auth=BearerToken(WRITE, "write"))
@@ -65,7 +78,7 @@ def add_calls(request: ApiRequest, name: str, run: str, body: schemas.CallsIn) -
 def explain_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """The run, with an explanation for each miss, in order."""
     record = run_records.read(request.cache, run, requests=True)
-    return report(record, runs.explain(request.cache, record))
+    return report(record, runs.explain_for_good(request.cache, record))
 
 
 @router.post("/caches/{name}/why", response=schemas.Explanations)

@@ -239,4 +239,5 @@ class Report(BaseModel):
     contents: dict[str, Any]
     recording: dict[str, int] | None
     findings: list[Finding]
+    leaves_out_runs: bool = Field(False, description="Whether it has records of runs that the digest does not cover.")
     accepted: list[Finding] = Field([], description="Findings that do not count toward the verdict.")

@@ -13,7 +13,8 @@ from functools import partial
 from django.db import DatabaseError
 
 from cacheapp.core.errors import CacheappError, Cancelled
-from cacheapp.server import database
+from cacheapp.runs import upkeep
+from cacheapp.server import database, run_records
 from cacheapp.server.background import audits, jobs
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
@@ -46,7 +47,7 @@ logger = logging.getLogger(__name__)
 class Watch:
     """Times are those of `time.monotonic`. One thread visits it at a time."""
 
-    def __init__(self, pk: int, sweep: Callable[[RegisteredCache], None], announce: Announce) -> None:
+    def __init__(self, pk: int, sweep: Callable[[RegisteredCache], bool], announce: Announce) -> None:
         self._pk, self._sweep, self._announce = pk, sweep, announce
         self.busy, self.ended = threading.Lock(), threading.Event()
         self.settings: object = None
@@ -184,13 +185,13 @@ class Watch:
             self._next_measure
         ):
             started = time.monotonic()
-            self._sweep(cache)
+            waits_for_a_run = self._sweep(cache)
             sizes.measure(cache)
             self._measured, now = state, time.monotonic()
             self._next_measure = now + (now - started) / _MEASURE_SHARE
             if rule:
                 ages = [age / 10 for age in (rule.older_than, rule.unused_for) if age is not None]
-                self._next_sweep = now + min([*ages, _TIDY_SECONDS])
+                self._next_sweep = now + min([*ages, POLL_SECONDS if waits_for_a_run else _TIDY_SECONDS])
                 self._look_in(self._next_sweep - now)
 
     def _tidy_if_due(self, cache: RegisteredCache) -> None:
@@ -199,8 +200,12 @@ class Watch:
         self._next_tidy = time.monotonic() + _TIDY_SECONDS
         self._look_in(_TIDY_SECONDS)
         history.trim(cache)
+        run_records.IndexedRunLog(cache).drop_deleted()
         if cache.trusted and cache.store.can.remove and (not cache.store.is_on_disk or os.access(cache.path, os.W_OK)):
             cache.store.expire_trash()
+            run_records.pinned(cache)  # This moves any pin that is still in the database into the cache.
+            if not cache.store.frozen:
+                upkeep.drop_unnamed_versions(cache.store)
             usage.trim(cache, self._reports)
 
     @contextmanager

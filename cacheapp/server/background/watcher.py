@@ -32,7 +32,7 @@ class Watcher:
     """
 
     def __init__(
-        self, sweep: Callable[[RegisteredCache], None], announce: Announce = lambda name, done, total: None
+        self, sweep: Callable[[RegisteredCache], bool], announce: Announce = lambda name, done, total: None
     ) -> None:
         self._sweep, self._announce = sweep, announce
         self._stop = threading.Event()

@@ -13,12 +13,14 @@ from django.db.models.functions import Coalesce, Greatest
 from cacheapp.audit import inspection
 from cacheapp.audit.hidden import printable
 from cacheapp.audit.recording import text_match
-from cacheapp.core.errors import AccessDenied, BadInput, NotFound
+from cacheapp.core.errors import AccessDenied, BadInput
 from cacheapp.core.keys import any_key, listed_key
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
-from cacheapp.runs.record import keys_to_keep
+from cacheapp.runs import pins, upkeep
+from cacheapp.runs.record import RunHeader
+from cacheapp.runs.replies import current_keys
 from cacheapp.server import database, run_records
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, WRITE, Actor
@@ -28,18 +30,18 @@ from cacheapp.server.caches import registry
 from cacheapp.server.index import indexer, tables
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
-from cacheapp.server.models import Audit, IndexedEntry, RegisteredCache, ShelvedUse
+from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, RegisteredCache, ShelvedUse
 from cacheapp.server.recordings import steps
 from cacheapp.server.stats import history, sizes, usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Capability
-from cacheapp.stores.removal import Removal
+from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Removal
 from cacheapp.stores.retention import FREED_LATER, PruneCandidate, PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
-from cacheapp.system import files
 from cacheapp.transfer import importing
 from cacheapp.transfer.importing import Imported
 from cacheapp.transfer.offers import Offer
+from cacheapp.transfer.selected import Selected
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,10 +55,14 @@ class Changes:
         """Every key that a filter matches on the disk as it is now."""
         ledger.flush()
         indexer.sync(self.cache)
-        return Selection(self.cache, chosen, limit=None).keys()
+        keys = Selection(self.cache, chosen, limit=None).keys()
+        if chosen.run:
+            # The index knows no hash for older entries and records.
+            return sorted(current_keys(self.cache.store, run_records.read(self.cache, chosen.run)).intersection(keys))
+        return keys
 
     def plan_prune(self, rule: PruneRule, padding: float = 0) -> PrunePlan:
-        """Choose the entries to prune, but none that a pinned run used. `padding` is added to each one's size."""
+        """Choose the entries to prune, but none of a pinned or live run. `padding` is added to each one's size."""
         self.actor.require(ADMIN)
         cache = self.cache
         cache.store.require("remove")
@@ -64,20 +70,19 @@ class Changes:
         indexer.sync(cache)
         if cache.trusted and rule.caveat:
             usage.note_uses_by_runs(cache)
-        if pinned := self.pinned_keys():
-            rule = replace(rule, keep=pinned.union(rule.keep or ()))
         used = Greatest(Coalesce("last_used", "created"), "created")
         indexed = IndexedEntry.objects.filter(cache=cache).annotate(used=used).order_by("-used")
         rows = indexed.values_list("key", "created", "used", F("size") + math.ceil(padding))
-        return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()))
+        return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()), self.spared().covers)
 
-    def pinned_keys(self) -> frozenset[str]:
-        try:
-            return keys_to_keep(run_records.read(self.cache, pin.run) for pin in self.cache.pins.all())
-        except (NotFound, BadInput) as error:
-            raise BadInput(
-                f"A pinned run's record cannot be read, so nothing is removed until it is unpinned. {error}"
-            ) from None
+    def spared(self) -> pins.Spared:
+        run_records.move_pins(self.cache)
+        return pins.spared(self.cache.store)
+
+    def pin_warning(self, keys: Collection[str] | None, *, purge: bool = False) -> str | None:
+        """Says so if removing these keys, or with None all, would take replies of pinned runs."""
+        run_records.move_pins(self.cache)
+        return pins.warning(self.cache.store, keys, purge=purge)
 
     def remove(
         self,
@@ -87,21 +92,24 @@ class Changes:
         reason: str = "removed",
         progress: Progress = no_progress,
         rule: str = "",
+        pinned: bool = False,
     ) -> Removal:
         """Remove entries. A writer may trash one at a time; more takes an admin, and is a job.
 
-        `rule` says for the log how they were chosen.
+        `rule` says for the log how they were chosen. With `pinned`, an admin confirms taking replies of pinned runs.
         """
         cache, keys = self.cache, KeySet.of(chosen, any_key if self.cache.store.format.is_native else listed_key)
-        self._prepare("remove", WRITE if len(keys) == 1 and not purge else ADMIN)
-        if reason in ("pruned", "swept") and (pinned := self.pinned_keys()):
-            # A run may have been pinned since these were chosen.
-            keys = KeySet(key for key in keys if key not in pinned)
+        self._prepare("remove", WRITE if len(keys) == 1 and not (purge or pinned) else ADMIN)
+        if reason in CHOSEN_BY_A_PERSON:
+            pins.require_confirmed(cache.store, keys, purge=purge, pinned=pinned)
+        else:
+            spared = self.spared()
+            keys = KeySet(key for key in keys if key not in spared)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
             if purge:
                 self._forget_recorded(keys)
-            removal = cache.store.remove(keys, purge=purge, reason=reason, progress=job)
+            removal = pins.remove_entries(cache.store, keys, pinned=pinned, purge=purge, reason=reason, progress=job)
             # Another tool may hold several entries in what was removed.
             keys.update(() if cache.store.format.is_native else removal.keys)
             indexer.refresh(cache, keys)
@@ -115,13 +123,19 @@ class Changes:
         return removal
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
+        self,
+        *,
+        purge: bool = False,
+        progress: Progress = no_progress,
+        only: Collection[str] | None = None,
+        pinned: bool = False,
     ) -> Removal:
         cache = self.cache
         self._prepare("remove")
+        pins.require_confirmed(cache.store, only, purge=purge, pinned=pinned)
         with self._job("clear", "clear", progress) as job:
             usage.collect(cache)
-            removal = cache.store.clear(purge=purge, progress=job, only=only)
+            removal = pins.remove_entries(cache.store, None, pinned=pinned, purge=purge, progress=job, only=only)
             if not removal.cancelled:
                 history.reset(cache, time.time())
             indexer.sync(cache)
@@ -153,14 +167,27 @@ class Changes:
         self._prepare("remove")
         with log.unfinished(self.actor, "empty the trash", self.cache):
             count = self.cache.store.empty_trash(selection)
+            upkeep.drop_unnamed_versions(self.cache.store)
             self._scrub()
             self._log("emptied the trash", counted(count))
         sizes.measure_if_small(self.cache)
         return count
 
-    def import_entries(self, offers: Iterable[Offer], source: str, progress: Progress = no_progress) -> Imported:
+    def delete_run(self, header: RunHeader) -> int:
+        """Delete a run's record. Returns how many earlier versions went with it."""
+        self._prepare("write")
+        versions = upkeep.delete_run(self.cache.store, header)
+        run_records.IndexedRunLog(self.cache).drop_deleted()
+        self._log("deleted a run", printable(header.label))
+        sizes.measure_if_small(self.cache)
+        return versions
+
+    def import_entries(
+        self, offers: Iterable[Offer], source: str, progress: Progress = no_progress, what: Selected | None = None
+    ) -> Imported:
         """Copy entries in. Their prompts come along only if the cache keeps prompts."""
-        work = partial(importing.import_entries, offers, self.cache.store, source, prompts=self.cache.keep_prompts)
+        what = replace(what or Selected(), prompts=self.cache.keep_prompts)
+        work = partial(importing.import_entries, offers, self.cache.store, source, what=what)
         return self.copy_in(work, source, progress)
 
     def copy_in(self, work: Callable[[Progress], Imported], source: str, progress: Progress) -> Imported:
@@ -197,8 +224,7 @@ class Changes:
         """Let the cache answer look-ups, and record its digest. With `audited_digest`, only if that still holds."""
         cache = self.cache
         self.actor.require(ADMIN)
-        with files.translate_os_errors(f"read {cache.path}"), cache.store.reader() as reader:
-            digest = reader.digest()
+        digest = cache.store.digest()
         if audited_digest and audited_digest != digest:
             raise BadInput("The cache has changed since that audit. Read the new one, then trust it.", "changed")
         with database.write_transaction():
@@ -217,6 +243,7 @@ class Changes:
     def _prepare(self, capability: Capability, role: str = ADMIN) -> None:
         self.actor.require(role)
         self.cache.store.require_changeable(capability)
+        run_records.move_pins(self.cache)
         ledger.flush()
 
     @contextmanager
@@ -253,6 +280,7 @@ class Changes:
             ShelvedUse.objects.filter(cache=self.cache, key__in=batch).delete()
         Audit.objects.filter(cache=self.cache).delete()
         self.cache.activity.exclude(request="").update(request="")
+        IndexedCall.objects.filter(run__cache=self.cache, cause__isnull=False).update(cause=None)
         tables.scrub(self.cache)
 
     def _has_legacy(self) -> bool:

@@ -1,14 +1,18 @@
 """One entry as its file is now, for showing: usable or not, with its findings and its use."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from cacheapp.audit import inspection, recording
 from cacheapp.audit.findings import Finding
-from cacheapp.core.reply import Entry
+from cacheapp.core.errors import NotFound
+from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats.records import Record, Slot
+from cacheapp.runs.replies import reply_of
 from cacheapp.server.models import IndexedEntry, RegisteredCache
-from cacheapp.server.recordings import steps
+from cacheapp.server.recordings import as_runs, steps
 from cacheapp.system import files
 
 
@@ -18,6 +22,8 @@ class EntryDetails:
     entry: Entry | None
     usable: bool
     findings: list[Finding]
+    is_current: bool = True
+    """False for a reply that only runs get: an earlier version, or one in the fallback."""
 
     @property
     def key(self) -> str:
@@ -46,3 +52,15 @@ def read_details(cache: RegisteredCache, keys: list[str]) -> Iterator[EntryDetai
                 problems = [*found.problems, difference] if difference else found.problems
                 findings = [Finding(code, record.path, key, message) for code, message in problems]
                 yield EntryDetails(record, found.entry, found.usable, findings)
+
+
+def read_version(cache: RegisteredCache, ref: ReplyRef) -> EntryDetails:
+    """A reply that a run got, and that is not the cache's entry."""
+    held = cache.store.find_reply(ref) if cache.store.medium and re.fullmatch("[0-9a-f]{64}", ref.reply) else None
+    recorded = (call for record in as_runs.records(cache).values() for call in record.calls if call.key == ref.key)
+    candidates = chain([held], (reply_of(cache.store, call) for call in recorded))
+    if not (held := next((each for each in candidates if each and each.entry.ref == ref), None)):
+        raise NotFound(f"{cache.name} no longer holds this reply.")
+    found = inspection.inspect(held.record)
+    findings = [Finding(code, held.record.path, ref.key, message) for code, message in found.problems]
+    return EntryDetails(held.record, found.entry, found.usable, findings, is_current=False)

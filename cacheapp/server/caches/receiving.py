@@ -26,7 +26,7 @@ from cacheapp.transfer.selected import Selected
 _ONE_PUSH = timedelta(minutes=2)
 
 
-def receive(actor: Actor, cache: RegisteredCache, body: bytes, *, keep_removed: bool) -> Receipt:
+def receive(actor: Actor, cache: RegisteredCache, body: bytes, *, keep_removed: bool, as_versions: bool) -> Receipt:
     actor.require(WRITE)
     registry.require_trusted(cache)
     records, receipt = list(bundle.unpack(body)), Receipt()
@@ -39,14 +39,15 @@ def receive(actor: Actor, cache: RegisteredCache, body: bytes, *, keep_removed: 
 
     def on_stored(key: str) -> None:
         receipt.stored.add(key)
-        ledger.record(actor, cache, CacheEvent(key, Outcome.STORED, None, time.time()))
+        if not as_versions:
+            ledger.record(actor, cache, CacheEvent(key, Outcome.STORED, None, time.time()))
 
     what = Selected(prompts=cache.keep_prompts)
-    importer = Importer(cache.store, what, keep_removed, rewrite=rewrite, on_stored=on_stored)
+    importer = Importer(cache.store, what, keep_removed, as_versions=as_versions, rewrite=rewrite, on_stored=on_stored)
     try:
         importer.add(EntryOffer(record.key, inspection.inspect(record)) for record in records)
     finally:
-        _log(actor, cache, len(receipt.stored))
+        _log(actor, cache, 0 if as_versions else len(receipt.stored))
     receipt.refused = {skip.where: (skip.reason, skip.message) for skip in importer.result.skipped}
     return receipt
 

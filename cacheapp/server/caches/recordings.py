@@ -19,6 +19,7 @@ from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.index import indexer, tables
 from cacheapp.server.models import Audit, RecordedStep, RegisteredCache
 from cacheapp.server.recordings import steps
+from cacheapp.server.run_records import IndexedRunLog
 from cacheapp.server.stats import history
 
 _FIELDS = ["recording", "key", "legacy_key", "match", "content"]
@@ -46,6 +47,9 @@ def attach(actor: Actor, cache: RegisteredCache, name: str, data: bytes) -> int:
         _recheck(cache, {key for step in recorded for key in (step.key, step.legacy_key) if key})
         _count(cache, new, 1)
         log.record(actor, "attached a recording", cache, f"{name}: {counted(len(recorded), 'step')}")
+    runs = IndexedRunLog(cache)
+    for record in runs.recordings.values():
+        runs.index(record.header)
     return len(new)
 
 
@@ -64,6 +68,7 @@ def detach(actor: Actor, cache: RegisteredCache, name: str) -> None:
         steps.blank(steps.attached(cache).filter(recording=name))
         log.record(actor, "detached a recording", cache, name)
     _recheck(cache, {key for row in rows for key in (row.key, row.legacy_key, row.matched_key) if key})
+    IndexedRunLog(cache).drop_deleted()
     tables.scrub(cache)
 
 

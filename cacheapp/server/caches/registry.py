@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from cacheapp.core.errors import BadInput, CacheappError, NotFound
 from cacheapp.formats.registry import FORMATS
 from cacheapp.runs.log.on_medium import FileRunLog
-from cacheapp.server import database, home, names, registrations
+from cacheapp.server import database, home, names, registrations, run_records
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, OWNER, READ, Actor
 from cacheapp.server.index import indexer, search, tables
@@ -163,6 +163,7 @@ def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Registered
 def remove(actor: Actor, cache: RegisteredCache) -> str:
     """Forget a cache and its history. No file of the cache is deleted, and the result says where they are."""
     actor.require(OWNER)
+    run_records.pinned(cache)  # This moves any pin that is still in the database into the cache.
     aside = "".join(f"; {each.path} was set aside, as {each.stored}" for each in cache.set_aside.all())
     with database.write_transaction():
         tables.drop(cache)

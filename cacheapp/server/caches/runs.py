@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice, takewhile
 from urllib.parse import unquote
 
 from django.db import DatabaseError, connection
@@ -14,10 +15,11 @@ from django.db import DatabaseError, connection
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, CacheappError, NotFound
 from cacheapp.core.limits import MIB
+from cacheapp.runs import upkeep
 from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.explainer import Explainer
-from cacheapp.runs.explanation import Explanation
+from cacheapp.runs.explanation import Explanation, with_causes
 from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import MISS, RunCall, RunFlags, RunHeader, RunRecord
 from cacheapp.runs.recorder import Recorder
@@ -29,6 +31,7 @@ from cacheapp.server.index.requests import IndexedRequests
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.stats.ledger import ledger
 
+_EXPLAINING_SECONDS = 2.0
 logger = logging.getLogger(__name__)
 _on_proxy: BoundedMemo[object, ActiveRun] = BoundedMemo(MIB)
 
@@ -37,17 +40,38 @@ def save_header(actor: Actor, cache: RegisteredCache, header: RunHeader) -> None
     """Take a header from a client. The totals of a run that has ended are added up here, from its calls."""
     log = _writable_log(actor, cache)
     header = replace(header, command=without_known_secrets(header.command))
-    if header.ended is None:
+    if final := _final_record(log, header.id):
+        # A client whose first answer was lost sends the end again.
+        if header.ended != final.header.ended:
+            raise _is_final(header.id)
+    elif header.ended is None:
         log.save_header(header)
     else:
-        log.finish(log.read(header, requests=False))
+        log.finish(record := log.read(header))
+        if not cache.indexing and any(call.outcome == MISS and not call.cause for call in record.calls):
+            give_up = time.monotonic() + _EXPLAINING_SECONDS
+            told = takewhile(lambda _: time.monotonic() < give_up, explain(cache, record))
+            log.save_causes(header.id, with_causes(record, told))
 
 
 def append(actor: Actor, cache: RegisteredCache, run_id: str, calls: Sequence[RunCall]) -> None:
     log = _writable_log(actor, cache)
-    if log.header(run_id) is None:
+    if log.stored_header(run_id) is None:
         raise NotFound(f"There is no run {run_id!r:.80}. PUT its header first.")
-    log.append(run_id, calls if cache.keep_prompts else [replace(call, request=None) for call in calls])
+    if not (final := _final_record(log, run_id)):
+        log.append(run_id, [upkeep.as_copy(call, cache.keep_prompts) for call in calls])
+    elif not {(call.identity, call.reply) for call in calls} <= {(call.identity, call.reply) for call in final.calls}:
+        raise _is_final(run_id)
+
+
+def _final_record(log: FileRunLog, run_id: str) -> RunRecord | None:
+    """The record of a run that has ended, unless it is damaged. Nobody can change that."""
+    header = log.stored_header(run_id)
+    return record if header and header.ended and not (record := log.read(header, requests=False)).unread else None
+
+
+def _is_final(run_id: str) -> BadInput:
+    return BadInput(f"The run {run_id} has ended, so its record no longer changes.", "changed")
 
 
 def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
@@ -61,9 +85,11 @@ def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
         header = new_header(name, [], "proxy", RunFlags(one_draw=True, no_prompts=not cache.keep_prompts))
         header = replace(header, id=f"proxy-{hashlib.sha256(name.encode()).hexdigest()[:16]}")
         run = ActiveRun(header, cache.store, keep_prompts=cache.keep_prompts, remember=False)
-        if is_recorded and (log := run_records.log_of(cache)):
+        if is_recorded and cache.store.medium:
+            cache.store.require_present()
+            log = FileRunLog(cache.store.medium)
             with suppress(CacheappError):
-                run.header = log.header(header.id) or header
+                run.header = log.stored_header(header.id) or header
                 log.save_header(run.header)
             # Calls end in the event loop, which a network disk that hangs must not hold up.
             on_error = partial(logger.warning, "A run is not recorded. %s")
@@ -79,10 +105,18 @@ def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
 
 def explain(cache: RegisteredCache, record: RunRecord) -> Iterator[Explanation]:
     """Explain a run's misses, in order."""
-    if any(call.outcome == MISS for call in record.calls):
+    if any(call.outcome == MISS and not call.cause for call in record.calls):
         ledger.flush()
         indexer.sync_if_small(cache)
     return Explainer(cache.store, IndexedRequests(cache)).explain(record)
+
+
+def explain_for_good(cache: RegisteredCache, record: RunRecord, most: int | None = None) -> list[Explanation]:
+    """Explain a recorded run's first misses, and keep what is told, so that it is the same next time."""
+    told = list(islice(explain(cache, record), most))
+    if not cache.indexing and (record.header.ended or record.header.state != "running"):
+        run_records.IndexedRunLog(cache).save_causes(record.header.id, with_causes(record, told))
+    return told
 
 
 def explain_now(cache: RegisteredCache, run: ActiveRun | None, call: RunCall) -> str:

@@ -179,12 +179,15 @@ class Selection:
 
 
 def _ids_in_run(cache: RegisteredCache, reference: str) -> list[int]:
-    record = run_records.read(cache, reference)
-    version = cache.pk, cache.revision, record.header.id, record.header.totals
-    if (ids := _run_ids.get(version)) is None:
-        batches = (IndexedEntry.objects.filter(cache=cache, key__in=keys) for keys in batched(record.used_keys()))
-        ids = sorted(pk for rows in batches for pk in rows.values_list("pk", flat=True))
-        _run_ids.put(version, ids, 40 * len(ids))
+    """The entries that hold the replies which a run got."""
+    log = run_records.IndexedRunLog(cache)
+    header = log.find(reference)
+    if (ids := _run_ids.get(version := (cache.pk, cache.revision, header.id, header.totals))) is None:
+        got, ids = set(log.calls(header).exclude(reply=None).values_list("key", "reply")), []
+        for keys in batched(sorted({key for key, _ in got})):
+            rows = IndexedEntry.objects.filter(cache=cache, key__in=keys).values_list("pk", "key", "reply")
+            ids += (pk for pk, key, reply in rows if not reply or {(key, reply), (key, "")} & got)
+        _run_ids.put(version, ids := sorted(ids), 40 * len(ids))
     return ids
 
 

@@ -12,11 +12,13 @@ from cacheapp.core import conversation, jsontext, keys, prompts
 from cacheapp.core.counts import MAX_LABEL
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
+from cacheapp.formats import harnessr
 from cacheapp.formats.records import Record
 from cacheapp.runs import outline, similar
 from cacheapp.server.index import terms
 from cacheapp.server.index.terms import SearchText, extra_terms
 from cacheapp.stores.reader import Pending
+from cacheapp.stores.versions import HASH_DIGITS
 
 MAX_TEXT = 1_000_000
 """Search covers this many characters of a reply, and of a prompt."""
@@ -50,6 +52,7 @@ class Row(NamedTuple):
     tokens: int
     place: str
     recheck: float | None
+    reply: str
     facets: Facets
     search: SearchText
     long_messages: dict[str, str]
@@ -109,7 +112,8 @@ def read_row(record: Record, steps: Sequence[Step] = ()) -> Row:
     figures = record.stamp, created, record.size, tokens
     prompt, marks, long_messages = _prompt(entry, steps) if entry else ("", "", {})
     searched = SearchText(text, extra_terms(text), prompt, marks)
-    return Row(key, *figures, record.place, _recheck(record, entry), facets, searched, long_messages)
+    reply = entry.reply_hash[:HASH_DIGITS] if entry and record.format == harnessr.FORMAT.name else ""
+    return Row(key, *figures, record.place, _recheck(record, entry), reply, facets, searched, long_messages)
 
 
 def _prompt(entry: Entry, steps: Sequence[Step]) -> tuple[str, str, dict[str, str]]:

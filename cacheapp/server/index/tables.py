@@ -59,10 +59,10 @@ def put_rows(cache: RegisteredCache, reader: Reader, rows: Sequence[Row]) -> Non
         for row_id, row in enumerate(rows, first_id):
             group_id = groups[row.facets]
             totals.count(group_id, row.size, row.tokens, 1)
-            values.append((row_id, cache.pk, group_id, *row[:7], *use.get(row.key, (0, None))))
+            values.append((row_id, cache.pk, group_id, *row[:8], *use.get(row.key, (0, None))))
         database.execute_many(
-            f"INSERT INTO {_ENTRIES} (id, cache_id, group_id, {', '.join(Row._fields[:7])}, hits, last_used) "
-            f"VALUES ({', '.join(['%s'] * 12)})",
+            f"INSERT INTO {_ENTRIES} (id, cache_id, group_id, {', '.join(Row._fields[:8])}, hits, last_used) "
+            f"VALUES ({', '.join(['%s'] * 13)})",
             values,
         )
         search.insert(cache.pk, enumerate(list(shared_prompts.search_texts(cache, rows)), first_id))

@@ -14,7 +14,7 @@ from cacheapp.server.caches import findings, recordings
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, page, tell
-from cacheapp.server.pages.removal import tell_removed
+from cacheapp.server.pages.removal import require_pins_confirmed, tell_removed
 
 _MOST_LISTED = 200
 
@@ -62,13 +62,15 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     else:
         if keys:
             cache.store.require_changeable("remove")
+            require_pins_confirmed(request, cache, keys)
         if paths:
             tell(
                 request,
                 f"Set {counted(findings.set_aside(actor, cache, paths), 'file')} aside. To undo that, see below.",
             )
         if keys:
-            tell_removed(request, cache, Changes(actor, cache).remove(keys, rule="ticked in the audit"))
+            removal = Changes(actor, cache).remove(keys, rule="ticked in the audit", pinned="pinned" in form)
+            tell_removed(request, cache, removal)
     return redirect("audit", cache.name)
 
 

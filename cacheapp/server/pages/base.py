@@ -20,7 +20,7 @@ from django.views.decorators.csrf import csrf_protect
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
-from cacheapp.core.errors import BadInput, CacheappError
+from cacheapp.core.errors import BadInput, CacheappError, Pinned
 from cacheapp.core.limits import MIB
 from cacheapp.core.wording import size
 from cacheapp.server import problems
@@ -57,7 +57,7 @@ def page(
     """Guard a view. `need` is a role, or None for a page that is open. A `name` in the URL becomes `cache`."""
 
     def decorate(view: View) -> View:
-        protected = _with_messages(csrf_protect(view))
+        protected = _with_messages(csrf_protect(_asking_about_pins(view)))
 
         @wraps(view)
         def guarded(request: PageRequest, **arguments: Any) -> HttpResponseBase:
@@ -87,6 +87,23 @@ def page(
         return guarded
 
     return decorate
+
+
+def _asking_about_pins(view: View) -> View:
+    """Where a form would remove replies of a pinned run, an admin is asked, and may send it again as confirmed."""
+
+    @wraps(view)
+    def asking(request: PageRequest, **arguments: Any) -> HttpResponseBase:
+        try:
+            return view(request, **arguments)
+        except Pinned as error:
+            if not (error.warning and request.actor.is_admin):
+                raise
+            sent = [(name, value) for name, values in request.POST.lists() for value in values]
+            page = cache_page(request, "confirm/pinned.html", arguments["cache"], 409, pinned=error.warning, sent=sent)
+            return errors.as_whole_page(page)
+
+    return asking
 
 
 def signed_in(request: HttpRequest) -> Actor | None:

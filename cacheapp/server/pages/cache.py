@@ -11,6 +11,7 @@ from django.http import HttpResponse
 
 from cacheapp.core.errors import Unavailable
 from cacheapp.formats import harnessr, layout
+from cacheapp.server import run_records
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
@@ -81,6 +82,7 @@ def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200,
         }
         rows = [(batch, batch.entries, lines.get(batch.name), _previews(batch)) for batch in shown]
     context["sources"] = registry.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
+    context["pins"] = run_records.pinned(cache)
     context.setdefault("limit", cache.limit.as_typed() if cache.limit else {})
     sizes.measure_if_small(cache)
     return cache_page(request, "manage.html", cache, status, batches=rows, page=shown, **context)

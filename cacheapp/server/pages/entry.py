@@ -1,5 +1,6 @@
 """One entry's page, the images and audio that it holds, and its draws side by side."""
 
+from itertools import chain
 from typing import Any
 
 from django.http import HttpResponse
@@ -10,11 +11,11 @@ from cacheapp.audit.findings import KINDS
 from cacheapp.core import conversation as turns
 from cacheapp.core import jsontext, keys, prompts
 from cacheapp.core.errors import NotFound
-from cacheapp.core.reply import Entry, KeptRequest, spelled_out
+from cacheapp.core.reply import Entry, KeptRequest, ReplyRef, reply_as_text
 from cacheapp.providers import prices, requests
 from cacheapp.runs import outline
 from cacheapp.server import run_records
-from cacheapp.server.caches.details import EntryDetails, read_details
+from cacheapp.server.caches.details import EntryDetails, read_details, read_version
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.requests import IndexedRequests
 from cacheapp.server.models import IndexedEntry, RegisteredCache
@@ -30,19 +31,20 @@ _SHORT_VALUE, _MOST_PARAMETERS = 80, 60
 
 @page()
 def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpResponse:
-    examined, view = _examine(cache, key), ListView(request)
-    row = IndexedEntry.objects.filter(cache=cache, key=key).first()
+    examined, view = _examine(cache, key, request.GET.get("reply")), ListView(request)
+    row = IndexedEntry.objects.filter(cache=cache, key=key).first() if examined.is_current else None
     neighbours: dict[str, Any] = {}
     if row:
         selection = Selection(cache, view.filter)
         for name, order in (("previous", view.order.reversed()), ("next", view.order)):
             neighbours[name] = next(iter(selection.page(order, order.cursor(row), 1)), None)
-    used_by, searched_all = run_records.users_of(cache, key)
+    used_by, searched_all = run_records.IndexedRunLog(cache).users_of(key, examined.entry and examined.entry.reply_hash)
     return cache_page(
         request,
         "entry.html",
         cache,
         examined=examined,
+        has_entry=examined.is_current or cache.store.reader().holds(key),
         row=row,
         view=view,
         all_hits_known=usage.all_hits_name_their_entry(cache),
@@ -58,8 +60,12 @@ def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespon
 @page()
 def media(request: PageRequest, cache: RegisteredCache, key: str, id: str) -> HttpResponse:
     """An image, a sound or a PDF. Its type comes from its first bytes, never from what the entry says."""
-    entry = _examine(cache, key).entry
-    found = entry and conversation.find_media(entry, steps.prompt_of(cache, entry), id)
+    own = next(read_details(cache, [keys.listed_key(key)]), None)
+    versions = (held.entry for held in cache.store.replies_under(key)) if cache.store.medium else ()
+    entries = filter(None, chain([own.entry if own else None], versions))
+    found = next(
+        filter(None, (conversation.find_media(each, steps.prompt_of(cache, each), id) for each in entries)), None
+    )
     if not found:
         raise NotFound("The entry holds no such image or sound.")
     headers = {} if found.content_type.startswith(("image/", "audio/")) else {"Content-Disposition": "attachment"}
@@ -74,7 +80,7 @@ def draws(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespons
     found = sorted({key, *_draw_keys(cache, entry.request)})
     entries = (each.entry for each in read_details(cache, found[:_MOST_DRAWS]) if each.entry and each.entry.request)
     ordered = sorted(entries, key=lambda each: (each.request.draw if each.request else 0, each.created or 0))
-    texts = [spelled_out(each) for each in ordered]
+    texts = [reply_as_text(each) for each in ordered]
     shown = [
         (each, text[:_DRAW_CHARACTERS], len(text) > _DRAW_CHARACTERS) for each, text in zip(ordered, texts, strict=True)
     ]
@@ -88,9 +94,12 @@ def draws(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespons
     return cache_page(request, "draws.html", cache, question=markup.render(question, "text"), **context)
 
 
-def _examine(cache: RegisteredCache, key: str) -> EntryDetails:
+def _examine(cache: RegisteredCache, key: str, reply: str | None = None) -> EntryDetails:
+    """The entry under a key, or with `reply` the one that has this hash, wherever the cache holds it."""
     cache.store.require_present()
     examined = next(read_details(cache, [keys.listed_key(key)]), None)
+    if reply and not (examined and examined.entry and examined.entry.reply_hash == reply):
+        return read_version(cache, ReplyRef(key, reply))
     if examined is None:
         elsewhere = " Its fallback directory may." if cache.store.fallback else ""
         raise NotFound(f"{cache.name} holds no entry under this key.{elsewhere}")

@@ -136,8 +136,10 @@ def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def export(request: PageRequest, cache: RegisteredCache) -> HttpResponseBase:
     """Download the ticked entries, or else all that the filter in the URL matches."""
     chosen, format = filter_of(request), request.GET.get("format", "jsonl")
-    if format not in exporting.EXPORT_FORMATS:
-        raise BadInput(f"`format` must be one of {', '.join(exporting.EXPORT_FORMATS)}.")
+    if format not in exporting.CONTENT_TYPES:
+        raise BadInput(f"`format` must be one of {', '.join(exporting.CONTENT_TYPES)}.")
+    if "calls" in request.GET:
+        return exports.download_calls(cache, chosen, format, prompts="no_prompts" not in request.GET)
     ticked = sorted(set(map(listed_key, request.POST.getlist("key"))))
     what = exports.choose(request.actor, cache, chosen, ticked, prompts="no_prompts" not in request.GET)
     return exports.download(cache, what, format)

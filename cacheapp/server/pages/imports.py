@@ -13,13 +13,14 @@ from django.shortcuts import redirect
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.server.auth.access import ADMIN
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import exports, registry
 from cacheapp.server.caches.changes import Changes
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import POST, SMALL_ENTRIES, PageRequest, cache_page, in_background, page, tell
 from cacheapp.transfer import importing
 from cacheapp.transfer.offers import Offer, read_source
+from cacheapp.transfer.selected import Selected
 
 _SMALL_FILE = 100_000
 _MOST_SKIPS = 1_000
@@ -34,19 +35,20 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
         # Django deletes an upload when its request ends, and the import may outlast that.
         path, name = os.path.join(folder.name, "upload"), file.name or "the file"
         file_move_safe(file.temporary_file_path(), path)
-        small = os.path.getsize(path) <= _SMALL_FILE
+        small, what = os.path.getsize(path) <= _SMALL_FILE, Selected()
     elif other and not file:
         source = registry.get(request.actor, other)
         registry.require_trusted(source)
         source.store.require_present()
         path, name, small = source.path, source.name, indexer.is_small(source, SMALL_ENTRIES)
+        what = exports.with_recordings(source, Selected())
     else:
         folder.cleanup()
         raise BadInput("Choose either a file or a cache to import from.")
 
     def work() -> importing.Imported:
         with folder:
-            return Changes(request.actor, cache).import_entries(_offers(path, name), name)
+            return Changes(request.actor, cache).import_entries(_offers(path, name, what), name, what=what)
 
     if merged := in_background(cache, work, small_input=small):
         if merged.skipped:
@@ -56,7 +58,7 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
     return redirect("cache", cache.name)
 
 
-def _offers(path: str, name: str) -> Iterator[Offer]:
+def _offers(path: str, name: str, what: Selected) -> Iterator[Offer]:
     """Open the source when the job first asks, so that unpacking and its failure are part of the job."""
-    with read_source(path, name) as offers:
+    with read_source(path, name, what) as offers:
         yield from offers

@@ -34,5 +34,10 @@ def limit(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def pin(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
     is_unpinning = "unpin" in request.POST
     (limits.unpin if is_unpinning else limits.pin)(request.actor, cache, run)
-    tell(request, "Unpinned the run." if is_unpinning else "Pinned the run. No prune or sweep removes what it used.")
+    tell(
+        request,
+        "Unpinned the run."
+        if is_unpinning
+        else "Pinned the run. No refresh, prune, sweep or mirror takes its replies.",
+    )
     return go_back(request, "manage", cache.name)

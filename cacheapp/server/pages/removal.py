@@ -11,6 +11,8 @@ from django.urls import reverse
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
+from cacheapp.runs import pins
+from cacheapp.server import run_records
 from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import confirmations
 from cacheapp.server.caches.changes import Changes
@@ -38,6 +40,7 @@ from cacheapp.stores.retention import PruneRule, require_unit
 def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Posted keys go at once, since Undo brings them back. A filter in the URL asks first."""
     chosen, purge, changes = filter_of(request), "purge" in request.POST, Changes(request.actor, cache)
+    remove = partial(changes.remove, purge=purge, pinned="pinned" in request.POST)
     if chosen or request.method != "POST":
         request.actor.require(ADMIN)
         if not chosen:
@@ -46,11 +49,13 @@ def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         keys = changes.matching(chosen)
         if not _confirmed(request, keys):
             back = next_page(request, reverse("entries", args=[cache.name]))
-            return _ask(request, "matching", cache, keys, filter=chosen.params(), back=back)
-        rule = chosen.describe(purge=purge)
-        return _in_background(request, cache, "entries", lambda: changes.remove(keys, purge=purge, rule=rule))
+            return _ask(
+                request, "matching", cache, keys, filter=chosen.params(), back=back, pinned=changes.pin_warning(keys)
+            )
+        require_pins_confirmed(request, cache, keys)
+        return _in_background(request, cache, "entries", lambda: remove(keys, rule=chosen.describe(purge=purge)))
     if ticked := list(dict.fromkeys(request.POST.getlist("key"))):
-        tell_removed(request, cache, changes.remove(ticked, purge=purge))
+        tell_removed(request, cache, remove(ticked))
     else:
         tell(request, "No entry was ticked, so none was removed.")
     return go_back(request, "entries", cache.name)
@@ -60,7 +65,7 @@ def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Clear what was counted. If the cache has changed, ask once more, and then leave what has come since."""
     cache.store.require_changeable("remove")
-    form, purge, only = request.POST, "purge" in request.POST, None
+    form, purge, only, changes = request.POST, "purge" in request.POST, None, Changes(request.actor, cache)
     if request.method != "POST" or purge or "seal" in form:
         with cache.store.reader() as reader:
             now = KeySet(reader.all_keys())
@@ -73,8 +78,17 @@ def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         )
         if only is None:
             confirmations.remember(cache, now)
-            return _ask(request, "clear", cache, now)
-    return _in_background(request, cache, "cache", lambda: Changes(request.actor, cache).clear(purge=purge, only=only))
+            return _ask(request, "clear", cache, now, pinned=changes.pin_warning(None))
+    require_pins_confirmed(request, cache, only)
+    return _in_background(
+        request, cache, "cache", lambda: changes.clear(purge=purge, only=only, pinned="pinned" in form)
+    )
+
+
+def require_pins_confirmed(request: PageRequest, cache: RegisteredCache, keys: Collection[str] | None) -> None:
+    """Ask now, before the work goes to the background or any other part of it is done."""
+    run_records.move_pins(cache)
+    pins.require_confirmed(cache.store, keys, purge="purge" in request.POST, pinned="pinned" in request.POST)
 
 
 @page(ADMIN, FORM)

@@ -2,30 +2,35 @@
 
 import json
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from django.core.paginator import Paginator
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import reverse
 
-from cacheapp.core import conversation, jsontext, keys, prompts, wire
+from cacheapp.core import conversation, jsontext, keys, wire
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.core.limits import MIB
-from cacheapp.core.reply import Entry, spelled_out
+from cacheapp.core.reply import reply_as_text
+from cacheapp.core.wording import counted
 from cacheapp.runs.differences import Difference
 from cacheapp.runs.explainer import record_of_one_miss
 from cacheapp.runs.explanation import Cause, Explanation, causes
-from cacheapp.runs.log.base import choose
-from cacheapp.runs.record import HIT, MISS, OUTCOMES, UNCACHED, RunCall, RunHeader
+from cacheapp.runs.record import HIT, MISS, NO_HASHES, OUTCOMES, UNCACHED, RunCall, RunHeader, RunRecord
+from cacheapp.runs.replies import reply_of
 from cacheapp.server import run_records
+from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.caches import exports, runs
+from cacheapp.server.caches.changes import Changes
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.pages.base import PageRequest, cache_page, page
+from cacheapp.server.pages.base import FORM, PageRequest, cache_page, page, tell
 from cacheapp.server.recordings import steps
-from cacheapp.transfer import compare, export
+from cacheapp.server.run_records import IndexedRunLog
+from cacheapp.stores.versions import HeldReply
+from cacheapp.transfer import call_rows, compare, export, publishing
 
 _RUNS_A_PAGE, _CALLS_A_PAGE = 50, 50
 _EXPLAINED_AT_FIRST, _SHOWN_CAUSES, _SHOWN_DIFFERENCES = 300, 30, 5
@@ -48,6 +53,7 @@ class TimelineRow:
     width: str
     question: str
     answer: str | None
+    link: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,34 +62,36 @@ class ShownCause:
     misses: int
     followed: int
     question: str
-    is_held: bool
+    link: str | None
     differences: list[tuple[str, list[compare.Piece], list[compare.Piece]]]
 
 
 @page()
 def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    headers = [] if cache.store.why_missing() else run_records.headers(cache)
+    headers = [] if cache.store.why_missing() else IndexedRunLog(cache).headers()
     shown = Paginator(headers, _RUNS_A_PAGE).get_page(request.GET.get("page"))
     return cache_page(request, "runs.html", cache, page=shown)
 
 
 @page()
 def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
-    headers = run_records.headers(cache)
-    header, outcome = choose(headers, run), request.GET.get("outcome", "")
+    log = IndexedRunLog(cache)
+    header, outcome = log.find(run), request.GET.get("outcome", "")
     totals = header.totals
     counts = {"": totals.calls, HIT: totals.hits, MISS: totals.misses, UNCACHED: totals.uncached}
     outcome = outcome if outcome in OUTCOMES else ""
     shown = Paginator(range(counts[outcome]), _CALLS_A_PAGE).get_page(request.GET.get("page"))
-    calls = run_records.page(cache, header, outcome, max(0, shown.start_index() - 1), _CALLS_A_PAGE)
-    earlier = [each for each in headers if each.started < header.started]
+    has_text = header.source == "recording" or bool(totals.uncached or totals.misses)
+    calls = log.page(header, outcome, max(0, shown.start_index() - 1), _CALLS_A_PAGE, text=has_text)
+    earlier = [each for each in log.headers() if each.started < header.started]
     context: dict[str, Any] = {
         "run": header,
         "page": shown,
         "outcome": outcome,
         "outcomes": [(name, count) for name, count in counts.items() if count or not name],
         "steps": [_step(cache, header, call) for call in calls],
-        "is_pinned": cache.pins.filter(run=header.id).exists(),
+        "is_pinned": any(pin.id == header.id for pin in run_records.pinned(cache)),
+        "unchecked": None if RunRecord(header, calls).has_hashes else NO_HASHES,
         "rerun": header.rerun_command(cache.name),
         "before": next((each for each in earlier if each.name == header.name), next(iter(earlier), None)),
     }
@@ -95,7 +103,7 @@ def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
 @page()
 def run_causes(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
     """The part of a run's page that takes longest, for htmx."""
-    header = choose(run_records.headers(cache), run)
+    header = IndexedRunLog(cache).find(run)
     return render(
         request, "parts/causes.html", {"cache": cache, "run": header, **_why(cache, header, everything=False)}
     )
@@ -114,16 +122,34 @@ def one_miss(request: PageRequest, cache: RegisteredCache, key: str) -> HttpResp
 
 @page()
 def publish(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
-    header, with_prompts = choose(run_records.headers(cache), run), "no_prompts" not in request.GET
+    header, with_prompts = IndexedRunLog(cache).find(run), "no_prompts" not in request.GET
     name = f"{exports.file_stem(header)}.zip"
     context: dict[str, Any] = {"run": header, "prompts": with_prompts, "file_name": name}
     try:
         what = exports.choose(request.actor, cache, Filter.from_params({"run": header.id}), prompts=with_prompts)
-        export.export(cache.store, what, "zip", export.ExportResult())
+        digest = export.digest(cache.store, what)
     except BadInput as error:
         return cache_page(request, "publish.html", cache, 409, error=error, **context)
-    context |= {"digest": export.digest(cache.store, what), "entries": len(what.keys or ())}
-    return cache_page(request, "publish.html", cache, replay=header.rerun_command(name, offline=True), **context)
+    assert what.run is not None
+    context |= {"digest": digest, "entries": len({call.ref for call in what.run.calls})}
+    context |= {"replay": publishing.replay_line(header, name), "gaps": list(publishing.gaps(what.run.record))}
+    return cache_page(request, "publish.html", cache, **context)
+
+
+@page(ADMIN, FORM)
+def delete(request: PageRequest, cache: RegisteredCache, run: str) -> HttpResponse:
+    header = IndexedRunLog(cache).find(run)
+    if request.method != "POST":
+        return cache_page(request, "confirm/run.html", cache, run=header)
+    versions = Changes(request.actor, cache).delete_run(header)
+    also = f", and {counted(versions, 'earlier version')}" if versions else ""
+    tell(request, f"Deleted the run {header.label}{also}.")
+    return redirect("runs", cache.name)
+
+
+def link_to(cache: RegisteredCache, call: RunCall, held: HeldReply) -> str:
+    """The address of the very reply that a call got."""
+    return f"{reverse('entry', args=[cache.name, call.key])}?reply={held.entry.reply_hash}"
 
 
 def main_cause(cache: RegisteredCache, header: RunHeader) -> str:
@@ -140,7 +166,7 @@ def main_cause(cache: RegisteredCache, header: RunHeader) -> str:
     ):
         return ""
     if (line := _main_causes.get(version)) is None:
-        found = causes(list(runs.explain(cache, run_records.read(cache, header.id, requests=True))))
+        found = causes(runs.explain_for_good(cache, run_records.read(cache, header.id, requests=True)))
         line = max(found, key=lambda cause: cause.count).describe() if found else ""
         _main_causes.put(version, line, len(line))
     return line
@@ -154,7 +180,7 @@ def _why(cache: RegisteredCache, header: RunHeader, *, everything: bool) -> dict
     version = cache.pk, cache.revision, cache.indexing, header.id, header.totals, everything
     if (found := _causes.get(version)) is None:
         record = run_records.read(cache, header.id, requests=True)
-        told = list(islice(runs.explain(cache, record), None if everything else _EXPLAINED_AT_FIRST))
+        told = runs.explain_for_good(cache, record, None if everything else _EXPLAINED_AT_FIRST)
         grouped, calls = causes(told), {call.key: call for call in record.calls if call.outcome == MISS}
         found = (
             [_shown(cache, each, calls[each.first.key]) for each in grouped[:_SHOWN_CAUSES]],
@@ -166,10 +192,10 @@ def _why(cache: RegisteredCache, header: RunHeader, *, everything: bool) -> dict
 
 
 def _shown(cache: RegisteredCache, cause: Cause, call: RunCall) -> ShownCause:
-    entry = cache.store.find(call.key) if call.key else None
+    held = reply_of(cache.store, call)
     marked = [(each.path, *_marked(each)) for each in cause.first.differences[:_SHOWN_DIFFERENCES]]
-    question = _question(cache, call, entry)
-    return ShownCause(cause.first, len(cause.misses), len(cause.followed), question, entry is not None, marked)
+    question, link = question_of(cache, call, held), link_to(cache, call, held) if held else None
+    return ShownCause(cause.first, len(cause.misses), len(cause.followed), question, link, marked)
 
 
 def _marked(difference: Difference) -> tuple[list[compare.Piece], list[compare.Piece]]:
@@ -178,14 +204,16 @@ def _marked(difference: Difference) -> tuple[list[compare.Piece], list[compare.P
 
 
 def _step(cache: RegisteredCache, header: RunHeader, call: RunCall) -> TimelineRow:
-    entry = cache.store.find(call.key) if call.key else None
+    held = reply_of(cache.store, call)
     whole, offset = max(header.seconds, 1e-3), max(0, call.time - header.started)
     left = min(99.0, 100 * offset / whole)
     width = min(100 - left, max(1.0, 100 * call.seconds / whole))
-    answer = compare.preview(spelled_out(entry)) if entry and call.has_entry else None
-    return TimelineRow(call, offset, f"{left:.2f}", f"{width:.2f}", _question(cache, call, entry), answer)
+    answer, link = (compare.preview(reply_as_text(held.entry)), link_to(cache, call, held)) if held else (None, None)
+    return TimelineRow(call, offset, f"{left:.2f}", f"{width:.2f}", question_of(cache, call, held), answer, link)
 
 
-def _question(cache: RegisteredCache, call: RunCall, entry: Entry | None) -> str:
-    asked = prompts.prompt(call.request.fields()) if call.request else entry and steps.prompt_of(cache, entry)
+def question_of(cache: RegisteredCache, call: RunCall, held: HeldReply | None) -> str:
+    """Where the run's own reply is gone or was never kept, any entry under its key has the same request."""
+    entry = held.entry if held else cache.store.find(call.key) if call.key else None
+    asked = call_rows.prompt_of(call, entry) or (entry and steps.prompt_of(cache, entry))
     return compare.preview(conversation.question(conversation.read(asked)))

@@ -16,7 +16,7 @@ from cacheapp.core.bounded import large_body_lock
 from cacheapp.core.errors import AccessDenied, CacheappError
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt
-from cacheapp.gateway.claims import NO_CLAIM, FileClaim
+from cacheapp.gateway.claims import NO_CLAIM
 from cacheapp.gateway.forward.connection import CHUNK, Origin
 from cacheapp.gateway.forward.outbound import Outbound
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
@@ -102,15 +102,7 @@ def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
         prepared = forwarding.prepare(incoming, body, request, upstream, cache)
     if prepared.server_key:
         request = replace(request, credentials=frozenset([prepared.server_key]))
-    return Miss(request, store, prepared, admitted, _needs_claim(request, store) and not (event and event.error))
-
-
-def _needs_claim(request: CacheRequest, store: CountedStore) -> bool:
-    is_shared_stream = request.call and request.call.streams and request.read and request.write and not request.bypass
-    try:
-        return bool(is_shared_stream and settings.HAS_OTHER_WORKERS and not store.store.frozen)
-    except CacheappError:
-        return False
+    return Miss(request, store, prepared, admitted, settings.HAS_OTHER_WORKERS and not (event and event.error))
 
 
 def refusal(incoming: ProxyRequest, error: Failure) -> Answer:
@@ -150,7 +142,7 @@ async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
 
     It raises `ConnectionAbortedError` where only a broken connection can tell the client that a body is not whole.
     """
-    calls, request, medium = _calls(), miss.request, miss.store.store.medium
+    calls, request = _calls(), miss.request
     if calls.count >= settings.UPSTREAM_CALLS:
         message = f"{settings.UPSTREAM_CALLS:,} calls are in flight, which is the limit. Try again shortly."
         busy = messages.refusal(request.api, 429, "busy", message, retry=True)
@@ -160,9 +152,10 @@ async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
     calls.count, caller = calls.count + 1, None
     try:
         await calls.pause(calls.starting)
-        claim = FileClaim(medium, request.key) if miss.needs_claim and medium else NO_CLAIM
+        attempt = Attempt(request, miss.store)
+        claim = attempt.claim() if miss.needs_claim else NO_CLAIM
         upstream = AsyncUpstream(partial(_send, calls, miss.prepared.request))
-        caller = Caller(miss.admitted.cache.pk, Attempt(request, miss.store), upstream, claim=claim)
+        caller = Caller(miss.admitted.cache.pk, attempt, upstream, claim=claim)
         async for piece in _pieces(caller, miss):
             yield piece
     finally:

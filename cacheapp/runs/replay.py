@@ -1,0 +1,65 @@
+"""An exact replay: a program is served the replies of one recorded run, and nothing else."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cacheapp.core.errors import BadInput
+from cacheapp.core.lookup import OnDamage
+from cacheapp.core.reply import Entry
+from cacheapp.core.wording import counted
+from cacheapp.runs.record import HIT, RunCall, RunFlags, RunRecord
+from cacheapp.runs.replies import reply_of, require_replies
+from cacheapp.stores.base import Capabilities, Store
+
+
+class Replay(Store):
+    """Stands in for the cache in the look-ups of a run."""
+
+    can = Capabilities(look_up=True)
+    refusal = "being replayed"
+
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        """Raises `BadInput` if the cache lacks any of the run's replies."""
+        super().__init__(store.location)
+        if record.header.state == "running" and record.header.source != "proxy":
+            raise BadInput(f"The run {record.header.label} is still going. Replay it when it has ended.", "changed")
+        self.record, self.is_on_disk, self._store = record, store.is_on_disk, store
+        self._calls: dict[str, list[RunCall]] = defaultdict(list)
+        for call in require_replies(store, record).calls:
+            self._calls[call.asked_key].append(call)
+        self._served: Counter[str] = Counter()
+
+    @property
+    def flags(self) -> RunFlags:
+        """Those that give the program's calls the keys that the run gave them."""
+        return replace(self.record.header.flags, offline=True, refresh=False, replay=self.record.header.id)
+
+    def lookup(
+        self,
+        key: str,
+        legacy_key: str | None = None,
+        *,
+        expect_json: bool = False,
+        as_seen: bool = False,
+        on_damage: OnDamage | None = None,
+    ) -> Entry | None:
+        """A run that asked under one key twice may have got two replies, which come again in their order."""
+        name = key if key in self._calls else legacy_key or key
+        calls = self._calls.get(name)
+        held = calls and reply_of(self._store, calls[min(self._served[name], len(calls) - 1)])
+        return held.entry if held else None
+
+    def entries(self, skip: object = None) -> Iterator[Entry]:
+        """None, so that a rule finds no other run's."""
+        return iter(())
+
+    def count(self, call: RunCall) -> None:
+        self._served[call.asked_key] += call.outcome == HIT
+
+    def differences(self) -> list[str]:
+        """How the calls that were served differ from the run's. A call that missed is not among these."""
+        made = Counter({key: len(calls) for key, calls in self._calls.items()})
+        less, more, label = (made - self._served).total(), (self._served - made).total(), self.record.header.label
+        told = [f"The program did not ask for {counted(less, 'call')} that the run {label} made."] * bool(less)
+        return told + [f"The program repeated {counted(more, 'call')} more often than the run {label}."] * bool(more)
