@@ -3,25 +3,33 @@
 import gzip
 import json
 import shutil
+import sys
 
 import pytest
 
 from tests.support import release_sample, samples
 from tests.support.programs import eventually, run_python
 
+# Sizes depend on the file system. A recording's steps are a few microseconds apart.
+MAY_DIFFER = ("disk_bytes", "trash_bytes", "ended", "updated")
+
 
 def holds(now, then):
     """Whether an answer has all that the release's had. It may have gained fields."""
     if isinstance(then, dict):
-        return all(name in now and holds(now[name], value) for name, value in then.items())
+        return all(name in now and holds(now[name], value) for name, value in then.items() if name not in MAY_DIFFER)
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds, now, then))
     return now == then
 
 
-@pytest.fixture(params=sorted((samples.DATA / "releases").iterdir()), ids=lambda path: path.name)
+RELEASES = sorted(path.name for path in (samples.DATA / "releases").iterdir())
+with_runs = pytest.mark.parametrize("expected", [name for name in RELEASES if name != "1f1380f"], indirect=True)
+
+
+@pytest.fixture(params=RELEASES)
 def expected(request, tmp_path):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(samples.DATA / "releases" / request.param, tmp_path, dirs_exist_ok=True)
     (tmp_path / "home").mkdir()
     database = tmp_path / "home/cacheapp.sqlite3"
     database.write_bytes(gzip.decompress((tmp_path / "cacheapp.sqlite3.gz").read_bytes()))
@@ -45,3 +53,30 @@ def test_its_database_gives_the_same_answers(expected, start_server):
     assert api.get(f"/caches/team/entries/{samples.key('trashed')}").json()["text"] == "Was trashed."
     assert "froze" in server.session().words("/log")
     assert "127.0.0.1:9" in server.cli("upstream", "list").stdout
+
+
+@with_runs
+@pytest.mark.slow
+def test_its_runs_replay_and_its_published_digest_checks(expected, cli, tmp_path):
+    (tmp_path / "eval.py").write_text(release_sample.EVAL)
+    runs, sqlite = expected["runs"], {"CACHEAPP_DATABASE_URL": ""}
+
+    def replayed(name, cache, *flags):
+        return cli("run", "--cache", cache, *flags, sys.executable, "eval.py", *release_sample.RUNS[name], env=sqlite)
+
+    assert "Verdict: clean" in cli("audit", "final.zip", "--expect", runs["digest"]).stdout
+    cli("pull", "final.zip", "copy", "--expect", runs["digest"], env=sqlite)
+    cli("export", "lab", "--run", "final", "-o", "again.zip", env=sqlite)
+    cli("audit", "again.zip", "--expect", runs["digest"])
+    for name, cache in [("final", "final.zip"), ("final", "copy"), ("final", "lab"), ("other", "lab")]:
+        assert replayed(name, cache, "--offline").stdout == runs["printed"][name]
+        exact = replayed(name, cache, "--replay", name)
+        assert (exact.stdout, "cannot be checked" in exact.stderr) == (runs["printed"][name], True)
+
+
+@with_runs
+@pytest.mark.slow
+def test_its_pin_moves_into_the_cache_and_holds(expected, cli, tmp_path):
+    cli("remove", "lab", env={"CACHEAPP_DATABASE_URL": ""})
+    assert "Moved 1 entry" in cli("prune", tmp_path / "lab", "--older-than", "1s").stdout
+    assert "final" in cli("limit", tmp_path / "lab").stdout

@@ -36,8 +36,8 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be
 def push(reference: str, remote: str, run: str | None, no_prompts: bool, dry_run: bool, as_json: bool) -> None:
     """Copy to REMOTE the entries and runs that it lacks, with the checks of `import`.
 
-    REMOTE is a server's cache, a bucket or a folder. On a conflict its entry stays, and each run keeps its own. A reply that someone removed there
-    is not put back. If it is interrupted, run it again.
+    REMOTE is a server's cache, a bucket or a folder. On a conflict its entry stays, and each run keeps its own reply.
+    A reply that someone removed there is not put back. If it is interrupted, run it again.
     """
     source, target = _open(reference, remote)
     what = _selected(source, run, prompts=not no_prompts and target.keeps_prompts)

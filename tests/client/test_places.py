@@ -44,7 +44,7 @@ def cache_on(request):
 
 def test_the_public_names():
     values = {"Cache", "Reply", "Request", "Stats", "Usage", "canonical_key", "CacheTransport", "AsyncCacheTransport"}
-    errors = {"CacheappError", "AccessDenied", "BadInput", "CacheMiss", "Frozen", "NotFound", "Unavailable"}
+    errors = {"CacheappError", "AccessDenied", "BadInput", "CacheMiss", "Frozen", "NotFound", "Unavailable", "Pinned"}
     assert set(cacheapp.__all__) == values | errors | {"CacheWarning", "LegacyKeyWarning", "Run"}
 
 

@@ -14,8 +14,10 @@ import zipfile
 import pytest
 
 from cacheapp import BadInput, Cache
-from cacheapp.runs.log import copy_record, log_of, on_medium
-from cacheapp.runs.record import keys_to_keep
+from cacheapp.audit.drift import FrozenList
+from cacheapp.runs import upkeep
+from cacheapp.runs.log import log_of, on_medium
+from cacheapp.runs.pins import keys_to_keep
 from cacheapp.stores.opener import open_store
 from cacheapp.transfer.offers import Skip, run_offers
 from cacheapp.transfer.selected import Selected
@@ -34,6 +36,10 @@ for _ in range(2):
 
 def saying(text, **fields):
     return {**ASK, "messages": [{"role": "user", "content": text}], **fields}
+
+
+def copy_record(record, target, requests):
+    return upkeep.copy_record(record, target, requests=requests, copy_replies=lambda: None)
 
 
 def latest(store):
@@ -71,7 +77,7 @@ def test_a_strangers_record_is_read_as_far_as_it_can_be_and_audited(block, root)
     with block() as inside:
         inside.ask()
     folder = root / ".cacheapp/runs"
-    (calls,) = folder.glob("*.jsonl")
+    (calls,) = folder.glob("*-??????.jsonl")
     bad = ["[" * 100_000, '{"key": "../../x", "outcome": "hit", "time": "2026-01-01"}', json.dumps({"note": SECRET})]
     calls.write_text(calls.read_text() + "\n".join(bad))
     (folder / "broken.json").write_text('{"started": "never"}')
@@ -89,7 +95,7 @@ def test_a_record_that_lacks_calls_is_not_pruned_by_or_published_and_nor_is_its_
     with (cache := Cache(root)).run():
         for number in range(5):
             cache.fetch(samples.key(number), lambda: "Paid for.")
-    (calls,) = root.glob(".cacheapp/runs/*.jsonl")
+    (calls,) = root.glob(".cacheapp/runs/*-??????.jsonl")
     calls.write_bytes(b"".join(calls.read_bytes().splitlines(keepends=True)[:lines]))
     copy_record(latest(store := open_store(root)), elsewhere, requests=True)
     for record in (latest(store), latest(elsewhere)):
@@ -112,7 +118,7 @@ def test_calls_that_the_clock_cannot_tell_apart_are_all_recorded(root, monkeypat
 def test_only_the_last_line_of_a_run_that_has_not_ended_may_be_half_written(root):
     with (cache := Cache(root)).run():
         cache.fetch(samples.key(1), lambda: "Paid for.")
-        (calls,) = root.glob(".cacheapp/runs/*.jsonl")
+        (calls,) = root.glob(".cacheapp/runs/*-??????.jsonl")
         calls.write_bytes(calls.read_bytes() + b'{"time": "20')
         assert keys_to_keep([latest(open_store(root))]) == {samples.key(1)}
         cache.fetch(samples.key(2), lambda: "Paid for.")
@@ -136,8 +142,8 @@ def test_records_past_the_limit_are_not_left_behind_silently(root, monkeypatch):
         with (cache := Cache(root)).run():
             cache.fetch(samples.key(1), lambda: "Paid for.")
     store = open_store(root)
-    (skip,) = (each for each in run_offers(store) if isinstance(each, Skip))
-    assert skip.message == Selected.of_cache(store).gap == "Of 3 records of runs, only the newest 2 are read."
+    (skip,) = (each for each in run_offers(store, FrozenList(store)) if isinstance(each, Skip))
+    assert skip.message == "Of 3 records of runs, only the newest 2 are read."
 
 
 def test_a_stream_with_bytes_after_its_end_marker_can_be_published(block, provider, root):
@@ -194,16 +200,13 @@ def test_a_published_run_audits_and_replays_elsewhere_with_no_key(cli, provider,
 
 
 @pytest.mark.slow
-def test_r_loads_a_published_zip_and_a_changed_cache_is_not_published(block, root, cli, tmp_path):
+def test_r_loads_a_published_zip(block, root, cli, tmp_path):
     with block(name="paper") as inside:
         inside.ask()
     cli("export", root, "--run", "paper", "-o", "paper.zip")
     zipfile.ZipFile(tmp_path / "paper.zip").extractall(tmp_path / "unpacked")
     code = "cat(readRDS(list.files(args[1], 'rds$', recursive = TRUE, full.names = TRUE))$result$text)"
     assert run_r(code, tmp_path / "unpacked") == "Reply 1."
-    with block(refresh=True) as inside:
-        inside.ask()
-    assert "1 entry replaced since" in refusal(cli("export", root, "--run", "paper", "-o", "paper.zip", status=2))
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
     preview = limits.preview(admin, cache, rule := PruneRule(None, None, du(root) * 0.6))
     limits.set_limit(admin, cache, rule)
     limits.sweep(cache)
-    left = [int(header.name) for header in run_records.headers(cache)]
+    left = [int(header.name) for header in run_records.IndexedRunLog(cache).headers()]
     assert (len(held(root)), preview.removed, cache.sweep_error, du(root) <= rule.max_size) == (4, 0, "", True)
     assert left == [*range(39, preview.runs - 1, -1), 0]
     assert not (root / ".cacheapp/runs/headless.jsonl").exists()

@@ -38,7 +38,9 @@ def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespon
         selection = Selection(cache, view.filter)
         for name, order in (("previous", view.order.reversed()), ("next", view.order)):
             neighbours[name] = next(iter(selection.page(order, order.cursor(row), 1)), None)
-    used_by, searched_all = run_records.IndexedRunLog(cache).users_of(key, examined.entry and examined.entry.reply_hash)
+    used_by, searched_all = run_records.IndexedRunLog(cache).users_of(
+        key, examined.entry.reply_hash if examined.entry else None
+    )
     return cache_page(
         request,
         "entry.html",
