@@ -8,7 +8,6 @@ Without `--model`, the tests' stand-in answers.
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,14 +15,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
-import httpx
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.support.programs import eventually
+from scripts import models
 from tests.support.provider import Provider
 
-# Each program prints its results, and knows nothing of cacheapp. Identical calls made at once may swap replies, so
-# those are sorted. The number is how many calls it must make.
+# Each program prints its results, and knows nothing of cacheapp. The number is how many calls it must make.
 PROGRAMS = {
     "Inspect, 2 questions and 4 epochs": (
         8,
@@ -35,7 +32,7 @@ from inspect_ai.solver import generate
 samples = [Sample("Name a colour.", target="blue"), Sample("Name an animal.", target="cat")]
 (log,) = eval(Task(samples, solver=generate(), scorer=includes(), epochs=4), model="openai-api/local/model",
               temperature=1, max_tokens=12, display="none")
-print(log.status, sorted((each.id, each.output.completion) for each in log.samples))
+print(log.status, [(each.id, each.epoch, each.output.completion) for each in log.samples])
 print(log.results.scores[0].metrics["accuracy"].value)
 """,
     ),
@@ -56,7 +53,7 @@ model = ChatOpenAI(model="model", temperature=1, max_tokens=12)
 async def main():
     print([(await model.ainvoke("Name a colour.")).content for _ in range(2)])
 asyncio.run(main())
-print(sorted(each.content for each in model.batch(["Name an animal."] * 4)))
+print([each.content for each in model.batch(["Name an animal."] * 4)])
 """,
     ),
     "LiteLLM, async": (
@@ -67,7 +64,7 @@ def ask(**more):
     messages = [{"role": "user", "content": "Name a colour."}]
     return litellm.acompletion("openai/model", messages, temperature=1, max_tokens=12, **more)
 async def main():
-    print(sorted(each.choices[0].message.content for each in await asyncio.gather(*(ask() for _ in range(4)))))
+    print([each.choices[0].message.content for each in await asyncio.gather(*(ask() for _ in range(4)))])
     print("".join([each.choices[0].delta.content or "" async for each in await ask(stream=True)]))
 asyncio.run(main())
 """,
@@ -102,22 +99,8 @@ def model_server(program, model):
         yield provider.url
         provider.stop()
         return
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [program, "--model", model, "--port", str(port), "--parallel", "4", "--ctx-size", "2048"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            eventually(lambda: is_up(f"http://127.0.0.1:{port}/health"), seconds=120)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
-
-
-def is_up(url):
-    try:
-        return httpx.get(url).is_success
-    except httpx.TransportError:
-        return False
+    with models.served(program, model) as url:
+        yield url
 
 
 def run(python, folder, url, code, *flags):

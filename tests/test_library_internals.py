@@ -17,7 +17,7 @@ from tests.support.samples import ROOT
 def test_these_are_all_the_marked_modules():
     sources = (ROOT / "cacheapp").rglob("*.py")
     marked = {path.stem for path in sources if "LIBRARY INTERNALS" in path.read_text("utf-8")}
-    assert marked == {"s3", "webserver", "zipstream"}
+    assert marked == {"callers", "clients", "s3", "webserver", "zipstream"}
 
 
 def test_zipfile_keeps_its_members_only_where_we_look():

@@ -80,3 +80,33 @@ def test_its_pin_moves_into_the_cache_and_holds(expected, cli, tmp_path):
     cli("remove", "lab", env={"CACHEAPP_DATABASE_URL": ""})
     assert "Moved 1 entry" in cli("prune", tmp_path / "lab", "--older-than", "1s").stdout
     assert "final" in cli("limit", tmp_path / "lab").stdout
+
+
+@with_runs
+@pytest.mark.slow
+def test_its_seeded_runs_rerun_free_and_another_seed_pays(expected, cli, provider, tmp_path):
+    (tmp_path / "eval.py").write_text(release_sample.EVAL)
+    env = {"CACHEAPP_DATABASE_URL": "", "http_proxy": provider.url}
+
+    def rerun(*arguments):
+        return cli("run", "--cache", "lab", sys.executable, "eval.py", *arguments, env=env).stdout
+
+    for _ in range(2):
+        assert {name: rerun(*words) for name, words in release_sample.RUNS.items()} == expected["runs"]["printed"]
+    assert provider.calls == []
+    rerun("tea", "--seed", "2")
+    assert len(provider.calls) == 3
+
+
+@with_runs
+@pytest.mark.slow
+@pytest.mark.parametrize("has_records", [True, False])
+def test_its_cache_replays_offline_under_pytest(expected, cli, tmp_path, has_records):
+    if not has_records:
+        shutil.rmtree(tmp_path / "lab/.cacheapp")
+    (tmp_path / "eval.py").write_text(release_sample.EVAL)
+    (tmp_path / "test_it.py").write_text(
+        "import runpy, sys\ndef test_it():\n    sys.argv[1] = 'tea'\n    runpy.run_path('eval.py')"
+    )
+    line = ["--offline", "--cache", "lab", sys.executable, "-m", "pytest", "-qs", "test_it.py"]
+    assert expected["runs"]["printed"]["final"] in cli("run", *line, env={"CACHEAPP_DATABASE_URL": ""}).stdout

@@ -14,11 +14,12 @@ from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE, Finding, Findings
 from cacheapp.audit.recording import Coverage, Step, StepMatcher
 from cacheapp.audit.report import Contents, Report
-from cacheapp.core import keys, secrets
+from cacheapp.core import keys, secrets, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.registry import FORMATS, KNOWN
+from cacheapp.runs.mixes import is_router
 from cacheapp.stores.base import Store
 from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import Pending, Reader, batches
@@ -74,6 +75,8 @@ def audit(
                     found.add(_masked(one))
             digest = auditor.digest
 
+    for one in _mixed_snapshots(auditor.contents):
+        found.add(_masked(one))
     # Links in place of entries, or a frozen list whose files have all gone, are worth a verdict.
     if not auditor.contents.entries and found.counts().keys() <= _NO_SIGN_OF_A_CACHE:
         advice = "" if source.caches else f" {KNOWN}"
@@ -143,6 +146,13 @@ class _Auditor:
         self.contents.add(part.contents)
         self._vouched.update(key=part.vouched, text=sum(map(matcher.claims, part.text_matches)))
         self._progress(self.contents.entries, self._total)
+
+
+def _mixed_snapshots(contents: Contents) -> Iterator[Finding]:
+    for model, pairs in groupby(sorted(contents.served), lambda pair: pair[0]):
+        named = [f"{served} ({wording.counted(contents.served[model, served])})" for _, served in pairs]
+        if len(named) > 1 and not is_router(model):
+            yield Finding("mixed-snapshots", None, None, f"{model} was answered by {' and '.join(named[:10])}.")
 
 
 def _about_container(reader: Reader, classes: set[str] | None) -> Iterator[Finding]:

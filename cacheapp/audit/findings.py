@@ -108,6 +108,11 @@ KINDS = {
         "The cache holds a different reply than the recorded run received.",
         "A rerun will not reproduce the recording. Ask the author which is right.",
     ),
+    "mixed-snapshots": Kind(
+        WARNING,
+        "Several models answered for one name, so a run on this cache may mix them.",
+        "List one of them with --served-model, and remove those entries, or refresh the run.",
+    ),
     "legacy-key": Kind(
         NOTE,
         "The entry is under a 16-digit key from before harnessr's current scheme. It still answers.",

@@ -37,18 +37,30 @@ class Contents:
     first: float | None = None
     last: float | None = None
     models: Counter[str] = field(default_factory=Counter)
+    served: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the name that was asked for and the model that answered, where the key does not tell those apart."""
 
     def count(self, entry: Entry) -> None:
         self.input_tokens += entry.reply.usage.input or 0
         self.output_tokens += entry.reply.usage.output or 0
         self._count_model(entry.reply.model or "", 1)
         self._extend(entry.created)
+        reply, context = entry.reply, dict(entry.request.context if entry.request else ())
+        if reply.model and reply.served_model and "weights" not in context and len(self.served) < MAX_MODELS:
+            self.served[reply.model[:MAX_LABEL], reply.served_model[:MAX_LABEL]] += 1
 
     def add(self, other: "Contents") -> None:
         for name in ("entries", "bytes", "legacy", "input_tokens", "output_tokens"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for model, count in other.models.items():
             self._count_model(model, count)
+        self.served.update(
+            {
+                pair: count
+                for pair, count in other.served.items()
+                if pair in self.served or len(self.served) < MAX_MODELS
+            }
+        )
         self._extend(other.first)
         self._extend(other.last)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from cacheapp.cli.context import Opened
-from cacheapp.runs.replies import current_keys
+from cacheapp.runs.replies import current_keys, require_all_current
 from cacheapp.server.auth.access import command_line
 from cacheapp.transfer.selected import Selected
 
@@ -17,6 +17,7 @@ _OPTIONS = (
     click.option("--search", "q", metavar="TEXT", help="Entries whose reply matches."),
     click.option("--in", "in", type=click.Choice(["reply", "prompt", "all"]), help="Where --search looks."),
     click.option("--model", help="Entries of this model."),
+    click.option("--served-model", metavar="MODEL", help="Entries that this snapshot answered."),
     click.option("--stored-by", metavar="TOKEN", help="Entries that this token stored."),
     click.option("--finding", metavar="CODE", help="Entries with this finding."),
     click.option("--finish-reason", help="Entries that ended so."),
@@ -68,6 +69,8 @@ def select(cache: Opened, filters: Mapping[str, str | None], *, prompts: bool) -
     if given(filters) == {"run"}:
         record = cache.read_run(filters["run"], requests=prompts, complete=True)
         return Selected.of_run(cache.store, record, prompts=prompts)
+    if "run" in given(filters):
+        require_all_current(cache.store, cache.read_run(filters["run"]))
     if given(filters):
         return Selected(matching(cache, filters), prompts=prompts)
     return Selected(prompts=prompts)

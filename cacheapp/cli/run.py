@@ -6,11 +6,12 @@ import shutil
 import tempfile
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from urllib.request import getproxies
 
 import click
 
@@ -18,17 +19,20 @@ from cacheapp.cli import run_summary, terminal
 from cacheapp.cli.output import write_file
 from cacheapp.client.session import Mode, Session
 from cacheapp.core.errors import BadInput, CacheappError, NotFound, Unavailable
-from cacheapp.gateway.forward import environment
+from cacheapp.gateway.forward import environment, hooked
 from cacheapp.gateway.forward.certificates import Authority
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.hosts import ModelHosts
 from cacheapp.gateway.forward.listener import ForwardProxy
-from cacheapp.providers import prices
+from cacheapp.hook import callers
+from cacheapp.providers import prices, routes
+from cacheapp.runs import config, mixes
 from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.explanation import report
+from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log import log_of
-from cacheapp.runs.record import RunFlags
 from cacheapp.runs.replay import Replay
+from cacheapp.runs.starting import Start, settle
 from cacheapp.server import registrations
 from cacheapp.stores import locations
 from cacheapp.stores.base import Store
@@ -48,15 +52,18 @@ _LATEST_RUNS = 20
 @click.option("--offline", is_flag=True, help="Call no provider and change nothing. A miss gives exit 3.")
 @click.option("--replay", "replayed", metavar="RUN", help="Offline, with exactly this run's replies and rules.")
 @click.option("--refresh", is_flag=True, help="Ask the model again, and replace the entries.")
+@click.option("--replicate", metavar="NAME", help="Which samples to get. By default the command's seed; '' for none.")
+@click.option("--continue", "continues", metavar="RUN", help="Go on from that run's draws, as its program resumes.")
 @click.option("--one-draw", is_flag=True, help="Give identical requests one reply.")
 @click.option("--no-prompts", is_flag=True, help="Keep no requests with the replies.")
 @click.option("--report", "report_file", metavar="FILE", help="Write the figures, and why each call missed, as JSON.")
 @click.option("--host", multiple=True, metavar="HOST[:PORT]", help="Also cache HTTPS calls to this host.")
-@click.option(
-    "--ignore", multiple=True, metavar="FIELD", help="Leave a field, such as metadata.user_id, out of the key."
-)
-@click.option("--mask", multiple=True, metavar="REGEX", help="Leave the text that matches out of the key.")
-@click.option("--alias", multiple=True, metavar="HOST[:PORT]=NAME", help="Key a host by a name, not by its address.")
+@click.option("--header", multiple=True, metavar="NAME", help="Make this header part of the key.")
+@click.option("--ignore", multiple=True, metavar="FIELD", help="Let a field, such as metadata.user_id, differ.")
+@click.option("--mask", multiple=True, metavar="REGEX", help="Let the text that matches differ, in any field.")
+@click.option("--mask-in", multiple=True, nargs=2, metavar="FIELD REGEX", help="The same, within one field.")
+@click.option("--unordered", multiple=True, metavar="FIELD", help="Let the order of a list differ.")
+@click.option("--alias", multiple=True, metavar="HOST[:PORT]=NAME", help="Take hosts with one name for the same host.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def run(
     command: Sequence[str],
@@ -66,21 +73,27 @@ def run(
     report_file: str | None,
     replayed: str | None,
     alias: Sequence[str],
+    mask_in: Sequence[tuple[str, str]],
     **given: Any,
 ) -> None:
     """Run a program so that a rerun is free and identical. It needs no edit.
 
     Identical requests are separate samples, which a rerun gets again in order. The exit status is the command's.
     """
-    given |= {flag: list(given[flag]) for flag in ("host", "ignore", "mask")}
-    flags = RunFlags(alias=dict(map(_parse_alias, alias)), **given)
-    if replayed is not None and (flags.refresh or flags.arguments()):
+    given |= {flag: list(given[flag]) for flag in ("host", "header", "ignore", "mask", "unordered")}
+    within = {field: [pattern for each, pattern in mask_in if each == field] for field, _ in mask_in}
+    flags = RunFlags(alias=dict(map(_parse_alias, alias)), mask_in=within, **given)
+    if replayed is not None and (flags.refresh or flags.arguments() or flags.replicate is not None):
         raise BadInput("--replay takes its rules from the run that it replays, and asks no model. Leave the rest out.")
     flags = replace(flags, offline=flags.offline or replayed is not None)
     if flags.offline and flags.refresh:
         raise BadInput("--offline only reads, and --refresh never does. Choose one.")
     program = _find_program(command[0])
-    reference = os.environ.get("CACHEAPP_LOCATION") or DEFAULT_CACHE if reference is None else reference
+    project = config.find()
+    flags = flags.with_rules_of(project.flags)
+    reference = (
+        os.environ.get("CACHEAPP_LOCATION") or project.cache or DEFAULT_CACHE if reference is None else reference
+    )
     _check_report_file(report_file)
     warnings.showwarning = lambda message, *rest, **more: terminal.note(f"cacheapp: {message}")
     store, write = _open(reference, offline=flags.offline), not flags.offline
@@ -90,23 +103,33 @@ def run(
     if remote is not None:
         store = before_team(store, _open_team(remote), copies_hits=write)
     replay = None if replayed is None else _find_replay(store, replayed)
+    start = Start(replay.flags, "", None) if replay else settle(store, flags, name, command)
     session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
     active = ActiveRun(
-        new_header(name, command, "command", replay.flags if replay else flags, environment.key_variables(os.environ)),
+        new_header(name, command, "command", start.flags, environment.key_variables(os.environ)),
         store,
         keep_prompts=keeps_prompts and not flags.no_prompts,
         replay=replay,
     )
+    active.has_replicate_by_variable = bool(start.source)
+    for line in run_summary.first_lines(start, None if replay else project):
+        terminal.note(f"cacheapp: {line}")
     proxy, handler, status = _execute(command, program, session, active)
 
     explain = partial(run_summary.explain, session, active, completely=flags.offline or report_file is not None)
-    record, explanations = session.end_run(active, supervise.shell_status(status), explain)
-    if flags.offline and status >= 0 and (record.header.totals.misses or (replay and replay.differences())):
+    record, explanations = session.end_run(
+        active, supervise.shell_status(status), explain, was_signalled=supervise.was_signalled
+    )
+    mixed = mixes.mixes_by_cache(record, active.precedents)
+    doubts = [*mixed, *mixes.warnings_about(active, record, store, start.interrupted)]
+    if status >= 0 and (mixed or (flags.offline and record.header.totals.misses) or (replay and replay.differences())):
         status = _NOT_AS_CLAIMED
     if report_file:
-        write_file(report_file, [json.dumps(report(record, explanations), indent=2).encode(), b"\n"])
+        write_file(
+            report_file, [json.dumps(report(record, explanations) | {"warnings": doubts}, indent=2).encode(), b"\n"]
+        )
     with suppress(OSError):
-        for line in run_summary.lines(reference, store, active, record, explanations, proxy, handler):
+        for line in [*run_summary.lines(reference, store, active, record, explanations, proxy, handler), *doubts]:
             terminal.note(f"cacheapp: {line}")
     supervise.exit_as(status)
 
@@ -127,7 +150,8 @@ def _execute(
     with tempfile.TemporaryDirectory(prefix="cacheapp-run-") as folder, supervise.watchdog(folder) as watch:
         authority = Authority(folder)
         proxy = ForwardProxy(handler, authority)
-        env = environment.for_program(environ, proxy.url, authority.bundles(environ), folder)
+        env = environment.for_program(environ, proxy.url, authority.bundles(environ))
+        env |= hooked.install(folder, _hook_settings(proxy, handler, env), environ)
         ended = threading.Event()
         loader = threading.Thread(target=_preload, args=(None if offline else handler, ended))
 
@@ -149,6 +173,22 @@ def _execute(
             if loader.is_alive():
                 loader.join()
     return proxy, handler, status
+
+
+def _hook_settings(proxy: ForwardProxy, handler: Handler, env: Mapping[str, str]) -> dict[str, Any]:
+    users_bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+    return {
+        "port": proxy.port,
+        "password": proxy.password,
+        "offline": handler.offline,
+        "paths": f"/(?:{'|'.join(routes.path_patterns())})/?$",
+        "hosts": handler.hosts.pattern(),
+        "passed": "(?!)",
+        "proxies": getproxies(),
+        "bundle": env["REQUESTS_CA_BUNDLE"],
+        "users_bundle": users_bundle,
+        "outside": callers.current().place,
+    }
 
 
 def _find_replay(store: Store, reference: str) -> Replay:

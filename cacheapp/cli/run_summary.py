@@ -14,13 +14,27 @@ from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.runs.active import ActiveRun
 from cacheapp.runs.command import without_known_secrets
+from cacheapp.runs.config import Config
 from cacheapp.runs.explanation import NEW, Explanation, causes
 from cacheapp.runs.record import MISS, NO_HASHES, PASSED, REFUSED, UNCACHED, RunRecord, Totals
 from cacheapp.runs.replies import replay_gaps
+from cacheapp.runs.starting import Start
 from cacheapp.stores.base import Store
 
 _SECONDS = 2.0
 _SHOWN_CAUSES = 3
+
+
+def first_lines(start: Start, project: Config | None) -> Iterator[str]:
+    """What decides which replies the run gets, said before it spends."""
+    flags = start.flags
+    if flags.replicate:
+        source = f", from {start.source}. --replicate names another, and --replicate '' none" if start.source else ""
+        yield f"Replicate {flags.replicate}{source}."
+    if flags.continues:
+        yield f"Continuing the run {flags.continues}: its samples are not given again."
+    if project and project.flags.rules:
+        yield f"{counted(len(project.flags.rules), 'rule')} from {project.path}."
 
 
 def explain(session: Session, active: ActiveRun, record: RunRecord, *, completely: bool) -> list[Explanation]:
@@ -62,13 +76,13 @@ def lines(
         yield from replay.differences()
         if not replay.record.has_hashes:
             yield NO_HASHES
-        elif not (totals.misses or replay.differences()):
+        elif not (totals.misses or replay.differences() or replay.record.header.totals.uncached):
             yield f"Replayed exactly what the run {replay.record.header.label} got."
-        yield from replay_gaps(replay.record) if totals.misses else ()
+        yield from replay_gaps(replay.record) if totals.misses or replay.record.header.totals.uncached else ()
     yield from _causes(record, explanations, f"cacheapp why {cache}" if active.is_recorded else "--report FILE")
     if totals.calls:
         unused = without_known_secrets(sorted(active.rules.unused))
-        yield from (f"No call matched {rule}, which you gave as a flag." for rule in unused)
+        yield from (f"No call matched {rule}, which you gave as a rule." for rule in unused)
     if new and active.keep_prompts:
         yield "Requests are kept with the replies, without credentials. --no-prompts keeps none."
     elif new and not flags.no_prompts:
@@ -119,5 +133,7 @@ def _causes(record: RunRecord, explanations: Sequence[Explanation], more: str) -
     # In a first run every request is new, which is no news.
     found = [each for each in causes(explanations) if header.flags.offline or each.first.reason != NEW]
     yield from (each.describe() for each in found[:_SHOWN_CAUSES])
+    if any(each.first.flag for each in found) and more.startswith("cacheapp why"):
+        yield f"`{more} --save` finds such rules, checks them, and keeps them for later runs."
     if len(found) > _SHOWN_CAUSES or len(explanations) < header.totals.misses:
         yield f"`{more}` explains every miss."

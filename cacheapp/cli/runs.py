@@ -13,10 +13,11 @@ from cacheapp.core import wording
 from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.wording import counted
-from cacheapp.runs import upkeep
+from cacheapp.runs import config, upkeep
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation, causes, report, with_causes
 from cacheapp.runs.record import MISS, UNCACHED, RunHeader, RunRecord
+from cacheapp.runs.rule_finder import FoundRules, find_rules
 from cacheapp.runs.scanning import ScannedIndex
 
 _SHOWN_CAUSES, _SHOWN_KEYS, _COMMAND_LENGTH = 20, 3, 60
@@ -49,8 +50,9 @@ def runs(reference: str, delete: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("reference", metavar="CACHE")
 @click.argument("run", required=False)
+@click.option("--save", is_flag=True, help="Write the rules that would have made the run hit to cacheapp.toml.")
 @json_option
-def why(reference: str, run: str | None, as_json: bool) -> None:
+def why(reference: str, run: str | None, save: bool, as_json: bool) -> None:
     """Explain the misses of a run: by default the latest, or else the one with this id or name."""
     cache = context.open_for_runs(reference)
     record = cache.read_run(run, requests=True)
@@ -69,9 +71,25 @@ def why(reference: str, run: str | None, as_json: bool) -> None:
         terminal.as_json(report(record, explanations))
     else:
         _print(record, explanations)
+    if save:
+        _save_rules(find_rules(cache.store, record, explanations), len(explanations))
     if record.unread:
         terminal.note(f"{counted(record.unread, 'line')} of the record cannot be read, so calls may be missing.")
     _warn_if_untrusted(cache)
+
+
+def _save_rules(found: FoundRules, misses: int) -> None:
+    for flag in found.refused:
+        terminal.note(f"Left out {flag}, since it would give different questions one answer.")
+    if not found.rules.rules:
+        terminal.note("No rule would have made these calls hit, so nothing was saved.")
+        return
+    path = config.save(found.rules)
+    terminal.note(
+        f"Saved to {path}. With these rules, {found.covered:,} of {counted(misses, 'miss', 'misses')} would have hit:"
+    )
+    for words in found.rules.rules:
+        terminal.note(f"  {shlex.join(words)}")
 
 
 def _delete(cache: context.Opened, reference: str, as_json: bool) -> None:

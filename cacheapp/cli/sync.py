@@ -15,7 +15,6 @@ from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
 from cacheapp.runs import pins, upkeep
-from cacheapp.server import home
 from cacheapp.server.registrations import require_trusted
 from cacheapp.transfer.agreements import Agreements
 from cacheapp.transfer.importing import Imported, Importer
@@ -96,7 +95,7 @@ def _selected(source: Opened, run: str | None, *, prompts: bool) -> Selected:
 
 
 def _sync(source: Opened, target: Opened, what: Selected) -> Sync:
-    agreements = Agreements(home.directory() / "agreements", source.store.location, target.store.location)
+    agreements = Agreements(source.store.location, target.store.location)
     return Sync(source.store, target.store, what, agreements)
 
 

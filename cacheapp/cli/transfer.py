@@ -106,7 +106,8 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
     entry stays.
     """
     cache, named = context.open_cache(reference, "write"), context.named(source_reference)
-    what = context.Opened(named.store, named).with_recordings(Selected()) if named else Selected()
+    known = context.registration_of(source_reference)
+    what = context.Opened(known.store, known).with_recordings(Selected()) if known else Selected()
     with (
         read_source(named.path if named else source_reference, source_reference, what) as offers,
         terminal.progress("Importing") as progress,

@@ -196,14 +196,27 @@ class Cache:
         *,
         keep_prompts: bool = True,
         replay: str | None = None,
+        replicate: object = None,
+        continues: str | None = None,
+        mask_in: Mapping[str, Iterable[str]] | None = None,
+        unordered: Iterable[str] = (),
+        header: Iterable[str] = (),
     ) -> AbstractContextManager[Run]:
         """Within the block, every thread's calls through this cache are one run, as under `cacheapp run`.
 
         Identical HTTP requests are separate draws, unless `one_draw`. Every finished reply is kept, with its request.
-        `ignore` drops fields from the key, `mask` blanks what a pattern matches, and `alias` names a host.
+        The other arguments are the flags of `cacheapp run`, with `continues` for `--continue`.
         `replay` names a recorded run to serve exactly. The block then raises `CacheMiss` if it asks for anything else.
         """
-        return running(self._session, name, one_draw, ignore, mask, alias, keep_prompts, replay)
+        rules = {"ignore": ignore, "mask": mask, "alias": alias, "mask_in": mask_in, "unordered": unordered}
+        samples = {
+            "one_draw": one_draw,
+            "continues": continues,
+            "replicate": None if replicate is None else str(replicate),
+        }
+        return running(
+            self._session, name, {**rules, **samples, "header": header, "no_prompts": not keep_prompts}, replay
+        )
 
     def close(self) -> None:
         """Write the usage report now, and close connections. Neither is needed, and the cache still works."""

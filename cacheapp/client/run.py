@@ -1,12 +1,14 @@
 """`Run`: what `with cache.run() as run` gives."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from cacheapp.client.session import Session
+from cacheapp.client.warning import warn
 from cacheapp.core.errors import BadInput, CacheappError, CacheMiss
+from cacheapp.runs.flags import RunFlags
 
 if TYPE_CHECKING:
     from cacheapp.runs.active import ActiveRun
@@ -58,14 +60,15 @@ class Run:
         self._session.requests.read()
         return report(record, self._session.explainer.explain(record, self._active.rules))
 
-    def _end(self, exit_status: int) -> None:
+    def _end(self, exit_status: int) -> "RunRecord":
         def explain(record: "RunRecord") -> "list[Explanation]":
             with suppress(CacheappError):
                 if self._active.is_recorded and self._session.store and self._session.store.medium:
                     return self._session.explain_within(_EXPLAINING_SECONDS, self._active, record)
             return []
 
-        self._explained = self._session.end_run(self._active, exit_status, explain)[1]
+        record, self._explained = self._session.end_run(self._active, exit_status, explain)
+        return record
 
     def __repr__(self) -> str:
         return f"<Run {self.name or self.id} calls={self.calls} hits={self.hits} misses={self.misses}>"
@@ -75,32 +78,35 @@ class Run:
 
 
 @contextmanager
-def running(
-    session: Session,
-    name: str | None,
-    one_draw: bool,
-    ignore: Iterable[str],
-    mask: Iterable[str],
-    alias: Mapping[str, str] | None,
-    keep_prompts: bool,
-    replayed: str | None,
-) -> Iterator[Run]:
+def running(session: Session, name: str | None, given: dict[str, Any], replayed: str | None) -> Iterator[Run]:
+    """`given` are fields of `RunFlags`, as `Cache.run` takes them."""
+    from cacheapp.hook import callers
+    from cacheapp.runs import config, mixes, starting
     from cacheapp.runs.active import ActiveRun, new_header
     from cacheapp.runs.log import log_of
-    from cacheapp.runs.record import RunFlags
     from cacheapp.runs.replay import Replay
     from cacheapp.stores.memory import MemoryStore
 
     mode = session.mode
-    switches = mode.offline, not mode.read and session.store is not None, one_draw, not keep_prompts
-    flags = RunFlags(*switches, ignore=_listed(ignore), mask=_listed(mask), alias=dict(alias or {}))
+    given |= {flag: _listed(given[flag]) for flag in ("ignore", "mask", "unordered", "header")}
+    given |= {
+        "alias": dict(given["alias"] or {}),
+        "mask_in": {name: _listed(each) for name, each in (given["mask_in"] or {}).items()},
+    }
+    flags = RunFlags(offline=mode.offline, refresh=not mode.read and session.store is not None, **given)
     store, replay = session.store or MemoryStore(), None
     if replayed is not None:
         if not mode.offline or flags.arguments():
             raise BadInput("A replay needs Cache(..., offline=True), and takes its rules from the run that it replays.")
         replay = Replay(store, (log := log_of(store)).read(log.find(replayed), requests=False))
-    header = new_header(name, sys.orig_argv, "python", replay.flags if replay else flags)
-    active = ActiveRun(header, store, keep_prompts=keep_prompts, replay=replay)
+    if replay:
+        start = starting.Start(replay.flags, "", None)
+    else:
+        start = starting.settle(store, flags.with_rules_of(config.find().flags), name, sys.orig_argv)
+    header = new_header(name, sys.orig_argv, "python", start.flags)
+    active = ActiveRun(header, store, keep_prompts=not flags.no_prompts, replay=replay)
+    callers.install()
+    active.outside, active.has_replicate_by_variable = callers.start_over(), bool(start.source)
     session.begin_run(active)
     status, run = 1, Run(session, active)
     try:
@@ -113,7 +119,10 @@ def running(
         # A forked child leaves the block too, and the run is its parent's.
         if session.run is active:
             session.run = None
-            run._end(status)
+            record = run._end(status)
+            doubts = mixes.warnings_about(active, record, store, start.interrupted)
+            for doubt in [*mixes.mixes_by_cache(record, active.precedents), *doubts]:
+                warn(doubt)
     if replay and (differences := [f"{run.misses:,} of its calls missed."] * bool(run.misses) + replay.differences()):
         raise CacheMiss(f"The replay differs. {' '.join(differences)}")
 

@@ -137,7 +137,12 @@ class Session:
             self._warn_of(error)
 
     def end_run(
-        self, run: "ActiveRun", exit_status: int, explain: "Callable[[RunRecord], Sequence[Explanation]]"
+        self,
+        run: "ActiveRun",
+        exit_status: int,
+        explain: "Callable[[RunRecord], Sequence[Explanation]]",
+        *,
+        was_signalled: bool = False,
     ) -> "tuple[RunRecord, Sequence[Explanation]]":
         """Finish the run's record, save what `explain` tells of its misses, and give the team's cache a copy."""
         from cacheapp.gateway import claims
@@ -145,7 +150,7 @@ class Session:
         from cacheapp.runs.explanation import with_causes
         from cacheapp.runs.log import log_of
 
-        record, store = run.finish(exit_status), self.store
+        record, store = run.finish(exit_status, was_signalled=was_signalled), self.store
         self.tally.report()
         claims.wait_for_released()
         explanations = explain(record) if store and record.header.totals.misses else []

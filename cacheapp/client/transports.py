@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import httpx
@@ -9,18 +11,23 @@ import httpx2
 
 from cacheapp.client.session import HasSession
 from cacheapp.core.errors import AccessDenied, CacheappError, NotFound
-from cacheapp.gateway import messages
+from cacheapp.core.jsontext import Node
+from cacheapp.gateway import messages, probing
 from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM
 from cacheapp.gateway.messages import CacheRequest, Head
-from cacheapp.gateway.relay import Caller
-from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, UpstreamCall
+from cacheapp.gateway.relay import Subscriber
+from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, Connect, Outgoing, UpstreamCall, run_to_end
+from cacheapp.hook import callers
 from cacheapp.providers import requests
+from cacheapp.providers.requests import ModelRequest
+from cacheapp.runs.draws import Hints
 from cacheapp.system import network
 
 
 class _Transport:
     _client_class: str
+    _upstream_class: Callable[[Any], UpstreamCall]
 
     def __init__(self, cache: HasSession, transport: Any = None, **options: Any) -> None:
         """A miss goes to `transport`, or else out through a client with these `options`, such as `verify`."""
@@ -43,33 +50,54 @@ class _Transport:
             self._clients.setdefault(library.__name__, getattr(library, self._client_class)(**options))
         return self._clients[library.__name__]
 
-    def _send(self, request: Any, draw: int | None = None) -> Any:
+    def _send(self, request: Any, call: ModelRequest | None = None) -> Any:
         """Gives the streamed response, or in an event loop something to await for it."""
         headers = request.headers.copy()
         if not messages.is_proxy_path(request.url.path):
             for name in (*messages.OWN_HEADERS, "cache-control"):
                 headers.pop(name, None)
-        elif draw := draw or self._session.draw:
+        elif call and (call.draw or call.context):
+            headers.update(dict(messages.headers_for_proxy(call)))
+        elif draw := self._session.draw:
             headers.setdefault("cacheapp-draw", str(draw))
         parts = {"headers": headers, "stream": request.stream, "extensions": request.extensions}
         return self._inner(request).send(_library(request).Request(request.method, request.url, **parts), stream=True)
+
+    def _connect(self, request: Any, seconds: float | None = None) -> Connect:
+        """Makes other calls to a request's host."""
+
+        def send(outgoing: Outgoing) -> Any:
+            url = request.url.copy_with(raw_path=outgoing.target.encode("latin-1"))
+            headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in outgoing.headers]
+            timeout = {"timeout": dict.fromkeys(("connect", "read", "write", "pool"), seconds)} if seconds else {}
+            parts = {"headers": headers, "content": outgoing.body, "extensions": request.extensions | timeout}
+            return self._send(_library(request).Request(outgoing.method, url, **parts))
+
+        return lambda outgoing: self._upstream_class(partial(send, outgoing))
+
+    def _is_probe_due(self, parsed: CacheRequest) -> bool:
+        """A mock or an app in this process is no server."""
+        is_in_process = type(self._options["transport"]).__name__.startswith(("Mock", "ASGI", "WSGI"))
+        return not is_in_process and probing.is_due(parsed)
 
     def _wants_body(self, request: Any) -> bool:
         return self._session.store is not None and messages.is_model_call(request.method, _target(request))
 
     def _parse(self, request: Any, body: bytes) -> CacheRequest:
-        parsed = messages.parse_request(request.method, _target(request), request.headers, body, self._session.draw)
-        mode = self._session.mode
-        return parsed.under(mode.read, mode.write, mode.offline, self._session.run)
+        mode, run = self._session.mode, self._session.run
+        more_headers = run.keyed_headers if run else ()
+        where, draw = _target(request), self._session.draw
+        parsed = messages.parse_request(request.method, where, request.headers, body, draw, more_headers)
+        parsed = parsed.under(mode.read, mode.write, mode.offline, run)
+        return replace(parsed, hints=Hints.from_json(Node(callers.hints(run.outside)))) if run else parsed
 
-    def _caller(self, request: Any, parsed: CacheRequest, upstream: Callable[[Any], UpstreamCall]) -> Caller:
+    def _caller(self, request: Any, parsed: CacheRequest) -> Subscriber:
         self._session.raise_deferred()
         attempt = Attempt(parsed, self._session.counted_store(), self._session.explain)
-        draw = attempt.request.call.draw if attempt.request.call else None
         patience = request.extensions.get("timeout", {}).get("read")
         claim = attempt.claim() if parsed.run else NO_CLAIM
-        call = upstream(lambda: self._send(request, draw))
-        return Caller(self._session, attempt, call, patience=patience, claim=claim)
+        call = self._upstream_class(lambda: self._send(request, attempt.request.call))
+        return Subscriber(self._session, attempt, call, patience=patience, claim=claim)
 
     def _passes_through(self, parsed: CacheRequest) -> bool:
         if self._session.store is None:
@@ -82,7 +110,7 @@ class _Transport:
 class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
     """For a `Client` of httpx or httpx2: `Client(transport=CacheTransport(cache))`."""
 
-    _client_class = "Client"
+    _client_class, _upstream_class = "Client", BlockingUpstream
 
     def handle_request(self, request: Any) -> Any:
         caller = None
@@ -90,7 +118,10 @@ class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
             parsed = self._parse(request, request.read() if self._wants_body(request) else b"")
             if self._passes_through(parsed):
                 return _passed_through(request, parsed, self._send(request))
-            caller = self._caller(request, parsed, BlockingUpstream)
+            if self._is_probe_due(parsed):
+                connect = self._connect(request, probing.SECONDS)
+                run_to_end(probing.ask_server(parsed, _outgoing(request), connect, blocking=True))
+            caller = self._caller(request, parsed)
             with _own_errors(request):
                 return _response(request, caller.next(), _Body(caller, request))
         except BaseException as error:
@@ -106,7 +137,7 @@ class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
 class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBaseTransport):
     """For an `AsyncClient` of httpx or httpx2, under asyncio."""
 
-    _client_class = "AsyncClient"
+    _client_class, _upstream_class = "AsyncClient", AsyncUpstream
 
     async def handle_async_request(self, request: Any) -> Any:
         caller = None
@@ -114,7 +145,9 @@ class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBase
             parsed = self._parse(request, await request.aread() if self._wants_body(request) else b"")
             if self._passes_through(parsed):
                 return _passed_through(request, parsed, await self._send(request))
-            caller = self._caller(request, parsed, AsyncUpstream)
+            if self._is_probe_due(parsed):
+                await probing.ask_server(parsed, _outgoing(request), self._connect(request, probing.SECONDS))
+            caller = self._caller(request, parsed)
             with _own_errors(request):
                 return _response(request, await caller.anext(), _Body(caller, request))
         except BaseException as error:
@@ -128,7 +161,7 @@ class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBase
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream, httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    def __init__(self, caller: Caller, request: Any) -> None:
+    def __init__(self, caller: Subscriber, request: Any) -> None:
         self._caller, self._request = caller, request
 
     def __iter__(self) -> Iterator[bytes]:
@@ -161,6 +194,11 @@ def _library(value: object) -> Any:
 
 def _target(request: Any) -> requests.Target:
     return requests.target(str(request.url))
+
+
+def _outgoing(request: Any, body: bytes = b"") -> Outgoing:
+    headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in request.headers.raw]
+    return Outgoing(request.method, request.url.raw_path.decode("latin-1"), headers, body)
 
 
 def _response(request: Any, head: object, body: _Body) -> Any:

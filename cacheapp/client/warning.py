@@ -57,7 +57,9 @@ class WarnOnce:
         if error.code == "team":
             self.on("team", str(error))
         elif isinstance(error, Frozen):
-            self.on("frozen", "The cache is frozen, so it stores nothing. Pass write=False to say so.")
+            self.on(
+                "frozen", "The cache is frozen, so it stores nothing. Open it with write=False or --offline to say so."
+            )
         elif not isinstance(error, BadInput):
             self.on("unavailable", f"{error} Model calls go on, but their replies may not be cached.")
         elif not isinstance(error, NotStorable):

@@ -128,6 +128,10 @@ class Reply:
             raise BadInput(f"The reply is {error}.", "broken-json") from None
 
 
+Context = tuple[tuple[str, str], ...]
+"""What a key covers beside the request: its `scope`, the model's `weights`, and the `history` of its conversation."""
+
+
 @dataclass(frozen=True, slots=True)
 class KeptRequest:
     """The request that a reply answered, without its credentials."""
@@ -141,7 +145,8 @@ class KeptRequest:
     seconds: float | None = None
     """How long the call took."""
     alias: str | None = None
-    """The name that stood for its host in the key."""
+    """The name that stood for its host under the rules of the run that kept it."""
+    context: Context = ()
 
     @property
     def host(self) -> str:

@@ -120,18 +120,21 @@ def build_entry(key: str, body: Mapping[str, Any], *, cached: bool = False) -> E
 
 
 def request_to_json(request: KeptRequest) -> dict[str, Any]:
-    return {**asdict(request), "body": request.fields(), "headers": dict(request.headers)}
+    made = {**asdict(request), "body": request.fields(), "headers": dict(request.headers)}
+    del made["context"]
+    return made | ({"context": dict(request.context)} if request.context else {})
 
 
 def request_from_json(body: Mapping[str, Any] | None) -> KeptRequest | None:
     if body is None:
         return None
-    url, fields, headers = _field(body, "url", str), _field(body, "body", dict), _field(body, "headers", dict) or {}
+    url, fields = _field(body, "url", str), _field(body, "body", dict)
     if url is None or fields is None:
         raise BadInput("`request` needs `url`, a string, and `body`, an object.")
-    pairs = tuple((name, _field(headers, name, str) or "") for name in headers)
+    named = (_field(body, name, dict) or {} for name in ("headers", "context"))
+    headers, context = (tuple((name, _field(pairs, name, str) or "") for name in pairs) for pairs in named)
     draw, alias = whole_number(body, "draw") or 0, _field(body, "alias", str)
-    return KeptRequest(url, jsontext.dump(fields), pairs, draw, amount(body, "seconds"), alias)
+    return KeptRequest(url, jsontext.dump(fields), headers, draw, amount(body, "seconds"), alias, context)
 
 
 def amount(body: Mapping[str, Any], name: str) -> float | None:

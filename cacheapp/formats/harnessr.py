@@ -121,11 +121,12 @@ def encode(entry: Entry) -> bytes:
         top["request"] = named_list(
             {
                 "url": strings(request.url),
-                "headers": named_list({name: strings(value) for name, value in request.headers}),
+                "headers": _named_strings(request.headers),
                 "body": strings(request.body),
                 "draw": scalar(INTEGER, request.draw),
                 "seconds": None if request.seconds is None else scalar(DOUBLE, request.seconds),
                 "alias": scalar(CHARACTER, request.alias),
+                **({"context": _named_strings(request.context)} if request.context else {}),
             }
         )
     if entry.as_seen:
@@ -192,10 +193,17 @@ def _request(fields: _Fields) -> KeptRequest | None:
     url, body = _string(fields.get("url")), _string(fields.get("body"))
     if url is None or body is None:
         return None
-    named = _fields(fields.get("headers")).items()
-    headers = tuple((name or "", _string(value) or "") for name, value in named if name != shapes.CLASS)
+    headers, context = (_pairs(fields.get(name)) for name in ("headers", "context"))
     draw, seconds = _count(fields.get("draw")) or 0, _moment(fields.get("seconds"))
-    return KeptRequest(url, body, headers, draw, seconds, _string(fields.get("alias")))
+    return KeptRequest(url, body, headers, draw, seconds, _string(fields.get("alias")), context)
+
+
+def _pairs(value: Value) -> tuple[tuple[str, str], ...]:
+    return tuple((name or "", _string(each) or "") for name, each in _fields(value).items() if name != shapes.CLASS)
+
+
+def _named_strings(pairs: tuple[tuple[str, str], ...]) -> Value:
+    return named_list({name: strings(value) for name, value in pairs})
 
 
 def _json_or_text(text: str) -> Any:

@@ -35,7 +35,10 @@ class Attempt:
         self._in_run, self._is_over = None, False
         if request.run and request.call:
             request.run.note_client(request.user_agent)
-            self._in_run = begun = request.run.begin(request.call, request.credentials, names_draw=request.names_draw)
+            from cacheapp.runs.call_in_run import CallInRun
+
+            told = request.call, request.credentials, request.hints
+            self._in_run = begun = CallInRun(request.run, *told, names_draw=request.names_draw)
             request = replace(request, call=begun.call, read=request.read or begun.was_refreshed)
         self.request, self._overwrite = request, not request.read
 
@@ -78,7 +81,7 @@ class Attempt:
         """The answer for a miss in strict replay, with its explanation."""
         call, self.reason, told = self.request.call, "offline", ""
         if call and not self.request.bypass:
-            group = self._in_run.group[:16] if self._in_run else ""
+            group = self._in_run.group if self._in_run else ""
             told = self._explain(
                 RunCall(self._started, call.key, call.draw, MISS, group=group, request=self.kept_request())
             )

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote, unquote
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_INTEGER
@@ -13,16 +14,17 @@ from cacheapp.providers import requests
 from cacheapp.providers.base import Api
 from cacheapp.providers.chat import CHAT
 from cacheapp.providers.requests import CREDENTIAL_HEADERS, ModelRequest, Target
+from cacheapp.runs.draws import NO_HINTS, Hints
 
 if TYPE_CHECKING:
     from cacheapp.runs.active import ActiveRun
 
 _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
 
-OWN_HEADERS = ("cacheapp-draw", "cacheapp-run", "cacheapp-token")
+OWN_HEADERS = ("cacheapp-draw", "cacheapp-scope", "cacheapp-run", "cacheapp-token")
 """These speak to cacheapp, so no provider is sent them."""
 is_proxy_path = re.compile(r"/proxy/[^/]+/[^/]+/").match
-"""Whether a request goes to a cacheapp server's proxy, which is sent them, and must be told the draw."""
+"""Whether a request goes to a cacheapp server's proxy, which is sent them, and must be told the draw and the scope."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class CacheRequest:
     names_draw: bool = False
     run: "ActiveRun | None" = None
     user_agent: str = ""
+    hints: Hints = NO_HINTS
 
     @property
     def bypass(self) -> str | None:
@@ -64,7 +67,12 @@ def is_model_call(method: str, where: Target) -> bool:
 
 
 def parse_request(
-    method: str, where: Target, headers: Mapping[str, str], body: bytes, draw: int | None = None
+    method: str,
+    where: Target,
+    headers: Mapping[str, str],
+    body: bytes,
+    draw: int | None = None,
+    more_headers: Sequence[str] = (),
 ) -> CacheRequest:
     """Read a request. `draw` is used unless a header gives one. A header that cannot be obeyed is `BadInput`."""
     if (given := headers.get("cacheapp-draw")) is not None:
@@ -77,8 +85,11 @@ def parse_request(
         raise BadInput("Cache-Control has both only-if-cached, which only reads, and no-cache, which never does.")
     route = where.route if is_model_call(method, where) else None
     sent = (headers[name].rpartition(" ")[2] for name in CREDENTIAL_HEADERS if name in headers)
+    call = route and requests.read(where, route, headers, body, draw or 0, more_headers)
+    if call and (scope := unquote(headers.get("cacheapp-scope", ""))):
+        call = replace(call, key=call.key_for(call.draw, context := (("scope", scope),)), context=context)
     return CacheRequest(
-        call=route and requests.read(where, route, headers, body, draw or 0),
+        call=call,
         api=route and route.api,
         read="no-cache" not in directives,
         write="no-store" not in directives,
@@ -90,6 +101,13 @@ def parse_request(
 
 
 Headers = list[tuple[str, str]]
+
+
+def headers_for_proxy(call: ModelRequest) -> Headers:
+    """Tell a cacheapp server's proxy which sample a run wants."""
+    scope = dict(call.context).get("scope")
+    return [("cacheapp-draw", str(call.draw)), *([("cacheapp-scope", quote(scope, " ,"))] if scope else [])]
+
 
 # An entry may be a stranger's, and its content type goes into a header.
 _CONTENT_TYPE = re.compile(

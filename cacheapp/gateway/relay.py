@@ -133,7 +133,7 @@ class Relay:
         self._state, self._first = state, None
 
 
-class Caller:
+class Subscriber:
     """One request's view of a relay. `next` and `leave` block; `anext` and `aleave` do not."""
 
     def __init__(

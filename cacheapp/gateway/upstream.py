@@ -5,12 +5,12 @@ run to their end in one step, with no event loop.
 """
 
 import asyncio
+import re
 import socket
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cacheapp.gateway.messages import Headers
 
@@ -19,6 +19,7 @@ Step = Coroutine[Any, Any, None]
 
 # The body is passed on decoded, and over another connection.
 _NOT_PASSED_ON = ("content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive")
+_ABOUT_THE_BODY = re.compile("(?i)content-.*|transfer-encoding|accept|idempotency-key|cacheapp-.*").fullmatch
 
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
 KEEP_ALIVE = [
@@ -26,6 +27,20 @@ KEEP_ALIVE = [
     *((socket.IPPROTO_TCP, getattr(socket, name), value) for name, value in _PROBES.items() if hasattr(socket, name)),
 ]
 """Socket options. A NAT forgets a connection that is silent for a few minutes, as one to a model that thinks is."""
+
+
+class Outgoing(NamedTuple):
+    """A request on its way to the host that the program named. `target` is its path and query."""
+
+    method: str
+    target: str
+    headers: Headers
+    body: bytes = b""
+
+    def beside(self, method: str, target: str) -> "Outgoing":
+        """Another request to the same host, with the same credentials and no body."""
+        headers = [pair for pair in self.headers if not _ABOUT_THE_BODY(pair[0])]
+        return Outgoing(method, target, headers)
 
 
 class UpstreamCall(Protocol):
@@ -43,6 +58,32 @@ class UpstreamCall(Protocol):
 
     def start(self, step: Step, *, blocking: bool) -> Callable[[], object]:
         """Run a step, for a caller that may or may not block. Returns a function that cancels it if it can."""
+
+
+Connect = Callable[[Outgoing], UpstreamCall]
+"""Makes a call as the program's own client would have. Nothing is sent before its `send`."""
+
+
+async def fetch(call: UpstreamCall, limit: int) -> tuple[int, Headers, bytes | None]:
+    """Send a request and read its answer. The body is None if it is past the limit."""
+    try:
+        status, headers = await call.send()
+        body = bytearray()
+        while len(body) <= limit and (chunk := await call.read()) is not None:
+            body += chunk
+        return status, headers, bytes(body) if len(body) <= limit else None
+    finally:
+        await call.close()
+
+
+def run_to_end(step: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that works on a `BlockingUpstream`, and so never suspends."""
+    try:
+        step.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise RuntimeError("A blocking call has suspended.")
 
 
 class BlockingUpstream:
@@ -72,9 +113,9 @@ class BlockingUpstream:
 
     def start(self, step: Step, *, blocking: bool) -> Callable[[], object]:
         if blocking:
-            _run(step)
+            run_to_end(step)
         else:
-            threading.Thread(target=_run, args=(step,), daemon=True).start()
+            threading.Thread(target=run_to_end, args=(step,), daemon=True).start()
         return lambda: None
 
 
@@ -113,8 +154,3 @@ class AsyncUpstream:
 def _head(response: Any) -> tuple[int, Headers]:
     pairs = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in response.headers.raw)
     return response.status_code, [(name, value) for name, value in pairs if name not in _NOT_PASSED_ON]
-
-
-def _run(step: Step) -> None:
-    with suppress(StopIteration):
-        step.send(None)

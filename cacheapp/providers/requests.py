@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,9 +12,9 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from cacheapp.core import jsontext
 from cacheapp.core.jsontext import Node
-from cacheapp.core.reply import KeptRequest
+from cacheapp.core.reply import Context, KeptRequest
 from cacheapp.core.request import Request
-from cacheapp.providers import multipart, routes, state
+from cacheapp.providers import multipart, routes, sampling, state
 from cacheapp.providers.base import SIGNING_SECRETS, Api, Route
 from cacheapp.providers.credentials import BLANK, is_secret_parameter, without_credentials
 
@@ -27,6 +28,10 @@ _ROUTING_HEADERS = (
     *("helicone-target-url", "helicone-openai-api-base"),
     *(f"x-portkey-{name}" for name in ("provider", "config", "virtual-key", "custom-host", "azure-deployment-id")),
 )
+_CHOOSES_A_MODEL = re.compile(
+    r"(?!.*(?:wait-for|request-id|trace|-key$|-token$|secret))(?:.*-)?"
+    r"(?:models?|modelid|modelname|deployment|provider|adapter|lora|resource-name)(?:-.*)?"
+).fullmatch
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 CREDENTIAL_PARAMETERS = ("key", "api-key", "api_key", "access_token")
 SHORTEST_CREDENTIAL = 20
@@ -86,6 +91,11 @@ class ModelRequest:
     content_type: str = ""
     background: bool = False
     """Whether it starts a job at the provider, so that not even a run keeps its reply."""
+    is_sampled: bool = False
+    """Whether it generates, with a temperature that is not 0 and no seed."""
+    conversation: str | None = None
+    """The id of a conversation that the provider holds, to which this call adds a turn."""
+    context: Context = ()
 
     def fields(self) -> dict[str, Any]:
         """The body, parsed anew."""
@@ -98,7 +108,15 @@ class ModelRequest:
             if len(secret) >= SHORTEST_CREDENTIAL:
                 body = body.replace(jsontext.dump(secret)[1:-1], BLANK)
         headers = tuple((name, _kept_header(name, ",".join(values))) for name, values in sorted(self.headers.items()))
-        return KeptRequest(self.target.url, body, headers, self.draw)
+        return KeptRequest(self.target.url, body, headers, self.draw, context=self.context)
+
+    def key_for(self, draw: int, context: Context = ()) -> str:
+        """Its key as another draw, or in another context."""
+        if draw == self.draw and context == self.context:
+            return self.key
+        if context and (self.draw, self.context) == (0, ()):
+            return in_context(self.key, context, draw)
+        return key(self.target.keyed, self.headers, draw, self.fields(), context)
 
     def tools_with_schema(self) -> set[str]:
         """The names of the tools whose arguments are JSON. A custom tool takes any text."""
@@ -126,7 +144,9 @@ def target(url: str) -> Target:
     return Target(route, parts.scheme, parts.hostname, port, path, query, credentials)
 
 
-def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, draw: int) -> ModelRequest | None:
+def read(
+    where: Target, route: Route, headers: Mapping[str, str], body: bytes, draw: int, more_headers: Sequence[str] = ()
+) -> ModelRequest | None:
     """Read a model call. None if the body is neither a JSON object nor a form. `headers` have lower-case names."""
     api, content_type = route.api, headers.get("content-type", "")
     form = multipart.parse(content_type, body)
@@ -135,7 +155,7 @@ def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, d
     if fields.value is None:
         return None
     stream = fields["stream"].value if form is None else fields["stream"].text.lower() == "true"
-    keyed = keyed_headers(headers, api)
+    keyed = keyed_headers(headers, api, more_headers)
     return ModelRequest(
         api=api,
         key=_digest(where.keyed, keyed, draw, fields.value),
@@ -149,6 +169,8 @@ def read(where: Target, route: Route, headers: Mapping[str, str], body: bytes, d
         body=body,
         content_type=content_type,
         background=state.is_background(api, fields),
+        is_sampled=sampling.is_sampled(api, fields),
+        conversation=state.conversation_of(fields),
     )
 
 
@@ -179,21 +201,46 @@ def address_of(url: str) -> str | None:
         return None
 
 
-def keyed_headers(headers: Mapping[str, str], api: Api) -> dict[str, list[str]]:
+def keyed_headers(headers: Mapping[str, str], api: Api, more: Sequence[str] = ()) -> dict[str, list[str]]:
     """The headers that a key covers: those that change any API's reply, and those that change this one's."""
     keyed = {name: sorted(map(str.strip, headers[name].split(","))) for name in VERSION_HEADERS if name in headers}
     keyed |= {name: [headers[name]] for name in _ROUTING_HEADERS if name in headers}
     for name in api.reply_headers:
         if name in headers and not (name.endswith("accept") and headers[name] in _USUAL_ACCEPT):
             keyed[name] = [headers[name]]
+    for name in headers:
+        # Some servers and proxies turn one of these marks into the other.
+        if _chooses_a_model(plain := name.replace("_", "-")) or plain in more:
+            keyed.setdefault(plain, [headers[name]])
     return keyed
 
 
+def without_chosen_model(keyed: Mapping[str, list[str]], api: Api) -> dict[str, list[str]]:
+    """The keyed headers, less those that records with the first version of keys did not cover."""
+    covered = (*VERSION_HEADERS, *_ROUTING_HEADERS, *api.reply_headers)
+    return {name: values for name, values in keyed.items() if name in covered}
+
+
+@lru_cache(maxsize=1024)
+def _chooses_a_model(name: str) -> bool:
+    return _CHOOSES_A_MODEL(name) is not None
+
+
 def key(
-    target_keyed: Sequence[object], keyed_headers: Mapping[str, list[str]], draw: int, fields: Mapping[str, Any]
+    target_keyed: Sequence[object],
+    keyed_headers: Mapping[str, list[str]],
+    draw: int,
+    fields: Mapping[str, Any],
+    context: Context = (),
 ) -> str:
     """The key of a request. `fields` are as `parse_body` gives them, and are left unchanged."""
-    return _digest(target_keyed, dict(keyed_headers), draw, _with_property_order(dict(fields)))
+    plain = _digest(target_keyed, dict(keyed_headers), 0 if context else draw, _with_property_order(dict(fields)))
+    return in_context(plain, context, draw) if context else plain
+
+
+def in_context(plain_key: str, context: Context, draw: int) -> str:
+    """The key of a draw in a context. `plain_key` is that of draw 0 in none."""
+    return _digest(plain_key, dict(context), draw)
 
 
 def _digest(*covered: object) -> str:
@@ -202,7 +249,7 @@ def _digest(*covered: object) -> str:
 
 def _kept_header(name: str, value: str) -> str:
     """A gateway's routing header may hold a key, so only its hash is kept."""
-    if name not in ("x-portkey-config", "x-portkey-virtual-key") and "@" not in value and "?" not in value:
+    if not (name == "x-portkey-config" or is_secret_parameter(name) or "@" in value or "?" in value):
         return value
     return f"sha256:{hashlib.sha256(value.encode(errors='replace')).hexdigest()[:16]}"
 

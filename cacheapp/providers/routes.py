@@ -56,6 +56,11 @@ def route(path: str) -> Route | None:
     return None
 
 
+def path_patterns() -> list[str]:
+    """For the end of each API's path. They mean the same in Python and in JavaScript."""
+    return [re.sub(r"\?P<\w+>", "?:", api.path) for api in APIS.values()]
+
+
 @cache
 def _whole_paths() -> re.Pattern[str]:
     # An upstream's own URL may end in a route's first segment.

@@ -34,6 +34,14 @@ def is_background(api: Api, body: Node) -> bool:
     return body["background"].value is True and "background" not in api.ordinary_fields
 
 
+def conversation_of(body: Node) -> str | None:
+    """The id of the conversation, held by the provider, to which a request adds a turn."""
+    fields = body.mapping
+    if "conversation" not in fields and "conversation_id" not in fields:
+        return None
+    return body["conversation"].text or body["conversation"]["id"].text or body["conversation_id"].text or None
+
+
 def named_state(api: Api, body: Node) -> str | None:
     """The field that names something in the provider's account: a conversation, a response, a file, a container."""
     if handle := _handle(api, body):

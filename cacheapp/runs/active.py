@@ -1,28 +1,29 @@
-"""A run that is under way: it gives each call its draw and its key, and notes what became of it."""
+"""A run that is under way: what its calls share, and the notes of what became of them."""
 
-import heapq
 import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 from cacheapp.core import secrets
-from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.limits import MIB
-from cacheapp.core.lookup import CacheEvent
 from cacheapp.core.reply import Entry, KeptRequest, Reply
-from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.command import without_secrets
+from cacheapp.runs.draws import Draws
 from cacheapp.runs.earlier import EarlierEntries
+from cacheapp.runs.flags import RunFlags
+from cacheapp.runs.log import log_of
+from cacheapp.runs.precedents import Precedents
 from cacheapp.runs.provenance import MAX_CLIENTS, Provenance
-from cacheapp.runs.record import HIT, MISS, UNCACHED, RunCall, RunFlags, RunHeader, RunRecord, check_name
+from cacheapp.runs.record import HIT, UNCACHED, RunCall, RunHeader, RunRecord, check_name
 from cacheapp.runs.recorder import Recorder
 from cacheapp.runs.replay import Replay
-from cacheapp.runs.volatile import KeyParts, KeyRules
+from cacheapp.runs.volatile import KeyRules
+from cacheapp.runs.weights import Weights
 from cacheapp.stores.base import Store
 from cacheapp.system import processes
 
@@ -31,7 +32,8 @@ _UNCACHEABLE = frozenset(
     {"error-status", "failed", "unfinished", "unreadable", "credential", "too-large", "invalid", "empty"}
     | {"left-early", "upstream-failed", "background", "not-json"}
 )
-_MOST_REQUEST_TEXT = 256 * MIB
+UNKNOWN_WEIGHTS = "unknown-weights"
+_MOST_REQUEST_TEXT, _MOST_HOSTS = 256 * MIB, 100
 _LONGEST_WORD, _LONGEST_COMMAND = 20_000, 60_000
 
 
@@ -42,30 +44,10 @@ def new_header(
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{os.urandom(3).hex()}"
     named = None if name is None else check_name(name)
     header = RunHeader(run_id, now, named, _shortened(without_secrets(command)), source, flags, now)
+    header = replace(header, key_version=2)
     if source == "proxy" or flags.offline:
         return header
     return replace(header, key_variables=key_variables, provenance=Provenance.here(), process=processes.own_name())
-
-
-class Draws:
-    """Gives each request the lowest draw that is neither used up nor held by a call in flight."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._next: Counter[str] = Counter()
-        self._returned: dict[str, list[int]] = {}
-
-    def take(self, identity: str) -> int:
-        with self._lock:
-            if returned := self._returned.get(identity):
-                return heapq.heappop(returned)
-            self._next[identity] += 1
-            return self._next[identity] - 1
-
-    def give_back(self, identity: str, draw: int) -> None:
-        """Free a draw whose call gave the program no kept reply, so that its retry takes it."""
-        with self._lock:
-            heapq.heappush(self._returned.setdefault(identity, []), draw)
 
 
 class ActiveRun:
@@ -81,7 +63,7 @@ class ActiveRun:
         """Without `remember`, calls go only to the recorder, as for a run on the proxy that never ends."""
         flags = header.flags
         self.header, self.keep_prompts, self._remember = header, keep_prompts, remember
-        self.rules = KeyRules(flags.ignore, flags.mask, flags.alias)
+        self.rules = KeyRules(flags)
         self.replay = replay
         self.recorder: Recorder | None = None
         self.team_recorder: Recorder | None = None
@@ -93,23 +75,26 @@ class ActiveRun:
         self.calls: list[RunCall] = []
         self.notes: Counter[str] = Counter()
         """How often something happened that is no call's outcome, such as a request that passed through."""
-        self.draws, self.earlier = Draws(), EarlierEntries(replay or store, self.rules)
+        self.draws, self.earlier = Draws(), EarlierEntries(store, self.rules)
+        self.precedents = Precedents(store, header, replay.record if replay else None)
+        self.continued = {} if replay else _continued_keys(store, flags.continues)
+        """The entries that the runs which it continues used, each with its caller."""
+        self.has_scopes = not replay or replay.record.header.key_version > 1
+        self.weights = Weights(self.precedents, self.rules, self._note_weights)
+        self.histories: dict[str, tuple[str, bool]] = {}
+        """By the id of a conversation that the provider holds: a hash of its turns, and whether all were hits."""
+        self.has_replicate_by_variable = False
+        self.keyed_headers = [name.lower().replace("_", "-") for name in flags.header]
+        self.outside: dict[str, Any] = {}
+        """For a run in this process, the test or the cell in which it began. That is no scope within it."""
+        self.sampled_hits: set[str] = set()
         self.refreshed: set[str] = set()
         self._lock, self._last_time, self._request_text = threading.Lock(), 0.0, 0
 
-    def begin(self, call: ModelRequest, credentials: frozenset[str], *, names_draw: bool) -> "CallInRun":
-        """Take a draw for a call. What this returns must be ended, or the draw stays held."""
-        parts = None
-        if self.rules:
-            used: set[str] = set()
-            parts = self.rules.apply(KeyParts(call.target, call.headers, call.fields()), used)
-            self.rules.unused -= used
-        begun = CallInRun(self, call, credentials, parts, self.now())
-        begun.group = begun.key_of(0)
-        begun.holds_draw = not (names_draw or self.header.flags.one_draw)
-        draw = self.draws.take(begun.group) if begun.holds_draw else call.draw
-        begun.call = replace(call, key=begun.key_of(draw) if draw else begun.group, draw=draw)
-        return begun
+    def _note_weights(self, server_and_model: str, weights: str) -> None:
+        self.header = replace(self.header, weights={**self.header.weights, server_and_model: weights})
+        for recorder in filter(None, (self.recorder, self.team_recorder)):
+            recorder.change_header(self.header)
 
     def now(self) -> float:
         """The time, to the microsecond and never twice the same, so that it puts the calls in order."""
@@ -142,6 +127,7 @@ class ActiveRun:
             usage=reply.usage if reply and reply.usage.total is not None else None,
             cost=reply.usage.cost if reply else None,
             reply=entry.reply_hash if entry else None,
+            served_model=reply.served_model if reply and reply.served_model != reply.model else None,
         )
         kept = None if call.outcome == HIT or (entry and entry.request) else request()
         with self._lock:
@@ -180,10 +166,12 @@ class ActiveRun:
             calls = self.calls.copy()
         return RunRecord.of(self.header, calls)
 
-    def finish(self, exit_status: int | None) -> RunRecord:
+    def finish(self, exit_status: int | None, *, was_signalled: bool = False) -> RunRecord:
         now = self.now()
         provenance = replace(self.header.provenance, clients=tuple(sorted(map(secrets.mask, self.clients.copy()))))
         self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status, provenance=provenance)
+        hosts = sorted({call.host for call in self.calls.copy() if call.host and call.has_entry})[:_MOST_HOSTS]
+        self.header = replace(self.header, hosts=hosts, was_signalled=was_signalled)
         record, recorder, team_recorder = self.record(), self.recorder, self.team_recorder
         self.calls, self.recorder, self.team_recorder = list(record.calls), None, None
         self.is_recorded = bool(recorder and recorder.finish(record))
@@ -192,86 +180,16 @@ class ActiveRun:
         return record
 
 
-@dataclass
-class CallInRun:
-    """One model call within a run. `call` has the key and the draw that the run gave it."""
-
-    run: ActiveRun
-    sent: ModelRequest
-    credentials: frozenset[str]
-    parts: KeyParts | None
-    started: float
-    group: str = ""
-    holds_draw: bool = False
-    is_over: bool = False
-
-    def __post_init__(self) -> None:
-        self.call = self.sent
-        self._noted: tuple[RunCall, Entry | None] | None = None
-
-    def key_of(self, draw: int) -> str:
-        return self.parts.key(draw) if self.parts else self._key_as_sent(draw)
-
-    @cached_property
-    def kept(self) -> KeptRequest:
-        return replace(self.call.kept(self.credentials), alias=self.parts.alias if self.parts else None)
-
-    @property
-    def was_refreshed(self) -> bool:
-        return self.call.key in self.run.refreshed
-
-    def find(self, peek: Callable[[str], CacheEvent]) -> CacheEvent:
-        """Look up the call's key, and then what an earlier run stored for it without this run's rules."""
-        event, draw = peek(self.call.key), self.call.draw
-        if event.entry or event.error or not self.parts:
-            return event
-        # A kept request lacks the values that were taken for credentials, so it cannot vouch for those.
-        seen = self.run.rules.apply_to_kept(self.kept)
-        is_whole = (seen.fields, seen.target.query) == (self.parts.fields, self.parts.target.query)
-        try:
-            earlier = self.run.earlier.key_for(self.kept, draw, self.key_of) if is_whole else None
-        except CacheappError as error:
-            return event._replace(reason=error.code, error=Unavailable(str(error), error.code))
-        if earlier and (found := peek(earlier)).entry:
-            return found
-        # Otherwise only the very same request can be recognised.
-        as_sent = self._key_as_sent(draw)
-        found = event if as_sent == event.key else peek(as_sent)
-        return found if found.entry and not (is_whole and found.entry.request) else event
-
-    def end(self, entry: Entry | None, reason: str | None, *, hit: bool, delivered: bool, reply: Reply | None) -> None:
-        """Use up the draw if a kept reply reached the program, or else free it.
-
-        A second call changes only which reply is named.
-        """
-        if self.is_over:
-            if self._noted and entry and delivered and self._noted[1] not in (None, entry):
-                self._noted = self.run.amend(self._noted[0], entry), entry
-            return
-        self.is_over, run, call = True, self.run, self.call
-        # Offline, nothing will fill a gap, and the draws after it may well be there.
-        if self.holds_draw and not (entry and delivered) and reason != "offline":
-            run.draws.give_back(self.group, call.draw)
-        if entry and run.header.flags.refresh:
-            run.refreshed.add(call.key)
-        if entry and reason == "request-too-large":
-            run.note(reason)
-        made = RunCall(
-            self.started,
-            entry.key if entry else call.key,
-            call.draw,
-            HIT if hit else MISS,
-            None if entry else reason or "left-early",
-            host=call.target.address,
-            model=call.model,
-            group=self.group[:16],
-            own_key=call.key if entry and entry.key != call.key else None,
-        )
-        self._noted = run.add(made, reply, entry, lambda: self.kept), entry
-
-    def _key_as_sent(self, draw: int) -> str:
-        sent = self.sent
-        return sent.key if draw == sent.draw else KeyParts(sent.target, sent.headers, sent.fields()).key(draw)
+def _continued_keys(store: Store, run_id: str | None) -> dict[str, str | None]:
+    keys: dict[str, str | None] = {}
+    log, seen = log_of(store), set()
+    while run_id and run_id not in seen and (header := log.get(run_id)):
+        seen.add(run_id)
+        keys |= {
+            key: call.caller for call in log.read(header, requests=False).answered for key in (call.key, call.asked_key)
+        }
+        run_id = header.flags.continues
+    return keys
 
 
 def _shortened(command: list[str]) -> list[str]:

@@ -1,26 +1,23 @@
 """How two requests differ, how to say that in a line, and which flag would make them the same."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cacheapp.core import jsontext, secrets, textdiff
+from cacheapp.core.jsontext import Node
 from cacheapp.core.prompts import CONVERSATION, INSTRUCTIONS
+from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.outline import Outline
+from cacheapp.runs.volatile_text import Volatile, volatile_values
 
 _ABSENT: Any = object()
 _QUOTED = 60
-_VOLATILE = {
-    "id": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
-    "timestamp": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*",
-    "date": r"\d{4}-\d\d-\d\d",
-    "time of day": r"\b\d\d?:\d\d:\d\d[\d.]*",
-    "Unix time": r"\b1\d{9}[\d.]*",
-    "hash or id": r"\b[0-9a-f]{16,}\b",
-    "temporary name": r"\btmp\w{6,}",
-    "weekday": r"\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b",
-}
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_RESULTS = ("role", "tool"), ("type", "function_call_output")
+_dump = json.JSONEncoder(sort_keys=True).encode
 _VOLATILE_FIELD = re.compile(
     r"(?i)(?:metadata|labels|requestMetadata)\b.*|user|safety_identifier|prompt_cache_key"
     r"|(?:.*\.)?(?:user|session|request|trace|run|span)[_-]?id"
@@ -47,17 +44,46 @@ class Difference(NamedTuple):
             return 1.5 - textdiff.similarity(self.was, self.now)
         return 1.5 if self._is_conversation else 0.4
 
+    def rules(self) -> RunFlags | None:
+        """The narrowest rules that make both sides alike, if the difference looks volatile."""
+        path, was, now = self
+        if path == "host":
+            (one, _, port), (other, _, other_port) = str(was).rpartition(":"), str(now).rpartition(":")
+            if not (one and (one == other or {one, other} <= {*_LOOPBACK})):
+                return None
+            return RunFlags(alias=dict.fromkeys([was, now] if port == other_port else [one, other], "local"))
+        if isinstance(was, list) and isinstance(now, list):
+            # The order of a list of texts to embed or to rank is that of the results.
+            is_asked = path in CONVERSATION or path.endswith("properties")
+            return None if is_asked else RunFlags(unordered=[path])
+        if not self._is_conversation and _VOLATILE_FIELD(path):
+            return RunFlags(ignore=[path])
+        masks = [each.mask for each in self.volatile_values()]
+        if not (masks and all(masks)):
+            return None
+        is_whole = not self.is_text and not any(re.sub("|".join(filter(None, masks)), "", each) for each in (was, now))
+        if is_whole or path.startswith(("query.", "headers.")):
+            return RunFlags(ignore=[path])
+        return RunFlags(mask_in={path: list(filter(None, masks))}) if path not in ("model", "path") else None
+
+    def volatile_values(self) -> list[Volatile]:
+        is_text = isinstance(self.was, str) and isinstance(self.now, str) and self.path != "model"
+        return volatile_values(self.was, self.now) if is_text else []
+
     def describe(self) -> tuple[str, str | None]:
         """A phrase that is the same for all misses with this cause, and a flag if the difference looks volatile."""
-        path, was, now = self
-        if path == "host" and (name := str(was).rpartition(":")[0]) and name == str(now).rpartition(":")[0]:
-            return f"`host` changed from {was} to {now}", f"--alias {shlex.quote(name)}=local"
-        if not self._is_conversation and _VOLATILE_FIELD(path):
-            return f"`{path}` differs", f"--ignore {shlex.quote(path)}"
-        if isinstance(was, str) and isinstance(now, str) and (kinds := volatile_kinds(was, now)):
-            masks = " ".join(f"--mask {shlex.quote(_VOLATILE[kind])}" for kind in kinds)
-            flag = masks if self.is_text else f"--ignore {shlex.quote(path)}"
-            return f"`{path}` holds another {' and '.join(kinds)}", flag
+        (path, was, now), rules = self, self.rules()
+        if rules:
+            flag, kinds = (
+                " ".join(map(shlex.join, rules.rules)),
+                dict.fromkeys(each.kind for each in self.volatile_values()),
+            )
+            if rules.alias:
+                return f"`host` changed from {was} to {now}", flag
+            if rules.unordered:
+                return f"`{path}` has the same items in another order", flag
+            is_named = not self._is_conversation and _VOLATILE_FIELD(path)
+            return f"`{path}` differs" if is_named else f"`{path}` holds another {' and '.join(kinds)}", flag
         if self.is_text:
             return f"`{path}` {_edited(was, now)}", None
         if was is None or now is None:
@@ -88,6 +114,9 @@ def _compare(path: str, was: Any, now: Any) -> Iterator[Difference]:
 
 def _compare_lists(path: str, was: list[Any], now: list[Any]) -> Iterator[Difference]:
     """Items are matched from both ends, so that one put in between is one difference."""
+    if len(was) == len(now) and (reordered := _reordered(path, was, now)):
+        yield reordered[0]
+        was = reordered[1]
     shorter, tail = min(len(was), len(now)), 0
     while len(was) != len(now) and tail < shorter and was[-1 - tail] == now[-1 - tail]:
         tail += 1
@@ -97,16 +126,23 @@ def _compare_lists(path: str, was: list[Any], now: list[Any]) -> Iterator[Differ
         yield from _compare(f"{path}[{index}]", one, other)
 
 
-def volatile_kinds(was: str, now: str) -> list[str]:
-    """The kinds of value in which alone two texts differ, if there are such."""
-    kinds = []
-    for kind, pattern in _VOLATILE.items():
-        if re.findall(pattern, was) != re.findall(pattern, now):
-            kinds.append(kind)
-            was, now = re.sub(pattern, "", was), re.sub(pattern, "", now)
-            if was == now:
-                return kinds
-    return []
+def _reordered(path: str, was: list[Any], now: list[Any]) -> tuple[Difference, list[Any]] | None:
+    """Where the same items come in another order: that difference, and the old list in the new order.
+
+    In a conversation, only the results of tools may change places.
+    """
+    is_turns = any(isinstance(item, dict) and ("role" in item or "call_id" in item) for item in now)
+    for name, value in _RESULTS if is_turns else [("", "")]:
+        places = [place for place, item in enumerate(now) if not name or Node(item)[name].text == value]
+        old, new = ([items[place] for place in places] for items in (was, now))
+        if old != new and sorted(map(_dump, old)) == sorted(map(_dump, new)) and not _is_numbers(new):
+            moved = [now[place] if place in places else item for place, item in enumerate(was)]
+            return Difference(f"{path}[{name}={value}]" if name else path, old, new), moved
+    return None
+
+
+def _is_numbers(items: list[Any]) -> bool:
+    return all(isinstance(item, int | float) for item in items)
 
 
 def _edited(was: str, now: str) -> str:

@@ -1,19 +1,20 @@
-"""Finds the entries that earlier runs stored without the flags that this run has."""
+"""Finds the entries whose kept requests are the same as a call's under a run's rules."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 from typing import NamedTuple
 
-from cacheapp.core.errors import Unavailable
+from cacheapp.core.errors import Unavailable, Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import KeptRequest
 from cacheapp.runs.volatile import KeyRules
 from cacheapp.stores.base import Store
+from cacheapp.system import files
+from cacheapp.system.memo_file import MemoFile
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
     is_teams: bool
     """These come last, so that what the team gains later shifts no draw of a rerun."""
     started: float
@@ -22,49 +23,48 @@ class _Stored(NamedTuple):
 
 
 class EarlierEntries:
-    """Reads every kept request once, at the first miss, and groups them as this run's rules do."""
+    """Reads every kept request once, when it is first asked. What is read of a cache elsewhere is remembered."""
 
     def __init__(self, store: Store, rules: KeyRules) -> None:
         self._store, self._rules = store, rules
         self._lock = threading.Lock()
-        self._found: dict[str, list[_Stored]] | None = None
-        self._slots: dict[str, dict[int, str]] = {}
+        self._found: dict[str, list[Stored]] | None = None
 
-    def key_for(self, request: KeptRequest, draw: int, own_key: Callable[[int], str]) -> str | None:
-        """The entry for a draw. Those under other keys fill, oldest first, the draws that have no `own_key` stored."""
+    def like(self, request: KeptRequest) -> list[Stored]:
+        """Oldest first."""
         with self._lock:
             if self._found is None:
-                self._found = self._read()
-            identity = self._identity(request)
-            if identity not in self._slots:
-                self._slots[identity] = _slots(self._found.pop(identity, []), own_key)
-            return self._slots[identity].get(draw)
+                found: dict[str, list[Stored]] = defaultdict(list)
+                for store in filter(None, (self._store, self._store.fallback)):
+                    self._read(store, found, is_teams=False)
+                # The look-up before this has warned of a team's cache that is down.
+                with suppress(Unavailable):
+                    if self._store.team:
+                        self._read(self._store.team, found, is_teams=True)
+                self._found = found
+            return sorted(self._found.get(self._identity(request), ()))
 
-    def _read(self) -> dict[str, list[_Stored]]:
-        found: dict[str, list[_Stored]] = defaultdict(list)
-        seen: set[str] = set()
-
-        def read(store: Store, *, is_teams: bool) -> None:
-            for entry in store.entries(skip=seen.__contains__):
-                if (request := entry.request) and entry.reply.raw:
-                    started = (entry.created or 0) - (request.seconds or 0)
-                    found[self._identity(request)].append(_Stored(is_teams, started, request.draw, entry.key))
-                    seen.add(entry.key)
-
-        for store in filter(None, (self._store, self._store.fallback)):
-            read(store, is_teams=False)
-        if self._store.team:
-            # The look-up before this has warned of a team's cache that is down.
-            with suppress(Unavailable):
-                read(self._store.team, is_teams=True)
-        return found
+    def _read(self, store: Store, found: dict[str, list[Stored]], *, is_teams: bool) -> None:
+        is_near = not is_teams and (store.medium.is_on_disk if store.medium else not store.rest)
+        memo = None if is_near else MemoFile("rules", [store.location, self._rules.flags.rules])
+        known, rows = memo.read() if memo else Node(None), {}
+        with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
+            stamps = {key: stamp for _, shard in reader.stamps_by_shard() for key, stamp in shard.items()}
+            for key, stamp in stamps.items():
+                if stamp is not None and isinstance(row := known[key].value, list) and row[:1] == [stamp]:
+                    rows[key] = row
+            for record in reader.records(sorted(stamps.keys() - rows.keys())):
+                rows[record.key] = [stamps[record.key]]
+                with suppress(Unusable):
+                    entry = None if record.problem else store.format.decode(record).entry
+                    if entry and (request := entry.request) and entry.reply.raw:
+                        started = (entry.created or 0) - (request.seconds or 0)
+                        rows[record.key] += [self._identity(request), started, request.draw]
+        if memo and rows != known.value:
+            memo.write(rows)
+        for key, (_, *facts) in rows.items():
+            if facts:
+                found[facts[0]].append(Stored(is_teams, facts[1], facts[2], key))
 
     def _identity(self, request: KeptRequest) -> str:
-        return self._rules.apply_to_kept(request).key(0)
-
-
-def _slots(group: list[_Stored], own_key: Callable[[int], str]) -> dict[int, str]:
-    own = {draw: own_key(draw) for draw in {each.draw for each in group}}
-    taken = {each.draw for each in group if own[each.draw] == each.key}
-    others = (each.key for each in sorted(group) if own[each.draw] != each.key)
-    return dict(zip((draw for draw in count() if draw not in taken), others, strict=False))
+        return self._rules.apply_to_kept(request).key(0, request.context)[:24]

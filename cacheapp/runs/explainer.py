@@ -16,7 +16,7 @@ from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.reply import Entry, KeptRequest
 from cacheapp.runs import outline
-from cacheapp.runs.differences import Difference, differences, volatile_kinds
+from cacheapp.runs.differences import Difference, differences
 from cacheapp.runs.divergence import Divergence
 from cacheapp.runs.explanation import CHANGED, NEW, NEW_DRAW, NOT_STORED, REMOVED, Explanation
 from cacheapp.runs.log import log_of
@@ -27,6 +27,7 @@ from cacheapp.runs.record import HIT, MISS, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replies import reply_of
 from cacheapp.runs.similar import RequestIndex
 from cacheapp.runs.volatile import KeyRules, stored_rules
+from cacheapp.runs.volatile_text import volatile_values
 from cacheapp.stores.base import Store
 from cacheapp.stores.trash import REPLACED
 
@@ -150,10 +151,20 @@ class _RunExplainer:
         if nearest is None or self._is_another_question(nearest, request):
             return Explanation(key, NEW, "no earlier request is like it")
         if not nearest.differences:
-            if call.draw or self._draw_of(nearest.key):
+            earlier = entry.request if (entry := self._find(nearest.key)) else None
+            was, now = dict(earlier.context if earlier else ()), dict(kept.context)
+            if was.get("weights") != now.get("weights") and "weights" in was:
+                other = f"the server has other weights: {now.get('weights', 'unknown')}, and before {was['weights']}"
+                return Explanation(
+                    key, CHANGED, other, nearest.key, [Difference("weights", was["weights"], now.get("weights"))]
+                )
+            if was.get("history") != now.get("history"):
+                return Explanation(key, CHANGED, "the provider's conversation has other turns before it", nearest.key)
+            if was.get("scope") != now.get("scope"):
+                return Explanation(key, NEW, "each replicate, test and epoch gets samples of its own", nearest.key)
+            if call.draw or (earlier and earlier.draw):
                 return Explanation(key, NEW_DRAW, more, nearest.key)
-            other = "the same request is kept under another key, as when --ignore, --mask or --alias is left out"
-            return Explanation(key, CHANGED, other, nearest.key)
+            return Explanation(key, CHANGED, "the same request is kept under another key", nearest.key)
         phrases, flags = zip(*(each.describe() for each in nearest.differences[:_MOST_TOLD]), strict=True)
         rest = len(nearest.differences) - len(phrases)
         message = "; ".join(phrases) + (f"; and {rest:,} more fields differ" if rest else "")
@@ -197,17 +208,15 @@ class _RunExplainer:
     def _is_another_question(self, nearest: _Nearest, request: Outline) -> bool:
         """Whether the nearest request only shares a template. One that this run still asks has not been changed."""
         was, now = outline.question(nearest.request), outline.question(request)
-        if was == now or volatile_kinds(was, now):
+        if was == now:
             return False
-        return nearest.key in self._hit_keys or textdiff.similarity(was, now) <= _SIMILAR
+        return nearest.key in self._hit_keys or not (
+            volatile_values(was, now) or textdiff.similarity(was, now) > _SIMILAR
+        )
 
     def _load_outline(self, key: str) -> Outline | None:
         entry = self._find(key)
         return outline.outline(entry.request, self._rules) if entry and entry.request else None
-
-    def _draw_of(self, key: str) -> int:
-        entry = self._find(key)
-        return entry.request.draw if entry and entry.request else 0
 
     def _find(self, key: str) -> Entry | None:
         found = (store.find(key) for store in (self._store, self._store.fallback) if store and key)

@@ -8,14 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
-from cacheapp.core import keys, secrets, wire
+from cacheapp.core import keys, wire
 from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import KeptRequest, Reply, ReplyRef, Usage
 from cacheapp.formats import layout
 from cacheapp.providers import prices
+from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.provenance import Provenance
+from cacheapp.runs.replicates import replicate_in
 from cacheapp.system import processes
 
 HIT, MISS, UNCACHED = OUTCOMES = ("hit", "miss", "uncached")
@@ -29,7 +31,6 @@ HEARTBEAT_SECONDS = 10
 _IS_ID = re.compile(layout.RUN_ID_PATTERN).fullmatch
 _IS_HASH = re.compile("[0-9a-f]{64}").fullmatch
 _SAVED_APART = ("request", "cause", "recorded")
-_USER = re.compile(r"(?<![^/])[^/]*@").sub
 
 
 def check_name(name: str) -> str:
@@ -54,9 +55,12 @@ class RunCall:
     cost: float | None = None
     """Dollars: spent on a miss, or saved by a hit. None if the price is not known, or not yet."""
     group: str = ""
-    """The same for all draws of one request."""
+    """The same for all draws of one request, and for the requests that the run's rules make alike."""
     scope: str | None = None
     """What its sample is for, where that is part of its key."""
+    caller: str | None = None
+    """Names the task or thread that made it, so that a rerun gives that one the same draw."""
+    served_model: str | None = None
     own_key: str | None = None
     """The key that the run gave the call, where an earlier run's entry under another key answered it."""
     reply: str | None = None
@@ -128,6 +132,8 @@ class RunCall:
             cost=wire.amount(body.mapping, "cost"),
             group=_label(body["group"]) or "",
             scope=_label(body["scope"]),
+            caller=_label(body["caller"]),
+            served_model=_label(body["served_model"]),
             own_key=body["own_key"].text if keys.is_key(body["own_key"].text) else None,
             reply=body["reply"].text if _IS_HASH(body["reply"].text) else None,
             request=wire.request_from_json(body["request"].mapping or None),
@@ -146,6 +152,10 @@ class Totals:
     spent: float | None = 0.0
     saved: float | None = 0.0
     unpriced: int = 0
+    repeats: int = 0
+    """Calls that were not the first of their group."""
+    borrowed: int = 0
+    """Hits on an entry under another key than the call's own."""
 
     @classmethod
     def of(cls, calls: Sequence[RunCall]) -> Self:
@@ -154,7 +164,9 @@ class Totals:
         paid = [call.cost for call in calls if call.is_paid]
         spared = [call.cost for call in calls if call.outcome == HIT]
         outcomes = counts[HIT], counts[MISS], counts[UNCACHED]
-        return cls(len(calls), *outcomes, _sum(paid), _sum(spared), paid.count(None) + spared.count(None))
+        groups = [call.group for call in calls if call.group]
+        reuse = len(groups) - len(set(groups)), sum(call.own_key is not None for call in calls)
+        return cls(len(calls), *outcomes, _sum(paid), _sum(spared), paid.count(None) + spared.count(None), *reuse)
 
     @property
     def hit_rate(self) -> float | None:
@@ -165,43 +177,8 @@ class Totals:
     def from_json(cls, body: Node) -> Self:
         calls, hits, misses, uncached = (body[name].count or 0 for name in ("calls", "hits", "misses", "uncached"))
         money = wire.amount(body.mapping, "spent"), wire.amount(body.mapping, "saved")
-        return cls(calls, hits, misses, uncached, *money, body["unpriced"].count or 0)
-
-
-@dataclass(frozen=True, slots=True)
-class RunFlags:
-    offline: bool = False
-    refresh: bool = False
-    one_draw: bool = False
-    no_prompts: bool = False
-    host: list[str] = field(default_factory=list)
-    ignore: list[str] = field(default_factory=list)
-    mask: list[str] = field(default_factory=list)
-    alias: Mapping[str, str] = field(default_factory=dict)
-    replay: str | None = None
-    """The id of the run that it replays. Such a run is offline, so no record has this."""
-
-    def arguments(self) -> list[str]:
-        """The flags of `cacheapp run` that give a rerun the same keys and draws."""
-        values = {"host": self.host, "ignore": self.ignore, "mask": self.mask}
-        values["alias"] = [f"{host}={name}" for host, name in self.alias.items()]
-        return ["--one-draw"] * self.one_draw + [f"--{flag}={each}" for flag, given in values.items() for each in given]
-
-    def without_secrets(self) -> Self:
-        """As a record has them. A host may have been given as a URL with a password, and a mask may be a key."""
-        alias = {_USER("", host): name for host, name in self.alias.items()}
-        hosts, masks = [_USER("", host) for host in self.host], list(map(secrets.mask, self.mask))
-        return replace(self, host=hosts, mask=masks, alias=alias)
-
-    @classmethod
-    def from_json(cls, body: Node) -> Self:
-        switches: Any = (body[name].value is True for name in ("offline", "refresh", "one_draw", "no_prompts"))
-        host, ignore, mask = ([each.text for each in body[name]] for name in ("host", "ignore", "mask"))
-        alias = {host: Node(name).text for host, name in body["alias"].mapping.items()}
-        return replace(cls(*switches), host=host, ignore=ignore, mask=mask, alias=alias, replay=_label(body["replay"]))
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self.without_secrets()).items() if value is not None}
+        rest = (body[name].count or 0 for name in ("unpriced", "repeats", "borrowed"))
+        return cls(calls, hits, misses, uncached, *money, *rest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,6 +200,14 @@ class RunHeader:
     provenance: Provenance = field(default_factory=Provenance)
     process: str | None = None
     """Names its process until it ends, so that on the same machine a kill is known at once."""
+    key_version: int = 1
+    """From 2 on, keys may cover a scope, a model's weights and a conversation's history, and never cover rules."""
+    weights: Mapping[str, str] = field(default_factory=dict)
+    """By a self-hosted server and a model's name, what the server said that it serves."""
+    hosts: Sequence[str] = ()
+    """Those that it sent model calls to."""
+    was_signalled: bool = False
+    """Whether it was told to stop, as by Ctrl-C. A program may then still exit with 0."""
 
     @property
     def state(self) -> str:
@@ -247,11 +232,17 @@ class RunHeader:
             return None
         if self.ended is None:
             return "is still going" if self.state == "running" else "was interrupted"
-        return f"failed with exit status {self.exit_status}" if self.exit_status else None
+        if self.exit_status:
+            return f"failed with exit status {self.exit_status}"
+        return "was interrupted" if self.was_signalled else None
 
     @property
     def seconds(self) -> float:
         return max(0, (self.ended or self.updated) - self.started)
+
+    def for_elsewhere(self) -> Self:
+        """A copy that says so if the run was killed, which another machine could not tell at once."""
+        return replace(self, process=processes.ENDED) if self.state == "interrupted" else self
 
     def is_within(self, other: "RunHeader | None") -> bool:
         """Whether another copy of this run's record has all that this one has."""
@@ -264,7 +255,7 @@ class RunHeader:
     def rerun_command(self, cache: str) -> str | None:
         """The line that runs it again. None unless `cacheapp run` made it."""
         named = [f"--name={self.name}"] if self.name else []
-        return self._command_line(cache, [*named, *["--no-prompts"] * self.flags.no_prompts, *self.flags.arguments()])
+        return self._command_line(cache, [*named, *["--no-prompts"] * self.flags.no_prompts, *self._arguments()])
 
     def replay_command(self, cache: str) -> str | None:
         """The line that replays exactly what it got. None unless `cacheapp run` made it."""
@@ -272,7 +263,13 @@ class RunHeader:
 
     def offline_command(self, cache: str) -> str | None:
         """The line that replays it from entries alone. None unless `cacheapp run` made it."""
-        return self._command_line(cache, ["--offline", *self.flags.arguments()])
+        return self._command_line(cache, ["--offline", *self._arguments()])
+
+    def _arguments(self) -> list[str]:
+        """The replicate is named unless the command itself gives it."""
+        replicate = self.flags.replicate
+        is_implied = replicate is None or replicate == replicate_in(self.command).name
+        return [*self.flags.arguments(), *([] if is_implied else [f"--replicate={replicate}"])]
 
     def _command_line(self, cache: str, flags: list[str]) -> str | None:
         if self.source != "command" or not self.command:
@@ -288,12 +285,14 @@ class RunHeader:
             "flags": self.flags.to_json(),
         }
         rest["key_variables"] = list(self.key_variables)
+        rest |= {"key_version": self.key_version, "weights": dict(self.weights), "hosts": list(self.hosts)}
+        rest |= {"replicate": self.flags.replicate or None, "was_signalled": self.was_signalled}
         return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest, **self.provenance.to_json()}
 
     def to_stored_json(self) -> dict[str, Any]:
         """Without the state, which depends on when it is read."""
         unknown = [name for name, value in self.provenance.to_json().items() if value in (None, [])]
-        made = {name: value for name, value in self.to_json().items() if name not in ("state", *unknown)}
+        made = {name: value for name, value in self.to_json().items() if name not in ("state", "replicate", *unknown)}
         return made | ({"process": self.process} if self.process and self.ended is None else {})
 
     @classmethod
@@ -316,6 +315,10 @@ class RunHeader:
             key_variables=[each.text for each in body["key_variables"]],
             provenance=Provenance.from_json(body),
             process=_label(body["process"]),
+            key_version=body["key_version"].count or 1,
+            weights={name: Node(value).text for name, value in body["weights"].mapping.items()},
+            hosts=[each.text[:MAX_NAME] for each in body["hosts"]],
+            was_signalled=body["was_signalled"].value is True,
         )
 
 

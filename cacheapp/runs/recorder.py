@@ -32,6 +32,11 @@ class Recorder:
         self._beat()
         threading.Thread(target=self._keep_beating, name="run-heartbeat", daemon=True).start()
 
+    def change_header(self, header: RunHeader) -> None:
+        self._header = header
+        if self._writes_at_once:
+            self._beat()
+
     def add(self, call: RunCall) -> None:
         with self._lock:
             self._waiting.append(call)

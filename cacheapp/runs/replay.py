@@ -1,15 +1,15 @@
 """An exact replay: a program is served the replies of one recorded run, and nothing else."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
-from cacheapp.runs.record import HIT, RunCall, RunFlags, RunRecord
-from cacheapp.runs.replies import reply_of, require_replies
+from cacheapp.runs.flags import RunFlags
+from cacheapp.runs.record import HIT, MISS, RunCall, RunRecord
+from cacheapp.runs.replies import reply_of, require_replies, unanswered
 from cacheapp.stores.base import Capabilities, Store
 
 
@@ -27,13 +27,15 @@ class Replay(Store):
         self.record, self.is_on_disk, self._store = record, store.is_on_disk, store
         self._calls: dict[str, list[RunCall]] = defaultdict(list)
         for call in require_replies(store, record).calls:
-            self._calls[call.asked_key].append(call)
-        self._served: Counter[str] = Counter()
+            self._calls[call.key].append(call)
+        self._served, self._missed = Counter[str](), 0
 
     @property
     def flags(self) -> RunFlags:
         """Those that give the program's calls the keys that the run gave them."""
-        return replace(self.record.header.flags, offline=True, refresh=False, replay=self.record.header.id)
+        return replace(
+            self.record.header.flags, offline=True, refresh=False, continues=None, replay=self.record.header.id
+        )
 
     def lookup(
         self,
@@ -50,16 +52,19 @@ class Replay(Store):
         held = calls and reply_of(self._store, calls[min(self._served[name], len(calls) - 1)])
         return held.entry if held else None
 
-    def entries(self, skip: object = None) -> Iterator[Entry]:
-        """None, so that a rule finds no other run's."""
-        return iter(())
-
     def count(self, call: RunCall) -> None:
-        self._served[call.asked_key] += call.outcome == HIT
+        self._served[call.key] += call.outcome == HIT
+        self._missed += call.outcome == MISS
 
     def differences(self) -> list[str]:
         """How the calls that were served differ from the run's. A call that missed is not among these."""
         made = Counter({key: len(calls) for key, calls in self._calls.items()})
-        less, more, label = (made - self._served).total(), (self._served - made).total(), self.record.header.label
+        # A call that got no reply cannot be replayed, so a program that is the same misses it.
+        unasked = max(0, len(unanswered(self.record)) - self._missed)
+        less, more, label = (
+            (made - self._served).total() + unasked,
+            (self._served - made).total(),
+            self.record.header.label,
+        )
         told = [f"The program did not ask for {counted(less, 'call')} that the run {label} made."] * bool(less)
         return told + [f"The program repeated {counted(more, 'call')} more often than the run {label}."] * bool(more)

@@ -73,6 +73,16 @@ def current_keys(store: Store, record: RunRecord) -> set[str]:
     return {ref.key for ref in current_replies(store, {call.ref for call in with_hashes(store, record)})}
 
 
+def require_all_current(store: Store, record: RunRecord) -> None:
+    """Refuse to filter a run whose replies are not all entries, since a filter reads only those."""
+    refs = {call.ref for call in with_hashes(store, record)}
+    if others := len(refs - current_replies(store, refs)):
+        raise BadInput(
+            f"Of the replies of the run {record.header.label}, {others:,} are not the cache's entries, and a filter "
+            "would miss them. Export the whole run, or its calls with --calls."
+        )
+
+
 def require_replies(store: Store, record: RunRecord) -> RunReplies:
     """Check that a cache has every reply of a run. Raises `BadInput`, with what became of those that it lacks."""
     calls = with_hashes(store, record.require_whole())
@@ -85,15 +95,21 @@ def require_replies(store: Store, record: RunRecord) -> RunReplies:
     return RunReplies(record, calls, current)
 
 
+def unanswered(record: RunRecord) -> dict[str, RunCall]:
+    """By key, the calls that got no kept reply, and no retry of which got one."""
+    answered = {call.asked_key: call.time for call in record.answered}
+    failed = (call for call in record.calls if not (call.has_entry and call.key))
+    return {call.asked_key or str(call.time): call for call in failed if answered.get(call.asked_key, 0) < call.time}
+
+
 def replay_gaps(record: RunRecord) -> Iterator[str]:
     """Why a replay of this record will not, or may not, give the program what it got."""
-    answered = {call.asked_key: call.time for call in record.answered}
-    failed = [call for call in record.calls if not (call.has_entry and call.key)]
-    final = Counter(call.reason or "unmatched" for call in failed if answered.get(call.asked_key, 0) < call.time)
+    missing = unanswered(record)
+    final = Counter(call.reason or "unmatched" for call in missing.values())
     if final:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in final.most_common())
         yield f"The run cannot be replayed in full: no reply was kept for {counted(final.total(), 'call')} ({reasons})."
-    if retried := len(failed) - final.total():
+    if retried := sum(bool(call.key) and not call.has_entry and call.asked_key not in missing for call in record.calls):
         yield (
             f"{counted(retried, 'call')} failed, and the same request was answered later. A replay leaves the failures "
             "out, so it differs if the program counted one as a result."
@@ -120,4 +136,6 @@ def _fate(store: Store, call: RunCall) -> str:
         return "removed there, or never pushed. Restore from its trash, or push the run from a cache that has it."
     if is_taken and is_taken.is_current:
         return "gone for good, with another reply in its place. Pull the run from a cache that has it."
-    return "deleted for good, or never copied here. Pull the run from a cache that has it."
+    return (
+        "deleted for good, as by a size limit or a purge, or never copied here. Pull the run from a cache that has it."
+    )

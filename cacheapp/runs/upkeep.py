@@ -35,7 +35,7 @@ def copy_record(record: RunRecord, target: Store, *, requests: bool, copy_replie
     known = {call.identity: call.reply for call in log.read(held, requests=False).calls} if held else {}
     new = [as_copy(call, requests) for call in record.calls if known.get(call.identity, "") != call.reply]
     if is_news := bool(new or header.ended or not held):
-        log.save_header(replace(header, ended=None))
+        log.save_header(replace(header.for_elsewhere(), ended=None))
         log.append(header.id, new)
     copy_replies()
     if header.ended:

@@ -7,20 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import platformdirs
-
 from cacheapp.core.errors import BadInput
 from cacheapp.stores import locations
 from cacheapp.system import files
+from cacheapp.system.home import directory as directory
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
-
-
-def directory() -> Path:
-    given = os.environ.get("CACHEAPP_HOME")
-    if given is not None and not given.strip():
-        raise BadInput("CACHEAPP_HOME is blank. Set it to a folder, or unset it.")
-    return Path(locations.resolve(given or platformdirs.user_data_dir("cacheapp", appauthor=False)))
 
 
 def database_file() -> Path:

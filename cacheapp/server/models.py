@@ -64,6 +64,9 @@ class RegisteredCache(Counters):
     unused_for = models.FloatField(null=True)
     max_size = models.FloatField(null=True)
     sweep_error = models.TextField(blank=True, db_default="")
+    # The last time that the proxy gave one token the same sampled reply many times, and that token.
+    repeated_at = models.DateTimeField(null=True)
+    repeated_to = models.TextField(blank=True, db_default="")
 
     class Meta:
         db_table = "cacheapp_cache"
@@ -110,6 +113,7 @@ class Group(models.Model):
 
     cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="groups")
     model = models.TextField()
+    served_model = models.TextField(db_default="")
     finish_reason = models.TextField()
     legacy = models.BooleanField()
     stored_by = models.TextField()

@@ -183,6 +183,7 @@ class IndexedRunLog(RunLog):
         found = self.index(header).calls.aggregate(
             last=Max("time", default=0.0),
             **{outcome: Count("pk", filter=Q(outcome=outcome)) for outcome in (HIT, MISS, UNCACHED)},
+            repeats=Count("pk", filter=Q(draw__gt=0)),
             paid=Count("pk", filter=paid),
             spent=Sum("cost", filter=paid),
             saved=Sum("cost", filter=spared),
@@ -191,7 +192,8 @@ class IndexedRunLog(RunLog):
         counts = found[HIT], found[MISS], found[UNCACHED]
         sums = (found[name] if found[count] else 0.0 for name, count in (("spent", "paid"), ("saved", HIT)))
         spent, saved = (each and round(each, 10) for each in sums)
-        totals = Totals(sum(counts), *counts, spent, saved, found["unpriced"])
+        # Of the calls that share a group, the table knows only those that are a later draw.
+        totals = Totals(sum(counts), *counts, spent, saved, found["unpriced"], found["repeats"])
         return replace(header, totals=totals, updated=max(header.updated, found["last"]))
 
 

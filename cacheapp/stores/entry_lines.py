@@ -12,6 +12,7 @@ from typing import IO, Any
 from cacheapp import providers
 from cacheapp.core import jsontext, keys, wire
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_BYTES, MAX_BYTES
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr, layout
@@ -43,8 +44,8 @@ def items(path: str, name: str) -> Iterator[tuple[str, str]]:
         raise BadInput(f"{name} cannot be unpacked: {error}") from None
 
 
-def parse(text: str) -> tuple[Entry, list[str]]:
-    """An item's entry, and the codes of what its export found wrong with the file that it came from."""
+def parse(text: str) -> tuple[Entry, Node]:
+    """An item's entry, and all its fields. `findings` has what its export found wrong with the original."""
     body = _json_of(text)
     if not isinstance(body, dict) or "key" not in body:
         raise BadInput("The line is not an object with a `key`.")
@@ -56,25 +57,41 @@ def parse(text: str) -> tuple[Entry, list[str]]:
     entry = wire.from_json(keys.any_key(body["key"]), body)
     if body.get("text") is None:
         entry = replace(entry, reply=providers.with_raw(entry.reply))
-    return entry, [each.text for each in jsontext.Node(body)["findings"]]
+    return entry, Node(body)
 
 
 def unpack(path: str, folder: str, name: str) -> None:
     """Write a file's entries into the empty `folder`, as a harnessr cache. Of two under one key, the first counts."""
     with files.translate_os_errors(f"read {name}"):
-        os.mkdir(os.path.join(folder, layout.OWN))
+        os.makedirs(os.path.join(folder, layout.RUNS))
+        run, calls = Node(None), list[dict[str, Any]]()
         for where, text in items(path, name):
             try:
-                entry, findings = parse(text)
+                entry, fields = parse(text)
                 data = harnessr.encode(entry)
             except (BadInput, Unusable) as error:
                 raise BadInput(f"{name} cannot be read, at {where}: {error}") from None
-            if findings:
+            if findings := [each.text for each in fields["findings"]]:
                 raise BadInput(f"{name} was exported with the finding {findings[0]:.40} at {where}, so it is refused.")
             if not os.path.exists(target := layout.entry_path(folder, entry.key)):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 with open(target, "xb") as file:
                     file.write(data)
+            run = fields["run"] or run
+            calls += ({**call.mapping, "key": entry.key} for call in fields["run"]["calls"])
+        if calls:
+            _write_record(os.path.join(folder, layout.RUNS, "exported"), run, calls)
+
+
+def _write_record(stem: str, run: Node, calls: list[dict[str, Any]]) -> None:
+    """A record of what the lines say of their run, from which a rerun learns which reply each caller got."""
+    counts = dict.fromkeys(("calls", "hits", "repeats", "borrowed"), len(calls))
+    header = {**run.mapping, **counts, "source": "export", "started": wire.iso_time(0), "ended": wire.iso_time(1)}
+    with open(f"{stem}.json", "x", encoding="utf-8") as file:
+        json.dump(header, file)
+    with open(f"{stem}.jsonl", "x", encoding="utf-8") as file:
+        for number, call in enumerate(sorted(calls, key=lambda call: Node(call)["draw"].count or 0)):
+            file.write(json.dumps({**call, "time": wire.iso_time(number / 1e6), "outcome": "hit"}) + "\n")
 
 
 def _lines(file: IO[str], name: str) -> Iterator[tuple[str, str]]:

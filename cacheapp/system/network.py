@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import certifi
 
+from cacheapp.core.jsontext import Node
+
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
@@ -30,6 +32,23 @@ def client_context(more_roots: Iterable[str] = ()) -> ssl.SSLContext:
         _load(context, certifi.where())
     for path in filter(None, [os.environ.get("SSL_CERT_DIR"), *more_roots]):
         _load(context, path)
+    return context
+
+
+def context_like(told: Node, more_roots: Iterable[str] = ()) -> ssl.SSLContext:
+    """A context like a program's own, as its hook describes that. Raises `OSError` for an unreadable certificate."""
+    roots = [each.text for each in told["roots"]]
+    if told["system"].value is True:
+        context = client_context([*roots, *more_roots])
+    else:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        for path in roots:
+            _load(context, path)
+    context.check_hostname = told["verify"].value is not False and told["hostname"].value is not False
+    context.verify_mode = ssl.CERT_NONE if told["verify"].value is False else ssl.CERT_REQUIRED
+    if told["cert"]:
+        certificate, key, password = (each.text for each in told["cert"])
+        context.load_cert_chain(certificate, key or None, password)
     return context
 
 

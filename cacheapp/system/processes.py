@@ -6,6 +6,9 @@ import platform
 from contextlib import suppress
 from functools import cache
 
+ENDED = "ended"
+"""Stands for a process that is known to be over."""
+
 
 def own_name() -> str:
     return f"{_machine()}:{os.getpid()}"
@@ -15,7 +18,7 @@ def has_ended(name: str) -> bool:
     """Whether a process is known to be over. Of one on another machine, nothing is known."""
     machine, _, pid = name.partition(":")
     if machine != _machine() or not (pid.isascii() and pid.isdigit() and len(pid) < 10):
-        return False
+        return name == ENDED
     import psutil  # Slow to import, and needed only where two processes meet.
 
     try:

@@ -15,6 +15,8 @@ _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 _WITHOUT_A_CORE = ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL", "SIGPIPE", "SIGALRM", "SIGUSR1", "SIGUSR2")
 _OPEN_FILES = 10_240
 _ending_signal = 0
+was_signalled = False
+"""Whether the command was told to stop, as by Ctrl-C."""
 
 
 @contextmanager
@@ -52,6 +54,8 @@ def run(command: Sequence[str], program: str, env: Mapping[str, str], on_start: 
     own_group, process, early = not _has_terminal(), None, []
 
     def forward(number: int, frame: object) -> None:
+        global was_signalled
+        was_signalled |= not signal.Signals(number).name.startswith("SIGUSR")
         if process is None:
             early.append(number)
             return

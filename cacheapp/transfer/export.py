@@ -3,7 +3,7 @@
 import hashlib
 import json
 import tempfile
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -15,9 +15,11 @@ from cacheapp.audit.drift import FrozenList
 from cacheapp.core import jsontext, prompts, wire
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MIB
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Record
+from cacheapp.runs import upkeep
+from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log.on_medium import MAX_RECORD_BYTES, FileRunLog, record_files
 from cacheapp.runs.replies import reply_of, with_hashes
 from cacheapp.stores.base import Store
@@ -65,7 +67,8 @@ def export(cache: Store, what: Selected, format: str, outcome: ExportResult) -> 
     """Produce an export piece by piece. What it must refuse is refused now, before the first piece."""
     cache.require_present()
     if format != "zip":
-        return (_csv if format == "csv" else _json_lines)(_decoded(cache, what, outcome))
+        files = _decoded(cache, what, outcome)
+        return _csv(files) if format == "csv" else _json_lines(files, what)
     if not cache.format.is_native:
         raise BadInput(f"A zip holds harnessr's files, and this is a {cache.format.title} cache. Use jsonl or csv.")
     if cache.frozen and cache.digest() != cache.frozen_digest():
@@ -130,6 +133,9 @@ def _records(cache: Store, reader: Reader, what: Selected, versions: bool) -> It
         yield from ((record, True, False) for record in reader.records())
         if versions and cache.medium:
             yield from ((record, False, True) for record in Versions(cache.medium).records())
+            # Where the cache has another reply, only the recording holds its own.
+            own = (held for recording in what.recordings for held in upkeep.replies_to_copy(recording, cache, cache))
+            yield from ((held.record, False, True) for held in {each.entry.ref: each for each in own}.values())
     else:
         yield from ((record, True, False) for key in what.keys if (record := reader.find(key)))
 
@@ -147,10 +153,31 @@ def _to_json(file: _File) -> dict[str, Any]:
     return line | {name: value for name, value in more.items() if value}
 
 
-def _json_lines(files: _Files) -> Iterator[bytes]:
-    """In ASCII, so that no reader splits a line at U+2028 and no terminal meets a control character."""
+def _json_lines(files: _Files, what: Selected) -> Iterator[bytes]:
+    """In ASCII, so that no reader splits a line at U+2028 and no terminal meets a control character.
+
+    A run's lines also say which callers got each reply, which is the same in every rerun.
+    """
+    calls: dict[ReplyRef, set[str]] = defaultdict(set)
+    for call in what.run.calls if what.run else ():
+        facts = {"group": call.group, "draw": call.draw, "caller": call.caller}
+        # With rules, a call's own key changes from run to run.
+        calls[call.ref].add(json.dumps(facts | ({} if _has_rules(what) else {"own_key": call.own_key})))
     for file in files:
-        yield json.dumps(_to_json(file)).encode() + b"\n"
+        line = _to_json(file)
+        if what.run:
+            header = what.run.record.header
+            run = {"key_version": header.key_version, "weights": header.weights, "flags": _rules_of(header.flags)}
+            line["run"] = run | {"calls": [json.loads(each) for each in sorted(calls[file.entry.ref])]}
+        yield json.dumps(line).encode() + b"\n"
+
+
+def _has_rules(what: Selected) -> bool:
+    return bool(what.run and what.run.record.header.flags.rules)
+
+
+def _rules_of(flags: RunFlags) -> dict[str, Any]:
+    return {name: value for name, value in RunFlags().with_rules_of(flags).to_json().items() if value}
 
 
 def _csv(files: _Files) -> Iterator[bytes]:
@@ -177,14 +204,9 @@ def _zip(cache: Store, what: Selected, outcome: ExportResult) -> Iterator[bytes]
             line = layout.checksum_line(file.path, hashlib.sha256(file.data).hexdigest())
             (run_lines.append if file.is_version else listing.write)(line)
             yield from archive.add(file.path, [file.data], compress=False)
-        if what.new_keys:
-            listing.seek(0)
-            lines = sorted(listing, key=_path)
-            listing.seek(0)
-            listing.writelines(lines)
         for path, chunks in _record_files(cache, what):
             yield from archive.add(path, _hashed(chunks, running := hashlib.sha256()), compress=True)
-            run_lines.append(layout.checksum_line(path, running.hexdigest()))
+            run_lines += [layout.checksum_line(path, running.hexdigest())] * (not path.endswith(layout.RUN_CAUSES))
         # A cache that was frozen before lists covered runs keeps its digest.
         if what.run or not cache.frozen or cache.list_covers_runs():
             listing.writelines(sorted(run_lines, key=_path))
@@ -196,11 +218,11 @@ def _zip(cache: Store, what: Selected, outcome: ExportResult) -> Iterator[bytes]
 
 
 def _record_files(cache: Store, what: Selected) -> Iterator[tuple[str, Iterable[bytes]]]:
-    """A whole cache's records go byte for byte. The causes of misses never go, since they quote other runs."""
+    """A whole cache's records go byte for byte. Their causes stay behind, since those quote other runs."""
     made = [what.run.record] if what.run else what.recordings if what.keys is None else ()
     for record in made:
         named = record.with_calls(with_hashes(cache, record)) if record.header.source == "recording" else record
-        yield from record_files(what.record_as_sent(named), requests=what.prompts).items()
+        yield from record_files(named, requests=what.prompts).items()
     if what.keys is None and (medium := cache.medium):
         left_out, done = layout.RUN_CAUSES if what.prompts else layout.RUN_TEXT, {each.header.id for each in made}
         for name, info in sorted(FileRunLog(medium).files().items()):

@@ -125,8 +125,9 @@ class Importer:
             lacking = upkeep.replies_to_copy(record, offer.source, self.store)
             versions.add(reply_offer(held, offer.frozen) for held in lacking if held.record.path not in skipped)
 
-        sent = self.what.record_as_sent(record)
-        self.result.runs += upkeep.copy_record(sent, self.store, requests=self.what.prompts, copy_replies=copy_replies)
+        self.result.runs += upkeep.copy_record(
+            record, self.store, requests=self.what.prompts, copy_replies=copy_replies
+        )
         self.result.versions += versions.result.copied
         self.result.skipped.extend(versions.result.skipped)
 

@@ -144,13 +144,14 @@ def _json_files(folder: str) -> list[str]:
 
 def _offer(where: str, text: str) -> Offer:
     try:
-        entry, codes = entry_lines.parse(text)
+        entry, fields = entry_lines.parse(text)
         data = harnessr.encode(entry)
     except (BadInput, Unusable) as error:
         return Skip(where, "other-tool" if error.code == "other-tool" else "invalid", secrets.mask(str(error)))
     found = inspection.inspect(
         Record(harnessr.FORMAT.name, entry.key, layout.relative_path(entry.key), 0, len(data), data)
     )
+    codes = (each.text for each in fields["findings"])
     dangers = (code for code in codes if code in KINDS and KINDS[code].severity == DANGER)
     found.problems.extend((code, "So the export found it in the cache that it came from.") for code in dangers)
     return EntryOffer(where, found)

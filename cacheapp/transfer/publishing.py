@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from cacheapp.runs import mixes
 from cacheapp.runs.command import BLANK
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import NO_HASHES, RunHeader, RunRecord
@@ -22,6 +23,7 @@ def replay_line(header: RunHeader, path: str) -> str | None:
 def gaps(record: RunRecord) -> Iterator[str]:
     """What may keep the published run from replaying as it was."""
     yield from replay_gaps(record)
+    yield from (mixes.describe_mix(*mix) for mix in mixes.served_models(record))
     if not record.has_hashes:
         yield NO_HASHES
     words = record.header.command if record.header.source == "command" else ()

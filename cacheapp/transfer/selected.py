@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Entry
-from cacheapp.runs.record import RunCall, RunRecord
+from cacheapp.runs.record import RunRecord
 from cacheapp.runs.replies import RunReplies, require_replies
 from cacheapp.stores.base import Store
 
@@ -18,8 +18,6 @@ class Selected:
     keys: Sequence[str] | None = None
     prompts: bool = True
     run: RunReplies | None = None
-    new_keys: dict[str, str] = field(default_factory=dict)
-    """The keys under which some entries must go, because without their requests a rerun could not find them."""
     recordings: Sequence[RunRecord] = ()
     """The harnessr recordings that are attached to the cache."""
     recorded_prompts: dict[str, Any] = field(default_factory=dict)
@@ -32,24 +30,12 @@ class Selected:
             raise BadInput(f"The run {record.header.label} is still going. Try again when it has ended.", "changed")
         if not record.require_whole().answered:
             raise BadInput(f"The run {record.header.label} used no entry, so there is nothing to take.")
-        run = require_replies(store, record)
-        new_keys = {} if prompts else {call.key: call.own_key for call in run.calls if call.own_key}
-        return cls(record.used_keys(), prompts, run, new_keys)
+        return cls(record.used_keys(), prompts, require_replies(store, record))
 
     def as_sent(self, entry: Entry) -> Entry:
         """The entry as it goes along: the same object if nothing about it changes."""
-        if not self.prompts and (entry.has_prompt or entry.key in self.new_keys):
-            return replace(entry.without_prompt(), key=self.new_keys.get(entry.key, entry.key))
+        if not self.prompts and entry.has_prompt:
+            return entry.without_prompt()
         if self.prompts and not entry.has_prompt and (prompt := self.recorded_prompts.get(entry.key)) is not None:
             return replace(entry, prompt=prompt)
         return entry
-
-    def record_as_sent(self, record: RunRecord) -> RunRecord:
-        """The record, with its calls under the keys that their entries are sent under."""
-        return replace(record, calls=list(map(self._call_as_sent, record.calls))) if self.new_keys else record
-
-    def _call_as_sent(self, call: RunCall) -> RunCall:
-        if not (call.has_entry and call.key in self.new_keys):
-            return call
-        key = self.new_keys[call.key]
-        return replace(call, key=key, own_key=None if call.asked_key == key else call.asked_key)

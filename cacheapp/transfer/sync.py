@@ -122,10 +122,10 @@ class Sync:
 
     def _plan(self, chunk: _Chunk, held: Stamps) -> _Plan:
         """What answers nothing on either side is offered, and so is either refused or takes the other's place."""
-        renamed, keys = self._what.new_keys, _keys(chunk)
+        keys = _keys(chunk)
         in_doubt = [key for shard, stamps in chunk.items() for key in self._agreements.in_doubt(shard, stamps, held)]
         ours, theirs = (each.hashes(in_doubt, replies=True) for each in (self._ours, self._target.reader()))
-        missing, conflicts = {key for key in keys if key not in held or key in renamed}, []
+        missing, conflicts = {key for key in keys if key not in held}, []
         for key in (key for key in in_doubt if key not in missing):
             replies = [found.reply if (found := side.get(key)) else None for side in (ours, theirs)]
             if None in replies:

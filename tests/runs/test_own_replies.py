@@ -71,6 +71,9 @@ def test_after_a_refresh_each_run_replays_publishes_and_shows_its_own(week, repl
         entry = served.web.words(re.search(r'class="preview" dir="auto" href="([^"&]+)', page.text)[1])
         assert (got[0] in entry, f"Used by {name} stored it" in entry) == (True, True)
     assert [len(served.listed(run=name)) for name in ("monday", "friday")] == [0, 2]
+    assert "2 are not among the cache's entries" in served.web.words(f"{served.url}/entries?run=monday")
+    with pytest.raises(BadInput, match="a filter would miss them"):
+        command("export", week, "--run", "monday", "--model", "m")
     sides = {"a": served.name, "b": served.name, "run_a": "monday", "run_b": "friday"}
     assert re.search("Different replies 2 .* The same in both 0", served.web.words("/compare", params=sides))
 
@@ -181,16 +184,22 @@ def test_a_mirror_leaves_local_runs_their_replies(tmp_path, provider, replay):
 
 
 @pytest.mark.parametrize(
-    "ending", ["failed with exit status 1", pytest.param("was interrupted", marks=pytest.mark.slow)]
+    "ending", ["failed with exit status 1", "got no reply", pytest.param("was interrupted", marks=pytest.mark.slow)]
 )
 def test_the_name_of_a_run_that_stopped_short_is_refused(root, provider, tmp_path, ending):
     good = run(root, provider.url, QUESTIONS, "ci")[0]
     if "failed" in ending:
         with suppress(KeyError):
             run(root, provider.url, lambda ask: {}["early"], "ci")
+    elif "no reply" in ending:
+        provider.will_send({"error": {}}, status=401)
+        run(root, provider.url, ["Gin?"], "ci")
     else:
         with running.command(root, provider.url, tmp_path, name="ci") as inside:
+            inside.ask(asking("Tea?"))
             inside.process.kill()
+        killed = json.loads(command("runs", root, "--json"))[0]["id"]
+        assert "was interrupted" in command("export", root, "--run", killed, "-o", tmp_path / "killed.zip")
     for start in (["prune", root, "--keep-run"], ["export", root, "--run"], ["limit", root, "--pin"]):
         with pytest.raises(BadInput, match=f"{ending}.* succeeded is {good}"):
             command(*start, "ci")
@@ -324,6 +333,8 @@ def test_publishing_says_when_a_run_cannot_be_replayed(root, provider, serve, tm
     (tmp_path / "page.zip").write_bytes(served.web.get(f"{served.url}/export?run=paper&format=zip").content)
     command("audit", tmp_path / "page.zip", "--expect", re.search("[0-9a-f]{64}", page)[0])
     assert told in page
+    with pytest.raises(CacheMiss, match="did not ask for 1 call"):
+        run(root, provider.url, QUESTIONS[1:], replay="paper")
 
 
 def test_the_calls_of_a_run_are_a_table(week, provider):
@@ -398,6 +409,10 @@ class TestARecordingIsARun:
             told = words(target.web.submit(f"{target.url}/import", {"source": traced.name}))
             assert any(each["prompt"] for each in target.listed(run="trace")) == bool(form)
             assert ("were left out" in told) != bool(form)
+
+    def test_a_zip_of_the_whole_cache_has_all_its_replies(self, traced, tmp_path):
+        (path := tmp_path / "all.zip").write_bytes(traced.api.get(f"{traced.url}/export?format=zip").content)
+        assert "Wrote" in command("export", path, "--run", "trace", "-o", tmp_path / "run.zip")
 
     def test_its_pin_holds_by_path(self, traced):
         traced.api.put(f"{traced.url}/runs/trace/pin")

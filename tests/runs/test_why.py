@@ -11,7 +11,8 @@ import pytest
 from cacheapp import Cache, CacheTransport
 from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.runs.explainer import Explainer
-from cacheapp.runs.record import RunCall, RunFlags, RunHeader, RunRecord
+from cacheapp.runs.flags import RunFlags
+from cacheapp.runs.record import RunCall, RunHeader, RunRecord
 from cacheapp.runs.scanning import ScannedIndex
 from tests.support import replies
 from tests.support.asks import ASK, CHAT

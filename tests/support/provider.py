@@ -64,6 +64,7 @@ class Provider(ThreadingHTTPServer):
 
     def reset(self):
         self.calls, self.scripts, self.gate = [], [], None
+        self.says, self.asked = {}, []
 
     def will_send(self, body, content_type=None, **more):
         """`body` is JSON, bytes, or a list of a stream's chunks."""
@@ -127,7 +128,21 @@ class _Handler(BaseHTTPRequestHandler):
                     return
         self.close_connection = False
 
-    do_GET = do_DELETE = do_POST
+    def do_GET(self):
+        """What a run asks to learn which weights are served is no call, and takes no script."""
+        path = self.path.partition("?")[0]
+        if not path.endswith(("/v1/models", "/props", "/api/tags")):
+            return self.do_POST()
+        self.server.asked.append(path)
+        body = json.dumps(self.server.says.get(path, {"object": "list", "data": []})).encode()
+        self.send_response(200)
+        self.send_header("content-type", replies.JSON)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+        return None
+
+    do_DELETE = do_POST
 
     def _wait(self, event, call):
         """False if the caller hangs up first."""

@@ -27,6 +27,18 @@ class Origin(NamedTuple):
         return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
 
 
+class Way(NamedTuple):
+    """How a program's own client would have reached a host."""
+
+    tls: str = ""
+    """As JSON: the roots that it trusts, and the certificate that it shows. Blank for the usual."""
+    proxy: str | None = None
+    """Blank for none, and None where the user's variables decide."""
+
+
+USUAL_WAY = Way()
+
+
 class _Protocol(asyncio.StreamReaderProtocol):
     """Tells of a hang-up at once, also while nobody reads."""
 

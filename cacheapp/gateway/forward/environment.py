@@ -1,7 +1,6 @@
 """The environment that sends a program's calls to the run's proxy."""
 
 import os
-import shutil
 from collections.abc import Collection, Mapping
 
 PLACEHOLDER_KEY = "cacheapp-offline"
@@ -40,19 +39,16 @@ def placeholders(environ: Mapping[str, str], recorded: Collection[str]) -> dict[
     return dict.fromkeys(names, PLACEHOLDER_KEY)
 
 
-def for_program(environ: Mapping[str, str], proxy_url: str, bundles: Mapping[str, str], folder: str) -> dict[str, str]:
+def for_program(environ: Mapping[str, str], proxy_url: str, bundles: Mapping[str, str]) -> dict[str, str]:
     """The user's environment, with the proxy and its authority named in it.
 
     `NO_PROXY` is taken out, so that it hides no model host. The proxy applies it, with the user's own proxy.
     """
     made = {name: value for name, value in environ.items() if name.lower() != "no_proxy"}
     names = ["HTTPS_PROXY", "HTTP_PROXY", *([] if os.name == "nt" else ["https_proxy", "http_proxy"])]
-    made |= {**dict.fromkeys(names, proxy_url), **bundles, "NODE_USE_ENV_PROXY": "1", "CACHEAPP_RUN_PROXY": proxy_url}
-    site = os.path.join(folder, "python")
-    os.mkdir(site)
-    shutil.copy(os.path.join(os.path.dirname(__file__), "python_hook.py"), os.path.join(site, "sitecustomize.py"))
-    made["PYTHONPATH"] = os.pathsep.join(filter(None, [site, environ.get("PYTHONPATH")]))
-    return made
+    made |= {**dict.fromkeys(names, proxy_url), **bundles, "CACHEAPP_RUN_PROXY": proxy_url}
+    # A set's order would otherwise change from run to run, and with it a request that is made from one.
+    return {"PYTHONHASHSEED": "0", "CACHEAPP_RUN_CERTIFI": bundles["REQUESTS_CA_BUNDLE"]} | made
 
 
 def _has_aws_credentials(environ: Mapping[str, str]) -> bool:

@@ -6,23 +6,27 @@ import re
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import h11
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MAX_BYTES
-from cacheapp.gateway import messages
+from cacheapp.gateway import messages, probing
 from cacheapp.gateway.attempt import Attempt, Explain
+from cacheapp.gateway.forward import hooked
 from cacheapp.gateway.forward.certificates import BUNDLE_VARIABLES
 from cacheapp.gateway.forward.connection import Connection, Origin, RawHeaders, splice
+from cacheapp.gateway.forward.hooked import Handover
 from cacheapp.gateway.forward.hosts import ModelHosts
 from cacheapp.gateway.messages import Answer, Head
-from cacheapp.gateway.relay import Caller
-from cacheapp.gateway.upstream import AsyncUpstream
+from cacheapp.gateway.relay import Subscriber
+from cacheapp.gateway.upstream import AsyncUpstream, Connect, Outgoing
 from cacheapp.providers import requests
-from cacheapp.providers.requests import Target
+from cacheapp.providers.requests import ModelRequest, Target
 from cacheapp.runs.active import ActiveRun
 from cacheapp.runs.record import MISS, PASSED, REFUSED, RunCall
 from cacheapp.stores.counted import CountedStore
@@ -39,12 +43,20 @@ _READING_POST = re.compile(r".*/(?:api/show|tokenize|detokenize|tokenizer_info|a
 @dataclass(frozen=True, slots=True)
 class _Incoming:
     connection: Connection
-    origin: Origin
+    told: Handover
     method: bytes
     target: bytes
     raw_headers: RawHeaders
     headers: dict[str, str]
     where: Target
+
+    @property
+    def origin(self) -> Origin:
+        return self.told.origin
+
+    def outgoing(self, headers: RawHeaders, body: bytes = b"") -> Outgoing:
+        pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+        return Outgoing(self.method.decode(), self.target.decode("latin-1"), pairs, body)
 
 
 class Handler:
@@ -73,12 +85,15 @@ class Handler:
     def note_refused(self) -> None:
         self._run.note(REFUSED)
 
-    async def handle(self, connection: Connection, request: h11.Request, origin: Origin, target: bytes) -> None:
-        headers: dict[str, str] = {}
-        for name, value in ((name.decode(), value.decode("latin-1")) for name, value in request.headers):
+    async def handle(self, connection: Connection, request: h11.Request, told: Handover, target: bytes) -> None:
+        origin, headers = told.origin, dict[str, str]()
+        raw_headers = (
+            hooked.as_sent(request.headers.raw_items(), origin) if told.is_hooked else request.headers.raw_items()
+        )
+        for name, value in ((name.decode().lower(), value.decode("latin-1")) for name, value in raw_headers):
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
         where = requests.target(origin.url + target.decode("latin-1"))
-        incoming = _Incoming(connection, origin, request.method, target, request.headers.raw_items(), headers, where)
+        incoming = _Incoming(connection, told, request.method, target, raw_headers, headers, where)
         if messages.is_model_call(request.method.decode(), where):
             self.hosts.add(origin.host, origin.port)
             return await self._model_call(incoming)
@@ -106,17 +121,28 @@ class Handler:
         data = bytes(body)
         try:
             # The program does not know of this cache. Libraries for streams send no-store or no-cache of their own.
-            parsed = messages.parse_request("POST", where, {**incoming.headers, "cache-control": ""}, data)
+            parsed = messages.parse_request(
+                "POST", where, {**incoming.headers, "cache-control": ""}, data, None, self._run.keyed_headers
+            )
         except CacheappError as error:
             return await _answer(connection, messages.refusal(api, 400, error.code, str(error)))
         request = parsed.under(not self._run.header.flags.refresh, self._write, self.offline, self._run)
+        request = replace(request, hints=incoming.told.hints)
+        if probing.is_due(request):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(probing.SECONDS):
+                    await probing.ask_server(
+                        request, incoming.outgoing(_upstream_headers(incoming)), self._connect(incoming)
+                    )
         attempt = Attempt(request, self._store, self._explain)
         if self._looks_up_inline and (answer := attempt.replay_if_held()[0]):
             return await _answer(connection, answer)
-        upstream = AsyncUpstream(lambda: self._send(incoming, _upstream_headers(incoming, attempt), _chunks(data)))
-        return await self._relay(incoming, Caller(self._run, attempt, upstream, claim=attempt.claim()))
+        upstream = AsyncUpstream(
+            lambda: self._send(incoming, _upstream_headers(incoming, attempt.request.call), _chunks(data))
+        )
+        return await self._relay(incoming, Subscriber(self._run, attempt, upstream, claim=attempt.claim()))
 
-    async def _relay(self, incoming: _Incoming, caller: Caller) -> None:
+    async def _relay(self, incoming: _Incoming, caller: Subscriber) -> None:
         connection, task = incoming.connection, asyncio.current_task()
         assert task is not None
 
@@ -172,7 +198,17 @@ class Handler:
         await splice(incoming.connection.streams, upstream)
 
     async def _send(self, incoming: _Incoming, headers: RawHeaders, body: AsyncIterator[bytes]) -> Any:
-        return await self.outbound.send(incoming.origin, incoming.method, incoming.target, headers, body)
+        return await self.outbound.send(
+            incoming.origin, incoming.method, incoming.target, headers, body, incoming.told.way
+        )
+
+    def _connect(self, incoming: _Incoming) -> Connect:
+        def send(outgoing: Outgoing) -> Any:
+            headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in outgoing.headers]
+            line = outgoing.method.encode(), outgoing.target.encode("latin-1")
+            return self.outbound.send(incoming.origin, *line, headers, _chunks(outgoing.body), incoming.told.way)
+
+        return lambda outgoing: AsyncUpstream(partial(send, outgoing))
 
     def _unreachable(self, incoming: _Incoming, error: Exception) -> Answer:
         causes = [str(each) for each in _causes(error) if str(each)]
@@ -182,14 +218,14 @@ class Handler:
         return messages.refusal(api, 502, "upstream-failed", message, retry="CERTIFICATE" not in message)
 
 
-def _upstream_headers(incoming: _Incoming, attempt: Attempt) -> RawHeaders:
+def _upstream_headers(incoming: _Incoming, call: ModelRequest | None = None) -> RawHeaders:
     """The program's headers, less those for us, and asking for no compression that we cannot undo."""
     headers = [pair for pair in incoming.raw_headers if not _ONE_HOP(pair[0].lower())]
     to_proxy = messages.is_proxy_path(incoming.target.decode("latin-1"))
-    dropped = ("cacheapp-draw",) if to_proxy else messages.OWN_HEADERS
+    dropped = ("cacheapp-draw", "cacheapp-scope") if to_proxy else messages.OWN_HEADERS
     headers = [pair for pair in headers if pair[0].lower().decode() not in dropped]
-    if to_proxy and (call := attempt.request.call):
-        headers.append((b"cacheapp-draw", b"%d" % call.draw))
+    if to_proxy and call:
+        headers += [(name.encode(), value.encode()) for name, value in messages.headers_for_proxy(call)]
     if set(re.findall(r"[a-z*]{2,}|\*", incoming.headers.get("accept-encoding", "").lower())) <= _DECODABLE:
         return headers
     return [
@@ -198,7 +234,7 @@ def _upstream_headers(incoming: _Incoming, attempt: Attempt) -> RawHeaders:
     ]
 
 
-async def _piece(caller: Caller) -> bytes | None:
+async def _piece(caller: Subscriber) -> bytes | None:
     try:
         piece = await caller.anext()
     except _network_errors() as error:

@@ -14,9 +14,11 @@ from urllib.parse import urlsplit
 
 import h11
 
+from cacheapp.gateway.forward import hooked
 from cacheapp.gateway.forward.certificates import Authority
 from cacheapp.gateway.forward.connection import CHUNK, Connection, Origin, splice
 from cacheapp.gateway.forward.handler import Handler
+from cacheapp.gateway.forward.hooked import Handover
 
 _CHALLENGE = [(b"proxy-authenticate", b'Basic realm="cacheapp run"')]
 _REFUSED_TUNNEL = (
@@ -40,8 +42,9 @@ class ForwardProxy:
         self._handler, self._authority = handler, authority
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         self._listener.setblocking(False)
-        login = f"cacheapp:{secrets.token_hex(16)}"
-        self.url = f"http://{login}@127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port, self.password = self._listener.getsockname()[1], secrets.token_hex(16)
+        login = f"cacheapp:{self.password}"
+        self.url = f"http://{login}@127.0.0.1:{self.port}"
         self._login = base64.b64encode(login.encode())
         self.tunnelled: Counter[str] = Counter()
         self.distrusted: Counter[str] = Counter()
@@ -141,15 +144,18 @@ class ForwardProxy:
 
     async def _serve_requests(self, connection: Connection, tunnel: Origin | None) -> None:
         while request := await connection.next_request():
-            if tunnel:
-                await self._handler.handle(connection, request, tunnel, request.target)
+            header = next((value for name, value in request.headers if name == hooked.HEADER), None)
+            if header and not tunnel and (told := hooked.read_handover(header, self.password)):
+                await self._handler.handle(connection, request, told, request.target)
+            elif tunnel:
+                await self._handler.handle(connection, request, Handover(tunnel), request.target)
             elif not self._has_password(request):
                 await connection.answer(407, _CHALLENGE, b"")
             elif (parts := urlsplit(request.target)).scheme in (b"http", b"https") and parts.hostname:
                 scheme = parts.scheme.decode()
                 origin = Origin(scheme, parts.hostname.decode(), parts.port or (443 if scheme == "https" else 80))
                 target = request.target[len(parts.scheme) + len(b"://") + len(parts.netloc) :]
-                await self._handler.handle(connection, request, origin, target if target[:1] == b"/" else b"/" + target)
+                await self._handler.handle(connection, request, Handover(origin), b"/" + target.removeprefix(b"/"))
             else:
                 await connection.answer(400, [], b"This is the proxy of a cacheapp run, and no server.\n")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import json
 import ssl
 from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
@@ -14,7 +15,8 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 from socksio import SOCKSError
 
-from cacheapp.gateway.forward.connection import Origin, RawHeaders, Streams
+from cacheapp.core.jsontext import Node
+from cacheapp.gateway.forward.connection import USUAL_WAY, Origin, RawHeaders, Streams, Way
 from cacheapp.gateway.upstream import KEEP_ALIVE
 from cacheapp.system import network
 
@@ -30,20 +32,27 @@ class Outbound:
         self._direct_loopback = direct_loopback
         self._more_roots, self._extensions = more_roots, {"timeout": timeout.as_dict()} if timeout else {}
         # One connection each, since a pool of a thousand takes httpx time that grows with its square.
-        self._idle: dict[Origin, list[httpx.AsyncHTTPTransport]] = defaultdict(list)
+        self._contexts: dict[str, ssl.SSLContext] = {}
+        self._idle: dict[tuple[Origin, Way], list[httpx.AsyncHTTPTransport]] = defaultdict(list)
 
     @cached_property
     def context(self) -> ssl.SSLContext:
         return network.client_context(self._more_roots)
 
     async def send(
-        self, origin: Origin, method: bytes, target: bytes, headers: RawHeaders, body: AsyncIterable[bytes]
+        self,
+        origin: Origin,
+        method: bytes,
+        target: bytes,
+        headers: RawHeaders,
+        body: AsyncIterable[bytes],
+        way: Way = USUAL_WAY,
     ) -> httpx.Response:
         """Send a request with its target and headers exactly as given, so that a signature stays valid."""
-        idle = self._idle[origin]
-        transport = idle.pop() if idle else self._transport(origin)
+        idle = self._idle[origin, way]
+        transport = idle.pop() if idle else self._transport(origin, way)
         # httpx would use this target for its request to an HTTP proxy too.
-        exact: dict[str, Any] = {} if (self._proxy_for(origin) or "").startswith("http") else {"target": target}
+        exact: dict[str, Any] = {} if (self._proxy_for(origin, way) or "").startswith("http") else {"target": target}
         url = origin.url + target.decode("latin-1")
         request = httpx.Request(
             method.decode(), url, headers=headers, stream=_Stream(body), extensions=exact | self._extensions
@@ -65,10 +74,10 @@ class Outbound:
         response.stream, response.request = _Stream(inner, release), request
         return response
 
-    async def connect(self, origin: Origin, *, secure: bool = False) -> Streams:
+    async def connect(self, origin: Origin, way: Way = USUAL_WAY, *, secure: bool = False) -> Streams:
         """Open a bare connection. Raises `OSError`."""
-        options: dict[str, Any] = {"ssl": self.context, "server_hostname": origin.host} if secure else {}
-        if not (via := self._proxy_for(origin)):
+        options: dict[str, Any] = {"ssl": self._context_for(way), "server_hostname": origin.host} if secure else {}
+        if not (via := self._proxy_for(origin, way)):
             return await asyncio.open_connection(origin.host, origin.port, happy_eyeballs_delay=0.25, **options)
         from python_socks import ProxyError
         from python_socks.async_.asyncio.v2 import Proxy
@@ -80,22 +89,33 @@ class Outbound:
             proxy = Proxy.from_url(
                 f"{known}://{rest.rstrip('/')}{port}", rdns=True, proxy_ssl=self.context if scheme == "https" else None
             )
-            stream = await proxy.connect(origin.host, origin.port, dest_ssl=self.context if secure else None)
+            stream = await proxy.connect(origin.host, origin.port, dest_ssl=options.get("ssl"))
         except (ProxyError, ValueError) as error:
             raise ConnectionError(f"Your proxy failed: {error}") from None
         return stream.reader, stream.writer
 
-    def _proxy_for(self, origin: Origin) -> str | None:
+    def _context_for(self, way: Way) -> ssl.SSLContext:
+        if way.tls and way.tls not in self._contexts:
+            self._contexts[way.tls] = network.context_like(Node(json.loads(way.tls)), self._more_roots)
+        return self._contexts[way.tls] if way.tls else self.context
+
+    def _proxy_for(self, origin: Origin, way: Way) -> str | None:
+        if way.proxy is not None:
+            return way.proxy
         return None if self._direct_loopback and network.is_loopback(origin.host) else _users_proxy(origin)
 
-    def _transport(self, origin: Origin) -> httpx.AsyncHTTPTransport:
+    def _transport(self, origin: Origin, way: Way) -> httpx.AsyncHTTPTransport:
         proxy = None
-        if via := self._proxy_for(origin):
+        if via := self._proxy_for(origin, way):
             try:
                 proxy = httpx.Proxy(via, ssl_context=self.context if via.startswith("https:") else None)
             except (ValueError, httpx.InvalidURL):
                 raise httpx.ProxyError("Your proxy variable names no HTTP or SOCKS5 proxy.") from None
-        return httpx.AsyncHTTPTransport(verify=self.context, proxy=proxy, socket_options=KEEP_ALIVE)
+        try:
+            context = self._context_for(way)
+        except OSError as error:
+            raise httpx.ConnectError(f"The program's client certificate cannot be read: {error}") from None
+        return httpx.AsyncHTTPTransport(verify=context, proxy=proxy, socket_options=KEEP_ALIVE)
 
 
 class _Stream(httpx.AsyncByteStream):

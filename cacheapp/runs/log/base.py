@@ -65,14 +65,23 @@ class RunLog(ABC):
     def find_complete(self, reference: str) -> RunHeader:
         """As `find`, for work that goes by all that a program asks. A run that stopped short must be named by id."""
         header = self.find(reference)
-        if reference != header.id and (problem := header.why_incomplete):
-            good = next((each for each in self.headers() if each.name == reference and not each.why_incomplete), None)
+        if reference != header.id and (problem := _why_short(header)):
+            good = next((each for each in self.headers() if each.name == reference and not _why_short(each)), None)
             other = f" The latest that succeeded is {good.id}." if good else ""
+            way = (
+                "Wait for its end."
+                if header.state == "running"
+                else f"To use it all the same, give its id, {header.id}."
+            )
             raise BadInput(
-                f"The latest run named {reference} {problem}, so it may not have made all its calls. "
-                f"To use it all the same, give its id, {header.id}.{other}"
+                f"The latest run named {reference} {problem}, so it may not have made all its calls. {way}{other}"
             )
         return header
+
+
+def _why_short(header: RunHeader) -> str | None:
+    """A program that catches its errors, or skips its tests, exits with 0."""
+    return header.why_incomplete or (None if header.totals.hits or header.totals.misses else "got no reply")
 
 
 class NoRuns(RunLog):

@@ -23,6 +23,7 @@ from cacheapp.core.errors import BadInput, Frozen, Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import layout
+from cacheapp.runs.explanation import without_text
 from cacheapp.runs.log.base import History, RunLog
 from cacheapp.runs.record import MAX_CALLS, RunCall, RunHeader, RunRecord
 from cacheapp.stores.medium import Info, Medium
@@ -236,11 +237,13 @@ def holds_calls(name: str) -> bool:
 
 
 def record_files(record: RunRecord, *, requests: bool) -> dict[str, list[bytes]]:
-    """The files of a record, by their paths in a cache. Its causes are left out, since they quote other runs."""
+    """The files of a record, by their paths in a cache. Its causes quote nothing, since that may be another run's."""
     stem, asked = f"{layout.RUNS}/{record.header.id}", _requests(record.calls) if requests else []
-    made = {f"{stem}.json": list(_as_lines([replace(record.header, process=None).to_stored_json()]))}
+    made = {f"{stem}.json": list(_as_lines([record.header.for_elsewhere().to_stored_json()]))}
     made[f"{stem}.jsonl"] = list(_as_lines(call.to_json() for call in record.calls))
-    return made | ({stem + layout.RUN_REQUESTS: list(_as_lines(asked))} if asked else {})
+    told = list(_causes(replace(call, cause=without_text(call.cause)) for call in record.calls if call.cause))
+    apart = {layout.RUN_REQUESTS: asked, layout.RUN_CAUSES: told}
+    return made | {stem + kind: list(_as_lines(lines)) for kind, lines in apart.items() if lines}
 
 
 def _requests(calls: Iterable[RunCall]) -> list[dict[str, Any]]:

@@ -17,6 +17,11 @@ class Flags(BaseModel, strict=True):
     ignore: list[str] = []
     mask: list[str] = []
     alias: dict[str, str] = {}
+    mask_in: dict[str, list[str]] = {}
+    unordered: list[str] = []
+    header: list[str] = []
+    replicate: str | None = None
+    continues: str | None = Field(default=None, description="The id of the run whose counts it goes on from.")
     replay: str | None = Field(default=None, description="The id of the run that it replays.")
 
 
@@ -35,6 +40,10 @@ class RunIn(BaseModel, strict=True):
     tree_changed: bool | None = Field(None, description="Whether a file that git tracks differed from the commit.")
     clients: list[str] = Field([], description="The User-Agent of each client that made a call.")
     process: str | None = Field(None, description="Names its process, until it ends.")
+    key_version: int = Field(1, description="From 2 on, keys may cover a scope, weights and a history.")
+    weights: dict[str, str] = Field({}, description="What each self-hosted server said that it serves.")
+    hosts: list[str] = Field([], description="Those that it sent model calls to.")
+    was_signalled: bool = False
     calls: int = Field(0, description="Given at the end. A record that holds fewer is known to be damaged.")
 
 
@@ -51,6 +60,9 @@ class RunOut(NamedRun):
     spent: float | None = Field(description="Dollars, without the `unpriced` calls. Null if no price is known.")
     saved: float | None
     unpriced: int
+    repeats: int = Field(description="Calls that were not the first of their group.")
+    borrowed: int = Field(description="Hits on an entry under another key than the call's own.")
+    replicate: str | None
 
 
 class RunPage(BaseModel):
@@ -81,6 +93,8 @@ class RunCall(BaseModel, strict=True):
     group: str = Field("", description="The same for all draws of one request.")
     own_key: str | None = Field(None, description="Its own key, where an entry under another key answered it.")
     scope: str | None = Field(None, description="What its sample is for, where that is part of its key.")
+    caller: str | None = Field(None, description="Names the task or thread that made it.")
+    served_model: str | None = None
     reply: str | None = Field(None, description="The SHA-256 of the reply that the program got.")
     request: KeptRequest | None = None
     cause: dict[str, Any] | None = Field(None, description="Why it missed, in the form of an explanation.")

@@ -98,6 +98,7 @@ class KeptRequest(BaseModel, strict=True):
     draw: Tokens = 0
     seconds: float | None = Field(None, description="How long the call took.")
     alias: str | None = None
+    context: dict[str, str] | None = Field(None, description="What else its key covers: scope, weights or history.")
 
 
 class EntryFields(BaseModel, strict=True):

@@ -9,6 +9,7 @@ from django.utils.text import slugify
 
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.record import RunHeader
+from cacheapp.runs.replies import require_all_current
 from cacheapp.server import database, run_records
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches.changes import Changes
@@ -25,6 +26,8 @@ def choose(
     """The ticked entries, or else those that the filter matches, with the prompts that recordings give them."""
     cache.store.require_present()
     if ticked or chosen.params().keys() - {"in", "run"}:
+        if chosen.run and not ticked:
+            require_all_current(cache.store, run_records.read(cache, chosen.run))
         what = Selected(ticked or Changes(actor, cache).matching(chosen), prompts)
     elif chosen.run:
         record = run_records.read(cache, chosen.run, requests=prompts, complete=True)

@@ -20,8 +20,9 @@ from cacheapp.runs.active import ActiveRun, new_header
 from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation, with_causes
+from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log.on_medium import FileRunLog
-from cacheapp.runs.record import MISS, RunCall, RunFlags, RunHeader, RunRecord
+from cacheapp.runs.record import MISS, RunCall, RunHeader, RunRecord
 from cacheapp.runs.recorder import Recorder
 from cacheapp.server import run_records
 from cacheapp.server.auth.access import WRITE, Actor

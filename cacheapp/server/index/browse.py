@@ -26,7 +26,7 @@ COUNTED = 5_000
 
 _FEW = 50
 _TRIED_AT_ONCE, _TRYING_SECONDS = 100, 0.15
-_run_ids: BoundedMemo[object, list[int]] = BoundedMemo(48 * MIB)
+_run_ids: BoundedMemo[object, tuple[list[int], int]] = BoundedMemo(48 * MIB)
 _TABLE = IndexedEntry._meta.db_table
 
 
@@ -62,6 +62,8 @@ class Selection:
         query = chosen.query(self.cache_entries)
         self.query = shared_prompts.with_shared(cache, query) if query else None
         self._prefix: str | None = None
+        self.run_replies_elsewhere = 0
+        """Of the chosen run's replies, those that are earlier versions or have gone."""
         # The entries of a run are listed whole, so a search among them is too.
         self._ids = self._search(self.query, None if chosen.run else limit) if self.query else None
         self.exact = self._ids is None or limit is None or bool(chosen.run) or len(self._ids) <= limit
@@ -70,7 +72,7 @@ class Selection:
             self._ids, self.exact = self._search(self.query, None), True
             del self._counts
         if chosen.run:
-            in_run = _ids_in_run(cache, chosen.run)
+            in_run, self.run_replies_elsewhere = _ids_in_run(cache, chosen.run)
             self._ids = in_run if self._ids is None else sorted(set(in_run).intersection(self._ids))
 
     @cached_property
@@ -178,17 +180,17 @@ class Selection:
         return sorted(ids)
 
 
-def _ids_in_run(cache: RegisteredCache, reference: str) -> list[int]:
-    """The entries that hold the replies which a run got."""
+def _ids_in_run(cache: RegisteredCache, reference: str) -> tuple[list[int], int]:
+    """The entries that hold the replies which a run got, and how many of those replies are no entries."""
     log = run_records.IndexedRunLog(cache)
     header = log.find(reference)
-    if (ids := _run_ids.get(version := (cache.pk, cache.revision, header.id, header.totals))) is None:
-        got, ids = set(log.calls(header).exclude(reply=None).values_list("key", "reply")), []
+    if (found := _run_ids.get(version := (cache.pk, cache.revision, header.id, header.totals))) is None:
+        got, ids = set(log.calls(header).exclude(reply=None).values_list("key", "reply")), list[int]()
         for keys in batched(sorted({key for key, _ in got})):
             rows = IndexedEntry.objects.filter(cache=cache, key__in=keys).values_list("pk", "key", "reply")
             ids += (pk for pk, key, reply in rows if not reply or {(key, reply), (key, "")} & got)
-        _run_ids.put(version, ids := sorted(ids), 40 * len(ids))
-    return ids
+        _run_ids.put(version, found := (sorted(ids), len(got) - len(ids)), 40 * len(ids))
+    return found
 
 
 def _after(rows: QuerySet[IndexedEntry], order: Order, cursor: str | None, limit: int) -> list[IndexedEntry]:

@@ -41,7 +41,8 @@ def _search(text: str) -> str:
 
 class Filter(BaseModel, frozen=True, populate_by_name=True):
     q: Annotated[str, AfterValidator(_search)] = ""
-    model: str = ""
+    model: str = Field("", description="The name that was asked for, or the model that answered.")
+    served_model: str = ""
     finish_reason: str = ""
     key_kind: Literal["", "current", "legacy"] = ""
     finding: str = ""
@@ -76,7 +77,9 @@ class Filter(BaseModel, frozen=True, populate_by_name=True):
 
     def failed_facets(self, facets: Facets) -> list[str]:
         chosen = [(name, value) for name in FACETS if (value := getattr(self, name))]
-        return [name for name, value in chosen if value not in facet_values(facets)[name]]
+        values = facet_values(facets)
+        values["model"].append(facets.served_model)
+        return [name for name, value in chosen if value not in values[name]]
 
     def query(self, entries: int) -> terms.Query | None:
         """The parsed search. In a large cache, a prefix of one or two letters would gather most of the index."""
@@ -94,13 +97,14 @@ class Filter(BaseModel, frozen=True, populate_by_name=True):
 
 
 NAMES = tuple(field.alias or name for name, field in Filter.model_fields.items())
-FACETS = ("model", "finish_reason", "key_kind", "finding", "stored_by", "usable")
+FACETS = ("model", "served_model", "finish_reason", "key_kind", "finding", "stored_by", "usable")
 
 
 def facet_values(facets: Facets) -> dict[str, list[str]]:
     """What a group of entries counts toward, in each facet."""
     return {
         "model": [facets.model or NONE],
+        "served_model": [facets.served_model or NONE],
         "finish_reason": [facets.finish_reason or NONE],
         "key_kind": ["legacy" if facets.legacy else "current"],
         "finding": facets.findings.split() or [NONE],

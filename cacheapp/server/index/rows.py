@@ -36,6 +36,7 @@ class Facets(NamedTuple):
     """The columns of a `Group` that say which entries belong to it."""
 
     model: str
+    served_model: str
     finish_reason: str
     legacy: bool
     stored_by: str
@@ -101,6 +102,7 @@ def read_row(record: Record, steps: Sequence[Step] = ()) -> Row:
             codes.append(difference[0])
     facets = Facets(
         model=_label(model),
+        served_model=_label(entry.reply.served_model if entry else None),
         finish_reason=_label(finish),
         legacy=keys.is_legacy(key),
         stored_by=_label(writer),

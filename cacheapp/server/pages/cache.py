@@ -2,12 +2,14 @@
 
 from collections import Counter
 from contextlib import suppress
+from datetime import timedelta
 from functools import lru_cache
 from itertools import islice
 
 from django.core.paginator import Paginator
 from django.db.models import Sum
 from django.http import HttpResponse
+from django.utils import timezone
 
 from cacheapp.core.errors import Unavailable
 from cacheapp.formats import harnessr, layout
@@ -63,6 +65,7 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         tokens_held=cache.groups.aggregate(total=Sum("tokens", default=0))["total"],
         activity=cache.activity.order_by("-time", "-pk")[:_ACTIVITY_SHOWN],
         digest=digest,
+        has_repeats=cache.repeated_at and timezone.now() - cache.repeated_at < timedelta(days=7),
         address=address(request),
         upstreams=upstreams.for_cache(cache),
     )

@@ -27,6 +27,7 @@ PAGE_SIZE = 50
 _FACET_VALUES, _MOST_FACET_VALUES = 15, 1_000
 _FACET_TITLES = {
     "model": "Model",
+    "served_model": "Served by",
     "finish_reason": "Finish reason",
     "key_kind": "Key",
     "finding": "Finding",

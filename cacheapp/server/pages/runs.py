@@ -92,6 +92,7 @@ def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
         "steps": [_step(cache, header, call) for call in calls],
         "is_pinned": any(pin.id == header.id for pin in run_records.pinned(cache)),
         "unchecked": None if RunRecord(header, calls).has_hashes else NO_HASHES,
+        "replay": header.replay_command(cache.name) if header.state != "running" else None,
         "rerun": header.rerun_command(cache.name),
         "before": next((each for each in earlier if each.name == header.name), next(iter(earlier), None)),
     }
@@ -216,4 +217,7 @@ def question_of(cache: RegisteredCache, call: RunCall, held: HeldReply | None) -
     """Where the run's own reply is gone or was never kept, any entry under its key has the same request."""
     entry = held.entry if held else cache.store.find(call.key) if call.key else None
     asked = call_rows.prompt_of(call, entry) or (entry and steps.prompt_of(cache, entry))
-    return compare.preview(conversation.question(conversation.read(asked)))
+    turns = conversation.read(asked)
+    last, first = conversation.question(turns), conversation.question(turns[::-1])
+    # A follow-up such as "Now give only the answer." says little without the start of its conversation.
+    return compare.preview(last if first == last else f"{compare.preview(first)[:120]} … {last}")

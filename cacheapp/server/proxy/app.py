@@ -20,7 +20,7 @@ from cacheapp.gateway.claims import NO_CLAIM
 from cacheapp.gateway.forward.connection import CHUNK, Origin
 from cacheapp.gateway.forward.outbound import Outbound
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
-from cacheapp.gateway.relay import Caller
+from cacheapp.gateway.relay import Subscriber
 from cacheapp.gateway.upstream import AsyncUpstream
 from cacheapp.providers import eventstream, requests, streams
 from cacheapp.providers.base import Api
@@ -30,7 +30,7 @@ from cacheapp.server.auth import tokens
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches import registry, runs
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.proxy import forwarding, upstreams
+from cacheapp.server.proxy import forwarding, repeats, upstreams
 from cacheapp.server.proxy.forwarding import ProxyRequest, UpstreamRequest
 from cacheapp.server.proxy.upstreams import Destination
 from cacheapp.server.stats.ledger import ledger
@@ -86,6 +86,7 @@ def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
     attempt = Attempt(request, store, partial(runs.explain_now, cache, request.run))
     hit, event = attempt.replay_if_held()
     if hit:
+        repeats.count(actor, cache, request)
         return hit
     if request.offline or not actor.can_write:
         refuse_to_wait()
@@ -102,6 +103,7 @@ def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
         prepared = forwarding.prepare(incoming, body, request, upstream, cache)
     if prepared.server_key:
         request = replace(request, credentials=frozenset([prepared.server_key]))
+    repeats.count(actor, cache, request)
     return Miss(request, store, prepared, admitted, settings.HAS_OTHER_WORKERS and not (event and event.error))
 
 
@@ -155,7 +157,7 @@ async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
         attempt = Attempt(request, miss.store)
         claim = attempt.claim() if miss.needs_claim else NO_CLAIM
         upstream = AsyncUpstream(partial(_send, calls, miss.prepared.request))
-        caller = Caller(miss.admitted.cache.pk, attempt, upstream, claim=claim)
+        caller = Subscriber(miss.admitted.cache.pk, attempt, upstream, claim=claim)
         async for piece in _pieces(caller, miss):
             yield piece
     finally:
@@ -164,7 +166,7 @@ async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
             await asyncio.shield(caller.aleave())
 
 
-async def _pieces(caller: Caller, miss: Miss) -> AsyncIterator[Answer | Head | bytes]:
+async def _pieces(caller: Subscriber, miss: Miss) -> AsyncIterator[Answer | Head | bytes]:
     api, name, without_key = miss.request.api, miss.admitted.upstream.name, miss.prepared.without_key
     try:
         head = await caller.anext()

@@ -1,0 +1,76 @@
+"""The run's side of the start-up hook: what the hook is told, and what it tells."""
+
+import hmac
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from cacheapp import hook
+from cacheapp.core import jsontext
+from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontext import Node
+from cacheapp.gateway.forward.connection import USUAL_WAY, Origin, RawHeaders, Way
+from cacheapp.runs.draws import NO_HINTS, Hints
+
+HEADER = b"cacheapp-hook"
+_PACKAGE = "_cacheapp_hook"
+
+
+class Handover(NamedTuple):
+    """What is known of a request beside its own words. Only a hook can tell more than the origin."""
+
+    origin: Origin
+    way: Way = USUAL_WAY
+    hints: Hints = NO_HINTS
+    is_hooked: bool = False
+    can_resend: bool = False
+    """Whether the program makes the call itself if it is told to."""
+
+
+def read_handover(header: bytes, password: str) -> Handover | None:
+    """None unless a hook of this run wrote the header."""
+    with suppress(BadInput, ValueError):
+        told = Node(jsontext.parse(header))
+        parts = urlsplit(told["origin"].text)
+        if hmac.compare_digest(told["password"].text.encode(), password.encode()) and parts.hostname:
+            origin = Origin(parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80))
+            proxy = None if told["proxy"].value is None else told["proxy"].text
+            way = Way(json.dumps(told["tls"].value) if told["tls"] else "", proxy)
+            return Handover(origin, way, Hints.from_json(told), True, told["resends"].value is True)
+    return None
+
+
+def as_sent(headers: RawHeaders, origin: Origin) -> RawHeaders:
+    """A handed-over request's headers as the program gave them. Its library may have named the run as the host."""
+    host = origin.url.partition("://")[2].removesuffix(":443" if origin.scheme == "https" else ":80").encode()
+    own = (
+        (name, host if name.lower() == b"host" and value.startswith(b"127.0.0.1:") else value)
+        for name, value in headers
+    )
+    return [(name, value) for name, value in own if name.lower() != HEADER]
+
+
+def install(folder: str, settings: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:
+    """Copy the hook into the run's folder. Returns the variables that have Python and Node load it."""
+    site = os.path.join(folder, "python")
+    package = shutil.copytree(os.path.dirname(hook.__file__), os.path.join(site, _PACKAGE))
+    os.replace(os.path.join(package, "sitecustomize.py"), os.path.join(site, "sitecustomize.py"))
+    Path(package, "settings.json").write_text(json.dumps(settings), "utf-8")
+    require = f"--require {json.dumps(os.path.join(package, 'node.cjs'), ensure_ascii=False)}"
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, [site, environ.get("PYTHONPATH")])),
+        "NODE_OPTIONS": " ".join(filter(None, [require, environ.get("NODE_OPTIONS")])),
+    }
+
+
+def notes(folder: str) -> list[tuple[str, str]]:
+    """What the hooks noted: each host that was `reached` or `refused`, and each library that `failed`."""
+    with suppress(OSError):
+        lines = Path(folder, "python", _PACKAGE, "hosts.txt").read_text("utf-8", "replace").splitlines()
+        return [(kind, what) for kind, _, what in (line.partition(" ") for line in dict.fromkeys(lines))]
+    return []

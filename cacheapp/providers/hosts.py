@@ -1,0 +1,30 @@
+"""The hosts of the well-known providers."""
+
+import re
+from functools import lru_cache
+
+# A star stands for one or more labels, or a part of one.
+_WELL_KNOWN = """
+api.openai.com *.api.openai.com api.anthropic.com
+*.openai.azure.com *.cognitiveservices.azure.com *.api.cognitive.microsoft.com *.ai.azure.com *.inference.ml.azure.com
+generativelanguage.googleapis.com aiplatform.googleapis.com *-aiplatform.googleapis.com aiplatform.*.rep.googleapis.com
+discoveryengine.googleapis.com
+bedrock-runtime.*.amazonaws.com bedrock-runtime-fips.*.amazonaws.com bedrock-agent-runtime.*.amazonaws.com
+bedrock-mantle.*.api.aws runtime.sagemaker.*.amazonaws.com
+api.cohere.com api.cohere.ai api.mistral.ai codestral.mistral.ai api.groq.com api.x.ai api.deepseek.com
+api.together.xyz api.together.ai api.fireworks.ai openrouter.ai api.perplexity.ai api.cerebras.ai api.sambanova.ai
+api.deepinfra.com api.novita.ai api.hyperbolic.xyz api.studio.nebius.com api.studio.nebius.ai
+api.tokenfactory.nebius.com integrate.api.nvidia.com ai.api.nvidia.com inference.baseten.co
+router.huggingface.co api-inference.huggingface.co *.endpoints.huggingface.cloud *.endpoints.kepler.ai.cloud.ovh.net
+api.voyageai.com api.jina.ai api.ai21.com api.writer.com api.llama.com api.meta.ai ollama.com
+api.moonshot.ai api.moonshot.cn api.z.ai open.bigmodel.cn api.minimax.io api.siliconflow.cn api.siliconflow.com
+dashscope.aliyuncs.com dashscope-intl.aliyuncs.com
+models.github.ai api.githubcopilot.com ai-gateway.vercel.sh gateway.ai.cloudflare.com api.portkey.ai
+oai.helicone.ai anthropic.helicone.ai gateway.helicone.ai ai-gateway.helicone.ai
+"""
+PATTERN = "|".join(re.escape(host).replace(r"\-", "-").replace(r"\*", ".+") for host in _WELL_KNOWN.split())
+
+
+@lru_cache(maxsize=1024)
+def is_hosted(host: str) -> bool:
+    return re.fullmatch(PATTERN, host) is not None

@@ -1,0 +1,67 @@
+"""Finds what makes a run's results other than they seem: a mix of models, or samples that it had before."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cacheapp.core.errors import CacheappError
+from cacheapp.core.wording import counted
+from cacheapp.runs.active import UNKNOWN_WEIGHTS, ActiveRun
+from cacheapp.runs.log import log_of
+from cacheapp.runs.precedents import Precedents
+from cacheapp.runs.record import HIT, RunHeader, RunRecord
+from cacheapp.stores.base import Store
+
+is_router = re.compile(r"(?i)(?:^|[/_-])(?:auto|router)\b|@preset|,").search
+"""Whether a model's name stands for several models by design."""
+
+
+def served_models(record: RunRecord) -> Iterator[tuple[str, Counter[str]]]:
+    """Each name that more than one model answered for, with how many replies each gave."""
+    served: dict[tuple[str | None, str], Counter[str]] = defaultdict(Counter)
+    for call in record.answered:
+        if call.model and not is_router(call.model):
+            served[call.host, call.model][call.served_model or call.model] += 1
+    return ((model, counts) for (_, model), counts in served.items() if len(counts) > 1)
+
+
+def describe_mix(model: str, counts: Counter[str]) -> str:
+    named = " and ".join(f"{name} ({counted(count, 'reply', 'replies')})" for name, count in counts.most_common(5))
+    return f"The run mixes models: {model} was answered by {named}."
+
+
+def mixes_by_cache(record: RunRecord, precedents: Precedents) -> list[str]:
+    """The mixes that the provider did not give to any one run."""
+    hit = {call.model for call in record.answered if call.outcome == HIT}
+    advice = "To ask again, add --refresh, or remove the older replies: cacheapp delete CACHE --served-model NAME"
+    return [
+        f"{describe_mix(model, counts)} {advice}"
+        for model, counts in served_models(record)
+        if model in hit and not precedents.paid_for_all(model, set(counts))
+    ]
+
+
+def repeated_samples(record: RunRecord, interrupted: RunRecord, sampled_hits: set[str]) -> str | None:
+    """Says so if a run seems to have resumed an interrupted one, and was given that one's samples again."""
+    before, now = ({call.key for call in each.answered} for each in (interrupted, record))
+    if not (before - now and before & sampled_hits) or record.header.why_incomplete:
+        return None
+    return (
+        f"The run skipped {counted(len(before - now), 'call')} of the interrupted run {interrupted.header.label}, and "
+        f"got {counted(len(before & sampled_hits), 'sample')} of that run again. If the program resumed from its own "
+        f"checkpoint, those are duplicates: run it with --continue {interrupted.header.id}"
+    )
+
+
+def warnings_about(run: ActiveRun, record: RunRecord, store: Store, interrupted: RunHeader | None) -> Iterator[str]:
+    """What may be wrong with an ended run's results, short of a mix that the cache made."""
+    if interrupted and run.sampled_hits:
+        with suppress(CacheappError):
+            if told := repeated_samples(record, log_of(store).read(interrupted, requests=False), run.sampled_hits):
+                yield told
+    if not run.header.flags.offline:
+        for name, label in run.weights.assumed.items():
+            yield f"The server of {name} did not say what it serves, so it was taken to be what the run {label} had."
+    if count := run.notes[UNKNOWN_WEIGHTS]:
+        yield f"{counted(count, 'reply', 'replies')} stored with no weights were taken to be of these weights."

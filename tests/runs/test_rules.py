@@ -1,0 +1,142 @@
+"""Rules widen what a run may be served, and `why --save` finds them."""
+
+import shlex
+import uuid
+
+import pytest
+
+from cacheapp import BadInput
+from cacheapp.runs.volatile_text import volatile_values
+from cacheapp.stores.remote_reader import RemoteReader
+from tests.support.experiment import asking, command, run
+
+UUID = "[0-9a-f-]{36}"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_project(tmp_path, monkeypatch):
+    (tmp_path / "project/evals").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project")
+
+
+@pytest.fixture
+def ran(root, provider):
+    return lambda program, location=root, remote=None, **rules: run(
+        location, provider.url, program, rules=rules, remote=remote
+    )[1]
+
+
+def test_a_rule_never_changes_what_a_run_without_it_is_served(ran):
+    assert ran([asking("Tea?", temperature=2)], ignore=["temperature"]) == ["Reply 1."]
+    assert ran([asking("Tea?")]) == ["Reply 2."]
+    assert ran([asking("Tea?", temperature=1)], ignore=["temperature"]) == ["Reply 1."]
+
+
+@pytest.mark.parametrize("first_rules", [{}, {"mask": [UUID]}, {"mask": [UUID], "keep_prompts": False}])
+def test_an_exact_entry_always_wins(ran, first_rules):
+    one, two, three = (f"Case {uuid.uuid4()}" for _ in range(3))
+    ran([one, two], **first_rules)
+    assert ran([two, three], mask=[UUID]) == ["Reply 2.", "Reply 1."]
+
+
+def dated(clock, *days):
+    return [asking(f"Which weekday was 2020-01-{day}?", system=f"Today is {clock}.") for day in days]
+
+
+def test_the_suggested_mask_covers_one_field(ran, root):
+    ran(dated("2026-03-01", 11, 12, 13, 14))
+    ran(dated("2026-03-02", 11))
+    _, field, pattern = shlex.split(command("why", root).partition(" add ")[2].splitlines()[0])
+    assert ran(dated("2026-03-03", 13, 14, 15), mask_in={field: [pattern]}) == ["Reply 3.", "Reply 4.", "Reply 6."]
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "kind"),
+    [
+        ("code 3f9a1c7e.", "code 77b0e2d1.", "random code"),
+        ("Mon Mar 02 2026", "Tue Mar 03 2026", "date"),
+        ("It is March 2, 2026.", "It is April 13, 2026.", "date"),
+        ("on 2nd March 2026", "on 13th April 2026", "date"),
+        ("at 9:05 AM", "at 11:40 PM", "time of day"),
+        ("in /tmp/tmpab12cd_e/x.py", "in /tmp/tmpzz99yy88/x.py", "temporary name"),
+        ("see http://localhost/a", "see http://127.0.0.1/a", "name for this machine"),
+        ("What is 123456 + 1?", "What is 654321 + 1?", None),
+        ("A decade.", "A facade.", None),
+    ],
+)
+def test_volatile_values_as_people_write_them(was, now, kind):
+    assert [each.kind for each in volatile_values(was, now)] == [kind] * bool(kind)
+
+
+def agent(provider, number):
+    """It has a clock, a temporary path, a user's id, and two tools whose results come in any order."""
+
+    def program(ask):
+        said = []
+        for task in ("Fix the bug of 2020-01-11.", "Fix the bug of 2020-01-12."):
+            body = asking(task, system=f"Now: 2026-03-0{number} 10:0{number}:00. Be brief.", user=uuid.uuid4().hex)
+            for step in range(3):
+                said.append(ask(body))
+                results = [{"role": "tool", "content": f"Ran /tmp/tmp{number}abcdefg/{name}{step}.py"} for name in "ab"]
+                body["messages"] += [{"role": "assistant", "content": said[-1]}, *results]
+        return said
+
+    return program
+
+
+def test_save_finds_all_the_rules_at_once_and_later_runs_read_them(ran, root, provider, tmp_path, monkeypatch):
+    (tmp_path / "project/cacheapp.toml").write_text("# Ours.\nhost = ['llm.example.org']\n")
+    ran(agent(provider, 1))
+    ran(agent(provider, 2))
+    assert "6 of 6 misses would have hit" in command("why", root, "--save")
+    saved = (tmp_path / "project/cacheapp.toml").read_text()
+    assert (saved[:7], "llm.example.org" in saved, "Now: " in saved) == ("# Ours.", True, True)
+    monkeypatch.chdir("evals")
+    third = ran(agent(provider, 3))
+    assert (len(set(third)), len(provider.calls), ran(agent(provider, 4))) == (6, 12, third)
+
+
+def test_save_finds_an_order_and_another_name_for_this_machine(root, provider):
+    results = [{"role": "tool", "tool_call_id": name, "content": name} for name in "ab"]
+    bodies = [{"model": "m", "messages": asking("Go.")["messages"] + each} for each in (results, results[::-1])]
+    run(root, provider.url, bodies[:1])
+    run(root, local := provider.url.replace("127.0.0.1", "localhost"), bodies[1:])
+    assert "--unordered 'messages[role=tool]'" in command("why", root, "--save")
+    command("delete", root, "--search", "Reply 2", "--yes")
+    assert run(root, local, bodies[1:])[1] == ["Reply 1."]
+
+
+def test_save_leaves_out_a_rule_that_would_merge_questions(ran, root, tmp_path):
+    ran(dated("here", 11, 12))
+    ran(dated("here", 13, 14))
+    assert "would give different questions one answer" in command("why", root, "--save")
+    assert not (tmp_path / "project/cacheapp.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("remote = 'https://x.example/t'", "is not known"),
+        ("cache = 's3://b/p'", "on this machine"),
+        ("mask = [", "not TOML"),
+    ],
+)
+def test_the_file_can_send_nothing_elsewhere(ran, tmp_path, text, told):
+    (tmp_path / "project/cacheapp.toml").write_text(text)
+    with pytest.raises(BadInput, match=told):
+        ran(["Tea?"])
+
+
+@pytest.mark.parametrize("form", [{"keep_prompts": "on"}, {}])
+def test_a_rule_finds_the_teams_entries_and_does_not_download_them_again(
+    ran, serve, tmp_path, monkeypatch, provider, form
+):
+    team, fetched, pending = serve(tmp_path / "team", **form), [], RemoteReader.pending
+    monkeypatch.setenv("CACHEAPP_TOKEN", team.server.admin_token)
+    monkeypatch.setattr(RemoteReader, "pending", lambda self, keys: pending(self, fetched.extend(keys) or keys))
+    remote = team.server.url + team.url
+    ran([f"{number} {uuid.uuid4()}" for number in range(5)], remote=remote, **({} if form else {"mask": [UUID]}))
+    for new in ("new", "newer"):
+        fetched.clear()
+        assert ran([f"3 {uuid.uuid4()}", new], tmp_path / new, remote, mask=[UUID])[0] == "Reply 4."
+    assert len(fetched) == 1
