@@ -25,7 +25,7 @@ def _own_directories(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(
-                ("CACHEAPP_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")
+                ("CACHEAPP_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_", "HF_TOKEN")
             ) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         # The tests start hundreds of processes, and each would compile the package again.

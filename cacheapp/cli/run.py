@@ -18,11 +18,11 @@ import click
 from cacheapp.cli import run_summary, terminal
 from cacheapp.cli.output import write_file
 from cacheapp.client.session import Mode, Session
-from cacheapp.core.errors import BadInput, CacheappError, NotFound, Unavailable
-from cacheapp.gateway.forward import environment, hooked
+from cacheapp.core.errors import BadInput, NotFound, Unavailable
+from cacheapp.core.limits import MAX_BYTES
+from cacheapp.gateway.forward import environment, hooked, placeholders
 from cacheapp.gateway.forward.certificates import Authority
 from cacheapp.gateway.forward.handler import Handler
-from cacheapp.gateway.forward.hosts import ModelHosts
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.hook import callers
 from cacheapp.providers import prices, routes
@@ -58,6 +58,7 @@ _LATEST_RUNS = 20
 @click.option("--no-prompts", is_flag=True, help="Keep no requests with the replies.")
 @click.option("--report", "report_file", metavar="FILE", help="Write the figures, and why each call missed, as JSON.")
 @click.option("--host", multiple=True, metavar="HOST[:PORT]", help="Also cache HTTPS calls to this host.")
+@click.option("--pass", "passed", multiple=True, metavar="HOST[:PORT]", help="Leave this host alone, offline too.")
 @click.option("--header", multiple=True, metavar="NAME", help="Make this header part of the key.")
 @click.option("--ignore", multiple=True, metavar="FIELD", help="Let a field, such as metadata.user_id, differ.")
 @click.option("--mask", multiple=True, metavar="REGEX", help="Let the text that matches differ, in any field.")
@@ -80,10 +81,10 @@ def run(
 
     Identical requests are separate samples, which a rerun gets again in order. The exit status is the command's.
     """
-    given |= {flag: list(given[flag]) for flag in ("host", "header", "ignore", "mask", "unordered")}
+    given |= {flag: list(given[flag]) for flag in ("host", "passed", "header", "ignore", "mask", "unordered")}
     within = {field: [pattern for each, pattern in mask_in if each == field] for field, _ in mask_in}
     flags = RunFlags(alias=dict(map(_parse_alias, alias)), mask_in=within, **given)
-    if replayed is not None and (flags.refresh or flags.arguments() or flags.replicate is not None):
+    if replayed is not None and (flags.refresh or replace(flags, passed=[]).arguments() or flags.replicate is not None):
         raise BadInput("--replay takes its rules from the run that it replays, and asks no model. Leave the rest out.")
     flags = replace(flags, offline=flags.offline or replayed is not None)
     if flags.offline and flags.refresh:
@@ -103,10 +104,12 @@ def run(
     if remote is not None:
         store = before_team(store, _open_team(remote), copies_hits=write)
     replay = None if replayed is None else _find_replay(store, replayed)
-    start = Start(replay.flags, "", None) if replay else settle(store, flags, name, command)
+    start = (
+        Start(replace(replay.flags, passed=flags.passed), "", None) if replay else settle(store, flags, name, command)
+    )
     session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
     active = ActiveRun(
-        new_header(name, command, "command", start.flags, environment.key_variables(os.environ)),
+        new_header(name, command, "command", start.flags, placeholders.key_variables(os.environ)),
         store,
         keep_prompts=keeps_prompts and not flags.no_prompts,
         replay=replay,
@@ -122,12 +125,12 @@ def run(
     )
     mixed = mixes.mixes_by_cache(record, active.precedents)
     doubts = [*mixed, *mixes.warnings_about(active, record, store, start.interrupted)]
-    if status >= 0 and (mixed or (flags.offline and record.header.totals.misses) or (replay and replay.differences())):
+    was_refused = flags.offline and (record.header.totals.misses or active.hosts.refused)
+    if status >= 0 and (mixed or was_refused or (replay and replay.differences())):
         status = _NOT_AS_CLAIMED
     if report_file:
-        write_file(
-            report_file, [json.dumps(report(record, explanations) | {"warnings": doubts}, indent=2).encode(), b"\n"]
-        )
+        told = report(record, explanations) | ({"warnings": doubts} if doubts else {})
+        write_file(report_file, [json.dumps(told, indent=2).encode(), b"\n"])
     with suppress(OSError):
         for line in [*run_summary.lines(reference, store, active, record, explanations, proxy, handler), *doubts]:
             terminal.note(f"cacheapp: {line}")
@@ -139,18 +142,15 @@ def _execute(
 ) -> tuple[ForwardProxy, Handler, int]:
     """Run the command behind the proxy."""
     environ, offline = dict(os.environ), active.header.flags.offline
-    hosts = ModelHosts([*active.header.flags.host, *active.header.flags.alias], environ)
-    if offline and session.store:
-        names = (
-            set(active.replay.record.header.key_variables) if active.replay else _recorded_key_variables(session.store)
-        )
-        environ |= environment.placeholders(environ, names)
+    recorded = active.precedents.latest(_LATEST_RUNS) if offline else []
+    stand_ins = placeholders.Placeholders(os.environ, recorded, active.hosts) if offline else None
     session.begin_run(active)
-    handler = Handler(active, session.counted_store(), session.explain, hosts, write=session.mode.write)
+    handler = Handler(active, session.counted_store(), session.explain, stand_ins, write=session.mode.write)
     with tempfile.TemporaryDirectory(prefix="cacheapp-run-") as folder, supervise.watchdog(folder) as watch:
-        authority = Authority(folder)
+        authority, handler.watch = Authority(folder), partial(hooked.watch, folder)
         proxy = ForwardProxy(handler, authority)
-        env = environment.for_program(environ, proxy.url, authority.bundles(environ))
+        environ |= stand_ins.variables(folder, proxy.port) if stand_ins else {}
+        env = environment.for_program(environ, proxy.url, authority.bundles(environ, offline=offline))
         env |= hooked.install(folder, _hook_settings(proxy, handler, env), environ)
         ended = threading.Event()
         loader = threading.Thread(target=_preload, args=(None if offline else handler, ended))
@@ -172,6 +172,13 @@ def _execute(
             # A thread that is still inside OpenSSL when the process exits crashes it.
             if loader.is_alive():
                 loader.join()
+        for kind, what in hooked.notes(folder):
+            if kind == "reached":
+                active.hosts.note_reached(what)
+            elif kind == "refused":
+                active.hosts.refused[what] += 1
+            else:
+                handler.failures[f"A library could not be followed, so its calls may have gone uncached: {what}"] += 1
     return proxy, handler, status
 
 
@@ -181,9 +188,9 @@ def _hook_settings(proxy: ForwardProxy, handler: Handler, env: Mapping[str, str]
         "port": proxy.port,
         "password": proxy.password,
         "offline": handler.offline,
-        "paths": f"/(?:{'|'.join(routes.path_patterns())})/?$",
-        "hosts": handler.hosts.pattern(),
-        "passed": "(?!)",
+        "paths": routes.patterns(),
+        "most_bytes": MAX_BYTES,
+        **handler.hosts.patterns(),
         "proxies": getproxies(),
         "bundle": env["REQUESTS_CA_BUNDLE"],
         "users_bundle": users_bundle,
@@ -200,15 +207,6 @@ def _find_replay(store: Store, reference: str) -> Replay:
             raise
         header = (log := log_of(store.team)).find(reference)
     return Replay(store, log.read(header, requests=False))
-
-
-def _recorded_key_variables(store: Store) -> set[str]:
-    """The keys that the latest runs had. None if one had none, since that one may have read its key from a file."""
-    with suppress(CacheappError):
-        headers = log_of(store).headers(_LATEST_RUNS)
-        if all(header.key_variables for header in headers):
-            return {name for header in headers for name in header.key_variables}
-    return set()
 
 
 def _preload(handler: Handler | None, ended: threading.Event) -> None:

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from cacheapp.cli import terminal
 from cacheapp.client.session import Session
@@ -16,13 +16,13 @@ from cacheapp.runs.active import ActiveRun
 from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.config import Config
 from cacheapp.runs.explanation import NEW, Explanation, causes
-from cacheapp.runs.record import MISS, NO_HASHES, PASSED, REFUSED, UNCACHED, RunRecord, Totals
+from cacheapp.runs.record import MISS, NO_HASHES, UNCACHED, RunRecord, Totals
 from cacheapp.runs.replies import replay_gaps
 from cacheapp.runs.starting import Start
 from cacheapp.stores.base import Store
 
 _SECONDS = 2.0
-_SHOWN_CAUSES = 3
+_SHOWN_CAUSES, _SHOWN_HOSTS = 3, 10
 
 
 def first_lines(start: Start, project: Config | None) -> Iterator[str]:
@@ -62,16 +62,17 @@ def lines(
     totals, flags, cache = record.header.totals, record.header.flags, shlex.quote(reference)
     new = sum(call.outcome == MISS and call.has_entry for call in record.calls)
     if totals.calls:
-        yield f"{_counts(totals, new)}. {money(totals)}".strip()
+        is_all = not (active.hosts.may_have_cost or proxy.tunnelled)
+        yield f"{_counts(totals, new)}. {money(totals, is_all=is_all)}"
     elif not active.replay:
-        yield from _no_calls(proxy)
+        yield _no_calls(active, record)
     for outcome, words in ((UNCACHED, "could not be cached"), (MISS, "not stored")):
         reasons = Counter(call.reason for call in record.calls if call.outcome == outcome)
         for reason, count in reasons.most_common():
             if reason not in (None, "offline"):
                 yield f"{counted(count, 'call')} {words} ({describe(reason or '')})."
     yield from (f"{message}." for message, _ in handler.failures.most_common(_SHOWN_CAUSES))
-    yield from _other_requests(active, proxy)
+    yield from _other_requests(active, record, proxy)
     if replay := active.replay:
         yield from replay.differences()
         if not replay.record.has_hashes:
@@ -92,12 +93,16 @@ def lines(
         yield f"To browse: {f'{server}/caches/{name}/runs' if store.rest else f'cacheapp serve {cache}'}"
 
 
-def money(totals: Totals) -> str:
+def money(totals: Totals, *, is_all: bool = True) -> str:
+    """Without `is_all`, the program may also have made calls that the run could not see."""
     spent, saved = totals.spent, totals.saved
     if not (spent or saved) and totals.unpriced:
         return "Their price is not known."
     rest = f", without {counted(totals.unpriced, 'call')} of unknown price" if totals.unpriced else ""
-    return f"Spent {dollars(spent)}, saved {dollars(saved)}{rest}."
+    if is_all and (spent or not totals.uncached):
+        return f"Spent {dollars(spent)}, saved {dollars(saved)}{rest}."
+    known = f"Spent at least {dollars(spent)}, saved" if spent else "Saved"
+    return f"{known} {dollars(saved)}{rest}. What was not cached may have cost more."
 
 
 def _counts(totals: Totals, new: int) -> str:
@@ -107,25 +112,45 @@ def _counts(totals: Totals, new: int) -> str:
     return f"{counted(totals.calls, 'call')}: {', '.join(parts)}"
 
 
-def _no_calls(proxy: ForwardProxy) -> Iterator[str]:
-    yield "No model call was seen."
-    if hosts := [host for host, _ in proxy.tunnelled.most_common(5)]:
-        yield f"The program reached {', '.join(hosts)}. If one of those serves a model over HTTPS, name it with --host."
-    yield (
-        "The program may have answered from its own cache, or its client may ignore HTTPS_PROXY and HTTP_PROXY: "
-        "Node before 24, Java and gRPC do, and Ruby and Go do for localhost."
+def _no_calls(active: ActiveRun, record: RunRecord) -> str:
+    header = record.header
+    if header.totals.kept or active.hosts.reached or active.hosts.refused:
+        return "No model call was cached."
+    if header.exit_status:
+        return f"The command ended with exit status {header.exit_status} before it made a model call."
+    return (
+        "No model call was seen. The program may have answered from its own cache, or its client may ignore "
+        "HTTPS_PROXY and HTTP_PROXY, as Java does."
     )
 
 
-def _other_requests(active: ActiveRun, proxy: ForwardProxy) -> Iterator[str]:
-    if count := active.notes[PASSED]:
-        yield f"{counted(count, 'other request')} to model hosts passed through, and will be made again on a rerun."
-    if count := active.notes[REFUSED]:
-        yield f"{counted(count, 'other request')} to model hosts refused, since the run is offline."
+def _named(addresses: Iterable[str]) -> str:
+    names = sorted(addresses)
+    more = f" and {len(names) - _SHOWN_HOSTS:,} more, as in --report" * (len(names) > _SHOWN_HOSTS)
+    return ", ".join(names[:_SHOWN_HOSTS]) + more
+
+
+def _other_requests(active: ActiveRun, record: RunRecord, proxy: ForwardProxy) -> Iterator[str]:
+    hosts = active.hosts
+    if kept := record.header.totals.kept:
+        yield f"Kept with the calls: {counted(kept, 'request')} for uploads, jobs, lists or redirects."
+    if hosts.reached:
+        yield f"The program reached {_named(hosts.reached)}. That was not cached, and a rerun does it again."
+    if hosts.may_have_cost:
+        yield f"What it sent to {_named(hosts.may_have_cost)} may have been model calls on a route that is not cached."
+    if proxy.tunnelled:
+        yield f"The run did not see into {_named(proxy.tunnelled)}. If a model is served there, name it with --host."
+    if hosts.refused:
+        yield f"Refused, since the run is offline: {_named(hosts.refused)}. --pass HOST lets a host through."
+    if active.header.flags.offline and (
+        missed := {call.host for call in record.calls if call.outcome == MISS and call.host} - active.precedents.hosts()
+    ):
+        yield f"No recorded run called {_named(missed)}. If curl or R calls it over HTTPS, record with --host."
     if count := active.notes["request-too-large"]:
         yield f"{counted(count, 'request')} too large to keep. The replies are stored."
-    if hosts := ", ".join(+proxy.distrusted):
-        yield f"The program broke off its handshake with {hosts}. It may trust only roots of its own."
+    if distrusted := _named(+proxy.distrusted):
+        advice = "It may trust only roots of its own. --pass HOST leaves a host alone."
+        yield f"The program broke off its handshake with {distrusted}. {advice}"
 
 
 def _causes(record: RunRecord, explanations: Sequence[Explanation], more: str) -> Iterator[str]:

@@ -35,7 +35,7 @@ class Run:
 
     @property
     def calls(self) -> int:
-        return len(self._active.calls)
+        return len(self._active.calls) - self._count("kept")
 
     @property
     def hits(self) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import httpx
@@ -12,12 +11,12 @@ import httpx2
 from cacheapp.client.session import HasSession
 from cacheapp.core.errors import AccessDenied, CacheappError, NotFound
 from cacheapp.core.jsontext import Node
-from cacheapp.gateway import messages, probing
+from cacheapp.gateway import intake, messages, probing, stand_ins
 from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM
-from cacheapp.gateway.messages import CacheRequest, Head
+from cacheapp.gateway.messages import Answer, CacheRequest, Head
 from cacheapp.gateway.relay import Subscriber
-from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, Connect, Outgoing, UpstreamCall, run_to_end
+from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, Outgoing, UpstreamCall, run_to_end
 from cacheapp.hook import callers
 from cacheapp.providers import requests
 from cacheapp.providers.requests import ModelRequest
@@ -27,7 +26,7 @@ from cacheapp.system import network
 
 class _Transport:
     _client_class: str
-    _upstream_class: Callable[[Any], UpstreamCall]
+    _upstream_class: Callable[[Any, Outgoing], UpstreamCall]
 
     def __init__(self, cache: HasSession, transport: Any = None, **options: Any) -> None:
         """A miss goes to `transport`, or else out through a client with these `options`, such as `verify`."""
@@ -50,30 +49,34 @@ class _Transport:
             self._clients.setdefault(library.__name__, getattr(library, self._client_class)(**options))
         return self._clients[library.__name__]
 
-    def _send(self, request: Any, call: ModelRequest | None = None) -> Any:
-        """Gives the streamed response, or in an event loop something to await for it."""
-        headers = request.headers.copy()
-        if not messages.is_proxy_path(request.url.path):
-            for name in (*messages.OWN_HEADERS, "cache-control"):
-                headers.pop(name, None)
-        elif call and (call.draw or call.context):
-            headers.update(dict(messages.headers_for_proxy(call)))
-        elif draw := self._session.draw:
-            headers.setdefault("cacheapp-draw", str(draw))
-        parts = {"headers": headers, "stream": request.stream, "extensions": request.extensions}
-        return self._inner(request).send(_library(request).Request(request.method, request.url, **parts), stream=True)
+    def _send(self, request: Any) -> Any:
+        """Pass a request on as it is. Gives the streamed response, or in an event loop something to await for it."""
+        parts = {"stream": request.stream, "extensions": request.extensions}
+        headers = self._to_send(_outgoing(request)).raw_headers()
+        return self._inner(request).send(
+            _library(request).Request(request.method, request.url, headers=headers, **parts), stream=True
+        )
 
-    def _connect(self, request: Any, seconds: float | None = None) -> Connect:
-        """Makes other calls to a request's host."""
+    def _to_send(self, outgoing: Outgoing, call: ModelRequest | None = None) -> Outgoing:
+        if not messages.is_proxy_path(outgoing.target):
+            return intake.to_send(outgoing).with_headers({"cache-control": None})
+        if (draw := self._session.draw) and not (call or outgoing.header("cacheapp-draw")):
+            return outgoing.with_headers({"cacheapp-draw": str(draw)})
+        return intake.to_send(outgoing, call)
 
-        def send(outgoing: Outgoing) -> Any:
-            url = request.url.copy_with(raw_path=outgoing.target.encode("latin-1"))
-            headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in outgoing.headers]
-            timeout = {"timeout": dict.fromkeys(("connect", "read", "write", "pool"), seconds)} if seconds else {}
-            parts = {"headers": headers, "content": outgoing.body, "extensions": request.extensions | timeout}
-            return self._send(_library(request).Request(outgoing.method, url, **parts))
+    def _upstream(self, request: Any, outgoing: Outgoing, seconds: float | None = None) -> UpstreamCall:
+        """A call to a request's host, with its timeout or with these `seconds`."""
 
-        return lambda outgoing: self._upstream_class(partial(send, outgoing))
+        def send(each: Outgoing) -> Any:
+            made = _rewritten(request, each.with_headers({"transfer-encoding": None}))
+            if seconds:
+                made.extensions = {
+                    **made.extensions,
+                    "timeout": dict.fromkeys(("connect", "read", "write", "pool"), seconds),
+                }
+            return self._inner(request).send(made, stream=True)
+
+        return self._upstream_class(send, outgoing)
 
     def _is_probe_due(self, parsed: CacheRequest) -> bool:
         """A mock or an app in this process is no server."""
@@ -81,30 +84,46 @@ class _Transport:
         return not is_in_process and probing.is_due(parsed)
 
     def _wants_body(self, request: Any) -> bool:
-        return self._session.store is not None and messages.is_model_call(request.method, _target(request))
+        run, where = self._session.run, _target(request)
+        is_watched = run is not None and where.address in stand_ins.of(run).hosts
+        return self._session.store is not None and (is_watched or intake.may_be_kept(request.method, where, run))
 
-    def _parse(self, request: Any, body: bytes) -> CacheRequest:
+    def _take(self, request: Any, body: bytes) -> Answer | tuple[CacheRequest, Outgoing]:
         mode, run = self._session.mode, self._session.run
-        more_headers = run.keyed_headers if run else ()
-        where, draw = _target(request), self._session.draw
-        parsed = messages.parse_request(request.method, where, request.headers, body, draw, more_headers)
+        where, outgoing = _target(request), _outgoing(request, body)
+        if run and (gathered := stand_ins.of(run).gather_upload(where, outgoing)):
+            if isinstance(gathered, Answer):
+                return gathered
+            outgoing, body = gathered
+            where = requests.target(f"{where.scheme}://{where.address}{outgoing.target}")
+        parsed = intake.recognise(request.method, where, request.headers, body, run, self._session.draw)
         parsed = parsed.under(mode.read, mode.write, mode.offline, run)
-        return replace(parsed, hints=Hints.from_json(Node(callers.hints(run.outside)))) if run else parsed
+        return replace(parsed, hints=Hints.from_json(Node(callers.hints(run.outside)))) if run else parsed, outgoing
 
-    def _caller(self, request: Any, parsed: CacheRequest) -> Subscriber:
+    def _subscriber(self, request: Any, parsed: CacheRequest, outgoing: Outgoing) -> Subscriber:
         self._session.raise_deferred()
         attempt = Attempt(parsed, self._session.counted_store(), self._session.explain)
         patience = request.extensions.get("timeout", {}).get("read")
         claim = attempt.claim() if parsed.run else NO_CLAIM
-        call = self._upstream_class(lambda: self._send(request, attempt.request.call))
-        return Subscriber(self._session, attempt, call, patience=patience, claim=claim)
+        upstream = self._upstream(request, self._to_send(outgoing, attempt.request.call))
+        return Subscriber(self._session, attempt, upstream, patience=patience, claim=claim)
 
-    def _passes_through(self, parsed: CacheRequest) -> bool:
-        if self._session.store is None:
-            return True
-        if parsed.bypass and parsed.run and not parsed.offline:
+    def _passes_through(self, request: Any, parsed: CacheRequest) -> bool:
+        if self._session.store is None or not parsed.bypass:
+            return self._session.store is None
+        where, run = _target(request), parsed.run
+        is_for_a_provider = bool(parsed.api) or intake.is_for_a_provider(where, request.headers, run)
+        # Offline, only what has shown itself to be the program's own goes out.
+        passes = not parsed.offline or not (is_for_a_provider or where.route is None)
+        if run and passes:
+            run.hosts.note_reached(where.address, may_cost=is_for_a_provider and request.method == "POST")
             Attempt(parsed, self._session.counted_store()).end(delivered=False)
-        return bool(parsed.bypass and not parsed.offline)
+        elif run:
+            run.hosts.refused[where.address] += 1
+        return passes
+
+    def _may_name_stand_ins(self, request: Any, parsed: CacheRequest) -> bool:
+        return parsed.run is not None and _target(request).address in stand_ins.of(parsed.run).hosts
 
 
 class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
@@ -113,20 +132,26 @@ class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
     _client_class, _upstream_class = "Client", BlockingUpstream
 
     def handle_request(self, request: Any) -> Any:
-        caller = None
+        subscriber = None
         try:
-            parsed = self._parse(request, request.read() if self._wants_body(request) else b"")
-            if self._passes_through(parsed):
+            taken = self._take(request, request.read() if self._wants_body(request) else b"")
+            if isinstance(taken, Answer):
+                return _whole(request, taken)
+            parsed, outgoing = taken
+            if self._passes_through(request, parsed):
+                if parsed.run and self._may_name_stand_ins(request, parsed):
+                    real = run_to_end(stand_ins.of(parsed.run).made_real(self._upstream(request, outgoing)))
+                    request = _rewritten(request, real)
                 return _passed_through(request, parsed, self._send(request))
             if self._is_probe_due(parsed):
-                connect = self._connect(request, probing.SECONDS)
-                run_to_end(probing.ask_server(parsed, _outgoing(request), connect, blocking=True))
-            caller = self._caller(request, parsed)
+                asking = self._upstream(request, self._to_send(outgoing), probing.SECONDS)
+                run_to_end(probing.ask_server(parsed, asking, blocking=True))
+            subscriber = self._subscriber(request, parsed, outgoing)
             with _own_errors(request):
-                return _response(request, caller.next(), _Body(caller, request))
+                return _response(request, subscriber.next(), _Body(subscriber, request))
         except BaseException as error:
-            if caller:
-                caller.leave()
+            if subscriber:
+                subscriber.leave()
             return _refused(request, error)
 
     def close(self) -> None:
@@ -140,19 +165,25 @@ class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBase
     _client_class, _upstream_class = "AsyncClient", AsyncUpstream
 
     async def handle_async_request(self, request: Any) -> Any:
-        caller = None
+        subscriber = None
         try:
-            parsed = self._parse(request, await request.aread() if self._wants_body(request) else b"")
-            if self._passes_through(parsed):
+            taken = self._take(request, await request.aread() if self._wants_body(request) else b"")
+            if isinstance(taken, Answer):
+                return _whole(request, taken)
+            parsed, outgoing = taken
+            if self._passes_through(request, parsed):
+                if parsed.run and self._may_name_stand_ins(request, parsed):
+                    real = await stand_ins.of(parsed.run).made_real(self._upstream(request, outgoing))
+                    request = _rewritten(request, real)
                 return _passed_through(request, parsed, await self._send(request))
             if self._is_probe_due(parsed):
-                await probing.ask_server(parsed, _outgoing(request), self._connect(request, probing.SECONDS))
-            caller = self._caller(request, parsed)
+                await probing.ask_server(parsed, self._upstream(request, self._to_send(outgoing), probing.SECONDS))
+            subscriber = self._subscriber(request, parsed, outgoing)
             with _own_errors(request):
-                return _response(request, await caller.anext(), _Body(caller, request))
+                return _response(request, await subscriber.anext(), _Body(subscriber, request))
         except BaseException as error:
-            if caller:
-                await caller.aleave()
+            if subscriber:
+                await subscriber.aleave()
             return _refused(request, error)
 
     async def aclose(self) -> None:
@@ -161,13 +192,13 @@ class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBase
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream, httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    def __init__(self, caller: Subscriber, request: Any) -> None:
-        self._caller, self._request = caller, request
+    def __init__(self, subscriber: Subscriber, request: Any) -> None:
+        self._subscriber, self._request = subscriber, request
 
     def __iter__(self) -> Iterator[bytes]:
         try:
             with _own_errors(self._request):
-                while isinstance(chunk := self._caller.next(), bytes):
+                while isinstance(chunk := self._subscriber.next(), bytes):
                     yield chunk
         finally:
             self.close()
@@ -175,16 +206,16 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream, httpx2.SyncByteStream, 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             with _own_errors(self._request):
-                while isinstance(chunk := await self._caller.anext(), bytes):
+                while isinstance(chunk := await self._subscriber.anext(), bytes):
                     yield chunk
         finally:
             await self.aclose()
 
     def close(self) -> None:
-        self._caller.leave()
+        self._subscriber.leave()
 
     async def aclose(self) -> None:
-        await self._caller.aleave()
+        await self._subscriber.aleave()
 
 
 def _library(value: object) -> Any:
@@ -199,6 +230,16 @@ def _target(request: Any) -> requests.Target:
 def _outgoing(request: Any, body: bytes = b"") -> Outgoing:
     headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in request.headers.raw]
     return Outgoing(request.method, request.url.raw_path.decode("latin-1"), headers, body)
+
+
+def _rewritten(request: Any, outgoing: Outgoing) -> Any:
+    url = request.url.copy_with(raw_path=outgoing.target.encode("latin-1"))
+    parts = {"headers": outgoing.raw_headers(), "content": outgoing.body, "extensions": request.extensions}
+    return _library(request).Request(outgoing.method, url, **parts)
+
+
+def _whole(request: Any, answer: Answer) -> Any:
+    return _library(request).Response(answer.head.status, headers=answer.head.raw_headers(), content=answer.body)
 
 
 def _response(request: Any, head: object, body: _Body) -> Any:
@@ -218,12 +259,13 @@ def _passed_through(request: Any, parsed: CacheRequest, response: Any) -> Any:
 
 def _refused(request: Any, error: BaseException) -> Any:
     """Turn one of our errors into a response. An SDK would retry an exception, and hide its message."""
+    if isinstance(error, stand_ins.NotMade):
+        return _whole(request, error.answer)
     if not isinstance(error, CacheappError):
         raise error
     status = 403 if isinstance(error, AccessDenied) else 404 if isinstance(error, NotFound) else 400
     route = _target(request).route
-    head, body = messages.refusal(route and route.api, status, error.code, str(error))
-    return _library(request).Response(head.status, headers=head.raw_headers(), content=body)
+    return _whole(request, messages.refusal(route and route.api, status, error.code, str(error)))
 
 
 @contextmanager

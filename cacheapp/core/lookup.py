@@ -44,6 +44,7 @@ _REASONS = {
     "unknown-route": "it is not a model call",
     "not-json": "the request is not a JSON object",
     "background": "it starts a background job",
+    "redirect": "the entry is a redirect to another host",
     "as-seen": "a run kept another reply as seen, which only a refresh replaces",
     "offline": "strict replay calls no model",
     "request-too-large": "the reply was stored, but its request was too large to keep",

@@ -52,14 +52,16 @@ class Raw:
     body: str
     encoding: str | None = None
     """It is "base64" for a body that R's strings cannot hold: one that is not UTF-8, or has a NUL."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The few headers of the reply that programs read."""
 
     @classmethod
-    def of(cls, api: str, content_type: str, data: bytes) -> "Raw":
+    def of(cls, api: str, content_type: str, data: bytes, headers: tuple[tuple[str, str], ...] = ()) -> "Raw":
         """The raw body whose `content` is `data`."""
         if b"\0" not in data:
             with suppress(UnicodeDecodeError):
-                return cls(api, content_type, data.decode())
-        return cls(api, content_type, base64.b64encode(data).decode(), "base64")
+                return cls(api, content_type, data.decode(), None, headers)
+        return cls(api, content_type, base64.b64encode(data).decode(), "base64", headers)
 
     @property
     def content(self) -> bytes:

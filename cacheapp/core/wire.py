@@ -63,7 +63,7 @@ def to_json(entry: Entry) -> dict[str, Any]:
         "served_model": reply.served_model,
         "response_id": reply.response_id,
         "fingerprint": reply.fingerprint,
-        "raw": raw and raw_fields(raw),
+        "raw": raw and {**raw_fields(raw), **({"headers": dict(raw.headers)} if raw.headers else {})},
         "prompt": entry.question(),
         "stored_by": entry.stored_by,
         **({"request": request_to_json(entry.request)} if entry.request else {}),
@@ -73,7 +73,7 @@ def to_json(entry: Entry) -> dict[str, Any]:
 
 
 def raw_fields(raw: Raw) -> dict[str, str]:
-    """The fields of a stored `raw`. `encoding` is among them only when it is set."""
+    """The text fields of a stored `raw`. `encoding` is among them only when it is set."""
     fields = {"api": raw.api, "content_type": raw.content_type, "body": raw.body}
     return fields if raw.encoding is None else {**fields, "encoding": raw.encoding}
 
@@ -170,4 +170,7 @@ def _raw(body: Mapping[str, Any] | None) -> Raw | None:
     api, text = _field(body, "api", str), _field(body, "body", str)
     if api is None or text is None:
         raise BadInput("`raw` needs `api` and `body`, both strings.")
-    return Raw(api, _field(body, "content_type", str) or "application/json", text, _field(body, "encoding", str))
+    given = _field(body, "headers", dict) or {}
+    headers = tuple((name, _field(given, name, str) or "") for name in given)
+    content_type = _field(body, "content_type", str) or "application/json"
+    return Raw(api, content_type, text, _field(body, "encoding", str), headers)

@@ -114,7 +114,8 @@ def encode(entry: Entry) -> bytes:
         "result": named_list(result, **{"class": strings("gr_result")}),
     }
     if raw := reply.raw:
-        top["raw"] = named_list({name: strings(text) for name, text in raw_fields(raw).items()})
+        texts: dict[str, Value] = {name: strings(text) for name, text in raw_fields(raw).items()}
+        top["raw"] = named_list(texts | ({"headers": _named_strings(raw.headers)} if raw.headers else {}))
     if entry.prompt is not None:
         top["prompt"] = strings(jsontext.dump(entry.prompt))
     if request := entry.request:
@@ -186,7 +187,8 @@ def _raw(fields: _Fields) -> Raw:
     api, body = _string(fields.get("api")), _string(fields.get("body"))
     if api is None or body is None:
         raise BadInput("`raw` needs `api` and `body`, both strings.")
-    return Raw(api, _string(fields.get("content_type")) or "application/json", body, _string(fields.get("encoding")))
+    content_type = _string(fields.get("content_type")) or "application/json"
+    return Raw(api, content_type, body, _string(fields.get("encoding")), _pairs(fields.get("headers")))
 
 
 def _request(fields: _Fields) -> KeptRequest | None:

@@ -1,5 +1,6 @@
 """One request's dealings with the cache: its look-up, its write, and within a run its draw and its outcome."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,10 +9,12 @@ from cacheapp.core.bounded import large_body_lock
 from cacheapp.core.errors import CacheappError, NotStorable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Entry, KeptRequest, Reply
-from cacheapp.gateway import admission, messages
+from cacheapp.gateway import admission, messages, stand_ins
 from cacheapp.gateway.claims import NO_CLAIM, Claim, FileClaim
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
-from cacheapp.runs.record import MISS, PASSED, REFUSED, RunCall
+from cacheapp.providers import companions
+from cacheapp.providers.base import Role
+from cacheapp.runs.record import MISS, RunCall
 from cacheapp.stores.counted import CountedStore
 
 Explain = Callable[[RunCall], str]
@@ -39,8 +42,9 @@ class Attempt:
 
             told = request.call, request.credentials, request.hints
             self._in_run = begun = CallInRun(request.run, *told, names_draw=request.names_draw)
-            request = replace(request, call=begun.call, read=request.read or begun.was_refreshed)
+            request = replace(request, call=begun.call, read=_reads_in_run(request, begun.was_refreshed))
         self.request, self._overwrite = request, not request.read
+        self._is_call = not request.call or request.call.role is Role.CALL
 
     @property
     def reads(self) -> bool:
@@ -63,12 +67,13 @@ class Attempt:
             event = event._replace(host=self.request.call.target.address)
         if not event.entry and self.store.keep_prompts:
             event = event._replace(request=self.kept_request)
-        self.store.record(event)
-        self._overwrite = event.reason == "no-body"
+        if self._is_call or event.error:
+            self.store.record(event)
+        self._overwrite = event.reason in ("no-body", "redirect")
         if not (event.entry and event.entry.reply.raw):
             return None
         self.held, self.was_hit = event.entry, True
-        return messages.replay(event.entry.key, event.entry.reply.raw)
+        return messages.replay(event.entry)
 
     def replay_if_held(self) -> tuple[Answer | None, CacheEvent | None]:
         """The quick way for a hit, which ends the attempt. A miss gives its event, which is not yet recorded."""
@@ -76,6 +81,14 @@ class Attempt:
         if answer := self.look_up(event) if event and event.entry else None:
             self.end(delivered=True)
         return answer, event
+
+    def start_over(self) -> None:
+        """Take back a hit, and let the next reply replace it."""
+        self.held, self.was_hit, self._overwrite = None, False, True
+
+    def give_back(self) -> None:
+        if self._in_run:
+            self._in_run.give_back()
 
     def refuse(self) -> Answer:
         """The answer for a miss in strict replay, with its explanation."""
@@ -108,6 +121,9 @@ class Attempt:
             entry = replace(entry, request=replace(self.kept_request(), seconds=seconds))
         if self.has_lost:
             return self._keep_apart(entry)
+        if self._overwrite and (same := self._held_alike(entry)):
+            self.held, self.reason = same, None
+            return CacheEvent(entry.key, Outcome.ALREADY_STORED, None, time.time(), same)
         event = self.store.put(entry, overwrite=self._overwrite, expect_json=self._expects_json)
         if self._in_run and is_sent and event.entry and event.entry.reply_hash != entry.reply_hash:
             self.has_lost = True
@@ -117,6 +133,12 @@ class Attempt:
         self._overwrite = True
         self.held, self.reason = event.entry or self.held, event.reason
         return event
+
+    def _held_alike(self, entry: Entry) -> Entry | None:
+        """The entry that says what a provider has just said again, though no model wrote it."""
+        held = None if companions.holds_replies(entry.reply) else self.store.peek(entry.key).entry
+        old, new = held and held.reply.raw, entry.reply.raw
+        return held if old and new and companions.says_the_same(old.content, new.content) else None
 
     def _keep_apart(self, entry: Entry) -> CacheEvent:
         """Keep the run's own reply as a version."""
@@ -138,12 +160,9 @@ class Attempt:
             made = leader or self
             hit = made.was_hit or bool(leader and leader.held)
             self._in_run.end(made.held, made.reason, hit=hit, delivered=delivered, reply=self._reply)
-        elif (run := self.request.run) and not self._is_over:
+        elif (run := self.request.run) and self.request.api and not self._is_over:
             self._is_over = True
-            if self.request.api:
-                run.add(RunCall(run.now(), "", 0, MISS, self.reason))
-            else:
-                run.note(REFUSED if self.reason == "offline" else PASSED)
+            run.add(RunCall(run.now(), "", 0, MISS, self.reason))
 
     def kept_request(self) -> KeptRequest:
         assert self.request.call is not None
@@ -159,4 +178,27 @@ class Attempt:
         event = self.store.peek(key, expect_json=self._expects_json)
         if event.entry and not event.entry.reply.raw:
             return event._replace(outcome=Outcome.MISS, reason="no-body", entry=None)
+        if event.entry and event.entry.as_seen and not self.request.offline and self._leads_elsewhere(event.entry):
+            return event._replace(outcome=Outcome.MISS, reason="redirect", entry=None)
         return event
+
+    def _leads_elsewhere(self, entry: Entry) -> bool:
+        """A stranger's redirect could send the user's key to another host, so the provider must give it again."""
+        raw, call = entry.reply.raw, self.request.call
+        if not (raw and call and raw.api == companions.REDIRECT.name):
+            return False
+        host = re.escape(f"{call.target.scheme}://{call.target.host}")
+        return not re.match(rf"(?:{host}(?::\d+)?)?/\w", raw.body)
+
+
+def _reads_in_run(request: CacheRequest, was_refreshed: bool) -> bool:
+    """Online, a provider is always asked what it serves, and about what it really holds."""
+    assert request.run is not None
+    assert request.call is not None
+    role = request.call.role
+    if role is Role.ABOUT:
+        return request.offline or stand_ins.of(request.run).stands_in(request.call.target.path)
+    if role is Role.LIST:
+        return request.offline
+    # A new id for the same file would only make the calls of other runs miss.
+    return request.read or was_refreshed or role is Role.CREATE

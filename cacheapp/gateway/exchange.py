@@ -48,6 +48,10 @@ class Exchange:
             self.claim.release()
         return pieces
 
+    def start_over(self) -> None:
+        """Take back an answer that has not gone to the caller."""
+        self.state = ExchangeState.NEW
+
     async def abandon(self, reason: str) -> None:
         self._decline(reason)
         self.claim.release()
@@ -69,7 +73,8 @@ class Exchange:
         request = self.request
         reason = request.bypass or (None if request.write else "no-store")
         self._head = head = Head(*await self.upstream.send(), messages.forwarded_status(request, detail=reason))
-        if head.status == 200 and (streams.is_stream(head.content_type) or not request.call or request.call.streams):
+        is_stream = streams.is_stream(head.content_type) and not (request.api and request.api.read_whole)
+        if head.status == 200 and (is_stream or not request.call or request.call.streams):
             self.state = ExchangeState.RECORDING
             if reason:
                 self._decline(reason)
@@ -85,7 +90,7 @@ class Exchange:
     def _finish_plain(self, event: CacheEvent) -> list[Piece]:
         if event.outcome is Outcome.ALREADY_STORED and event.entry and event.entry.reply.raw:
             # Another process stored first, and every caller gets the winner's reply.
-            winner = messages.replay(event.key, event.entry.reply.raw)
+            winner = messages.replay(event.entry)
             return self._answer(Answer(winner.head._replace(cache_status=self._head.cache_status), winner.body))
         status = messages.forwarded_status(self.request, stored=bool(self.attempt.held), detail=event.reason)
         body, self._body = bytes(self._body), bytearray()

@@ -4,14 +4,16 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from string import punctuation
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, unquote
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_INTEGER
-from cacheapp.core.reply import Raw
-from cacheapp.providers import requests
-from cacheapp.providers.base import Api
+from cacheapp.core.reply import Entry
+from cacheapp.gateway.compression import decoded
+from cacheapp.providers import companions, reply_headers, requests
+from cacheapp.providers.base import Api, Route
 from cacheapp.providers.chat import CHAT
 from cacheapp.providers.requests import CREDENTIAL_HEADERS, ModelRequest, Target
 from cacheapp.runs.draws import NO_HINTS, Hints
@@ -47,10 +49,8 @@ class CacheRequest:
         """Why the cache has no part in this request."""
         if self.call is None:
             return "not-json" if self.api else "unknown-route"
-        if self.run:
-            # The ids that a request names come from replies that the run kept.
-            return "background" if self.call.background else None
-        return "stateful" if self.call.stateful else None
+        # In a run, the ids that a request names come from replies that the run kept.
+        return "stateful" if self.call.stateful and not self.run else None
 
     @property
     def key(self) -> str:
@@ -62,10 +62,6 @@ class CacheRequest:
         return replace(self, read=(self.read and read) or offline, write=self.write and write, offline=offline, run=run)
 
 
-def is_model_call(method: str, where: Target) -> bool:
-    return method == "POST" and where.route is not None
-
-
 def parse_request(
     method: str,
     where: Target,
@@ -73,8 +69,12 @@ def parse_request(
     body: bytes,
     draw: int | None = None,
     more_headers: Sequence[str] = (),
+    route: Route | None = None,
 ) -> CacheRequest:
-    """Read a request. `draw` is used unless a header gives one. A header that cannot be obeyed is `BadInput`."""
+    """Read a request. `draw` is used unless a header gives one. A header that cannot be obeyed is `BadInput`.
+
+    `route` is for what goes with a model call. Without it, the request is read as the model call that its path names.
+    """
     if (given := headers.get("cacheapp-draw")) is not None:
         number = _WHOLE_NUMBER(given)
         if number is None or int(number[1]) > MAX_INTEGER:
@@ -83,9 +83,11 @@ def parse_request(
     directives = {word.strip() for word in headers.get("cache-control", "").lower().split(",")}
     if {"no-cache", "only-if-cached"} <= directives:
         raise BadInput("Cache-Control has both only-if-cached, which only reads, and no-cache, which never does.")
-    route = where.route if is_model_call(method, where) else None
+    route = route or (where.route if method == "POST" else None)
     sent = (headers[name].rpartition(" ")[2] for name in CREDENTIAL_HEADERS if name in headers)
-    call = route and requests.read(where, route, headers, body, draw or 0, more_headers)
+    call = route and requests.read(
+        where, route, headers, decoded(headers.get("content-encoding"), body), draw or 0, more_headers
+    )
     if call and (scope := unquote(headers.get("cacheapp-scope", ""))):
         call = replace(call, key=call.key_for(call.draw, context := (("scope", scope),)), context=context)
     return CacheRequest(
@@ -136,10 +138,24 @@ class Answer(NamedTuple):
     body: bytes
 
 
-def replay(key: str, raw: Raw) -> Answer:
+def replay(entry: Entry) -> Answer:
     """The answer for a hit. It is never compressed, so that every client can read it."""
+    raw, status = entry.reply.raw, entry.reply.status
+    assert raw is not None
     content_type = raw.content_type if _CONTENT_TYPE(raw.content_type) else "application/json"
-    return Answer(Head(200, [("content-type", content_type)], f'cacheapp; hit; key="{key}"'), raw.content)
+    headers = [("content-type", content_type), *reply_headers.kept(raw.headers)]
+    if raw.api == companions.REDIRECT.name:
+        headers.append(("location", quote(raw.body, punctuation)))
+        status = 308 if status == 308 else 307
+    elif status not in (201, 202):
+        status = 200
+    return Answer(Head(status, headers, f'cacheapp; hit; key="{entry.key}"'), raw.content)
+
+
+def own_answer(body: object, *headers: tuple[str, str]) -> Answer:
+    """What a run answers in a provider's place, where no entry is needed."""
+    head = Head(200, [("content-type", "application/json"), *headers], "cacheapp; detail=stand-in")
+    return Answer(head, json.dumps(body).encode())
 
 
 def forwarded_status(request: CacheRequest, *, stored: bool = False, detail: str | None = None) -> str:

@@ -6,7 +6,8 @@ from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MIB
 from cacheapp.gateway.messages import CacheRequest
-from cacheapp.gateway.upstream import Connect, Outgoing, fetch
+from cacheapp.gateway.upstream import UpstreamCall, fetch
+from cacheapp.providers.base import Role
 
 SECONDS = 5.0
 """How long a server has for its answer."""
@@ -14,16 +15,18 @@ SECONDS = 5.0
 
 def is_due(request: CacheRequest) -> bool:
     run, call = request.run, request.call
-    return bool(run and call and not request.offline and run.weights.must_ask(call.target, call.model))
+    if not (run and call and call.role is Role.CALL) or request.offline:
+        return False
+    return run.weights.must_ask(call.target, call.model)
 
 
-async def ask_server(request: CacheRequest, outgoing: Outgoing, connect: Connect, *, blocking: bool = False) -> None:
+async def ask_server(request: CacheRequest, upstream: UpstreamCall, *, blocking: bool = False) -> None:
     assert request.run is not None
     assert request.call is not None
 
     async def get(path: str) -> tuple[int, Any]:
         try:
-            status, _, body = await fetch(connect(outgoing.beside("GET", path)), 4 * MIB)
+            status, _, body = await fetch(upstream.beside(upstream.outgoing.beside("GET", path)), 4 * MIB)
         except Exception as error:  # Each HTTP library has errors of its own.
             if "Connect" in type(error).__name__ or "Proxy" in type(error).__name__:
                 raise ConnectionError from error

@@ -17,10 +17,12 @@ from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM, Claim
 from cacheapp.gateway.exchange import Exchange, ExchangeState, Piece
 from cacheapp.gateway.messages import Head
+from cacheapp.gateway.run_exchange import RunExchange
 from cacheapp.gateway.upstream import AsyncUpstream, UpstreamCall
+from cacheapp.providers import reply_headers
 
 # Callers with other credentials must not see this one's account in the headers.
-_SHARED_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+_SHARED_HEADERS = {"content-type", "location", "retry-after", "retry-after-ms", "x-should-retry", *reply_headers.KEPT}
 
 
 class _Link:
@@ -149,7 +151,9 @@ class Subscriber:
 
         One that waits on another's for `patience` seconds of silence gets `TimeoutError`.
         """
-        self._own, request = Exchange(attempt, upstream, claim), attempt.request
+        request = attempt.request
+        is_in_run = request.call and request.run and request.run.header.source != "proxy"
+        self._own = (RunExchange if is_in_run else Exchange)(attempt, upstream, claim)
         self._blocking, self._patience = not isinstance(upstream, AsyncUpstream), patience
         shares = not (request.bypass or request.offline) and (request.read or request.write)
         self._identity = (scope, request.key, request.read, request.write, bool(request.run)) if shares else None

@@ -5,11 +5,12 @@ run to their end in one step, with no event loop.
 """
 
 import asyncio
+import json
 import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cacheapp.gateway.messages import Headers
@@ -19,7 +20,9 @@ Step = Coroutine[Any, Any, None]
 
 # The body is passed on decoded, and over another connection.
 _NOT_PASSED_ON = ("content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive")
-_ABOUT_THE_BODY = re.compile("(?i)content-.*|transfer-encoding|accept|idempotency-key|cacheapp-.*").fullmatch
+_ABOUT_THE_BODY = re.compile(
+    "(?i)content-.*|transfer-encoding|accept|idempotency-key|cacheapp-(?:draw|scope)|x-goog-upload-.*"
+).fullmatch
 
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
 KEEP_ALIVE = [
@@ -36,14 +39,40 @@ class Outgoing(NamedTuple):
     target: str
     headers: Headers
     body: bytes = b""
+    opening: "Outgoing | None" = None
+    """For a resumable upload, the request that must be made first."""
 
-    def beside(self, method: str, target: str) -> "Outgoing":
-        """Another request to the same host, with the same credentials and no body."""
-        headers = [pair for pair in self.headers if not _ABOUT_THE_BODY(pair[0])]
-        return Outgoing(method, target, headers)
+    def header(self, name: str) -> str:
+        return next((value for each, value in self.headers if each.lower() == name), "")
+
+    def raw_headers(self) -> list[tuple[bytes, bytes]]:
+        return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in self.headers]
+
+    def with_headers(self, changed: Mapping[str, str | None]) -> "Outgoing":
+        """The names are in lower case. None takes a header out."""
+        headers = [pair for pair in self.headers if pair[0].lower() not in changed]
+        return self._replace(headers=headers + [(name, value) for name, value in changed.items() if value is not None])
+
+    def with_body(self, body: bytes) -> "Outgoing":
+        framing = {"content-length": str(len(body)), "transfer-encoding": None, "content-encoding": None}
+        return self.with_headers(framing)._replace(body=body)
+
+    def beside(self, method: str, target: str, fields: object = None) -> "Outgoing":
+        """Another request to the same host, with the same credentials."""
+        made = Outgoing(method, target, [pair for pair in self.headers if not _ABOUT_THE_BODY(pair[0])])
+        if fields is None:
+            return made
+        return made.with_body(json.dumps(fields).encode()).with_headers({"content-type": "application/json"})
 
 
 class UpstreamCall(Protocol):
+    """A call as the program's own client would have made it. Nothing is sent before `send`."""
+
+    outgoing: Outgoing
+
+    def beside(self, outgoing: Outgoing) -> "UpstreamCall":
+        """Another call to the same host."""
+
     async def send(self) -> tuple[int, Headers]: ...
 
     async def read(self) -> bytes | None:
@@ -58,10 +87,6 @@ class UpstreamCall(Protocol):
 
     def start(self, step: Step, *, blocking: bool) -> Callable[[], object]:
         """Run a step, for a caller that may or may not block. Returns a function that cancels it if it can."""
-
-
-Connect = Callable[[Outgoing], UpstreamCall]
-"""Makes a call as the program's own client would have. Nothing is sent before its `send`."""
 
 
 async def fetch(call: UpstreamCall, limit: int) -> tuple[int, Headers, bytes | None]:
@@ -87,13 +112,16 @@ def run_to_end(step: Coroutine[Any, Any, T]) -> T:
 
 
 class BlockingUpstream:
-    def __init__(self, send: Callable[[], Any]) -> None:
+    def __init__(self, send: Callable[[Outgoing], Any], outgoing: Outgoing) -> None:
         """`send` gives a streamed response. It is called only on a miss."""
-        self._send = send
+        self._send, self.outgoing = send, outgoing
         self._response: Any = None
 
+    def beside(self, outgoing: Outgoing) -> "BlockingUpstream":
+        return BlockingUpstream(self._send, outgoing)
+
     async def send(self) -> tuple[int, Headers]:
-        self._response = self._send()
+        self._response = self._send(self.outgoing)
         self._chunks = self._response.iter_bytes()
         return _head(self._response)
 
@@ -120,12 +148,15 @@ class BlockingUpstream:
 
 
 class AsyncUpstream:
-    def __init__(self, send: Callable[[], Coroutine[Any, Any, Any]]) -> None:
-        self._send, self._loop = send, asyncio.get_running_loop()
+    def __init__(self, send: Callable[[Outgoing], Coroutine[Any, Any, Any]], outgoing: Outgoing) -> None:
+        self._send, self.outgoing, self._loop = send, outgoing, asyncio.get_running_loop()
         self._response: Any = None
 
+    def beside(self, outgoing: Outgoing) -> "AsyncUpstream":
+        return AsyncUpstream(self._send, outgoing)
+
     async def send(self) -> tuple[int, Headers]:
-        self._response = await self._send()
+        self._response = await self._send(self.outgoing)
         self._chunks = self._response.aiter_bytes()
         return _head(self._response)
 

@@ -26,7 +26,7 @@ def settings() -> Any:
         import json
 
         try:
-            with open(os.path.join(os.path.dirname(__file__), "settings.json"), encoding="utf-8") as file:
+            with open(_beside("settings.json"), encoding="utf-8") as file:
                 _settings = json.load(file)
         except (OSError, ValueError):
             _settings = {}
@@ -36,17 +36,29 @@ def settings() -> Any:
 def is_wanted(method: str, origin: str, target: str, headers: Any) -> bool:
     """Whether the run must see this request. If not, its host is noted as reached."""
     import re
+    from urllib.parse import unquote
 
     run, address = settings(), re.sub(r"^https://(.*):443$|^http://(.*):80$", r"\1\2", origin).rpartition("/")[2]
     names = {name.lower() if isinstance(name, str) else name.decode().lower(): name for name in headers}
     if not run or is_the_run(address) or HEADER.lower() in names:
         return False
-    if not re.fullmatch(run["passed"], address, re.IGNORECASE):
-        if re.search(run["paths"], target.partition("?")[0]):
+    said = {name: headers[names[name]] if name in names else "" for name in ("content-type", "content-length")}
+    kind, length = (value.decode("latin-1") if isinstance(value, bytes) else str(value) for value in said.values())
+    path = unquote(target.partition("?")[0])
+    if not _is_passed(address):
+        if is_model_host(address) or os.path.exists(_beside(f"watched-{address.encode().hex()}")):
             return True
-        # Offline, the run also looks at what may be a model call on a route that it does not know.
-        is_json = "content-type" not in names or "json" in str(headers[names["content-type"]])
-        if run["offline"] and ((method == "POST" and is_json) or is_model_host(address)):
+        if "upgrade" in names:
+            method = "POST"
+        # Only Hugging Face's client posts a model call to the root, and AWS's SDKs post all else there.
+        is_other = (path == "/" and not kind.startswith("application/json")) or (
+            length.isdecimal() and int(length) > run["most_bytes"]
+        )
+        if not is_other and re.search(run["paths"].get(method, "(?!)"), path):
+            return True
+        # Offline, the run also looks at what may be a model call on a route that it does not know, or asks for a token.
+        may_ask = method == "POST" and (not kind or re.match("application/(?:json|x-www-form)|text/plain", kind))
+        if run["offline"] and (may_ask or path.endswith("/openid-configuration")):
             return True
     note("reached", address)
     return False
@@ -62,13 +74,19 @@ def is_model_host(address: str) -> bool:
     return re.fullmatch(settings()["hosts"], address, re.IGNORECASE) is not None
 
 
+def _is_passed(address: str) -> bool:
+    import re
+
+    return re.fullmatch(settings()["passed"], address, re.IGNORECASE) is not None
+
+
 def note(kind: str, address: str) -> None:
     """Tell the run of a host that was `reached` or `refused` without its help."""
     line = f"{kind} {address}\n"
     if line not in _noted:
         _noted.add(line)
         try:
-            with open(os.path.join(os.path.dirname(__file__), "hosts.txt"), "a", encoding="utf-8") as file:
+            with open(_beside("hosts.txt"), "a", encoding="utf-8") as file:
                 file.write(line)
         except OSError:
             return
@@ -162,10 +180,14 @@ def refuse_model_hosts(socket: Any) -> None:
     def getaddrinfo(original: Any, host: Any, port: Any, *arguments: Any, **options: Any) -> Any:
         name = host.decode() if isinstance(host, bytes) else host
         is_remote = isinstance(name, str) and name not in ("localhost", "127.0.0.1", "::1")
-        if is_remote and settings().get("offline") and is_model_host(name):
+        if is_remote and settings().get("offline") and is_model_host(name) and not _is_passed(f"{name}:{port}"):
             note("refused", name)
             raise socket.gaierror(socket.EAI_NONAME, f"cacheapp: the run is offline, so {name} is not reached")
         return original(host, port, *arguments, **options)
+
+
+def _beside(name: str) -> str:
+    return os.path.join(os.path.dirname(__file__), name)
 
 
 def _full(path: Any) -> str:
@@ -175,7 +197,7 @@ def _full(path: Any) -> str:
 def _saved(roots: str) -> str:
     import hashlib
 
-    path = os.path.join(os.path.dirname(__file__), f"{hashlib.sha256(roots.encode()).hexdigest()[:16]}.pem")
+    path = _beside(f"{hashlib.sha256(roots.encode()).hexdigest()[:16]}.pem")
     try:
         with open(path, "x", encoding="utf-8") as file:
             file.write(roots)

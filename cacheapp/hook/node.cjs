@@ -20,13 +20,17 @@ function note(kind, address) {
 
 const matches = (pattern, text) => new RegExp(`^(?:${pattern})$`, "i").test(text);
 
-function isWanted(method, url, contentType) {
+function isWanted(method, url, contentType, isUpgrade) {
   if (!/^https?:$/.test(url.protocol) || url.host === `127.0.0.1:${run.port}`) return false;
   if (!matches(run.passed, url.host)) {
-    if (new RegExp(run.paths).test(url.pathname)) return true;
-    // Offline, the run also looks at what may be a model call on a route that it does not know.
-    const isJson = method === "POST" && /json|^$|^text\/plain/.test(contentType ?? "");
-    if (run.offline && (isJson || matches(run.hosts, url.host))) return true;
+    const watched = path.join(__dirname, `watched-${Buffer.from(url.host).toString("hex")}`);
+    if (matches(run.hosts, url.host) || fs.existsSync(watched)) return true;
+    // Only Hugging Face's client posts a model call to the root, and AWS's SDKs post all else there.
+    const isOther = url.pathname === "/" && !/^application\/json/.test(contentType ?? "");
+    if (!isOther && new RegExp(run.paths[isUpgrade ? "POST" : method] ?? "(?!)").test(unescape(url.pathname))) return true;
+    // Offline, the run also looks at what may be a model call on a route that it does not know, or asks for a token.
+    const mayAsk = method === "POST" && /^$|^application\/(json|x-www-form)|^text\/plain/.test(contentType ?? "");
+    if (run.offline && (mayAsk || url.pathname.endsWith("/openid-configuration"))) return true;
   }
   note("reached", url.host);
   return false;
@@ -65,10 +69,13 @@ function wrapFetch(original, library) {
     const again = { ...init, ...plain, redirect: request.redirect };
     if (response.headers.has(HEADER)) return original(url, again);
     const location = response.headers.get("location");
-    if (location && [307, 308].includes(response.status) && request.redirect === "follow") {
+    if (location && [301, 302, 303, 307, 308].includes(response.status) && request.redirect !== "manual") {
+      if (request.redirect === "error") throw new TypeError("fetch failed", { cause: new Error("unexpected redirect") });
       const next = new URL(location, url);
-      const kept = plain.headers.filter(([name]) => next.origin === url.origin || name !== "authorization");
-      return fetch(next, { ...again, headers: kept });
+      const kept = plain.headers.filter(([name]) => next.origin === url.origin || !/^(authorization|cookie)$/.test(name));
+      if (response.status >= 307) return fetch(next, { ...again, headers: kept });
+      const bare = kept.filter(([name]) => !name.startsWith("content-"));
+      return fetch(next, { ...again, method: "GET", body: undefined, headers: bare });
     }
     return Object.defineProperty(response, "url", { value: url.href });
   };
@@ -91,24 +98,34 @@ function tlsOf(options) {
 function wrapRequest(module, protocol, plainRequest) {
   const original = module.request;
   module.request = function request(...given) {
-    let sent;
+    let sent, host;
     const callback = given.find((each) => typeof each === "function");
     try {
       const named = typeof given[0] === "string" || given[0] instanceof URL;
       const own = given.slice(named ? 1 : 0).find((each) => typeof each === "object");
       const options = { ...(named ? require("node:url").urlToHttpOptions(new URL(given[0])) : {}), ...own };
-      const host = options.hostname ?? options.host ?? "localhost";
+      host = options.hostname ?? options.host ?? "localhost";
       const port = options.port ? `:${options.port}` : "";
       const url = new URL(options.path ?? "/", `${protocol}//${host.includes(":") ? `[${host}]` : host}${port}`);
-      const type = Object.entries(options.headers ?? {}).find(([name]) => /^content-type$/i.test(name))?.[1];
+      const said = (wanted) => Object.entries(options.headers ?? {}).find(([name]) => name.toLowerCase() === wanted)?.[1];
       const isProxied = !(options.path ?? "/").startsWith("/") || options.socketPath || Array.isArray(options.headers);
-      if (!isProxied && isWanted((options.method ?? "GET").toUpperCase(), url, type)) {
+      if (!isProxied && isWanted((options.method ?? "GET").toUpperCase(), url, said("content-type"), said("upgrade"))) {
         const headers = { ...options.headers, [HEADER]: header(url, { caller: `call ${++calls}`, ...tlsOf(options) }) };
         const { method, signal, timeout, auth } = options;
         sent = [atTheRun(url), { method, signal, timeout, auth, headers }, callback];
       }
     } catch {}
-    return sent ? plainRequest(...sent) : original.apply(this, given);
+    if (!sent) return original.apply(this, given);
+    const made = plainRequest(...sent);
+    const emit = made.emit;
+    made.emit = function (event, response, ...rest) {
+      const code = event === "response" && response.headers[HEADER];
+      if (!code) return emit.call(this, event, response, ...rest);
+      response.resume();
+      emit.call(this, "error", Object.assign(new Error(`connect ${code} ${host}`), { code, syscall: "connect" }));
+      return true;
+    };
+    return made;
   };
   module.get = (...given) => module.request(...given).end();
 }
@@ -117,7 +134,7 @@ function wrapRequest(module, protocol, plainRequest) {
 function refuseModelHosts(dns) {
   const original = dns.lookup;
   dns.lookup = function lookup(host, ...rest) {
-    if (!host || ["localhost", "127.0.0.1", "::1"].includes(host) || !matches(run.hosts, host)) {
+    if (!host || ["localhost", "127.0.0.1", "::1"].includes(host) || !matches(run.hosts, host) || matches(run.passed, host)) {
       return original.call(this, host, ...rest);
     }
     note("refused", host);

@@ -86,6 +86,7 @@ def _error(status: int, code: str, message: str) -> object:
 MESSAGES = Api(
     name="anthropic",
     path="v1/messages",
+    shapes=("messages max_tokens",),
     read=read,
     fold=fold,
     end_marker=re.compile(rb'"type": ?"message_stop"|event: ?message_stop'),
@@ -99,6 +100,7 @@ COMPLETE = replace(
     MESSAGES,
     name="anthropic-complete",
     path="v1/complete",
+    shapes=("prompt max_tokens_to_sample",),
     read=text_models.read,
     fold=text_models.fold,
     end_marker=None,
@@ -107,6 +109,7 @@ COUNT = replace(
     tokens.COUNT,
     name="anthropic-tokens",
     path="v1/messages/count_tokens|publishers/anthropic/models/count-tokens:rawPredict",
+    shapes=(),
     key_header=MESSAGES.key_header,
     error=_error,
 )

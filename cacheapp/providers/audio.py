@@ -68,6 +68,7 @@ def _usage(body: Node) -> Usage:
 SPEECH = Api(
     name="speech",
     path="audio/speech",
+    shapes=("input",),
     read=_read_speech,
     read_bytes=_read_sound,
     fold=_fold_speech,
@@ -77,6 +78,7 @@ SPEECH = Api(
 TRANSCRIPTION = Api(
     name="transcription",
     path="audio/(?:transcriptions|translations)",
+    shapes=("model", "file response_format", "file language"),
     read=_read_transcript,
     read_bytes=_read_subtitles,
     fold=_fold_transcript,

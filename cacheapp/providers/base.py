@@ -15,6 +15,8 @@ STOP, TOOL_CALLS, LENGTH, FILTERED, ERROR = "stop", "tool_calls", "length", "con
 # Servers of open models report a natural end with these, whichever API they imitate.
 _STOPS = dict.fromkeys(("eos", "eos_token", "stop_sequence"), STOP)
 _ERROR_FIELDS = frozenset({"message", "Message", "__type", "code", "status", "statusCode", "id", "request_id"})
+NAMES_A_MODEL = ("model messages",)
+"""As `shapes`: only a body that names a model and asks it something."""
 DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
 # AWS's Signature Version 4, in a URL. Its headers need no list, since only named headers are keyed.
 SIGNING_SECRETS = ("X-Amz-Credential", "X-Amz-Signature", "X-Amz-Security-Token")
@@ -79,8 +81,17 @@ class Api:
 
     name: str
     path: str
-    """A pattern for the end of the path. The group `model` is a model, and `stream` a request for a stream."""
+    """A pattern for the end of the path. Its groups give a `model`, a `conversation` and a request for a `stream`."""
+    shapes: tuple[str, ...] = ()
+    """For a path that a program's own app may have too: the sets of fields, any of which makes a body a model call.
+
+    A body that names a model and asks it something always is one.
+    """
     read: Callable[[Node], Reply]
+    read_whole: Callable[[str, bytes], Reply] | None = None
+    """Reads every body, in place of `read`."""
+    sends_lists: bool = False
+    """Whether a JSON array is a plain reply, and not the events of a stream."""
     read_bytes: Callable[[str, bytes], Reply | None] = lambda media_type, data: None
     """Reads a body that is neither JSON nor a stream, such as audio. None if this API sends no such body."""
     fold: Callable[[Stream], tuple[Any, End]] | None = None
@@ -113,12 +124,35 @@ class Api:
     """The event for an error's message, where the SDK would skip an event in the shape of `error`."""
 
 
+class Role(Enum):
+    """What a request is for. All but the first go with a model call, and only a run keeps them."""
+
+    CALL = auto()
+    CREATE = auto()
+    """Makes something that costs little or nothing, such as a file or a conversation."""
+    JOB = auto()
+    """Starts paid work that is fetched later, such as a batch."""
+    RESULT = auto()
+    """Fetches a job's state or results, which no longer change once it has ended."""
+    ABOUT = auto()
+    """Reads or deletes what was made."""
+    LIST = auto()
+    """Asks a server what it serves."""
+
+
 class Route(NamedTuple):
-    """What the path of a model call says."""
+    """What the method and the path of a request say."""
 
     api: Api
     model: str | None = None
     streams: bool = False
+    conversation: str | None = None
+    role: Role = Role.CALL
+
+    @classmethod
+    def of(cls, api: Api, match: re.Match[str], role: Role = Role.CALL) -> "Route":
+        named = match.groupdict()
+        return cls(api, named.get("model"), bool(named.get("stream")), named.get("conversation"), role)
 
 
 @dataclass(frozen=True, slots=True)

@@ -210,6 +210,7 @@ CHAT = Api(
 COMPLETIONS = Api(
     name="completions",
     path="(?:fim/)?completions",
+    shapes=("prompt", "agent_id messages"),
     read=read,
     fold=fold,
     is_unfinished=is_unfinished,

@@ -95,6 +95,7 @@ def _v1_stream_error(message: str) -> object:
 CHAT = Api(
     name="cohere",
     path="v2/chat",
+    shapes=base.NAMES_A_MODEL,
     read=_read_v2,
     fold=_fold_v2,
     is_unfinished=_is_unfinished,
@@ -106,6 +107,7 @@ CHAT = Api(
 V1 = Api(
     name="cohere-v1",
     path="v1/(?:chat|generate)",
+    shapes=("prompt max_tokens", "message preamble", "message chat_history"),
     read=read_v1,
     fold=fold_v1,
     is_unfinished=_is_unfinished,

@@ -74,5 +74,9 @@ def _numbers(embedding: Node) -> "array.array[float] | None":
 
 
 EMBEDDINGS = Api(
-    name="embeddings", path="embeddings|(?:multimodal|contextualized)embeddings", read=read, expects_json=base.never
+    name="embeddings",
+    path="embeddings|(?:multimodal|contextualized)embeddings",
+    shapes=("input", "inputs", "texts", "content", "requests"),
+    read=read,
+    expects_json=base.never,
 )

@@ -38,6 +38,20 @@ def split(body: bytes) -> Stream:
     return Stream(events)
 
 
+def payload_parts(body: bytes) -> bytes | None:
+    """A model's own stream, which SageMaker sends cut into frames. None for any other body, or one that failed."""
+    parts, start = list[bytes](), 0
+    while start < len(body) and len(parts) < _MAX_FRAMES:
+        try:
+            headers, payload, start = _frame(body, start)
+        except (ValueError, LookupError, struct.error):
+            return None
+        if headers.get(b":event-type") != b"PayloadPart":
+            return None
+        parts.append(payload)
+    return b"".join(parts) if parts and start == len(body) else None
+
+
 def ends_a_frame(body: bytes) -> bool:
     """Whether `body`, which starts with a frame, also ends with one."""
     start = 0

@@ -114,7 +114,7 @@ GENERATE = Api(
 
 def sibling(api: Api, name: str, path: str) -> Api:
     """`api` under one of Google's routes, with Google's key header and errors."""
-    return replace(api, name=name, path=path, key_header=GENERATE.key_header, error=_error)
+    return replace(api, name=name, path=path, shapes=(), key_header=GENERATE.key_header, error=_error)
 
 
 EMBED = sibling(embeddings.EMBEDDINGS, "gemini-embed", f"{MODEL}:(?:embedContent|batchEmbedContents)")

@@ -1,4 +1,4 @@
-"""Routes on which a cloud passes a model's own body through: Bedrock's invoke, Vertex's predict and SageMaker.
+"""Routes on which a cloud passes a model's own body through: Bedrock, Vertex, SageMaker and Databricks.
 
 The path does not say whose model it is, since it may be an ARN or an endpoint. So the body's shape does.
 """
@@ -118,12 +118,20 @@ BEDROCK = Api(
 SAGEMAKER = replace(
     BEDROCK,
     name="sagemaker",
-    path=r"endpoints/(?P<model>[\w-]+)/invocations",
+    path=r"endpoints/(?P<model>[\w-]+)/invocations(?P<stream>-response-stream)?",
     reply_headers=(
         "accept",
         *(f"x-amzn-sagemaker-{name}" for name in ("custom-attributes", "inference-component", "session-id")),
         *(f"x-amzn-sagemaker-target-{name}" for name in ("model", "variant", "container-hostname")),
     ),
+)
+DATABRICKS = replace(
+    BEDROCK,
+    name="databricks",
+    path=r"serving-endpoints/(?P<model>[\w.-]+)(?:/served-models/[\w.-]+)?/invocations",
+    end_marker=base.DONE,
+    reply_headers=(),
+    error=chat.CHAT.error,
 )
 VERTEX = replace(
     BEDROCK,

@@ -5,13 +5,13 @@ from functools import lru_cache
 
 # A star stands for one or more labels, or a part of one.
 _WELL_KNOWN = """
-api.openai.com *.api.openai.com api.anthropic.com
+api.openai.com *.api.openai.com api.anthropic.com aws-external-anthropic.*.api.aws claude.googleapis.com
 *.openai.azure.com *.cognitiveservices.azure.com *.api.cognitive.microsoft.com *.ai.azure.com *.inference.ml.azure.com
 generativelanguage.googleapis.com aiplatform.googleapis.com *-aiplatform.googleapis.com aiplatform.*.rep.googleapis.com
-discoveryengine.googleapis.com
+aiplatform.mtls.googleapis.com *.prediction.vertexai.goog discoveryengine.googleapis.com
 bedrock-runtime.*.amazonaws.com bedrock-runtime-fips.*.amazonaws.com bedrock-agent-runtime.*.amazonaws.com
 bedrock-mantle.*.api.aws runtime.sagemaker.*.amazonaws.com
-api.cohere.com api.cohere.ai api.mistral.ai codestral.mistral.ai api.groq.com api.x.ai api.deepseek.com
+api.cohere.com api.cohere.ai api.mistral.ai api.*.mistral.ai codestral.mistral.ai api.groq.com api.x.ai api.deepseek.com
 api.together.xyz api.together.ai api.fireworks.ai openrouter.ai api.perplexity.ai api.cerebras.ai api.sambanova.ai
 api.deepinfra.com api.novita.ai api.hyperbolic.xyz api.studio.nebius.com api.studio.nebius.ai
 api.tokenfactory.nebius.com integrate.api.nvidia.com ai.api.nvidia.com inference.baseten.co
@@ -28,3 +28,9 @@ PATTERN = "|".join(re.escape(host).replace(r"\-", "-").replace(r"\*", ".+") for 
 @lru_cache(maxsize=1024)
 def is_hosted(host: str) -> bool:
     return re.fullmatch(PATTERN, host) is not None
+
+
+is_an_sdk = re.compile(
+    r"(?i)(?:Async)?(?:(?:Azure)?OpenAI|Anthropic\w*|Groq|Together|Cerebras)/|google-genai-sdk/|mistral-client|cohere/|ollama-"
+).match
+"""Whether a `User-Agent` is that of a provider's SDK, which speaks to nothing else."""

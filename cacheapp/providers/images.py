@@ -36,6 +36,7 @@ def fold(stream: Stream) -> tuple[Any, End]:
 IMAGES = Api(
     name="images",
     path="images/(?:generations|edits|variations)",
+    shapes=("prompt", "image n", "image size"),
     read=read,
     fold=fold,
     end_marker=base.DONE,

@@ -17,4 +17,6 @@ def read(body: Node) -> Reply:
     )
 
 
-OCR = Api(name="ocr", path="v1/ocr|providers/mistral/azure/ocr", read=read, expects_json=base.never)
+OCR = Api(
+    name="ocr", path="v1/ocr|providers/mistral/azure/ocr", shapes=base.NAMES_A_MODEL, read=read, expects_json=base.never
+)

@@ -36,6 +36,7 @@ def fold(stream: Stream) -> tuple[Any, End]:
 GENERATE = Api(
     name="ollama",
     path="api/(?:chat|generate)",
+    shapes=("model keep_alive",),
     read=read,
     fold=fold,
     is_unfinished=lambda body: body["done"].value is False,

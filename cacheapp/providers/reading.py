@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
 from cacheapp.core.reply import Raw, Reply, Usage
-from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, media, streams
+from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, media, reply_headers, streams
 from cacheapp.providers.base import Api, End, Stream
 from cacheapp.providers.routes import APIS
 
@@ -40,7 +40,10 @@ class _Reading(NamedTuple):
 
 def read(raw: Raw) -> Reply:
     """The reply in a plain or streamed body. One that is not known to be whole has `ok` false."""
-    return _read(raw).reply
+    reply = _read(raw).reply
+    if raw.headers and reply.usage.total is None:
+        return replace(reply, usage=reply_headers.usage(raw.headers))
+    return reply
 
 
 def is_finished(raw: Raw) -> bool:
@@ -74,6 +77,8 @@ def _read(raw: Raw) -> _Reading:
 
 
 def _read_body(api: Api, media_type: str, data: bytes) -> _Reading:
+    if api.read_whole:
+        return _Reading(api.read_whole(media_type, data), True)
     if (stream := streams.split(media_type, data)) is not None:
         if stream.cut_off and not stream.events:
             # A server that cannot stream may send a plain body under a stream's content type.
@@ -98,7 +103,7 @@ def _parse(data: bytes) -> Node:
 
 
 def _read_json(api: Api, body: Node) -> _Reading:
-    if isinstance(body.value, list) and api.fold:
+    if isinstance(body.value, list) and api.fold and not api.sends_lists:
         return _read_stream(api, Stream(list(body)), closed=True)
     limits.check_items([body if body.mapping else Node({"results": body.value})])
     reply, failed = api.read(body), base.is_error(body) or base.is_error(base.first(body))
@@ -145,6 +150,14 @@ def _unproven(reading: _Reading) -> _Reading:
     return _Reading(replace(reading.reply, ok=False), reading.finished)
 
 
+def plain_body(raw: Raw) -> Node:
+    """A reply's JSON. For a stream, it is what a plain reply would have been."""
+    stream, fold = streams.split(raw.content_type, raw.content), APIS[raw.api].fold
+    with suppress(BadInput):
+        return Node(fold(stream)[0]) if stream and fold else _parse(raw.content)
+    return Node(None)
+
+
 def body_text(raw: Raw) -> str:
     """A body as text to search: a binary stream gives its events as JSON, and an image or audio gives nothing."""
     if raw.encoding is None:
@@ -152,7 +165,8 @@ def body_text(raw: Raw) -> str:
     try:
         data = raw.content
         if streams.media_type(raw.content_type) == eventstream.MEDIA_TYPE:
-            return jsontext.dump([event.value for event in eventstream.split(data).events])
+            stream = streams.split(raw.content_type, data)
+            return jsontext.dump([event.value for event in stream.events] if stream else [])
     except BadInput:
         return ""
     text = data.decode(errors="replace")

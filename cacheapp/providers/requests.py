@@ -14,8 +14,8 @@ from cacheapp.core import jsontext
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Context, KeptRequest
 from cacheapp.core.request import Request
-from cacheapp.providers import multipart, routes, sampling, state
-from cacheapp.providers.base import SIGNING_SECRETS, Api, Route
+from cacheapp.providers import companions, multipart, routes, sampling, state
+from cacheapp.providers.base import SIGNING_SECRETS, Api, Role, Route
 from cacheapp.providers.credentials import BLANK, is_secret_parameter, without_credentials
 
 KEY_VERSION = "cacheapp-http-v1"
@@ -90,7 +90,10 @@ class ModelRequest:
     draw: int
     content_type: str = ""
     background: bool = False
-    """Whether it starts a job at the provider, so that not even a run keeps its reply."""
+    """Whether a model call starts a job at the provider."""
+    role: Role = Role.CALL
+    has_shape: bool = True
+    """Whether its body shows that it is for a model, whatever its host."""
     is_sampled: bool = False
     """Whether it generates, with a temperature that is not 0 and no seed."""
     conversation: str | None = None
@@ -156,6 +159,12 @@ def read(
         return None
     stream = fields["stream"].value if form is None else fields["stream"].text.lower() == "true"
     keyed = keyed_headers(headers, api, more_headers)
+    streams = route.streams or stream is True or (api.streams_by_default and stream is not False)
+    background, is_call = state.is_background(api, fields), route.role is Role.CALL
+    if not is_call and fields["purpose"].text == "batch" and fields["file"].mapping:
+        # A batch's file often has a temporary name, which no model sees.
+        fields["file"].value["filename"] = "batch"
+        body, content_type = jsontext.dump(fields.value).encode(), ""
     return ModelRequest(
         api=api,
         key=_digest(where.keyed, keyed, draw, fields.value),
@@ -163,14 +172,16 @@ def read(
         headers=keyed,
         draw=draw,
         model=route.model or fields["model"].text or _reranking_model(fields) or None,
-        streams=route.streams or stream is True or (api.streams_by_default and stream is not False),
+        streams=streams,
         expect_json=api.expects_json(fields),
         stateful=state.why_stateful(api, fields),
         body=body,
         content_type=content_type,
-        background=state.is_background(api, fields),
-        is_sampled=sampling.is_sampled(api, fields),
-        conversation=state.conversation_of(fields),
+        background=background,
+        role=Role.JOB if is_call and background and not streams else route.role,
+        has_shape=routes.has_shape(api, fields.value) if is_call else companions.is_for_a_model(fields.value),
+        is_sampled=route.role in (Role.CALL, Role.JOB) and sampling.is_sampled(api, fields),
+        conversation=route.conversation or state.conversation_of(fields),
     )
 
 

@@ -99,6 +99,7 @@ def _names_state(body: Node) -> str | None:
 RESPONSES = Api(
     name="responses",
     path="responses",
+    shapes=("model instructions", "model previous_response_id", "model conversation"),
     read=read,
     fold=fold,
     end_marker=re.compile(rb'"type": ?"response\.(?:completed|incomplete)"|event: ?response\.(?:completed|incomplete)'),
@@ -109,3 +110,16 @@ RESPONSES = Api(
 COMPACT = Api(
     name="compact", path="responses/compact", read=_read_compaction, expects_json=base.never, names_state=_names_state
 )
+
+
+def items_of_turn(request: Node, reply: Node) -> list[Any]:
+    """What a turn added to its conversation, in a form that another conversation takes."""
+    asked = [{"role": "user", "content": request["input"].text}] if request["input"].text else request["input"].value
+    items = [*Node(asked), *reply["output"]]
+    return [
+        item.value
+        if item["type"].text == "reasoning"
+        else {name: item.mapping[name] for name in item.mapping if name != "id"}
+        for item in items
+        if item["type"].text != "reasoning" or item["encrypted_content"]
+    ]

@@ -7,7 +7,7 @@ _SETTINGS = (
     *("generationConfig", "generation_config", "inferenceConfig", "textGenerationConfig"),
     *("options", "parameters", "sampling_params", "completion_args"),
 )
-_READS_ONLY = ("embed", "tokens", "rerank", "moderation", "ocr", "transcription")
+_READS_ONLY = ("embed", "tokens", "rerank", "moderation", "ocr", "transcription", "scores", "tokenize")
 
 
 def is_sampled(api: Api, body: Node) -> bool:

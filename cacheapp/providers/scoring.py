@@ -49,6 +49,7 @@ def _error(status: int, code: str, message: str) -> object:
 RERANK = Api(
     name="rerank",
     path=r"rerank|v1/reranking|rankingConfigs/[\w-]+:rank",
+    shapes=("query documents", "query texts", "query passages", "query records", "queries sources"),
     read=read_ranking,
     expects_json=base.never,
     volatile_parameters=base.SIGNING_PARAMETERS,
@@ -57,6 +58,7 @@ RERANK = Api(
 MODERATION = Api(
     name="moderation",
     path=r"(?:chat/)?moderations|guardrail/(?:arn:[\w:-]+/)?\w+/version/\w+/apply",
+    shapes=("input", "source content"),
     read=_read_moderation,
     expects_json=base.never,
     volatile_parameters=base.SIGNING_PARAMETERS,

@@ -44,7 +44,10 @@ def split(content_type: str, body: bytes) -> Stream | None:
     if kind not in _STREAMS:
         return None
     if kind == eventstream.MEDIA_TYPE:
-        return eventstream.split(body)
+        inner = eventstream.payload_parts(body)
+        if inner is None:
+            return eventstream.split(body)
+        return split(_LINES[0] if inner.lstrip().startswith((b"{", b"[")) else _SERVER_SENT, inner)
     try:
         text = body.decode("utf-8-sig")
     except UnicodeDecodeError:

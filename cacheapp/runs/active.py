@@ -16,10 +16,11 @@ from cacheapp.runs.command import without_secrets
 from cacheapp.runs.draws import Draws
 from cacheapp.runs.earlier import EarlierEntries
 from cacheapp.runs.flags import RunFlags
+from cacheapp.runs.hosts import RunHosts
 from cacheapp.runs.log import log_of
 from cacheapp.runs.precedents import Precedents
 from cacheapp.runs.provenance import MAX_CLIENTS, Provenance
-from cacheapp.runs.record import HIT, UNCACHED, RunCall, RunHeader, RunRecord, check_name
+from cacheapp.runs.record import HIT, KEPT, UNCACHED, RunCall, RunHeader, RunRecord, check_name
 from cacheapp.runs.recorder import Recorder
 from cacheapp.runs.replay import Replay
 from cacheapp.runs.volatile import KeyRules
@@ -30,10 +31,10 @@ from cacheapp.system import processes
 # With these, the call or its reply is at fault. With any other reason it is the cache that did not store it.
 _UNCACHEABLE = frozenset(
     {"error-status", "failed", "unfinished", "unreadable", "credential", "too-large", "invalid", "empty"}
-    | {"left-early", "upstream-failed", "background", "not-json"}
+    | {"left-early", "upstream-failed", "not-json"}
 )
 UNKNOWN_WEIGHTS = "unknown-weights"
-_MOST_REQUEST_TEXT, _MOST_HOSTS = 256 * MIB, 100
+_MOST_REQUEST_TEXT, _MOST_HOSTS = 256 * MIB, 200
 _LONGEST_WORD, _LONGEST_COMMAND = 20_000, 60_000
 
 
@@ -74,9 +75,14 @@ class ActiveRun:
         self.clients: set[str] = set()
         self.calls: list[RunCall] = []
         self.notes: Counter[str] = Counter()
-        """How often something happened that is no call's outcome, such as a request that passed through."""
+        """How often something happened that is no call's outcome."""
         self.draws, self.earlier = Draws(), EarlierEntries(store, self.rules)
         self.precedents = Precedents(store, header, replay.record if replay else None)
+        self.hosts = RunHosts(flags, os.environ, self.precedents.hosts)
+        self.counted_replies: set[str] = set()
+        """The ids of the replies that count as calls already, since a job's result may be fetched again."""
+        self.jobs: dict[str, Callable[[], None]] = {}
+        """By the path of a job's state, what frees the draw of the request that started it."""
         self.continued = {} if replay else _continued_keys(store, flags.continues)
         """The entries that the runs which it continues used, each with its caller."""
         self.has_scopes = not replay or replay.record.header.key_version > 1
@@ -95,6 +101,10 @@ class ActiveRun:
         self.header = replace(self.header, weights={**self.header.weights, server_and_model: weights})
         for recorder in filter(None, (self.recorder, self.team_recorder)):
             recorder.change_header(self.header)
+
+    def note_cloud_project(self, project: str) -> None:
+        if not self.header.cloud_project:
+            self.header = replace(self.header, cloud_project=project)
 
     def now(self) -> float:
         """The time, to the microsecond and never twice the same, so that it puts the calls in order."""
@@ -118,7 +128,7 @@ class ActiveRun:
         request: Callable[[], KeptRequest | None] = lambda: None,
     ) -> RunCall:
         """Note a call that has ended. `entry` holds the reply that the program got, if that was kept."""
-        reply = entry.reply if entry else reply
+        reply = None if call.outcome == KEPT else entry.reply if entry else reply
         call = replace(
             call,
             outcome=UNCACHED if call.reason in _UNCACHEABLE else call.outcome,
@@ -129,7 +139,7 @@ class ActiveRun:
             reply=entry.reply_hash if entry else None,
             served_model=reply.served_model if reply and reply.served_model != reply.model else None,
         )
-        kept = None if call.outcome == HIT or (entry and entry.request) else request()
+        kept = None if call.outcome in (HIT, KEPT) or (entry and entry.request) else request()
         with self._lock:
             if kept and self._request_text < _MOST_REQUEST_TEXT:
                 self._request_text += len(kept.body) * self._remember
@@ -170,8 +180,9 @@ class ActiveRun:
         now = self.now()
         provenance = replace(self.header.provenance, clients=tuple(sorted(map(secrets.mask, self.clients.copy()))))
         self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status, provenance=provenance)
-        hosts = sorted({call.host for call in self.calls.copy() if call.host and call.has_entry})[:_MOST_HOSTS]
-        self.header = replace(self.header, hosts=hosts, was_signalled=was_signalled)
+        named = self.hosts.called, self.hosts.reached, self.hosts.refused
+        called, reached, refused = (sorted(each.copy())[:_MOST_HOSTS] for each in named)
+        self.header = replace(self.header, hosts=called, reached=reached, refused=refused, was_signalled=was_signalled)
         record, recorder, team_recorder = self.record(), self.recorder, self.team_recorder
         self.calls, self.recorder, self.team_recorder = list(record.calls), None, None
         self.is_recorded = bool(recorder and recorder.finish(record))

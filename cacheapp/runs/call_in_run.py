@@ -10,11 +10,12 @@ from itertools import count
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Context, Entry, KeptRequest, Reply
-from cacheapp.providers import requests
+from cacheapp.providers import companions, requests
+from cacheapp.providers.base import Role
 from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.active import UNKNOWN_WEIGHTS, ActiveRun
 from cacheapp.runs.draws import Hints
-from cacheapp.runs.record import HIT, MAX_NAME, MISS, RunCall
+from cacheapp.runs.record import HIT, KEPT, MAX_NAME, MISS, RunCall
 from cacheapp.runs.replicates import replicate_in
 from cacheapp.runs.volatile import KeyParts
 
@@ -22,6 +23,7 @@ Peek = Callable[[str], CacheEvent]
 # Inspect marks each field of a grader's prompt with a code that is new in every call.
 _GRADER_CODE = re.compile(rb"\[BEGIN [A-Z ]{1,40} \(([0-9a-f]{8})\)\]").search
 _GROUP_DIGITS = 16
+_DRAWN = (Role.CALL, Role.CREATE, Role.JOB)
 
 
 class CallInRun:
@@ -40,7 +42,7 @@ class CallInRun:
             run.rules.unused -= used
         self._identity = sent.key_for(0, context)
         self.group = (self._parts.key(0, context) if self._parts else self._identity)[:_GROUP_DIGITS]
-        self._holds_draw, draw = not (names_draw or run.header.flags.one_draw), sent.draw
+        self._holds_draw, draw = sent.role in _DRAWN and not (names_draw or run.header.flags.one_draw), sent.draw
         if self._holds_draw:
             wanted = [each.draw for each in run.precedents.of_caller(self.group, hints.caller)]
             draw = run.draws.take(self._identity, hints, wanted, self._was_continued)
@@ -89,8 +91,7 @@ class CallInRun:
             return
         # Offline, nothing will fill a gap, and the draws after it may well be there.
         if self._holds_draw and not (entry and delivered) and reason != "offline":
-            run.draws.give_back(self._identity, self._hints, call.draw)
-            run.draws.give_back_entry(self._entry_key or "", self._hints)
+            self.give_back()
         elif entry:
             self._take(entry.key)
         if entry and run.header.flags.refresh:
@@ -101,15 +102,17 @@ class CallInRun:
             run.note(UNKNOWN_WEIGHTS)
         if entry and hit and call.is_sampled:
             run.sampled_hits.add(entry.key)
-        if entry and call.conversation:
+        if entry and call.conversation and call.fields().get("method") != "GET":
             before, were_hits = run.histories.get(call.conversation, ("", True))
             turns = hashlib.sha256(f"{before} {self.group} {entry.reply_hash}".encode()).hexdigest()
             run.histories[call.conversation] = turns[:_GROUP_DIGITS], were_hits and hit
+        if not (outcome := self._outcome(entry, reason, hit=hit)):
+            return
         made = RunCall(
             self._started,
             entry.key if entry else call.key,
             call.draw,
-            HIT if hit else MISS,
+            outcome,
             None if entry else reason or "left-early",
             host=call.target.address,
             model=call.model,
@@ -120,14 +123,36 @@ class CallInRun:
         )
         self._noted = run.add(made, reply, entry, lambda: self.kept), entry
 
+    def give_back(self) -> None:
+        """Free its draw, so that the same request takes that again."""
+        self.run.draws.give_back(self._identity, self._hints, self.call.draw)
+        self.run.draws.give_back_entry(self._entry_key or "", self._hints)
+
+    def _outcome(self, entry: Entry | None, reason: str | None, *, hit: bool) -> str | None:
+        """None for what the record leaves out, such as a look at a job that still runs."""
+        role, counted = self.call.role, self.run.counted_replies
+        if entry is None:
+            if role in (Role.LIST, Role.ABOUT) and reason not in ("offline", "upstream-failed"):
+                self.run.hosts.note_reached(self.call.target.address)
+            is_made = role in _DRAWN or (role is Role.RESULT and reason not in ("unfinished", "upstream-failed"))
+            return MISS if is_made or reason == "offline" else None
+        name = entry.reply.response_id or entry.key
+        if not companions.holds_replies(entry.reply) or (role is Role.RESULT and name in counted):
+            return KEPT
+        counted.add(name)
+        return HIT if hit else MISS
+
     def _find_context(self) -> Context:
         run, sent = self.run, self._sent
+        history = run.histories.get(sent.conversation or "", ("",))[0]
+        if sent.role not in _DRAWN:
+            return (("history", history),) if history else ()
         replicate = run.header.flags.replicate if sent.is_sampled else None
         given = [value for name, value in sent.context if name == "scope"]
         found = {
-            "history": run.histories.get(sent.conversation or "", ("",))[0],
+            "history": history,
             "scope": ", ".join([*([f"replicate {replicate}"] if replicate else []), *self._hints.scope, *given]),
-            "weights": run.weights.of(sent.target, sent.model),
+            "weights": run.weights.of(sent.target, sent.model) if sent.role is Role.CALL else None,
         }
         return tuple((name, value) for name, value in found.items() if value)
 

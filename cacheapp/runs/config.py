@@ -11,6 +11,7 @@ from cacheapp.runs.flags import RunFlags
 from cacheapp.system import files
 
 NAME = "cacheapp.toml"
+# A stranger's project must not open an offline run to a host, so `--pass` is not among these.
 _LISTS, _TABLES = ("host", "header", "ignore", "mask", "unordered"), ("alias", "mask_in")
 
 

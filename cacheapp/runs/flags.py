@@ -9,7 +9,7 @@ from cacheapp.core import secrets
 from cacheapp.core.jsontext import Node
 
 _USER = re.compile(r"(?<![^/])[^/]*@").sub
-_LISTS = ("host", "header", "ignore", "mask", "unordered")
+_LISTS = ("host", "passed", "header", "ignore", "mask", "unordered")
 _LONGEST = 200
 
 
@@ -26,6 +26,8 @@ class RunFlags:
     mask_in: Mapping[str, list[str]] = field(default_factory=dict)
     unordered: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)
+    """The hosts that it leaves alone."""
     replicate: str | None = None
     """As it was given or found. It is blank for none."""
     continues: str | None = None
@@ -43,6 +45,7 @@ class RunFlags:
     def arguments(self) -> list[str]:
         """The flags of `cacheapp run` that give a rerun the same keys and draws, but for the replicate."""
         given = [*(("--host", each) for each in self.host), *(("--header", each) for each in self.header), *self.rules]
+        given += [("--pass", each) for each in self.passed]
         given += [("--continue", self.continues)] if self.continues else []
         words = (word for flag in given for word in (["=".join(flag)] if len(flag) == 2 else flag))
         return [*["--one-draw"] * self.one_draw, *words]
@@ -61,7 +64,9 @@ class RunFlags:
         alias = {_USER("", host): name for host, name in self.alias.items()}
         hosts, masks = [_USER("", host) for host in self.host], list(map(secrets.mask, self.mask))
         within = {name: list(map(secrets.mask, patterns)) for name, patterns in self.mask_in.items()}
-        return replace(self, host=hosts, mask=masks, alias=alias, mask_in=within)
+        return replace(
+            self, passed=[_USER("", host) for host in self.passed], host=hosts, mask=masks, alias=alias, mask_in=within
+        )
 
     @classmethod
     def from_json(cls, body: Node) -> Self:
@@ -74,6 +79,6 @@ class RunFlags:
         return cls(**given, alias=alias, mask_in=within, replicate=replicate)
 
     def to_json(self) -> dict[str, Any]:
-        unsaid: dict[str, object] = {"mask_in": {}, "unordered": [], "header": []}
+        unsaid: dict[str, object] = {"mask_in": {}, "unordered": [], "header": [], "passed": []}
         given = asdict(self.without_secrets()).items()
         return {name: value for name, value in given if value is not None and value != unsaid.get(name)}

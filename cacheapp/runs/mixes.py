@@ -20,7 +20,7 @@ is_router = re.compile(r"(?i)(?:^|[/_-])(?:auto|router)\b|@preset|,").search
 def served_models(record: RunRecord) -> Iterator[tuple[str, Counter[str]]]:
     """Each name that more than one model answered for, with how many replies each gave."""
     served: dict[tuple[str | None, str], Counter[str]] = defaultdict(Counter)
-    for call in record.answered:
+    for call in record.model_calls:
         if call.model and not is_router(call.model):
             served[call.host, call.model][call.served_model or call.model] += 1
     return ((model, counts) for (_, model), counts in served.items() if len(counts) > 1)

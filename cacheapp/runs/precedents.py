@@ -111,6 +111,9 @@ class Precedents:
         """Those that the latest runs sent model calls to."""
         return {host for _, header in self._headers() for host in header.hosts}
 
+    def latest(self, count: int) -> list[RunHeader]:
+        return [header for _, header in self._headers()[:count]]
+
     def paid_for_all(self, model: str | None, served: set[str]) -> bool:
         """Whether one run was given all these models for that name by the provider itself."""
         for record in self._records(lambda header: header.totals.misses >= len(served)):

@@ -20,11 +20,12 @@ from cacheapp.runs.provenance import Provenance
 from cacheapp.runs.replicates import replicate_in
 from cacheapp.system import processes
 
-HIT, MISS, UNCACHED = OUTCOMES = ("hit", "miss", "uncached")
-"""An uncached call is one whose reply no cache would keep, such as an error."""
+HIT, MISS, UNCACHED, KEPT = OUTCOMES = ("hit", "miss", "uncached", "kept")
+"""An uncached call is one whose reply no cache would keep, such as an error.
+
+What only goes with a call, such as an upload, is `kept`. It does not count as a call.
+"""
 NO_HASHES = "The record is from before replies had hashes. It goes by keys and dates, so its replies cannot be checked."
-PASSED, REFUSED = "passed", "refused"
-"""What became of a request to a model's host that is no model call."""
 MAX_NAME, MAX_CALLS = 200, 1_000_000
 HEARTBEAT_SECONDS = 10
 
@@ -92,11 +93,12 @@ class RunCall:
 
     @property
     def has_entry(self) -> bool:
-        return self.outcome == HIT or (self.outcome == MISS and self.reason is None)
+        return self.outcome in (HIT, KEPT) or (self.outcome == MISS and self.reason is None)
 
     @property
     def is_paid(self) -> bool:
-        return self.outcome == MISS and self.reason != "offline"
+        """Whether the provider may charge for it. None does for an error."""
+        return self.outcome in (MISS, UNCACHED) and self.reason not in ("offline", "error-status", "upstream-failed")
 
     def priced(self) -> Self:
         if self.cost is not None or not (self.usage and self.model):
@@ -156,6 +158,7 @@ class Totals:
     """Calls that were not the first of their group."""
     borrowed: int = 0
     """Hits on an entry under another key than the call's own."""
+    kept: int = 0
 
     @classmethod
     def of(cls, calls: Sequence[RunCall]) -> Self:
@@ -166,7 +169,8 @@ class Totals:
         outcomes = counts[HIT], counts[MISS], counts[UNCACHED]
         groups = [call.group for call in calls if call.group]
         reuse = len(groups) - len(set(groups)), sum(call.own_key is not None for call in calls)
-        return cls(len(calls), *outcomes, _sum(paid), _sum(spared), paid.count(None) + spared.count(None), *reuse)
+        money = _sum(paid), _sum(spared), paid.count(None) + spared.count(None)
+        return cls(sum(outcomes), *outcomes, *money, *reuse, counts[KEPT])
 
     @property
     def hit_rate(self) -> float | None:
@@ -177,7 +181,7 @@ class Totals:
     def from_json(cls, body: Node) -> Self:
         calls, hits, misses, uncached = (body[name].count or 0 for name in ("calls", "hits", "misses", "uncached"))
         money = wire.amount(body.mapping, "spent"), wire.amount(body.mapping, "saved")
-        rest = (body[name].count or 0 for name in ("unpriced", "repeats", "borrowed"))
+        rest = (body[name].count or 0 for name in ("unpriced", "repeats", "borrowed", "kept"))
         return cls(calls, hits, misses, uncached, *money, *rest)
 
 
@@ -206,6 +210,11 @@ class RunHeader:
     """By a self-hosted server and a model's name, what the server said that it serves."""
     hosts: Sequence[str] = ()
     """Those that it sent model calls to."""
+    reached: Sequence[str] = ()
+    """The hosts that were sent something that is not cached."""
+    refused: Sequence[str] = ()
+    cloud_project: str | None = None
+    """The project in its calls to Vertex, which a replay with no credentials must name too."""
     was_signalled: bool = False
     """Whether it was told to stop, as by Ctrl-C. A program may then still exit with 0."""
 
@@ -259,7 +268,7 @@ class RunHeader:
 
     def replay_command(self, cache: str) -> str | None:
         """The line that replays exactly what it got. None unless `cacheapp run` made it."""
-        return self._command_line(cache, ["--replay", self.id])
+        return self._command_line(cache, ["--replay", self.id, *(f"--pass={host}" for host in self.flags.passed)])
 
     def offline_command(self, cache: str) -> str | None:
         """The line that replays it from entries alone. None unless `cacheapp run` made it."""
@@ -287,6 +296,8 @@ class RunHeader:
         rest["key_variables"] = list(self.key_variables)
         rest |= {"key_version": self.key_version, "weights": dict(self.weights), "hosts": list(self.hosts)}
         rest |= {"replicate": self.flags.replicate or None, "was_signalled": self.was_signalled}
+        rest |= {"reached": list(self.reached), "refused": list(self.refused)}
+        rest |= {"cloud_project": self.cloud_project} if self.cloud_project else {}
         return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest, **self.provenance.to_json()}
 
     def to_stored_json(self) -> dict[str, Any]:
@@ -318,6 +329,9 @@ class RunHeader:
             key_version=body["key_version"].count or 1,
             weights={name: Node(value).text for name, value in body["weights"].mapping.items()},
             hosts=[each.text[:MAX_NAME] for each in body["hosts"]],
+            reached=[each.text[:MAX_NAME] for each in body["reached"]],
+            refused=[each.text[:MAX_NAME] for each in body["refused"]],
+            cloud_project=_label(body["cloud_project"]),
             was_signalled=body["was_signalled"].value is True,
         )
 
@@ -337,8 +351,8 @@ class RunRecord:
         """
         ordered = sorted((call.priced() for call in calls), key=lambda call: call.time)
         updated = max(header.updated, ordered[-1].time) if ordered else header.updated
-        missing = max(0, header.totals.calls - len(ordered)) if header.ended else 0
-        totals = replace(Totals.of(ordered), calls=len(ordered) + missing)
+        missing = max(0, header.totals.calls + header.totals.kept - len(ordered)) if header.ended else 0
+        totals = replace(counted := Totals.of(ordered), calls=counted.calls + missing)
         return cls(replace(header, totals=totals, updated=updated), ordered, max(unread, missing))
 
     def require_whole(self) -> Self:
@@ -351,6 +365,11 @@ class RunRecord:
     def answered(self) -> list[RunCall]:
         """The calls whose replies it was served or stored."""
         return [call for call in self.calls if call.has_entry and call.key]
+
+    @property
+    def model_calls(self) -> list[RunCall]:
+        """Those of the answered calls that a model replied to."""
+        return [call for call in self.answered if call.outcome != KEPT]
 
     @property
     def has_hashes(self) -> bool:

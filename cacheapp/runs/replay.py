@@ -8,7 +8,7 @@ from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.runs.flags import RunFlags
-from cacheapp.runs.record import HIT, MISS, RunCall, RunRecord
+from cacheapp.runs.record import HIT, KEPT, MISS, RunCall, RunRecord
 from cacheapp.runs.replies import reply_of, require_replies, unanswered
 from cacheapp.stores.base import Capabilities, Store
 
@@ -33,9 +33,9 @@ class Replay(Store):
     @property
     def flags(self) -> RunFlags:
         """Those that give the program's calls the keys that the run gave them."""
-        return replace(
-            self.record.header.flags, offline=True, refresh=False, continues=None, replay=self.record.header.id
-        )
+        # A record may be a stranger's, so it does not choose which hosts an offline run reaches.
+        recorded = replace(self.record.header.flags, passed=[], continues=None)
+        return replace(recorded, offline=True, refresh=False, replay=self.record.header.id)
 
     def lookup(
         self,
@@ -58,7 +58,7 @@ class Replay(Store):
 
     def differences(self) -> list[str]:
         """How the calls that were served differ from the run's. A call that missed is not among these."""
-        made = Counter({key: len(calls) for key, calls in self._calls.items()})
+        made = Counter(call.key for calls in self._calls.values() for call in calls if call.outcome != KEPT)
         # A call that got no reply cannot be replayed, so a program that is the same misses it.
         unasked = max(0, len(unanswered(self.record)) - self._missed)
         less, more, label = (

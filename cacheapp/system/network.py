@@ -11,7 +11,7 @@ import certifi
 
 from cacheapp.core.jsontext import Node
 
-_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
 def client_context(more_roots: Iterable[str] = ()) -> ssl.SSLContext:
@@ -28,9 +28,9 @@ def client_context(more_roots: Iterable[str] = ()) -> ssl.SSLContext:
         else:
             context.load_default_certs()
             # A Python from conda or a wheel has roots of its own, and does not know the distribution's.
-            any(_load(context, path) for path in _SYSTEM_BUNDLES)
+            any(_load(context, path) for path in SYSTEM_BUNDLES)
         _load(context, certifi.where())
-    for path in filter(None, [os.environ.get("SSL_CERT_DIR"), *more_roots]):
+    for path in filter(None, [*os.environ.get("SSL_CERT_DIR", "").split(os.pathsep), *more_roots]):
         _load(context, path)
     return context
 

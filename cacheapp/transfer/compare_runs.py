@@ -91,7 +91,7 @@ def compare_runs(a: RunSide, b: RunSide) -> RunComparison:
 
 def _answers(side: RunSide, which: str, result: RunComparison) -> list[_Answer]:
     found, continued = list[_Answer](), dict[int, _Answer | None]()
-    for call in side.record.answered:
+    for call in side.record.model_calls:
         if (held := reply_of(side.store, call)) is None:
             continue
         reply, turns = held.entry.reply, conversation.read(prompt_of(call, held.entry))
@@ -110,7 +110,7 @@ def _answers(side: RunSide, which: str, result: RunComparison) -> list[_Answer]:
         answer.new_turns = _hash_of_user(turns[end:])
         name = hash((answer.whole, reply.text.strip(), *(each.name for each in reply.parts.tool_calls)))
         continued[name] = None if name in continued else answer
-    if gone := len(side.record.answered) - len(found):
+    if gone := len(side.record.model_calls) - len(found):
         result.unread.append(f"The replies to {counted(gone, 'call')} of the {which} run are no longer in the cache.")
     if not side.record.has_hashes:
         result.unread.append(f"The {which} run: {NO_HASHES}")

@@ -4,9 +4,12 @@ import io
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 
 import pytest
 
+from cacheapp.formats import harnessr
+from cacheapp.stores.directory import DirectoryStore
 from tests.support import peers, samples
 from tests.support.programs import refusal, run_r
 from tests.support.samples import about, key, plant
@@ -112,7 +115,8 @@ def test_diff_compares_replies_and_marks_the_differences(cli, clean, tmp_path):
     other = samples.copy("clean", tmp_path / "other")
     plant(other, about("xz")["key"], about("xz")["text"], model="another", finish_reason="stop")
     assert "model {+another+}" in cli("diff", clean, other, status=1).stdout
-    plant(other, about("xz")["key"], about("xz")["text"], created=5.0, model="gpt-4o-mini", finish_reason="stop")
+    own = DirectoryStore(str(clean)).find(about("xz")["key"])
+    samples.plant_bytes(other, own.key, harnessr.encode(replace(own, created=5.0)))
     cli("diff", clean, other)
     plant(other, about("current shape")["key"], "Nine is prime.")
     plant(other, key(1))

@@ -3,7 +3,7 @@
 import pytest
 
 from cacheapp import providers
-from cacheapp.providers import requests
+from cacheapp.providers import requests, routes
 from tests.support.samples import ROOT
 
 ARN = "arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.m-v1:0"
@@ -55,6 +55,15 @@ ROUTES = [
     ("/v1/audio/speech", "speech", None, False),
     ("/openai/deployments/d/audio/transcriptions", "transcription", None, False),
     ("/v1/audio/translations", "transcription", None, False),
+    ("/endpoints/m/invocations-response-stream", "sagemaker", "m", True),
+    ("/serving-endpoints/m/invocations", "databricks", "m", False),
+    ("/v1beta/interactions", "interactions", None, False),
+    ("/v1/conversations/conv_1/restart", "mistral-conversations", None, False),
+    ("/generate_stream", "generate", None, True),
+    ("/hf-inference/models/org/m", "generate", "org/m", False),
+    ("/completion", "llama-completion", None, False),
+    ("/v1/decisions", "scores", None, False),
+    ("/detokenize", "tokenize", None, False),
 ]
 
 
@@ -68,7 +77,7 @@ def test_a_route_is_known_whatever_a_gateway_puts_in_front(path, api, model, str
 
 
 def test_every_api_has_a_route_here_and_a_row_in_the_manual():
-    assert {api for _, api, _, _ in ROUTES} == set(providers.APIS)
+    assert {api for _, api, _, _ in ROUTES} | {"generate-root"} == {api.name for api in routes.MODEL_APIS}
     manual = (ROOT / "docs" / "providers.md").read_text("utf-8")
     assert [name for name in providers.APIS if f"| `{name}` |" not in manual] == []
 

@@ -73,7 +73,7 @@ def test_a_program_reruns_offline_with_no_key(cli, tmp_path, secure, language, s
     provider = secure if scheme == "https" else Provider()
     (tmp_path / "program").write_text(code)
     line = ["--host", provider.address, "--", find(), "program", provider.url]
-    first = cli("run", *line, env={**KEYS, "SSL_CERT_FILE": secure.roots})
+    first = cli("run", *line, env={**KEYS, **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), secure.roots)})
     provider.stop()
     second = cli("run", "--offline", *line, env={**NO_AWS_KEYS, "HOME": str(tmp_path)} if language == "python" else {})
     assert sorted(first.stdout.splitlines()) == sorted(f"Reply {number + 1}." for number in range(calls))

@@ -13,7 +13,7 @@ import certifi
 import psutil
 import pytest
 
-from cacheapp.gateway.forward.environment import key_variables
+from cacheapp.gateway.forward.placeholders import key_variables
 from cacheapp.runs.command import without_secrets
 from tests.support import samples, services
 from tests.support.asks import ASK, CHAT

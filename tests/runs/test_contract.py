@@ -156,12 +156,6 @@ def test_no_kind_of_failure_shifts_the_draws(run, provider):
     assert (first.counts(), b"Lost" in kept) == ((0, 1, 4), False)
 
 
-def test_a_background_job_is_never_kept(run, provider, root):
-    with run() as first:
-        assert first.client.post(RESPONSES, json={**ASK, "background": True}).status_code == 200
-    assert (first.counts(), list(root.glob("*/*.rds"))) == ((0, 0, 1), [])
-
-
 def volatile():
     return saying(f"Ticket {uuid.uuid4()}: name a prime.", metadata={"user_id": str(uuid.uuid4())})
 

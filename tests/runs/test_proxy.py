@@ -8,10 +8,12 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
-from cacheapp.gateway.forward.hosts import ModelHosts
+from cacheapp.runs.flags import RunFlags
+from cacheapp.runs.hosts import RunHosts
 from tests.support import running
 from tests.support.asks import ASK, CHAT
 
@@ -33,16 +35,23 @@ def test_tls_is_opened_for_model_hosts_alone(command, secure, root):
 
 
 def test_which_hosts_are_model_hosts():
-    hosts = ModelHosts(["Named.example:8443"], {"JIRA_BASE_URL": "https://jira.example", "OLLAMA_HOST": "gpu:11434"})
-    opened = ["api.openai.com", "my.openai.azure.com", "bedrock-runtime.eu-west-1.amazonaws.com"]
+    environ = {"JIRA_BASE_URL": "https://jira.example", "OLLAMA_HOST": "gpu:11434"}
+    hosts = RunHosts(RunFlags(host=["Named.example:8443"]), environ, lambda: ["called.example"])
+    opened = [
+        "called.example",
+        "api.eu.mistral.ai",
+        "api.openai.com",
+        "my.openai.azure.com",
+        "bedrock-runtime.eu-west-1.amazonaws.com",
+    ]
     others = ["jira.example", "s3.amazonaws.com", "oauth2.googleapis.com", "api.openai.com.example", "named.example"]
-    assert [host for host in opened + others if hosts.has(host, 443)] == opened
-    assert (hosts.has("named.example", 8443), hosts.has("gpu", 11434)) == (True, True)
+    assert [host for host in opened + others if hosts.serves_models(host, 443)] == opened
+    assert (hosts.serves_models("named.example", 8443), hosts.serves_models("gpu", 11434)) == (True, True)
 
 
 def test_a_provider_that_the_program_would_not_trust_is_not_trusted(command, secure):
-    with command(url=secure.url, host=[secure.address]) as inside:
-        assert inside.ask() == 502
+    with command(url=secure.url, host=[secure.address]) as inside, pytest.raises(httpx.TransportError):
+        inside.ask()
     assert ("CERTIFICATE_VERIFY_FAILED" in inside.summary, secure.calls) == (True, [])
 
 
@@ -66,19 +75,41 @@ def test_the_proxy_needs_its_password_and_no_key_is_on_disk(command, provider, s
 
 
 @pytest.mark.slow
-def test_other_requests_to_a_model_host_pass_through_and_offline_only_those_that_read(command, provider):
+def test_other_requests_to_a_model_host_pass_through_and_offline_only_its_data(command, provider):
     def statuses(client):
-        return [client.request(*each).status_code for each in (("GET", "/v1/models"), ("POST", "/v1/files"))]
+        asked = ("GET", "/data.json"), ("GET", "/health"), ("GET", "/v1/usage"), ("POST", "/v1/vector_stores")
+        return [client.request(*each).status_code for each in asked]
 
     with command(host=[provider.address]) as online:
-        assert statuses(online.client) == [200, 200]
+        assert statuses(online.client) == [200] * 4
     with command(host=[provider.address], offline=True) as offline:
-        assert statuses(offline.client) == [200, 412]
-    assert ("2 other requests" in online.summary, "1 other request to model hosts refused" in offline.summary) == (
-        True,
-        True,
+        assert statuses(offline.client) == [200, 200, 412, 412]
+    with command(host=[provider.address], offline=True, **{"pass": [provider.address]}) as passed:
+        assert statuses(passed.client) == [200] * 4
+    assert [(each.status, each.report["reached"], each.report["refused"]) for each in (online, offline, passed)] == [
+        (0, [provider.address], []),
+        (3, [provider.address], [provider.address]),
+        (0, [provider.address], []),
+    ]
+    assert f"Refused, since the run is offline: {provider.address}." in offline.summary
+    assert (len(provider.calls), [name for call in provider.calls for name in call.headers if "proxy" in name]) == (
+        9,
+        [],
     )
-    assert [name for call in provider.calls for name in call.headers if "proxy" in name] == []
+
+
+@pytest.mark.parametrize("path", [CHAT, "/app"])
+def test_what_is_about_one_connection_is_not_forwarded(command, provider, path):
+    headers = {"TE": "trailers", "Upgrade": "h2c", "HTTP2-Settings": "AA", "Connection": "Upgrade, X-Hop", "X-Hop": "1"}
+    with command() as inside:
+        inside.ask(path=path, headers={**headers, "X-End": "1"})
+    assert [name for name in (*headers, "X-End") if name.lower() in provider.calls[0].headers] == ["X-End"]
+
+
+def test_a_client_that_can_fall_back_from_a_websocket_is_told_to(command, provider):
+    with command() as inside, pytest.raises(InvalidStatus, match="426"):
+        connect(f"ws://{provider.address}/v1/responses", proxy=inside.env["HTTP_PROXY"])
+    assert provider.calls == []
 
 
 def test_the_target_and_headers_reach_the_provider_as_they_were_sent(command, provider):
@@ -102,7 +133,8 @@ def test_a_host_that_is_down_fails_as_it_would_have(command):
     with command(url="http://127.0.0.1:9") as inside:
         with pytest.raises(httpx.TransportError):
             inside.client.get("/health")
-        assert inside.ask() == 502
+        with pytest.raises(httpx.TransportError):
+            inside.ask()
     assert "127.0.0.1:9 could not be reached" in inside.summary
 
 

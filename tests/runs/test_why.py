@@ -143,7 +143,8 @@ def test_the_flag_that_an_explanation_names_makes_the_misses_hit(command, provid
         3,
         True,
     )
-    _, mask, _, ignore = shlex.split(flag)
+    option, field, mask, _, ignore = shlex.split(flag)
+    assert (option, field) == ("--mask-in", "messages[0].content")
     with command(offline=True, mask=[mask], ignore=[ignore, "mistyped"]) as third:
         assert calls(third) == paid
     assert "No call matched mistyped" in third.summary

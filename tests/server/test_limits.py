@@ -120,7 +120,7 @@ def test_a_mirror_spares_a_pinned_run_and_a_size_needs_its_unit(cli, tmp_path):
         cache.fetch(key(3), lambda: "Paid for.")
     cli("add", "mine")
     cli("limit", "mine", "--pin", "paper")
-    assert "Kept 1 entry that a pinned run used" in cli("pull", "team", "mine", "--mirror").stderr
+    assert "Kept 1 entry that a pinned or live run used" in cli("pull", "team", "mine", "--mirror").stderr
     assert held(tmp_path / "mine") == {key(1), key(3)}
     assert "Give the size a unit" in cli("limit", "mine", "--max-size", "500", status=2).stderr
 

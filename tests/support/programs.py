@@ -35,9 +35,7 @@ def require_r(*packages, **least_versions):
 
 
 def require_node():
-    program = require("node")
-    is_new = _loads(program, "-e", "process.exit(parseInt(process.versions.node) >= 24 ? 0 : 1)")
-    return program if is_new else missing("Node reads the proxy variables only from version 24")
+    return require("node")
 
 
 def require_ruby(*libraries):

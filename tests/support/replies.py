@@ -122,7 +122,7 @@ def frame(payload, kind, message_type="event"):
         bytes([len(name)]) + name.encode() + b"\7" + len(text).to_bytes(2) + text.encode()
         for name, text in fields.items()
     )
-    data = json.dumps(payload).encode()
+    data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
     lengths = (16 + len(headers) + len(data)).to_bytes(4) + len(headers).to_bytes(4)
     start = lengths + zlib.crc32(lengths).to_bytes(4) + headers + data
     return start + zlib.crc32(start).to_bytes(4)

@@ -44,6 +44,8 @@ class Inside:
 
 def arguments(flags):
     for name, value in flags.items():
+        if value is False:
+            continue
         flag = f"--{name.replace('_', '-')}"
         values = [f"{host}={alias}" for host, alias in value.items()] if isinstance(value, dict) else value
         yield from [flag] if value is True else [f"{flag}={each}" for each in ([values] if name == "name" else values)]

@@ -1,6 +1,7 @@
 """The certificate authority of one run, and the roots that the program and the proxy trust."""
 
 import os
+import re
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,10 +11,15 @@ from pathlib import Path
 import certifi
 import trustme
 
+from cacheapp.system import network
+
 BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
     *("HTTPLIB2_CA_CERTS", "DENO_CERT", "NODE_EXTRA_CA_CERTS"),
 )
+OFFLINE_BUNDLE_VARIABLES = ("GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO")
+"""Offline the run looks into every connection, so these programs must trust it too."""
+_CERTIFICATE = re.compile(rb"-----BEGIN [A-Z ]*CERTIFICATE-----[^-]+-----END [A-Z ]*CERTIFICATE-----")
 _ADDING_VARIABLES = ("DENO_CERT", "NODE_EXTRA_CA_CERTS")
 
 
@@ -25,11 +31,14 @@ class Authority:
         self._authority = trustme.CA(organization_name="cacheapp run", key_type=trustme.KeyType.ECDSA)
         self._contexts: dict[str, ssl.SSLContext] = {}
 
-    def bundles(self, environ: Mapping[str, str]) -> dict[str, str]:
+    def bundles(self, environ: Mapping[str, str], *, offline: bool) -> dict[str, str]:
         """For each variable, write a file with what it trusted before and this authority. Returns their paths."""
         paths, written = {}, dict[bytes, str]()
         usual = _read(environ.get("SSL_CERT_FILE")) or _usual_roots()
-        for name in BUNDLE_VARIABLES:
+        # A client that finds SSL_CERT_FILE may no longer look into SSL_CERT_DIR.
+        usual += b"".join(map(_read, environ.get("SSL_CERT_DIR", "").split(os.pathsep)))
+        usual = b"\n".join(dict.fromkeys(_CERTIFICATE.findall(usual)))
+        for name in BUNDLE_VARIABLES + OFFLINE_BUNDLE_VARIABLES * offline:
             # requests and boto3 fall back on the variables before their own.
             fallback = {"AWS_CA_BUNDLE": "REQUESTS_CA_BUNDLE", "REQUESTS_CA_BUNDLE": "CURL_CA_BUNDLE"}.get(name, name)
             roots = _read(environ.get(name) or environ.get(fallback)) or (b"" if name in _ADDING_VARIABLES else usual)
@@ -57,7 +66,8 @@ class Authority:
 
 def _usual_roots() -> bytes:
     """certifi's roots and the system's. Windows has those in a store, not a file."""
-    roots = _read(certifi.where()) + b"\n" + _read(ssl.get_default_verify_paths().cafile)
+    paths = ssl.get_default_verify_paths()
+    roots = b"\n".join(map(_read, (certifi.where(), paths.cafile, paths.capath, *network.SYSTEM_BUNDLES)))
     if os.name == "nt":
         stored = ssl.create_default_context().get_ca_certs(binary_form=True)
         roots += "".join(map(ssl.DER_cert_to_PEM_cert, stored)).encode()
@@ -67,6 +77,6 @@ def _usual_roots() -> bytes:
 def _read(path: str | None) -> bytes:
     with suppress(OSError):
         if path and os.path.isdir(path):
-            return b"\n".join(each.read_bytes() for each in sorted(Path(path).iterdir()) if each.is_file())
+            return b"\n".join(_read(str(each)) for each in sorted(Path(path).iterdir()) if each.is_file())
         return Path(path).read_bytes() if path else b""
     return b""

@@ -26,6 +26,11 @@ class Origin(NamedTuple):
     def url(self) -> str:
         return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
 
+    @property
+    def address(self) -> str:
+        """The host, with its port unless that is the usual one."""
+        return self.url.partition("://")[2].removesuffix(":443" if self.scheme == "https" else ":80")
+
 
 class Way(NamedTuple):
     """How a program's own client would have reached a host."""

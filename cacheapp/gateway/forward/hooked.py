@@ -14,7 +14,8 @@ from cacheapp import hook
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
-from cacheapp.gateway.forward.connection import USUAL_WAY, Origin, RawHeaders, Way
+from cacheapp.gateway.forward.connection import USUAL_WAY, Connection, Origin, Way
+from cacheapp.gateway.messages import Headers
 from cacheapp.runs.draws import NO_HINTS, Hints
 
 HEADER = b"cacheapp-hook"
@@ -45,14 +46,24 @@ def read_handover(header: bytes, password: str) -> Handover | None:
     return None
 
 
-def as_sent(headers: RawHeaders, origin: Origin) -> RawHeaders:
+def as_sent(headers: Headers, origin: Origin) -> Headers:
     """A handed-over request's headers as the program gave them. Its library may have named the run as the host."""
-    host = origin.url.partition("://")[2].removesuffix(":443" if origin.scheme == "https" else ":80").encode()
-    own = (
-        (name, host if name.lower() == b"host" and value.startswith(b"127.0.0.1:") else value)
+    return [
+        (name, origin.address if name.lower() == "host" and value.startswith("127.0.0.1:") else value)
         for name, value in headers
-    )
-    return [(name, value) for name, value in own if name.lower() != HEADER]
+        if name.lower() != HEADER.decode()
+    ]
+
+
+async def hand_back(connection: Connection, error_code: str = "direct") -> None:
+    """Tell a hook to send the request itself. One that cannot raises the error."""
+    await connection.answer(200, [(HEADER, error_code.encode())], b"")
+
+
+def watch(folder: str, address: str) -> None:
+    """Have the hooks hand over every request to a host."""
+    with suppress(OSError):
+        Path(folder, "python", _PACKAGE, f"watched-{address.encode().hex()}").touch()
 
 
 def install(folder: str, settings: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hmac
+import json
 import logging
 import secrets
 import socket
@@ -14,7 +15,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from cacheapp.gateway.forward import hooked
+from cacheapp.gateway.forward import hooked, placeholders
 from cacheapp.gateway.forward.certificates import Authority
 from cacheapp.gateway.forward.connection import CHUNK, Connection, Origin, splice
 from cacheapp.gateway.forward.handler import Handler
@@ -46,7 +47,8 @@ class ForwardProxy:
         login = f"cacheapp:{self.password}"
         self.url = f"http://{login}@127.0.0.1:{self.port}"
         self._login = base64.b64encode(login.encode())
-        self.tunnelled: Counter[str] = Counter()
+        self.tunnelled: set[str] = set()
+        """The hosts whose connections it did not look into."""
         self.distrusted: Counter[str] = Counter()
         """The hosts for which the program refused this run's certificate."""
         self._tasks: set[asyncio.Task[None]] = set()
@@ -64,6 +66,8 @@ class ForwardProxy:
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()
         self._threads.shutdown()
+        if self._handler.offline:
+            self._handler.hosts.refused.update(+self.distrusted)
 
     async def _serve(self) -> None:
         accepting = asyncio.create_task(self._accept())
@@ -119,26 +123,32 @@ class ForwardProxy:
         return Origin("https", parts.hostname or "", parts.port or 443)
 
     async def _open_or_tunnel(self, accepted: socket.socket, origin: Origin) -> tuple[Connection, Origin] | None:
-        """Open what is plain HTTP, or TLS to a model host. Tunnel all else, and return None at its end."""
-        is_model_host = self._handler.hosts.has(origin.host, origin.port)
-        # Node tunnels plain HTTP too, to any port. On this one, a host that is down is reported as such.
-        upstream = await self._handler.outbound.connect(origin) if origin.port == 443 and not is_model_host else None
+        """Open what is plain HTTP, or TLS to a model host, or offline to any. Tunnel all else, and return None."""
+        hosts, is_offline = self._handler.hosts, self._handler.offline
+        is_passed = hosts.is_passed(origin.host, origin.port)
+        is_model_host = not is_passed and hosts.serves_models(origin.host, origin.port)
+        looks_into = is_model_host or (is_offline and not is_passed)
+        # Node tunnels plain HTTP too, to any port. Otherwise a host that is down is reported as such.
+        is_tunnel = is_passed or (origin.port == 443 and not looks_into)
+        upstream = await self._handler.outbound.connect(origin) if is_tunnel else None
         await self._loop.sock_sendall(accepted, b"HTTP/1.1 200 Connection established\r\n\r\n")
         if upstream is None:
-            first = await _peek(accepted, _HANDSHAKE_SECONDS if is_model_host else _FIRST_WORD_SECONDS)
+            first = await _peek(accepted, _HANDSHAKE_SECONDS if looks_into else _FIRST_WORD_SECONDS)
             if first.startswith(_METHODS):
                 return await Connection.over(accepted), origin._replace(scheme="http")
-            if is_model_host and first.startswith(_TLS_HANDSHAKE) and not any(each in first for each in _ONLY_HTTP2):
+            if looks_into and first.startswith(_TLS_HANDSHAKE) and not any(each in first for each in _ONLY_HTTP2):
                 # Counted first, since a program that refuses the certificate may end before we hear of it.
-                self.distrusted[origin.host] += 1
+                self.distrusted[origin.address] += 1
                 connection = await Connection.over(accepted, self._authority.context_for(origin.host))
-                self.distrusted[origin.host] -= 1
+                self.distrusted[origin.address] -= 1
                 return connection, origin
-            if is_model_host and self._handler.offline:
-                self._handler.note_refused()
+            if is_offline:
+                hosts.refused[origin.address] += 1
                 raise ConnectionRefusedError
             upstream = await self._handler.outbound.connect(origin)
-        self.tunnelled[origin.host if origin.port == 443 else f"{origin.host}:{origin.port}"] += 1
+        hosts.note_reached(origin.address, may_cost=is_model_host)
+        if not (is_passed or is_model_host):
+            self.tunnelled.add(origin.address)
         await splice((await Connection.over(accepted)).streams, upstream)
         return None
 
@@ -149,6 +159,10 @@ class ForwardProxy:
                 await self._handler.handle(connection, request, told, request.target)
             elif tunnel:
                 await self._handler.handle(connection, request, Handover(tunnel), request.target)
+            elif self._handler.offline and placeholders.TOKEN_PATH.encode() in request.target:
+                await connection.answer(
+                    200, [(b"content-type", b"application/json")], json.dumps(placeholders.token()).encode()
+                )
             elif not self._has_password(request):
                 await connection.answer(407, _CHALLENGE, b"")
             elif (parts := urlsplit(request.target)).scheme in (b"http", b"https") and parts.hostname:

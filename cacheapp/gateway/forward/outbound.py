@@ -16,8 +16,8 @@ import httpx
 from socksio import SOCKSError
 
 from cacheapp.core.jsontext import Node
-from cacheapp.gateway.forward.connection import USUAL_WAY, Origin, RawHeaders, Streams, Way
-from cacheapp.gateway.upstream import KEEP_ALIVE
+from cacheapp.gateway.forward.connection import CHUNK, USUAL_WAY, Origin, Streams, Way
+from cacheapp.gateway.upstream import KEEP_ALIVE, Outgoing
 from cacheapp.system import network
 
 _MOST_IDLE = 256
@@ -40,22 +40,31 @@ class Outbound:
         return network.client_context(self._more_roots)
 
     async def send(
-        self,
-        origin: Origin,
-        method: bytes,
-        target: bytes,
-        headers: RawHeaders,
-        body: AsyncIterable[bytes],
-        way: Way = USUAL_WAY,
+        self, origin: Origin, outgoing: Outgoing, way: Way = USUAL_WAY, rest: AsyncIterable[bytes] | None = None
     ) -> httpx.Response:
-        """Send a request with its target and headers exactly as given, so that a signature stays valid."""
+        """Send a request with its target and headers exactly as given, so that a signature stays valid.
+
+        `rest` is what is still to come of its body.
+        """
+
+        async def body() -> AsyncIterator[bytes]:
+            for start in range(0, len(outgoing.body), CHUNK):
+                yield outgoing.body[start : start + CHUNK]
+            if rest:
+                async for chunk in rest:
+                    yield chunk
+
         idle = self._idle[origin, way]
         transport = idle.pop() if idle else self._transport(origin, way)
         # httpx would use this target for its request to an HTTP proxy too.
-        exact: dict[str, Any] = {} if (self._proxy_for(origin, way) or "").startswith("http") else {"target": target}
-        url = origin.url + target.decode("latin-1")
+        is_proxied = (self._proxy_for(origin, way) or "").startswith("http")
+        extensions: dict[str, Any] = {} if is_proxied else {"target": outgoing.target.encode("latin-1")}
         request = httpx.Request(
-            method.decode(), url, headers=headers, stream=_Stream(body), extensions=exact | self._extensions
+            outgoing.method,
+            origin.url + outgoing.target,
+            headers=outgoing.raw_headers(),
+            stream=_Stream(body()),
+            extensions=extensions | self._extensions,
         )
         try:
             response = await transport.handle_async_request(request)

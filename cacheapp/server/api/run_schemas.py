@@ -20,6 +20,7 @@ class Flags(BaseModel, strict=True):
     mask_in: dict[str, list[str]] = {}
     unordered: list[str] = []
     header: list[str] = []
+    passed: list[str] = []
     replicate: str | None = None
     continues: str | None = Field(default=None, description="The id of the run whose counts it goes on from.")
     replay: str | None = Field(default=None, description="The id of the run that it replays.")
@@ -43,7 +44,11 @@ class RunIn(BaseModel, strict=True):
     key_version: int = Field(1, description="From 2 on, keys may cover a scope, weights and a history.")
     weights: dict[str, str] = Field({}, description="What each self-hosted server said that it serves.")
     hosts: list[str] = Field([], description="Those that it sent model calls to.")
+    reached: list[str] = Field([], description="The hosts that were sent something that is not cached.")
+    refused: list[str] = Field([], description="Those that it refused, being offline.")
+    cloud_project: str | None = Field(None, description="The project in its calls to Vertex.")
     was_signalled: bool = False
+    kept: int = Field(0, description="The uploads, jobs, lists and redirects. These are not counted as calls.")
     calls: int = Field(0, description="Given at the end. A record that holds fewer is known to be damaged.")
 
 
@@ -83,7 +88,7 @@ class RunCall(BaseModel, strict=True):
     time: str
     key: str
     draw: Tokens = 0
-    outcome: Literal["hit", "miss", "uncached"]
+    outcome: Literal["hit", "miss", "uncached", "kept"]
     reason: str | None = Field(None, description="Why the reply was not stored.")
     seconds: float = 0
     host: str | None = None

@@ -89,6 +89,7 @@ class Raw(BaseModel, strict=True):
     content_type: str | None = "application/json"
     body: str
     encoding: str | None = Field(None, description="base64, for a body that is not text.")
+    headers: dict[str, str] | None = Field(None, description="The few that programs read, such as token counts.")
 
 
 class KeptRequest(BaseModel, strict=True):

@@ -17,11 +17,11 @@ from cacheapp.core.errors import AccessDenied, CacheappError
 from cacheapp.gateway import messages
 from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM
-from cacheapp.gateway.forward.connection import CHUNK, Origin
+from cacheapp.gateway.forward.connection import Origin
 from cacheapp.gateway.forward.outbound import Outbound
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
 from cacheapp.gateway.relay import Subscriber
-from cacheapp.gateway.upstream import AsyncUpstream
+from cacheapp.gateway.upstream import AsyncUpstream, Outgoing
 from cacheapp.providers import eventstream, requests, streams
 from cacheapp.providers.base import Api
 from cacheapp.providers.chat import CHAT
@@ -156,7 +156,7 @@ async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
         await calls.pause(calls.starting)
         attempt = Attempt(request, miss.store)
         claim = attempt.claim() if miss.needs_claim else NO_CLAIM
-        upstream = AsyncUpstream(partial(_send, calls, miss.prepared.request))
+        upstream = AsyncUpstream(partial(_send, calls, miss.prepared.origin), miss.prepared.outgoing)
         caller = Subscriber(miss.admitted.cache.pk, attempt, upstream, claim=claim)
         async for piece in _pieces(caller, miss):
             yield piece
@@ -196,14 +196,8 @@ async def _pieces(caller: Subscriber, miss: Miss) -> AsyncIterator[Answer | Head
         yield event if streams.ends_an_event(head.content_type, tail) else b"\n\n" + event
 
 
-async def _send(calls: _Calls, request: httpx.Request) -> Any:
-    async def body() -> AsyncIterator[bytes]:
-        for start in range(0, len(request.content), CHUNK):
-            yield request.content[start : start + CHUNK]
-
-    url = request.url
-    origin = Origin(url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80))
-    response = await calls.outbound.send(origin, request.method.encode(), url.raw_path, request.headers.raw, body())
+async def _send(calls: _Calls, origin: Origin, outgoing: Outgoing) -> Any:
+    response = await calls.outbound.send(origin, outgoing)
     try:
         await calls.pause(calls.ending)
     except asyncio.CancelledError:

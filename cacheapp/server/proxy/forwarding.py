@@ -10,7 +10,10 @@ import httpx
 
 from cacheapp import providers
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound, Unavailable
+from cacheapp.gateway.forward.connection import Origin
 from cacheapp.gateway.messages import CacheRequest, Headers
+from cacheapp.gateway.upstream import Outgoing
+from cacheapp.providers.reply_headers import KEPT
 from cacheapp.providers.requests import CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS, VERSION_HEADERS
 from cacheapp.server.auth import tokens
 from cacheapp.server.models import RegisteredCache
@@ -86,17 +89,22 @@ _NEVER_SENT = re.compile(
 ).fullmatch
 # With the server's key a caller must not choose the account, or anything else that the key of an entry lacks.
 _SENT_WITH_OUR_KEY = re.compile(
-    "|".join([*VERSION_HEADERS, "content-type|accept|user-agent|idempotency-key|x-goog-api-client|x-stainless-.*"])
+    "|".join(
+        [
+            *VERSION_HEADERS,
+            "content-type|content-encoding|accept|user-agent|idempotency-key|x-goog-api-client|x-stainless-.*",
+        ]
+    )
 ).fullmatch
 _RETURNED = re.compile(
-    "content-type|content-disposition|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-processing-ms"
-    "|(x|anthropic)-ratelimit-.*|x-goog-upload-.*"
+    "content-type|content-disposition|retry-after(-ms)?|x-should-retry|(x|anthropic)-ratelimit-.*|x-goog-upload-.*"
 ).fullmatch
 
 
 @dataclass(frozen=True, slots=True)
 class UpstreamRequest:
-    request: httpx.Request
+    origin: Origin
+    outgoing: Outgoing
     server_key: str | None
 
     def without_key(self, body: bytes) -> bytes:
@@ -129,14 +137,18 @@ def prepare(
         headers[place] = f"Bearer {key}" if place == "authorization" else key
     headers["accept-encoding"] = "gzip, deflate"
 
-    encoded = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()]
-    url = incoming.url_under(upstream.url)
-    return UpstreamRequest(httpx.Request(incoming.method, url, headers=encoded, content=body), key)
+    url = httpx.URL(incoming.url_under(upstream.url))
+    headers["host"] = url.netloc.decode()
+    if body or incoming.method in ("POST", "PUT", "PATCH"):
+        headers["content-length"] = str(len(body))
+    pairs = [(name, value.encode("latin-1", "replace").decode("latin-1")) for name, value in headers.items()]
+    origin = Origin(url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80))
+    return UpstreamRequest(origin, Outgoing(incoming.method, url.raw_path.decode(), pairs, body), key)
 
 
 def returned_headers(headers: Headers) -> Headers:
     """The headers that the caller may see: no cookie and no account."""
-    return [(name, value) for name, value in headers if _RETURNED(name) and value.isascii()]
+    return [(name, value) for name, value in headers if (_RETURNED(name) or name in KEPT) and value.isascii()]
 
 
 def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: Destination) -> str:
