@@ -26,7 +26,9 @@ def _own_directories(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(
                 ("CACHEAPP_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_", "HF_TOKEN")
-            ) or name.lower().endswith("_proxy"):
+            ) or name.upper().endswith(
+                ("_PROXY", "_CA_BUNDLE", "_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR", "_CAINFO")
+            ):
                 patch.delenv(name)
         # The tests start hundreds of processes, and each would compile the package again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

@@ -64,7 +64,8 @@ def differing_texts(a: Reader, b: Reader, key: str) -> tuple[str, str]:
 
 def telling_texts(a: Entry, b: Entry) -> tuple[str, str]:
     """What two different replies say. Where that is the same, as much more as shows how they differ."""
-    for as_text in (reply_as_text, _labelled, _with_reasoning):
+    is_alike = (a.reply.model, a.reply.finish_reason) == (b.reply.model, b.reply.finish_reason)
+    for as_text in (reply_as_text if is_alike else _labelled, _with_reasoning):
         if as_text(a) != as_text(b):
             return as_text(a), as_text(b)
     return _in_full(a), _in_full(b)

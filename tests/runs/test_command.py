@@ -33,7 +33,7 @@ except OSError:
 def test_the_command_keeps_its_input_output_and_status(cli, tmp_path):
     code = "import sys; print(sys.stdin.read(), sys.argv[1:]); sys.exit(7)"
     done = cli("run", "--", sys.executable, "-c", code, "--offline", input="in", status=7)
-    assert (done.stdout, "No model call was seen" in done.stderr) == ("in ['--offline']\n", True)
+    assert (done.stdout, "exit status 7 before it made a model call" in done.stderr) == ("in ['--offline']\n", True)
     assert json.loads(cli("runs", "llm-cache", "--json").stdout)[0]["exit_status"] == 7
     assert "was not found" in cli("run", "no-such-program", status=127).stderr
     assert not (tmp_path / "home").exists() or "CACHEAPP_DATABASE_URL" in services.settings_for(tmp_path / "home")

@@ -217,7 +217,7 @@ def test_a_list_of_models_is_asked_online_and_served_offline(run, provider, root
 
 
 def test_a_redirect_is_kept(run, provider):
-    provider.will_send(b"", status=307, headers={"location": "/v2/chat/completions?v=2"})
+    provider.will_send(b"Moved", status=307, headers={"location": "/v2/chat/completions?v=2"})
     for offline in (False, False, True):
         with run(offline=offline) as inside:
             assert (inside.ask(follow_redirects=True), len(provider.calls)) == ("Reply 2.", 2)
@@ -225,7 +225,7 @@ def test_a_redirect_is_kept(run, provider):
 
 
 def test_online_a_redirect_to_another_host_is_not_taken_from_the_cache(block, provider):
-    provider.will_send(b"", status=307, headers={"location": "https://elsewhere.test/v1/chat/completions"})
+    provider.will_send(b"Moved", status=307, headers={"location": "https://elsewhere.test/v1/chat/completions"})
     with block() as first:
         assert first.ask() == 307
     with block(offline=True) as replay:
@@ -355,7 +355,8 @@ PROGRAM = """
 import sys
 from tests.runs import test_companions as jobs
 sdks = jobs.Sdks(sys.argv[1], None)
-print(len(sdks.openai.models.list().data), jobs.about_a_file(sdks, sys.argv[2]), jobs.openai_turns(sdks, "a", sys.argv[2]))
+print(len(sdks.openai.models.list().data), jobs.about_a_file(sdks, sys.argv[2]))
+print(jobs.openai_turns(sdks, "a", sys.argv[2]))
 print([job(sdks) for job in (jobs.openai_batch, jobs.claude_batch, jobs.gemini_batch, jobs.background)])
 """
 

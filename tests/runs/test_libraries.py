@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from websockets.sync.server import serve
 
-from tests.support import programs
+from tests.support import programs, replies
 from tests.support.account import Account
 from tests.support.programs import require, require_node
 
@@ -123,6 +123,8 @@ def test_an_own_app_is_reached_each_time_with_the_programs_own_roots(cli, progra
     for command, calls in program(f"{secure.url}/api/surveys/7/responses"):
         for _ in range(2):
             secure.reset()
+            for _ in range(calls):
+                secure.will_send(replies.chat("Reply."))
             done = cli("run", *command, env={"NODE_EXTRA_CA_CERTS": secure.roots})
             assert (done.stdout.count("Reply"), len(secure.calls)) == (calls, calls)
             assert f"No model call was cached.\ncacheapp: The program reached {secure.address}." in done.stderr
@@ -148,7 +150,9 @@ def test_offline_a_call_from_curl_that_was_never_seen_is_refused_by_name(cli, se
 
 
 def test_a_model_call_on_an_unknown_route_is_named_and_offline_refused(cli, provider):
-    code = "import httpx, sys; [httpx.post(sys.argv[1] + each, json={'model': 'm', 'prompt': '7'}) for each in sys.argv[2:]]"
+    code = """import httpx, sys
+for path in sys.argv[2:]:
+    httpx.post(sys.argv[1] + path, json={"model": "m", "prompt": "7"})"""
     command = sys.executable, "-c", code, provider.url, "/v1/completions", "/v9/ask"
     cli("run", *command)
     again = cli("run", *command)
@@ -274,12 +278,12 @@ for path in "/v1/completions", "/app":
 CLOUDS = {
     "vertex": """
 from google import genai
-client = genai.Client(vertexai=True, location="us-east5", http_options={"base_url": sys.argv[1]})
+client = genai.Client(vertexai=True, project="lab-7", location="us-east5", http_options={"base_url": sys.argv[1]})
 print(client.models.generate_content(model="m", contents="7").text)
 """,
     "claude on vertex": """
 import anthropic
-client = anthropic.AnthropicVertex(region="us-east5", base_url=sys.argv[1] + "/v1")
+client = anthropic.AnthropicVertex(project_id="lab-7", region="us-east5", base_url=sys.argv[1] + "/v1")
 print(client.messages.create(model="m", messages=[{"role": "user", "content": "7"}], max_tokens=9).id)
 """,
     "azure": """

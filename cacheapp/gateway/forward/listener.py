@@ -51,6 +51,8 @@ class ForwardProxy:
         """The hosts whose connections it did not look into."""
         self.distrusted: Counter[str] = Counter()
         """The hosts for which the program refused this run's certificate."""
+        self._has_asked: dict[str, bool] = {}
+        """For each host that it stood in for, whether a request followed. curl checks a certificate that late."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(_STORE_THREADS)
@@ -66,6 +68,7 @@ class ForwardProxy:
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()
         self._threads.shutdown()
+        self.distrusted.update(address for address, has_asked in self._has_asked.items() if not has_asked)
         if self._handler.offline:
             self._handler.hosts.refused.update(+self.distrusted)
 
@@ -141,6 +144,7 @@ class ForwardProxy:
                 self.distrusted[origin.address] += 1
                 connection = await Connection.over(accepted, self._authority.context_for(origin.host))
                 self.distrusted[origin.address] -= 1
+                self._has_asked.setdefault(origin.address, False)
                 return connection, origin
             if is_offline:
                 hosts.refused[origin.address] += 1
@@ -158,6 +162,7 @@ class ForwardProxy:
             if header and not tunnel and (told := hooked.read_handover(header, self.password)):
                 await self._handler.handle(connection, request, told, request.target)
             elif tunnel:
+                self._has_asked[tunnel.address] = True
                 await self._handler.handle(connection, request, Handover(tunnel), request.target)
             elif self._handler.offline and placeholders.TOKEN_PATH.encode() in request.target:
                 await connection.answer(
