@@ -28,11 +28,14 @@ document.addEventListener("change", ({ target }) => {
   if (dependent) dependent.value = "";
 });
 
-// What was pasted is kept out of the address, so this tab remembers it for the way back.
+// What was pasted is kept out of the address, so this tab remembers it for the way back: for one sign-in, and no longer.
 document.addEventListener("input", ({ target }) => {
   if (target.matches("[data-remember]")) sessionStorage.setItem(location.pathname, target.value);
 });
 function recall() {
+  const { signIn } = document.getElementById("page").dataset;
+  if (sessionStorage.getItem("sign-in") !== signIn) sessionStorage.clear();
+  sessionStorage.setItem("sign-in", signIn);
   const box = document.querySelector("[data-remember]");
   if (box) box.value = sessionStorage.getItem(location.pathname) ?? box.value;
 }

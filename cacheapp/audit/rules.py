@@ -86,16 +86,20 @@ def check_entry(entry: Entry, other_text: Iterable[str] = ()) -> list[Problem]:
         problems = [problem for problem in problems if problem[0] not in _KEPT_BY_RUNS]
         problems.append(("as-seen", " ".join(["A run kept it as seen.", *flaws])))
     # The key is no secret, but is long enough to defeat the quick test for one.
-    return problems + check_text("\n".join(text for text in dict.fromkeys(texts) if text != entry.key))
+    found = check_text("\n".join(text for text in dict.fromkeys(texts) if text != entry.key), entry)
+    if entry.secret and not any(code == "secret" for code, _ in found):
+        found.append(("secret", f"Its reply repeats {entry.secret:.100}."))
+    return problems + found
 
 
-def check_secrets(text: str) -> list[Problem]:
-    found = list(dict.fromkeys(f"{secret.name} ({secret.masked})" for secret in secrets.find(text)))
+def check_secrets(text: str, entry: Entry | None = None) -> list[Problem]:
+    exempt = secrets.SIGNED_URL if entry and providers.gives_signed_urls(entry.reply) else None
+    found = list(dict.fromkeys(f"{each.name} ({each.masked})" for each in secrets.find(text) if each.name != exempt))
     return [("secret", f"It holds {' and '.join(found[:3])}.")] if found else []
 
 
-def check_text(text: str) -> list[Problem]:
-    problems = check_secrets(text)
+def check_text(text: str, entry: Entry | None = None) -> list[Problem]:
+    problems = check_secrets(text, entry)
     if run := hidden.find(text):
         described = hidden.describe(run[:500])
         if described.startswith("U+"):

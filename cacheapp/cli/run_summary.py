@@ -9,11 +9,11 @@ from cacheapp.cli import terminal
 from cacheapp.client.session import Session
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.lookup import describe
+from cacheapp.core.secrets import blank_command
 from cacheapp.core.wording import counted, dollars
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.runs.active import ActiveRun
-from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.config import Config
 from cacheapp.runs.explanation import NEW, Explanation, causes
 from cacheapp.runs.record import MISS, NO_HASHES, UNCACHED, RunRecord, Totals
@@ -82,7 +82,7 @@ def lines(
         yield from replay_gaps(replay.record) if totals.misses or replay.record.header.totals.uncached else ()
     yield from _causes(record, explanations, f"cacheapp why {cache}" if active.is_recorded else "--report FILE")
     if totals.calls:
-        unused = without_known_secrets(sorted(active.rules.unused))
+        unused = blank_command(sorted(active.rules.unused))
         yield from (f"No call matched {rule}, which you gave as a rule." for rule in unused)
     if new and active.keep_prompts:
         yield "Requests are kept with the replies, without credentials. --no-prompts keeps none."

@@ -1,6 +1,7 @@
 """`cacheapp push` and `cacheapp pull`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -63,7 +64,7 @@ def pull(
         raise BadInput("--mirror follows the whole cache, so it takes no --run. See `cacheapp prune --keep-run`.")
     digest = None if expect is None else parse_digest(expect)
     source, target = _open(remote, context.as_new_folder(reference))
-    what = _selected(source, run, prompts=target.keeps_prompts)
+    what = replace(_selected(source, run, prompts=target.keeps_prompts), blanker=None)
     sync = _sync(source, target, what)
     if digest:
         published = what if what.prompts else _selected(source, run, prompts=True)

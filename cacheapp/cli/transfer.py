@@ -33,9 +33,16 @@ _SHOWN = 20
 @click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
 @click.option("--no-prompts", is_flag=True, help="Leave the requests and prompts out.")
 @click.option("--calls", is_flag=True, help="With --run: a row for each call, in order, for analysis.")
+@click.option("--allow-secrets", is_flag=True, help="Also take replies that seem to hold a secret.")
 @filter_options
 def export(
-    reference: str, format: str | None, output: str | None, no_prompts: bool, calls: bool, **filters: str | None
+    reference: str,
+    format: str | None,
+    output: str | None,
+    no_prompts: bool,
+    calls: bool,
+    allow_secrets: bool,
+    **filters: str | None,
 ) -> None:
     """Write entries as JSON Lines, as CSV, or as a zip that R can use: all, or those that match every filter.
 
@@ -55,9 +62,10 @@ def export(
         cache = context.Opened(known.store if known else source.only_cache(), known)
         if calls:
             record = cache.read_run(filters["run"], requests=not no_prompts, complete=True)
-            chunks = call_rows.export(cache.store, record, format, prompts=not no_prompts)
+            chunks = call_rows.export(cache.store, record, format, prompts=not no_prompts, allows_secrets=allow_secrets)
         else:
             what = select(cache, filters, prompts=not no_prompts)
+            what.allows_secrets = allow_secrets
             chunks = exporting.export(cache.store, what, format, result)
         if to_terminal:
             for chunk in chunks:
@@ -70,6 +78,8 @@ def export(
         terminal.note(f"Entries may be missing: {gap}")
     for note in result.notes:
         terminal.note(note)
+    if count := result.left_out.pop("secret", 0):
+        terminal.note(f"Left out {counted(count)} with a secret in the reply. `cacheapp audit` lists them.")
     if skipped := result.left_out:
         reasons = ", ".join(f"{count:,} {code}" for code, count in skipped.most_common())
         terminal.note(f"Left out {counted(skipped.total())} that cannot be decoded: {reasons}.")

@@ -16,6 +16,7 @@ from cacheapp.core import storing
 from cacheapp.core.errors import CacheMiss
 from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.core.request import Request
+from cacheapp.core.secrets import Blanker
 from cacheapp.providers import requests
 
 if TYPE_CHECKING:
@@ -67,7 +68,10 @@ class Call:
             return SharedReply(reply, held=False, reason="no-store")
         as_seen = session.run is not None and not storing.is_storable(reply, expect_json=self.expect_json)
         kept = self._kept() if session.keeps_prompts else None
-        entry = Entry(self.key, reply, prompt=self.prompt, request=kept, as_seen=as_seen)
+        blanker = Blanker()
+        prompt = blanker.json(self.prompt) if session.keeps_prompts else None
+        secret = blanker.repeated_in(reply.text) if isinstance(reply.text, str) else None
+        entry = Entry(self.key, reply, prompt=prompt, request=kept, as_seen=as_seen, secret=secret)
         options = {"overwrite": overwrite or not session.mode.read, "expect_json": self.expect_json and not session.run}
         event = session.counted_store(defer=defer).put(entry, **options)
         self.tell_run("miss", None if event.entry else event.reason, reply=reply, entry=event.entry)

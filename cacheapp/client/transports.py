@@ -59,7 +59,7 @@ class _Transport:
 
     def _to_send(self, outgoing: Outgoing, call: ModelRequest | None = None) -> Outgoing:
         if not messages.is_proxy_path(outgoing.target):
-            return intake.to_send(outgoing).with_headers({"cache-control": None})
+            return intake.to_send(outgoing)
         if (draw := self._session.draw) and not (call or outgoing.header("cacheapp-draw")):
             return outgoing.with_headers({"cacheapp-draw": str(draw)})
         return intake.to_send(outgoing, call)

@@ -62,5 +62,7 @@ class WarnOnce:
             )
         elif not isinstance(error, BadInput):
             self.on("unavailable", f"{error} Model calls go on, but their replies may not be cached.")
+        elif error.code in ("secret", "removed"):
+            self.on(error.code, str(error))
         elif not isinstance(error, NotStorable):
             self.on("invalid", f"A reply was not stored. {error}")

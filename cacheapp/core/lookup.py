@@ -31,6 +31,8 @@ _REASONS = {
     "broken-json": "JSON was asked for, and it does not parse",
     "unreadable": "the body is not the API's JSON",
     "credential": "it repeats the request's credential",
+    "secret": "it holds a secret, and others read this cache",
+    "removed": "someone removed this very reply from the team's cache",
     "too-large": f"it is past {BYTES_LIMIT}, {JSON_LIMIT}, or that of half a million events and parts",
     "left-early": "the caller left before the end",
     "upstream-failed": "the connection to the upstream failed",

@@ -183,6 +183,8 @@ class Entry:
     request: KeptRequest | None = None
     as_seen: bool = False
     """Whether a run kept it against the usual rules. Only a run serves such an entry."""
+    secret: str | None = None
+    """Says which secret of its run or its request the reply repeats. Only the writer could know that."""
     counted_by_team: bool = field(default=False, compare=False)
     """Whether it came from behind a local cache, from a server that has counted the hit."""
 

@@ -1,146 +1,250 @@
-"""Finds credentials by their real prefix and length, and masks them."""
+"""What a secret is, and how one is found, masked or blanked.
 
+A secret is a known form of key, a credential in a URL, the value of a field, header or option that is named as one,
+or the value of such a variable in this process's environment. A name alone is never enough: its value must fit.
+"""
+
+import json
+import os
 import re
-import string
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-_URL_SAFE = "[A-Za-z0-9_-]"
-_ALNUM = "[A-Za-z0-9]"
+from cacheapp.core import key_forms
 
-# What it is, the literal prefixes that it starts with, and what follows them.
-_CREDENTIALS = (
-    ("an Anthropic API key", ("sk-ant-",), rf"[a-z]+\d\d-{_URL_SAFE}{{40,}}"),
-    ("an OpenRouter API key", ("sk-or-v1-",), "[0-9a-f]{64}"),
-    ("an OpenAI API key", ("sk-proj-", "sk-svcacct-", "sk-admin-", "sk-None-"), f"{_URL_SAFE}{{40,}}"),
-    ("an OpenAI or DeepSeek API key", ("sk-",), f"(?:{_ALNUM}{{48}}|[0-9a-f]{{32}})"),
-    ("a Google API key", ("AIza",), f"{_URL_SAFE}{{35}}"),
-    ("a Google OAuth token", ("ya29.",), r"[A-Za-z0-9_.-]{50,}"),
-    ("a Google OAuth client secret", ("GOCSPX-",), f"{_URL_SAFE}{{28}}"),
-    ("a Hugging Face token", ("hf_",), f"{_ALNUM}{{34,40}}"),
-    ("a Groq API key", ("gsk_",), f"{_ALNUM}{{48,56}}"),
-    ("an xAI API key", ("xai-",), f"{_ALNUM}{{80}}"),
-    ("a Perplexity API key", ("pplx-",), f"{_ALNUM}{{48}}"),
-    ("a Replicate token", ("r8_",), f"{_ALNUM}{{37}}"),
-    ("a Together API key", ("tgp_v1_",), f"{_URL_SAFE}{{43}}"),
-    ("a Cerebras API key", ("csk-",), "[a-z0-9]{48}"),
-    ("an NVIDIA API key", ("nvapi-",), f"{_URL_SAFE}{{60,}}"),
-    ("an AWS access key", ("AKIA",), "[A-Z0-9]{16}"),
-    # With no digit, it is far more likely a word such as ASIAPACIFICSALESDATA.
-    ("an AWS access key", ("ASIA",), r"(?=[A-Z]{0,15}\d)[A-Z0-9]{16}"),
-    (
-        "an AWS secret key",
-        ("aws_secret_access_key", "AWS_SECRET_ACCESS_KEY", "SecretAccessKey"),
-        r"""["']? {0,20}[=:] {0,20}["']?[A-Za-z0-9+/]{40}""",
-    ),
-    ("an Amazon Bedrock API key", ("ABSK",), "[A-Za-z0-9+/]{100,}={0,2}"),
-    ("an Azure storage key", ("AccountKey=",), "[A-Za-z0-9+/]{86}=="),
-    ("a GitHub token", ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), f"{_ALNUM}{{36,}}"),
-    ("a GitHub token", ("github_pat_",), "[A-Za-z0-9_]{70,}"),
-    ("a GitLab token", ("glpat-",), f"{_URL_SAFE}{{20,}}"),
-    ("a Slack token", ("xoxb-", "xoxp-"), r"\d{8,}-[A-Za-z0-9-]{24,}"),
-    ("a Stripe key", ("sk_live_", "rk_live_"), f"{_ALNUM}{{24,}}"),
-    ("a cacheapp token", ("cacheapp_",), "[0-9a-f]{48}"),
-)
+BLANK, MASK = "[redacted]", "****"
+"""What stands for a secret in a request, and in a command or a message."""
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+KEY_PARAMETERS = ("key", "api-key", "api_key", "access_token")
+"""Where the providers take their own keys. No entry's key covers these."""
+SHORTEST_KEY = 20
+"""Local servers take a dummy key such as "ollama", which a prompt or a reply may well contain."""
+SIGNED_URL = "a URL with a credential"
 
-
-def _starts_a_word(prefix: str) -> str:
-    """The letter or digit that ends an escape, as in \\n, %20 or a terminal's colour code, is no part of a word."""
-    escapes = (r"\\[nrt]", "%[0-9A-Fa-f]{2}", r"\\u[0-9A-Fa-f]{4}", r"[\[;]\dm", r"[\[;]\d\dm")
-    return f"(?:(?<!{_ALNUM}{prefix})|{'|'.join(f'(?<={escape}{prefix})' for escape in escapes)})"
-
-
-# Each pattern opens with its literal prefix, and looks behind only after that, so that `re` can skip ahead.
-_PATTERNS = [
-    (name, prefix, re.compile(rf"{re.escape(prefix)}{_starts_a_word(re.escape(prefix))}({rest})(?!{_ALNUM})"))
-    for name, prefixes, rest in _CREDENTIALS
-    for prefix in prefixes
-] + [
-    # Azure's AI services mark a key in its middle, not at its start.
-    ("an Azure AI key", "JQQJ99", re.compile(rf"(?<!{_ALNUM})({_ALNUM}{{52}}JQQJ99{_ALNUM}{{26}})(?!{_ALNUM})")),
-    (
-        "a private key",
-        "PRIVATE KEY",
-        re.compile(
-            r"-----BEGIN (?:[A-Z0-9]+ )?PRIVATE KEY(?: BLOCK)?-----(?:[\s>#]|\\[rn])*+"
-            r"(?:[A-Za-z-]{1,20}: [^\n\\]{1,200}(?:\s|\\[rn])++){0,4}"
-            r"([A-Za-z0-9+/]{32}(?:[A-Za-z0-9+/=\s>#]|\\[rn])*+)"
-        ),
-    ),
-]
-# Every credential but a private key has 20 such characters in a row, and most text does not.
-_LONG_RUN = bytes(
-    1 if chr(byte).isascii() and (chr(byte).isalnum() or chr(byte) in "_-+/.") else 0 for byte in range(256)
-)
-_BASE64_ALPHABETS = [string.ascii_letters + string.digits + extra for extra in ("+/", "-_")]
-_BLOB = 300
-"""The length from which a run of base64 is taken for data."""
-_PLACEHOLDER = re.compile(
-    r"(?i:example|placeholder|redacted|replace[_-]?(?:this|me|with)|x{8}|your[_-]|[_-]here\b|your(?:api|key|token))"
-)
-
-
-# A header or option that is a credential by its name, whatever its value looks like.
-is_secret_name = re.compile(
-    r"(?i)(?:.{0,80}[-_.])?(?:cookie|authorization|auth|api[-_]?key|(?:access|secret|private|subscription)[-_]?key"
-    r"|(?:access|auth|api|session)?(?<!os_)(?<!pad_)(?<!unk_)(?<!stop_)(?<!page_)token|secret|password|passwd)"
+# Names are matched in lower case, with a hyphen between their words.
+_ALWAYS_SECRET = re.compile(
+    r"(?:.*-)?(?:cookie|authorization|auth|credentials?|connection-?string|pass|pwd|(?<!-)token|.*(?:password|passwd|passphrase|secrets?)"
+    r"|.*(?:api|access|secret|private|subscription|embedding|license|master|virtual)-?key(?:-?id|-?string)?"
+    r"|.*(?:access|auth|authorization|api|session|bearer|refresh|security|oauth|(?<![a-z])ad|hf)-?token)"
 ).fullmatch
-_MASKED = re.compile(r"(?i)(?:bearer |basic )?(?:.{0,12}(?:\*{3}|\.{3}).*|[<{$\[].*|.{0,7})", re.DOTALL).fullmatch
+_MAY_BE_SECRET = re.compile(r"(?:.*-)?(?:key|token)").fullmatch
+_NEVER_SECRET = re.compile(
+    r"(?:.*-)?(?:eos|bos|pad|unk|stop|sep|mask|page|next|cache|idempotency|public|primary|sort|partition|first|second"
+    r"|single|multi|one|two|forward|backward|no|skip|use)-(?:key|token|pass|auth)"
+).fullmatch
+_SIGNS_A_URL = re.compile(r"(?:.*-)?(?:sig|signature)|code|jwt|sas").fullmatch
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[_. ]")
+
+_NO_VALUE = re.compile(
+    r"(?i)(?:bearer |basic )?(?:.{0,12}(?:\*{3}|\.{3}).*|[<{$\[%].*|[-+]?\d{0,5}(?:\.\d+(?:e-?\d+)?)?"
+    r"|true|false|yes|no|on|off|none|null|auto|default|bearer|basic|oauth2?|include|omit)",
+    re.DOTALL,
+).fullmatch
+_WORDS = re.compile(
+    r"(?:(?:[A-Z]?[a-z]{1,19}|[A-Z]{1,19}){1,4}+\d{0,2}(?:[-_./ ]+|\Z)|\d{1,4}(?:[-_./ ]+|\Z))++"
+).fullmatch
+_EXAMPLE_PASSWORD = re.compile(
+    r"(?i).*(?:pass|secret|pwd|change|admin|test|dummy|user|root|guest|postgres)\w{0,6}"
+).fullmatch
+_EXAMPLE_HOST = re.compile(r"(?i)localhost|127\.0\.0\.1|(?:.*\.)?example\.(?:com|org|net)").fullmatch
+
+_LOGIN = re.compile(r"""://([^\s/?#@:"'\\]{0,200})(?::([^\s/?#"'\\]{1,200}))?@([\w.-]*)""")
+_PARAMETER = re.compile(r"""[?&](?:amp;)?([\w.-]{1,60})=([^\s&#"'\\<>()]++)""")
+_ASSIGNED = r"""[=:] ?\\?["']?(?:[Bb]earer |Basic |Token )?"""
+_LONG_VALUE = re.compile(_ASSIGNED + r"(?=([\w+/.~-]{12,2000}+={0,2}))", re.ASCII)
+_NAMED = re.compile(r"""(?<![\w.-])([\w.-]{1,60}+)\\?["']? ?""" + _ASSIGNED)
+_VALUE = re.compile(r"""[^\s,&"']+""").match
+_NAME_BEFORE = re.compile(r"""([\w.-]{1,60})\\?["']? ?\Z""").search
+_COOKIES = re.compile(r"""(?i)\bcookie: ?([^"'\n]+)""")
+_OPTION_AND_VALUE = re.compile(r"""(?<!\S)(--?[\w.-]{1,60}) +(?=["']?([^\s"'-][^\s"']*))""")
+_USER_OPTION = re.compile("-u|-U|--(?:proxy-)?user").fullmatch
+_USER_AND_PASSWORD = re.compile(r"[^\s:/\\]{2,}:([^\s:]\S*)").fullmatch
+_MENTIONS_ONE = re.compile(
+    r'(?i)(?:key|keyid|token|secrets?|pass|word|pwd|auth|tion|tials?|ring|headers|cookie)"'
+).search
 
 
-@dataclass(frozen=True, slots=True)
-class Secret:
+class Secret(NamedTuple):
     name: str
     start: int
     end: int
+    """The value's place in the text."""
     masked: str
+    """What may be shown in its place."""
+
+
+def is_secret_name(name: str, *, in_url: bool = False) -> bool:
+    """Whether a field, header, option or variable may hold a secret, by its name."""
+    return bool(_strength(name) or (in_url and _SIGNS_A_URL(_plain(name))))
+
+
+def is_secret(name: str, value: str, *, in_url: bool = False) -> bool:
+    """So `--max-token 50` and `--text-key question` are none, and `--db-pass tulip` is one."""
+    if not is_secret_name(name, in_url=in_url) or _NO_VALUE(value):
+        return False
+    if _strength(name) == 2 or (in_url and name == "key"):
+        return True
+    return len(value) >= 6 and not (len(value) < 20 and _WORDS(value)) and value[0] not in "/.~"
 
 
 def find(text: str) -> Iterator[Secret]:
-    if b"\1" * 20 not in text.encode("ascii", "replace").translate(_LONG_RUN):
-        return
-    for name, prefix, pattern in _PATTERNS:
-        if prefix in text:
-            for match in pattern.finditer(text):
-                if not _is_placeholder(match[1]) and not _is_inside_base64(text, *match.span()):
-                    shown = text[match.start() : match.start(1)].strip()[:40]
-                    yield Secret(name, match.start(), match.end(), f"{shown.partition(chr(10))[0]}****")
+    """The secrets that show themselves for what they are, in any text. Examples and placeholders are left out."""
+    for name, match in key_forms.find(text):
+        shown = text[match.start() : match.start(1)].strip()[:40].partition("\n")[0]
+        yield Secret(name, *match.span(), shown + MASK)
+    if "://" in text:
+        for match in _LOGIN.finditer(text):
+            password, host = match[2] or "", match[3]
+            is_example = _EXAMPLE_HOST(host) or _EXAMPLE_PASSWORD(password) or key_forms.is_placeholder(password)
+            if len(password) >= 6 and not (_NO_VALUE(password) or password.isalpha() or is_example):
+                yield Secret("a URL with a password", *match.span(2), MASK)
+        for match in _PARAMETER.finditer(text):
+            if is_secret_name(match[1], in_url=True) and _looks_random(match[2], 16):
+                yield Secret(SIGNED_URL, *match.span(2), MASK)
+    if "uthorization" in text:
+        for name, match in _assignments(text):
+            if name.lower().endswith("authorization") and _looks_random(match[1], 16):
+                yield Secret("an Authorization header", *match.span(1), MASK)
+
+
+def mask(text: str) -> str:
+    """`text` with nothing left of what `find` finds but its prefix."""
+    return _replaced(text, ((each.start, each.end, each.masked) for each in find(text)))
 
 
 def named_fields(settings: object) -> Iterator[str]:
-    """The names of stored headers and options that hold a credential, such as `set-cookie`."""
+    """The names of stored headers and options that hold a secret, such as `set-cookie`."""
     if isinstance(settings, list):
         for item in settings:
             yield from named_fields(item)
     elif isinstance(settings, dict):
         for name, value in settings.items():
-            values = [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
-            if values and is_secret_name(name) and any(not (_MASKED(text) or _is_placeholder(text)) for text in values):
+            values = (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str))
+            if any(len(text) > 7 and is_secret(name, text) and not key_forms.is_placeholder(text) for text in values):
                 yield name
             yield from named_fields(value)
 
 
-def mask(text: str) -> str:
-    """`text` with nothing left of any credential but its prefix."""
+def may_name_one(json_text: str) -> bool:
+    """A quick test for whether any field of a JSON text may be named as a secret."""
+    return _MENTIONS_ONE(json_text) is not None
+
+
+def in_environment() -> dict[str, str]:
+    """The secrets in this process's variables, each with what it is."""
+    found = {}
+    for name in filter(_may_be_secret_variable, os.environ):
+        value = os.environ.get(name, "").strip()
+        if login := _LOGIN.search(value):
+            value = login[2] or ""
+        elif not is_secret_name(name.removesuffix("S").rstrip("_0123456789")):
+            continue
+        if (_looks_random(value, 8) or (len(value) >= SHORTEST_KEY and " " not in value)) and not os.path.exists(value):
+            found[value] = f"the value of {name}"
+    return found
+
+
+class Blanker:
+    """Blanks the secrets of one request or command, and remembers them, since a reply may repeat one."""
+
+    def __init__(self, keys: Iterable[str] = (), blank: str = BLANK) -> None:
+        """`keys` are those that the request was sent with."""
+        self._blank = blank
+        self._known = in_environment() | {key: "its request's key" for key in keys if len(key) >= SHORTEST_KEY}
+
+    def text(self, text: str) -> str:
+        """Any text, such as a prompt. Where that is JSON, it stays so."""
+        for value in sorted(self._known, key=len, reverse=True):
+            text = text.replace(json.dumps(value, ensure_ascii=False)[1:-1], self._blank).replace(value, self._blank)
+        spans = [(each.start, each.end, each.masked.replace(MASK, self._blank)) for each in find(text)]
+        for match in _LOGIN.finditer(text) if "://" in text else ():
+            if match[2] and not _NO_VALUE(match[2]):
+                spans.append((*match.span(2), self._blank))
+            elif not match[2] and _looks_random(match[1], 16):
+                spans.append((*match.span(1), self._blank))
+        for match in _PARAMETER.finditer(text) if "://" in text else ():
+            if is_secret(match[1], match[2], in_url=True):
+                spans.append((*match.span(2), self._blank))
+        for name, match in _assignments(text):
+            if _strength(name) and _looks_random(match[1], 12 if _strength(name) == 2 else 24):
+                spans.append((*match.span(1), self._blank))
+        return _replaced(text, spans)
+
+    def value(self, name: str, value: str) -> str:
+        """A setting that has been judged to be a secret."""
+        secret = value.rpartition(" ")[2]
+        if _looks_random(secret, 8) or len(secret) >= SHORTEST_KEY:
+            self._known.setdefault(secret, f"the value of its request's {name:.40}")
+        return self._blank if value else value
+
+    def json(self, value: Any) -> Any:
+        """Any JSON value, as `text` would leave it."""
+        blanked = self.text(text := json.dumps(value, ensure_ascii=False, default=str))
+        return value if blanked == text else json.loads(blanked)
+
+    def repeated_in(self, text: str) -> str | None:
+        """Says which secret a reply repeats, of the environment's and those that were blanked by their names."""
+        return next((what for value, what in self._known.items() if value in text), None)
+
+
+def blank_command(command: Sequence[str]) -> list[str]:
+    """A command line without its secrets. An argument may itself be a shell's command."""
+    blanker, blanked = Blanker(blank=MASK), []
+    for place, word in enumerate(command):
+        word = blanker.text(word.encode(errors="replace").decode())
+        spans = [match.span(1) for match in _COOKIES.finditer(word)]
+        for match in _NAMED.finditer(word):
+            given = is_secret_name(match[1]) and _VALUE(word, match.end(), match.end() + 2_000)
+            if given and is_secret(match[1], given[0]):
+                spans.append(given.span())
+        options = [(match[1], match[2], match.start(2)) for match in _OPTION_AND_VALUE.finditer(word)]
+        if (option := command[place - 1] if place else "").startswith("-") and not word.startswith("-"):
+            is_python_flag = option == "-u" and "python" in command[place - 2]
+            options += [] if is_python_flag or "=" in option else [(option, word, 0)]
+        elif word.startswith("--") and "=" in word:
+            options.append((*word.split("=", 1), word.index("=") + 1))  # type: ignore[arg-type]
+        for option, value, start in options:
+            if _USER_OPTION(option) and (login := _USER_AND_PASSWORD(value)):
+                spans.append((start + login.start(1), start + login.end(1)))
+            elif is_secret(option, value) and not os.path.exists(value):
+                spans.append((start, start + len(value)))
+        blanked.append(_replaced(word, ((*span, MASK) for span in spans)))
+    return blanked
+
+
+def _plain(name: str) -> str:
+    return _WORD_START.sub("-", name[-100:]).lower().strip("-")
+
+
+@lru_cache(maxsize=4096)
+def _strength(name: str) -> int:
+    """2 for a name whose value is a secret whatever it looks like, 1 where that depends, and 0 for any other."""
+    plain = _plain(name)
+    return 0 if _NEVER_SECRET(plain) else 2 if _ALWAYS_SECRET(plain) else int(bool(_MAY_BE_SECRET(plain)))
+
+
+@lru_cache(maxsize=4096)
+def _may_be_secret_variable(name: str) -> bool:
+    is_url = name.upper().endswith(("URL", "URI", "DSN", "PROXY"))
+    return name not in ("PWD", "OLDPWD") and (is_url or is_secret_name(name.removesuffix("S").rstrip("_0123456789")))
+
+
+def _looks_random(value: str, shortest: int) -> bool:
+    return len(value) >= shortest and not (_NO_VALUE(value) or _WORDS(value) or key_forms.is_placeholder(value))
+
+
+def _assignments(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each `NAME=VALUE` or `"NAME": "VALUE"` with a long value. That is found first, to pass over data quickly."""
+    for match in _LONG_VALUE.finditer(text):
+        if name := _NAME_BEFORE(text, max(0, match.start() - 64), match.start()):
+            yield name[1], match
+
+
+def _replaced(text: str, spans: Iterable[tuple[int, int, str]]) -> str:
     pieces, done = [], 0
-    for secret in sorted(find(text), key=lambda secret: secret.start):
-        if secret.start >= done:
-            pieces += [text[done : secret.start], secret.masked]
-        done = max(done, secret.end)
+    for start, end, replacement in sorted(spans, key=lambda span: span[0]):
+        if start >= done:
+            pieces += [text[done:start], replacement]
+        done = max(done, end)
     return "".join([*pieces, text[done:]])
-
-
-def _is_inside_base64(text: str, start: int, end: int) -> bool:
-    """Whether a match is a piece of a long encoded image or signature, where any prefix turns up by chance."""
-    before, after = text[max(0, start - _BLOB) : start], text[end : end + _BLOB]
-    for alphabet in _BASE64_ALPHABETS:
-        around = before[len(before.rstrip(alphabet)) :] + after[: len(after) - len(after.lstrip(alphabet))]
-        # One character repeated is a rule or padding, not data.
-        if len(around) + end - start >= _BLOB and len(set(around)) > 2 and not text[start:end].strip(alphabet + "="):
-            return True
-    return False
-
-
-def _is_placeholder(body: str) -> bool:
-    """Such as a run of x's, `YOUR_KEY_HERE`, or the `...EXAMPLE` keys in AWS's manuals."""
-    return bool(_PLACEHOLDER.search(body[:200])) or len(set(body[-32:])) <= 2

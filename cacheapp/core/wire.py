@@ -19,7 +19,7 @@ LAST_MOMENT = 253_402_214_400.0
 _TEXT_FIELDS = ("model", "finish_reason", "served_model", "response_id", "fingerprint")
 _COUNT_FIELDS = ("input", "output", "reasoning", "cached_input")
 _KINDS: dict[str, type] = {"raw": dict, "request": dict, "ok": bool, "as_seen": bool} | dict.fromkeys(
-    ("text", "created", "stored_by", *_TEXT_FIELDS), str
+    ("text", "created", "stored_by", "secret", *_TEXT_FIELDS), str
 )
 _KIND_NAMES = {str: "a string", bool: "true or false", dict: "an object"}
 
@@ -68,6 +68,7 @@ def to_json(entry: Entry) -> dict[str, Any]:
         "stored_by": entry.stored_by,
         **({"request": request_to_json(entry.request)} if entry.request else {}),
         **({"as_seen": True} if entry.as_seen else {}),
+        **({"secret": entry.secret} if entry.secret else {}),
         **({} if raw else _without_raw(entry)),
     }
 
@@ -116,7 +117,8 @@ def build_entry(key: str, body: Mapping[str, Any], *, cached: bool = False) -> E
     if request and prompt == prompts.prompt(body["request"]["body"]):
         prompt = None
     moment = None if created is None else parse_time(created)
-    return Entry(key, reply, moment, prompt, body.get("stored_by"), request=request, as_seen=bool(body.get("as_seen")))
+    marks: dict[str, Any] = {"as_seen": bool(body.get("as_seen")), "secret": body.get("secret")}
+    return Entry(key, reply, moment, prompt, body.get("stored_by"), request=request, **marks)
 
 
 def request_to_json(request: KeptRequest) -> dict[str, Any]:

@@ -71,7 +71,8 @@ def decode(key: str, data: bytes) -> Reading:
     if prompt is not None:
         prompt = _json_or_text(prompt) if type(prompt) is str else _plain(_field(data, "prompt"))
     facts = _moment(top.get("created")), prompt, _string(top.get("stored_by"))
-    entry = Entry(key, reply, *facts, request=_request(_fields(top.get("request"))), as_seen=as_seen)
+    request = _request(_fields(top.get("request")))
+    entry = Entry(key, reply, *facts, request=request, as_seen=as_seen, secret=_string(top.get("secret")))
     claims = Claims(_string(top.get("key")), text, raw_error)
     if not rest:
         return Reading(entry, contents, claims=claims)
@@ -132,6 +133,8 @@ def encode(entry: Entry) -> bytes:
         )
     if entry.as_seen:
         top["as_seen"] = scalar(LOGICAL, True)
+    if entry.secret:
+        top["secret"] = strings(entry.secret)
     if entry.stored_by is not None:
         top["stored_by"] = strings(entry.stored_by)
     return writer.write(named_list(top))

@@ -4,14 +4,13 @@ from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
 from cacheapp import providers
-from cacheapp.core import jsontext, storing
+from cacheapp.core import jsontext, secrets, storing
 from cacheapp.core.errors import BadInput, NotStorable
 from cacheapp.core.reply import Entry, Raw, Reply
 from cacheapp.gateway.messages import CacheRequest, Head
 from cacheapp.providers import companions, reply_headers
 from cacheapp.providers.base import ERROR, FILTERED, Role
-from cacheapp.providers.credentials import is_secret_parameter
-from cacheapp.providers.requests import SHORTEST_CREDENTIAL, ModelRequest
+from cacheapp.providers.requests import ModelRequest
 
 
 def entry_for(request: CacheRequest, head: Head, body: bytes) -> Entry:
@@ -22,7 +21,7 @@ def entry_for(request: CacheRequest, head: Head, body: bytes) -> Entry:
         return _redirect(call, head)
     if head.status not in ((200,) if call.role is Role.CALL else (200, 201, 202)):
         raise NotStorable("", "error-status")
-    if any(len(secret) >= SHORTEST_CREDENTIAL and secret.encode() in body for secret in request.credentials):
+    if any(len(secret) >= secrets.SHORTEST_KEY and secret.encode() in body for secret in request.credentials):
         raise NotStorable("", "credential")
     raw = Raw.of(call.api.name, head.content_type, body, reply_headers.kept(head.headers))
     if call.role is Role.JOB:
@@ -53,7 +52,8 @@ def _redirect(call: ModelRequest, head: Head) -> Entry:
     """Its body is where it leads, so that its hash covers that."""
     location = dict(head.headers).get("location", "")
     parts = urlsplit(location)
-    if not location or "@" in parts.netloc or any(is_secret_parameter(name) for name, _ in parse_qsl(parts.query)):
+    is_signed = any(secrets.is_secret(*pair, in_url=True) for pair in parse_qsl(parts.query))
+    if not location or "@" in parts.netloc or is_signed:
         raise NotStorable("", "credential" if location else "error-status")
     raw = Raw(companions.REDIRECT.name, "text/plain", location)
     return Entry(call.key, providers.with_raw(Reply(status=head.status, raw=raw)), as_seen=True)

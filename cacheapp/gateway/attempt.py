@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from cacheapp import providers
 from cacheapp.core.bounded import large_body_lock
 from cacheapp.core.errors import CacheappError, NotStorable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Entry, KeptRequest, Reply
+from cacheapp.core.secrets import Blanker
 from cacheapp.gateway import admission, messages, stand_ins
 from cacheapp.gateway.claims import NO_CLAIM, Claim, FileClaim
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
@@ -115,10 +117,16 @@ class Attempt:
             return self.decline(error.code)
         # A stream that is stored again with its tail keeps its time, or it would seem to be a later reply.
         self._reply, self._answered = entry.reply, self._answered or round(time.time(), 6)
-        entry = replace(entry, created=self._answered)
+        assert self.request.call is not None
+        kept = self.request.call.kept(blanker := Blanker(self.request.credentials))
+        entry = replace(entry, created=self._answered, secret=blanker.repeated_in(providers.whole_text(entry.reply)))
+        if self.store.writer and providers.secret_in(entry):
+            # A token writes, so this is the server's proxy, whose cache the whole team reads.
+            return self.decline("secret")
         if self.store.keep_prompts:
+            alias = self._in_run.alias if self._in_run else None
             seconds = round(max(0, self._answered - self._started), 4)
-            entry = replace(entry, request=replace(self.kept_request(), seconds=seconds))
+            entry = replace(entry, request=replace(kept, seconds=seconds, alias=alias))
         if self.has_lost:
             return self._keep_apart(entry)
         if self._overwrite and (same := self._held_alike(entry)):
@@ -166,7 +174,7 @@ class Attempt:
 
     def kept_request(self) -> KeptRequest:
         assert self.request.call is not None
-        return self._in_run.kept if self._in_run else self.request.call.kept(self.request.credentials)
+        return self._in_run.kept if self._in_run else self.request.call.kept(Blanker(self.request.credentials))
 
     @property
     def _expects_json(self) -> bool:

@@ -11,11 +11,12 @@ from urllib.parse import quote, unquote
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_INTEGER
 from cacheapp.core.reply import Entry
+from cacheapp.core.secrets import KEY_HEADERS
 from cacheapp.gateway.compression import decoded
 from cacheapp.providers import companions, reply_headers, requests
 from cacheapp.providers.base import Api, Route
 from cacheapp.providers.chat import CHAT
-from cacheapp.providers.requests import CREDENTIAL_HEADERS, ModelRequest, Target
+from cacheapp.providers.requests import ModelRequest, Target
 from cacheapp.runs.draws import NO_HINTS, Hints
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
 
-OWN_HEADERS = ("cacheapp-draw", "cacheapp-scope", "cacheapp-run", "cacheapp-token")
+OWN_HEADERS = ("cacheapp-draw", "cacheapp-scope", "cacheapp-run", "cacheapp-token", "cacheapp-mode")
 """These speak to cacheapp, so no provider is sent them."""
 is_proxy_path = re.compile(r"/proxy/[^/]+/[^/]+/").match
 """Whether a request goes to a cacheapp server's proxy, which is sent them, and must be told the draw and the scope."""
@@ -80,11 +81,15 @@ def parse_request(
         if number is None or int(number[1]) > MAX_INTEGER:
             raise BadInput(f"Cacheapp-Draw must be a whole number from 0 to {MAX_INTEGER:,}, not {given!r:.40}.")
         draw = int(number[1])
-    directives = {word.strip() for word in headers.get("cache-control", "").lower().split(",")}
-    if {"no-cache", "only-if-cached"} <= directives:
-        raise BadInput("Cache-Control has both only-if-cached, which only reads, and no-cache, which never does.")
+    # Libraries send Cache-Control's no-cache and no-store by habit, so those say nothing to us.
+    offline = "only-if-cached" in headers.get("cache-control", "").lower()
+    modes = set(headers.get("cacheapp-mode", "").lower().replace(",", " ").split())
+    if not modes <= {"refresh", "no-store"}:
+        raise BadInput(f"Cacheapp-Mode must be refresh, no-store or both, not {headers['cacheapp-mode']!r:.40}.")
+    if offline and "refresh" in modes:
+        raise BadInput("Cache-Control: only-if-cached only reads, and Cacheapp-Mode: refresh never does. Choose one.")
     route = route or (where.route if method == "POST" else None)
-    sent = (headers[name].rpartition(" ")[2] for name in CREDENTIAL_HEADERS if name in headers)
+    sent = (headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in headers)
     call = route and requests.read(
         where, route, headers, decoded(headers.get("content-encoding"), body), draw or 0, more_headers
     )
@@ -93,9 +98,9 @@ def parse_request(
     return CacheRequest(
         call=call,
         api=route and route.api,
-        read="no-cache" not in directives,
-        write="no-store" not in directives,
-        offline="only-if-cached" in directives,
+        read="refresh" not in modes,
+        write="no-store" not in modes,
+        offline=offline,
         credentials=frozenset([*sent, *where.credentials]),
         names_draw=draw is not None,
         user_agent=headers.get("user-agent", "")[:200],

@@ -3,11 +3,14 @@
 from cacheapp.providers.reading import (
     body_text,
     finish_reason,
+    gives_signed_urls,
     is_finished,
     may_keep_as_seen,
     plain_body,
     read,
     read_unlabelled,
+    secret_in,
+    whole_text,
     with_raw,
 )
 from cacheapp.providers.routes import APIS, is_only_a_model_route, route
@@ -16,6 +19,7 @@ __all__ = [
     "APIS",
     "body_text",
     "finish_reason",
+    "gives_signed_urls",
     "is_finished",
     "is_only_a_model_route",
     "may_keep_as_seen",
@@ -23,5 +27,7 @@ __all__ = [
     "read",
     "read_unlabelled",
     "route",
+    "secret_in",
+    "whole_text",
     "with_raw",
 ]

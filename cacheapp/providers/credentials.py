@@ -1,73 +1,83 @@
-"""Blanks the credentials that a request's body carries, for MCP servers, data sources and gateways."""
+"""Keeps secrets out of what is stored of a request."""
 
-import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from cacheapp.core.secrets import is_secret_name
+from cacheapp.core import jsontext, secrets
+from cacheapp.core.reply import Entry, KeptRequest
+from cacheapp.core.secrets import Blanker
 from cacheapp.providers.state import plain_name
 
-BLANK = "[redacted]"
-
-_SECRET_ENDINGS = (
-    *("authorization", "apikey", "apikeystring", "accesskey", "accesskeyid", "privatekey", "secretkey", "headers"),
-    *("accesstoken", "authtoken", "authorizationtoken", "sessiontoken", "bearertoken", "refreshtoken", "apitoken"),
-    *("secret", "secrets", "password", "credentials", "connectionstring", "embeddingkey"),
-)
-# Secrets only below the top, as in the `authentication` of a data source.
-_SHORT_NAMES = ("key", "token")
 _CONVERSATION = frozenset(
     {"messages", "input", "inputs", "contents", "content", "prompt", "system", "systeminstruction", "instructions"}
     | {"documents", "instances", "requests", "chathistory", "toolresults", "promptvariables", "logitbias"}
 )
 _SCHEMAS = frozenset({"properties", "parameterdefinitions", "inputexamples", "format", "guidedjson"})
-_PARAMETER = r"[\w.-]{0,40}(?:key|token|secret|sig|signature|password|auth)"
-_URL_SECRETS = rf"(?i)(?<=://)[^/?#@]+(?=@)|([?&]{_PARAMETER}=)[^&#]+"
-is_secret_parameter = re.compile(_PARAMETER, re.IGNORECASE).fullmatch
 
 
-def without_credentials(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a request's fields with each credential blanked. Messages and schemas are as they were."""
-    return {
-        name: _conversation(value) if plain_name(name) in _CONVERSATION else _field(name, value)
+def kept_body(fields: Mapping[str, Any], blanker: Blanker) -> str:
+    """A request's fields as JSON, with each secret blanked. Only in its settings does a field's name tell one."""
+    blanked = {
+        name: _conversation(value, blanker) if plain_name(name) in _CONVERSATION else _field(name, value, blanker)
         for name, value in fields.items()
     }
+    return blanker.text(jsontext.dump(blanked))
 
 
-def _conversation(value: Any) -> Any:
-    """Leaves a conversation alone, but for an item that declares tools, as one in Responses may."""
+def with_blanked_prompt(entry: Entry, blanker: Blanker) -> Entry:
+    """The same object if neither its prompt nor its request holds a secret."""
+    prompt = entry.prompt and blanker.json(entry.prompt)
+    request = entry.request and blanked_request(entry.request, blanker)
+    is_same = prompt is entry.prompt and request == entry.request
+    return entry if is_same else replace(entry, prompt=prompt, request=request)
+
+
+def blanked_request(request: KeptRequest, blanker: Blanker) -> KeptRequest:
+    body = blanker.text(request.body)
+    if secrets.may_name_one(body) and (fields := replace(request, body=body).fields()):
+        by_name = kept_body(fields, blanker)
+        body = by_name if by_name.count(secrets.BLANK) != body.count(secrets.BLANK) else body
+    return replace(request, url=blanker.text(request.url), body=body)
+
+
+def _conversation(value: Any, blanker: Blanker) -> Any:
+    """An item may declare tools, as one in Responses does."""
     if not isinstance(value, list):
         return value
     return [
-        {**item, "tools": _settings(item["tools"])} if isinstance(item, dict) and "tools" in item else item
+        {**item, "tools": _settings(item["tools"], blanker)} if isinstance(item, dict) and "tools" in item else item
         for item in value
     ]
 
 
-def _field(name: str, value: Any) -> Any:
+def _field(name: str, value: Any, blanker: Blanker) -> Any:
     plain = plain_name(name).replace("-", "")
-    if plain.endswith(_SECRET_ENDINGS) or is_secret_name(name):
-        return _blanked(value)
+    if isinstance(value, str):
+        is_secret = secrets.is_secret(name, value) or name == "key"
+        return blanker.value(name, value) if is_secret else value
+    if plain.endswith("headers") or secrets.is_secret_name(name):
+        return _all_blanked(name, value, blanker)
     if plain in _SCHEMAS or plain in ("messages", "contents") or plain.endswith("schema"):
         return value
-    if isinstance(value, str) and plain.endswith(("url", "endpoint", "apibase")):
-        return re.sub(_URL_SECRETS, lambda match: (match[1] or "") + BLANK, value)
-    return _settings(value)
+    return _settings(value, blanker)
 
 
-def _settings(value: Any) -> Any:
+def _settings(value: Any, blanker: Blanker) -> Any:
     if isinstance(value, list):
-        return list(map(_settings, value))
+        return [_settings(item, blanker) for item in value]
     if not isinstance(value, dict):
         return value
-    made = {name: _blanked(item) if name in _SHORT_NAMES else _field(name, item) for name, item in value.items()}
     # A function's `parameters` are its schema, and a data source's are settings.
-    return {**made, "parameters": value["parameters"]} if "name" in value and "parameters" in value else made
+    schema = "parameters" if "name" in value else None
+    return {name: item if name == schema else _field(name, item, blanker) for name, item in value.items()}
 
 
-def _blanked(value: Any) -> Any:
+def _all_blanked(name: str, value: Any, blanker: Blanker) -> Any:
     if isinstance(value, dict):
-        return {name: _blanked(item) for name, item in value.items()}
+        return {name: _all_blanked(name, item, blanker) for name, item in value.items()}
     if isinstance(value, list):
-        return list(map(_blanked, value))
-    return BLANK if value and isinstance(value, str) else value
+        return [_all_blanked(name, item, blanker) for item in value]
+    if not (value and isinstance(value, str)):
+        return value
+    return blanker.value(name, value) if secrets.is_secret_name(name) else secrets.BLANK

@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from cacheapp.core import jsontext, storing
+from cacheapp.core import jsontext, secrets, storing
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
-from cacheapp.core.reply import Raw, Reply, Usage
+from cacheapp.core.reply import Entry, Raw, Reply, Usage
 from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, media, reply_headers, streams
 from cacheapp.providers.base import Api, End, Stream
 from cacheapp.providers.routes import APIS
@@ -172,6 +172,25 @@ def body_text(raw: Raw) -> str:
     text = data.decode(errors="replace")
     # About half of random bytes are not UTF-8, and text has at most a few that are not.
     return text if text.count("\ufffd") <= 2 + len(text) // 100 else ""
+
+
+def whole_text(reply: Reply) -> str:
+    """All that a reader of a reply gets. A stream may spell a word in pieces, and JSON with escapes."""
+    parts, body = reply.parts, body_text(reply.raw) if reply.raw else ""
+    escaped = (body, reply.text, *(call.arguments for call in parts.tool_calls))
+    return "\n".join([*map(jsontext.unescape, escaped), *parts.further_choices, parts.reasoning])
+
+
+def gives_signed_urls(reply: Reply) -> bool:
+    """Whether its provider hands over what it made by a link that soon expires. That is no secret of the user's."""
+    return reply.raw is not None and reply.raw.api in ("images", "object", "job-state", "job-results")
+
+
+def secret_in(entry: Entry) -> str | None:
+    """Says what secret an entry's reply holds. Since a reply is never altered, such a one must not leave its cache."""
+    is_exempt = gives_signed_urls(entry.reply)
+    found = (each.name for each in secrets.find(whole_text(entry.reply)))
+    return entry.secret or next((name for name in found if not (is_exempt and name == secrets.SIGNED_URL)), None)
 
 
 def read_unlabelled(body: Node) -> Reply | None:

@@ -4,19 +4,20 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from cacheapp.core import jsontext
+from cacheapp.core import jsontext, secrets
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Context, KeptRequest
 from cacheapp.core.request import Request
+from cacheapp.core.secrets import Blanker
 from cacheapp.providers import companions, multipart, routes, sampling, state
 from cacheapp.providers.base import SIGNING_SECRETS, Api, Role, Route
-from cacheapp.providers.credentials import BLANK, is_secret_parameter, without_credentials
+from cacheapp.providers.credentials import kept_body
 
 KEY_VERSION = "cacheapp-http-v1"
 VERSION_HEADERS = (
@@ -32,10 +33,6 @@ _CHOOSES_A_MODEL = re.compile(
     r"(?!.*(?:wait-for|request-id|trace|-key$|-token$|secret))(?:.*-)?"
     r"(?:models?|modelid|modelname|deployment|provider|adapter|lora|resource-name)(?:-.*)?"
 ).fullmatch
-CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-CREDENTIAL_PARAMETERS = ("key", "api-key", "api_key", "access_token")
-SHORTEST_CREDENTIAL = 20
-"""Local servers take a dummy key such as "ollama", which a prompt or a reply may well contain."""
 
 _USUAL_PORTS = {"http": 80, "https": 443}
 _NOT_FIELDS = ("base_url", "draw_index")
@@ -68,7 +65,7 @@ class Target:
     def url(self) -> str:
         """The URL without its credentials."""
         pairs = [
-            (name, BLANK if value in self.credentials or is_secret_parameter(name) else value)
+            (name, secrets.BLANK if value in self.credentials or secrets.is_secret(name, value, in_url=True) else value)
             for name, value in self.query
         ]
         path, query = quote(self.path, "/:@,=+", errors="surrogateescape"), urlencode(pairs, errors="surrogateescape")
@@ -104,12 +101,12 @@ class ModelRequest:
         """The body, parsed anew."""
         return parse_body(self.content_type, self.body) or {}
 
-    def kept(self, credentials: Iterable[str] = ()) -> KeptRequest:
-        """The request as an entry keeps it. `credentials` are blanked wherever the body repeats them."""
-        body = jsontext.dump(without_credentials(self.fields()))
-        for secret in credentials:
-            if len(secret) >= SHORTEST_CREDENTIAL:
-                body = body.replace(jsontext.dump(secret)[1:-1], BLANK)
+    def kept(self, blanker: Blanker) -> KeptRequest:
+        """The request as an entry keeps it."""
+        for name, value in self.target.query:
+            if secrets.is_secret(name, value, in_url=True):
+                blanker.value(name, value)
+        body = kept_body(self.fields(), blanker)
         headers = tuple((name, _kept_header(name, ",".join(values))) for name, values in sorted(self.headers.items()))
         return KeptRequest(self.target.url, body, headers, self.draw, context=self.context)
 
@@ -140,9 +137,9 @@ def target(url: str) -> Target:
     path = unquote(parts.path, errors="surrogateescape")
     route = routes.route(path)
     pairs = parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape")
-    unkeyed = CREDENTIAL_PARAMETERS + (route.api.volatile_parameters if route else ())
+    unkeyed = secrets.KEY_PARAMETERS + (route.api.volatile_parameters if route else ())
     query = sorted((pair for pair in pairs if pair[0] not in unkeyed), key=lambda pair: pair[0])
-    credentials = tuple(value for name, value in pairs if name in CREDENTIAL_PARAMETERS + SIGNING_SECRETS)
+    credentials = tuple(value for name, value in pairs if name in secrets.KEY_PARAMETERS + SIGNING_SECRETS)
     port = parts.port or _USUAL_PORTS.get(parts.scheme)
     return Target(route, parts.scheme, parts.hostname, port, path, query, credentials)
 
@@ -199,7 +196,7 @@ def keep(request: Request, seconds: float) -> KeptRequest | None:
     given = {each.name: getattr(request, each.name) for each in dataclasses.fields(request) if each.init}
     fields = {name: value for name, value in given.items() if value is not None and name not in _NOT_FIELDS}
     try:
-        body = jsontext.dump(without_credentials(jsontext.parse(jsontext.dump(fields))))
+        body = kept_body(jsontext.parse(jsontext.dump(fields)), Blanker())
         return KeptRequest(target(request.base_url).url, body, draw=request.draw_index, seconds=seconds)
     except (TypeError, ValueError):
         return None
@@ -260,7 +257,7 @@ def _digest(*covered: object) -> str:
 
 def _kept_header(name: str, value: str) -> str:
     """A gateway's routing header may hold a key, so only its hash is kept."""
-    if not (name == "x-portkey-config" or is_secret_parameter(name) or "@" in value or "?" in value):
+    if not (name == "x-portkey-config" or secrets.is_secret_name(name) or "@" in value or "?" in value):
         return value
     return f"sha256:{hashlib.sha256(value.encode(errors='replace')).hexdigest()[:16]}"
 

@@ -12,7 +12,6 @@ from typing import Any
 from cacheapp.core import secrets
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, KeptRequest, Reply
-from cacheapp.runs.command import without_secrets
 from cacheapp.runs.draws import Draws
 from cacheapp.runs.earlier import EarlierEntries
 from cacheapp.runs.flags import RunFlags
@@ -44,7 +43,7 @@ def new_header(
     now = round(time.time(), 6)
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{os.urandom(3).hex()}"
     named = None if name is None else check_name(name)
-    header = RunHeader(run_id, now, named, _shortened(without_secrets(command)), source, flags, now)
+    header = RunHeader(run_id, now, named, _shortened(secrets.blank_command(command)), source, flags, now)
     header = replace(header, key_version=2)
     if source == "proxy" or flags.offline:
         return header

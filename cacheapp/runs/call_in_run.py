@@ -10,6 +10,7 @@ from itertools import count
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Context, Entry, KeptRequest, Reply
+from cacheapp.core.secrets import Blanker
 from cacheapp.providers import companions, requests
 from cacheapp.providers.base import Role
 from cacheapp.providers.requests import ModelRequest
@@ -54,7 +55,11 @@ class CallInRun:
 
     @cached_property
     def kept(self) -> KeptRequest:
-        return replace(self.call.kept(self._credentials), alias=self._parts.alias if self._parts else None)
+        return replace(self.call.kept(Blanker(self._credentials)), alias=self.alias)
+
+    @property
+    def alias(self) -> str | None:
+        return self._parts.alias if self._parts else None
 
     @property
     def was_refreshed(self) -> bool:

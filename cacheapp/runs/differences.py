@@ -44,6 +44,15 @@ class Difference(NamedTuple):
             return 1.5 - textdiff.similarity(self.was, self.now)
         return 1.5 if self._is_conversation else 0.4
 
+    def blanked(self) -> "Difference":
+        blanker, name = secrets.Blanker(), self.path.rpartition(".")[2]
+
+        def side(value: Any) -> Any:
+            is_named = isinstance(value, str) and secrets.is_secret(name, value, in_url=self.path.startswith("query."))
+            return secrets.BLANK if is_named else blanker.json(value)
+
+        return Difference(self.path, side(self.was), side(self.now))
+
     def rules(self) -> RunFlags | None:
         """The narrowest rules that make both sides alike, if the difference looks volatile."""
         path, was, now = self
@@ -72,7 +81,7 @@ class Difference(NamedTuple):
 
     def describe(self) -> tuple[str, str | None]:
         """A phrase that is the same for all misses with this cause, and a flag if the difference looks volatile."""
-        (path, was, now), rules = self, self.rules()
+        (path, was, now), rules = self.blanked(), self.rules()
         if rules:
             flag, kinds = (
                 " ".join(map(shlex.join, rules.rules)),

@@ -30,7 +30,8 @@ class Explanation:
         return f"{self.message}{f'. To make it hit, add {self.flag}' if self.flag else ''}"
 
     def to_json(self) -> dict[str, Any]:
-        found = [each._asdict() for each in self.differences]
+        """An entry from elsewhere may hold a secret that was not blanked when it was stored."""
+        found = [each.blanked()._asdict() for each in self.differences]
         core = {"key": self.key, "reason": self.reason, "nearest": self.nearest, "differences": found}
         return core | {"message": self.message, "flag": self.flag, "follows": self.follows}
 

@@ -62,8 +62,8 @@ class RunFlags:
     def without_secrets(self) -> Self:
         """As a record has them. A host may have been given as a URL with a password, and a mask may be a key."""
         alias = {_USER("", host): name for host, name in self.alias.items()}
-        hosts, masks = [_USER("", host) for host in self.host], list(map(secrets.mask, self.mask))
-        within = {name: list(map(secrets.mask, patterns)) for name, patterns in self.mask_in.items()}
+        hosts, masks = [_USER("", host) for host in self.host], secrets.blank_command(self.mask)
+        within = {name: secrets.blank_command(patterns) for name, patterns in self.mask_in.items()}
         return replace(
             self, passed=[_USER("", host) for host in self.passed], host=hosts, mask=masks, alias=alias, mask_in=within
         )

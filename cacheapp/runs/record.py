@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
-from cacheapp.core import keys, wire
+from cacheapp.core import keys, secrets, wire
 from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
@@ -250,8 +250,9 @@ class RunHeader:
         return max(0, (self.ended or self.updated) - self.started)
 
     def for_elsewhere(self) -> Self:
-        """A copy that says so if the run was killed, which another machine could not tell at once."""
-        return replace(self, process=processes.ENDED) if self.state == "interrupted" else self
+        """The header as it leaves the cache. It says so if the run was killed, which no other machine could tell."""
+        process = processes.ENDED if self.state == "interrupted" else self.process
+        return replace(self, command=secrets.blank_command(self.command), process=process)
 
     def is_within(self, other: "RunHeader | None") -> bool:
         """Whether another copy of this run's record has all that this one has."""

@@ -1,11 +1,14 @@
 """Copies and deletes runs, together with the earlier versions that their records name."""
 
+from cacheapp.core.secrets import Blanker
+from cacheapp.providers.credentials import blanked_request
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import groupby
 
+from cacheapp import providers
 from cacheapp.core.errors import BadInput, Pinned
 from cacheapp.core.limits import MAX_BATCH, MIB
 from cacheapp.formats import harnessr
@@ -39,7 +42,7 @@ def copy_record(record: RunRecord, target: Store, *, requests: bool, copy_replie
         log.append(header.id, new)
     copy_replies()
     if header.ended:
-        log.finish(record)
+        log.finish(replace(record, header=header.for_elsewhere()))
     return is_news
 
 
@@ -64,7 +67,7 @@ def share_run(record: RunRecord, local: Store, team: Store, *, requests: bool) -
     def copy_replies() -> None:
         batch: dict[str, EntryCopy] = {}
         size = 0
-        for held in replies_to_copy(record, local, team):
+        for held in (each for each in replies_to_copy(record, local, team) if not providers.secret_in(each.entry)):
             entry = held.entry if requests and team.keeps_prompts() else held.entry.without_prompt()
             if entry.key in batch or len(batch) >= MAX_BATCH or size > _BATCH_BYTES:
                 team.put_files(list(batch.values()), keep_removed=True, as_versions=True)
@@ -157,4 +160,6 @@ def drop_unnamed_versions(store: Store) -> int:
 
 def as_copy(call: RunCall, requests: bool) -> RunCall:
     """A call for another cache. Without `requests`, it has no text of a prompt."""
-    return call if requests else replace(call, request=None, cause=call.cause and without_text(call.cause))
+    if requests:
+        return replace(call, request=blanked_request(call.request, Blanker())) if call.request else call
+    return replace(call, request=None, cause=call.cause and without_text(call.cause))

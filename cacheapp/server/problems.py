@@ -30,7 +30,7 @@ STATUSES = {
     "as-seen": 409,
     "pinned": 409,
     "too-large": 413,
-    **dict.fromkeys(("invalid", "bad-key", "failed", "empty", "truncated", "broken-json", "no-entries"), 422),
+    **dict.fromkeys(("invalid", "bad-key", "failed", "empty", "truncated", "broken-json", "no-entries", "secret"), 422),
     "frozen": 423,
     "error": 500,
     **dict.fromkeys(("unavailable", "missing", "busy"), 503),

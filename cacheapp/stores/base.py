@@ -330,6 +330,12 @@ def admit(entry: Entry, *, expect_json: bool = False) -> Entry:
     return replace(entry, reply=reply, created=created)
 
 
+def refuse_secret(entry: Entry) -> None:
+    """For an entry on its way to a cache that others read."""
+    if secret := providers.secret_in(entry):
+        raise NotStorable(f"The reply holds {secret}, so it is not shared.", "secret")
+
+
 def state_words(described: Mapping[str, Any], store: Store) -> list[str]:
     """A cache's state for people, from the form that `Store.describe` gives."""
     flags = {**described, "untrusted": not described["trusted"], "read-only": not store.can.remove}

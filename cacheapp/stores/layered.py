@@ -9,7 +9,7 @@ from cacheapp.core.errors import CacheappError, Frozen, NotStorable, Unavailable
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores.base import Store, Written, admit
+from cacheapp.stores.base import Store, Written, admit, refuse_secret
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.removal import Removal
@@ -63,9 +63,12 @@ class LayeredStore(Store):
         options = {"replace": replace, "expect_json": expect_json, "as_seen": as_seen}
         entry, shared = admit(entry, expect_json=expect_json), None
         try:
+            refuse_secret(entry)
             shared = self._team.put(entry if self._team.takes_prompts else entry.without_prompt(), **options)
-        except NotStorable:
-            pass  # A run on the team's side kept another reply as seen. This one is still good here.
+        except NotStorable as error:
+            # It is still good here. That the team's side kept another reply as seen is no news.
+            if error.code != "as-seen":
+                self._on_error(NotStorable(f"{error} It stays in the local cache.", error.code))
         except CacheappError as error:
             self._team_failed(error)
         try:
@@ -84,7 +87,9 @@ class LayeredStore(Store):
 
     def put_version(self, entry: Entry) -> None:
         try:
-            self._team.put_version(entry if self._team.takes_prompts else entry.without_prompt())
+            with suppress(NotStorable):
+                refuse_secret(entry)
+                self._team.put_version(entry if self._team.takes_prompts else entry.without_prompt())
         except CacheappError as error:
             self._team_failed(error)
         self._local.put_version(entry)

@@ -33,7 +33,7 @@ from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.providers import with_raw
 from cacheapp.stores import bundle
-from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Store, Written, admit
+from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Store, Written, admit, refuse_secret
 from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
 from cacheapp.stores.removal import Removal
@@ -117,7 +117,8 @@ class RemoteStore(Store):
 
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         path = f"/entries/{keys.current_key(entry.key)}"
-        body = wire.to_json(admit(entry, expect_json=expect_json))
+        refuse_secret(entry := admit(entry, expect_json=expect_json))
+        body = wire.to_json(entry)
         # A prompt does not even leave this machine unless the server would keep it.
         if (entry.prompt is not None or entry.request) and not self.keeps_prompts():
             body |= {"prompt": None, "request": None}
@@ -137,6 +138,7 @@ class RemoteStore(Store):
     def put_version(self, entry: Entry) -> None:
         """A model call waits for this, so a link that is down is not waited for."""
         entry = admit(entry if not entry.has_prompt or self.keeps_prompts() else entry.without_prompt())
+        refuse_secret(entry)
         self._call("POST", "/files", {"as_versions": True}, content=bundle.pack(entry.key, harnessr.encode(entry)))
 
     def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:

@@ -4,13 +4,16 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from cacheapp import providers
 from cacheapp.core import conversation, prompts, wire
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Entry
+from cacheapp.core.secrets import Blanker
 from cacheapp.runs.record import RunCall, RunRecord
 from cacheapp.runs.replies import reply_of, require_replies
 from cacheapp.stores.base import Store
 from cacheapp.transfer import spreadsheet
+from cacheapp.transfer.export import refuse_secret
 
 _COLUMNS = (
     *("time", "question", "text", "tool_calls", "draw", "scope", "outcome", "reason", "seconds"),
@@ -18,12 +21,17 @@ _COLUMNS = (
 )
 
 
-def export(store: Store, record: RunRecord, format: str, *, prompts: bool = True) -> Iterator[bytes]:
+def export(
+    store: Store, record: RunRecord, format: str, *, prompts: bool = True, allows_secrets: bool = False
+) -> Iterator[bytes]:
     """Raises `BadInput` now, before the first row, if the cache lacks any of the run's replies."""
     if format not in ("jsonl", "csv"):
         raise BadInput("The calls of a run are a table, so their format is jsonl or csv.")
     require_replies(store, record)
-    rows = (_row(store, call, prompts) for call in record.calls)
+    for held in filter(None, (reply_of(store, call) for call in (() if allows_secrets else record.calls))):
+        refuse_secret(held.entry, providers.secret_in(held.entry))
+    blanker = Blanker() if prompts else None
+    rows = (_row(store, call, blanker) for call in record.calls)
     return _csv(rows) if format == "csv" else (json.dumps(row).encode() + b"\n" for row in rows)
 
 
@@ -32,10 +40,11 @@ def prompt_of(call: RunCall, entry: Entry | None) -> Any:
     return prompts.prompt(call.request.fields()) if call.request else entry and entry.question()
 
 
-def _row(store: Store, call: RunCall, with_question: bool) -> dict[str, Any]:
+def _row(store: Store, call: RunCall, blanker: Blanker | None) -> dict[str, Any]:
+    """Without a `blanker` the question is left out."""
     entry = held.entry if (held := reply_of(store, call)) else None
     reply, usage = entry.reply if entry else None, call.usage
-    question = conversation.question(conversation.read(prompt_of(call, entry))) if with_question else ""
+    question = blanker.text(conversation.question(conversation.read(prompt_of(call, entry)))) if blanker else ""
     tool_calls = reply and [{"name": each.name, "arguments": each.arguments} for each in reply.parts.tool_calls]
     values = (
         *(wire.iso_time(call.time), question or None, reply and reply.text, tool_calls or None),

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from cacheapp import providers
 from cacheapp.audit import inspection, rules
 from cacheapp.audit.drift import FrozenList
-from cacheapp.core import jsontext, prompts, wire
+from cacheapp.core import jsontext, prompts, secrets, wire
 from cacheapp.core.errors import BadInput, Unusable
-from cacheapp.core.limits import MIB
+from cacheapp.core.jsontext import Node
+from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Record
@@ -36,7 +38,7 @@ class ExportResult:
 
     written: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
-    """The entries that cannot be decoded, by code."""
+    """The entries that cannot be decoded or that hold a secret, by code."""
     unread: list[str] = field(default_factory=list)
     """Files that may hold more entries."""
     digest: str | None = None
@@ -66,6 +68,8 @@ CONTENT_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv; charset=utf-8",
 def export(cache: Store, what: Selected, format: str, outcome: ExportResult) -> Iterator[bytes]:
     """Produce an export piece by piece. What it must refuse is refused now, before the first piece."""
     cache.require_present()
+    if what.run:
+        _refuse_secrets(cache, what)
     if format != "zip":
         files = _decoded(cache, what, outcome)
         return _csv(files) if format == "csv" else _json_lines(files, what)
@@ -77,10 +81,36 @@ def export(cache: Store, what: Selected, format: str, outcome: ExportResult) -> 
             "Read its audit. If the changes are yours, unfreeze it and freeze it again.",
             "changed",
         )
-    if cache.frozen and what.keys is None and what.recordings:
-        outcome.notes.append("The zip is the frozen cache byte for byte, so it lacks the recordings and their prompts.")
-        what = replace(what, recordings=(), recorded_prompts={})
+    if cache.frozen and what.keys is None:
+        if what.recordings:
+            outcome.notes.append(
+                "The zip is the frozen cache byte for byte, so it lacks the recordings and their prompts."
+            )
+        what = replace(what, recordings=(), recorded_prompts={}, blanker=None)
+        _refuse_secrets(cache, what)
     return _zip(cache, what, outcome)
+
+
+def refuse_secret(entry: Entry, secret: str | None) -> None:
+    """For an export that must be whole."""
+    if secret:
+        raise BadInput(
+            f"The entry {entry.key} holds {secret}, and a reply is never altered, so nothing is exported. Delete "
+            "it with --purge and ask again, or if that is no real secret, export with --allow-secrets.",
+            "secret",
+        )
+
+
+def _refuse_secrets(cache: Store, what: Selected) -> None:
+    """Read everything once before the first piece goes out, since a download cannot be taken back."""
+    if not what.allows_secrets:
+        deque(_decoded(cache, what, ExportResult(), versions=True), maxlen=0)
+
+
+def _secret_in(entry: Entry, contents: Iterable[Any]) -> str | None:
+    """`contents` are the strings of a file that goes as it is, which may have fields that we do not know."""
+    found = rules.check_secrets("\n".join(each for each in contents if isinstance(each, str)), entry)
+    return providers.secret_in(entry) or (found[0][1].removeprefix("It holds ").rstrip(".") if found else None)
 
 
 def digest(cache: Store, what: Selected) -> str:
@@ -108,11 +138,16 @@ def _decoded(cache: Store, what: Selected, outcome: ExportResult, *, versions: b
             entry = what.as_sent(reading.entry)
             if entry is not reading.entry and dangers and cache.format.is_native:
                 # Written anew, it would look sound.
-                if not what.prompts:
+                if not what.prompts or reading.entry.has_prompt:
                     outcome.left_out[dangers[0]] += 1
                     continue
                 entry = reading.entry
             is_same = entry is reading.entry or not cache.format.is_native
+            is_as_stored = is_same and versions and not (entry.reply.raw and entry.reply.raw.encoding)
+            if not what.allows_secrets and (secret := _secret_in(entry, reading.contents if is_as_stored else ())):
+                refuse_secret(entry, secret if what.run or not what.blanker else None)
+                outcome.left_out["secret"] += 1
+                continue
             outcome.written += not is_version
             yield _File(entry, record.data or b"" if is_same else harnessr.encode(entry), dangers, is_version)
         outcome.unread = inspection.gaps(reader)
@@ -222,7 +257,8 @@ def _record_files(cache: Store, what: Selected) -> Iterator[tuple[str, Iterable[
     made = [what.run.record] if what.run else what.recordings if what.keys is None else ()
     for record in made:
         named = record.with_calls(with_hashes(cache, record)) if record.header.source == "recording" else record
-        yield from record_files(named, requests=what.prompts).items()
+        for path, lines in record_files(named, requests=what.prompts).items():
+            yield path, _blanked(path, lines, what)
     if what.keys is None and (medium := cache.medium):
         left_out, done = layout.RUN_CAUSES if what.prompts else layout.RUN_TEXT, {each.header.id for each in made}
         for name, info in sorted(FileRunLog(medium).files().items()):
@@ -230,7 +266,21 @@ def _record_files(cache: Store, what: Selected) -> Iterator[tuple[str, Iterable[
                 with suppress(Unusable):
                     if file := medium.open(path := f"{layout.RUNS}/{name}", MAX_RECORD_BYTES):
                         with file:
-                            yield path, iter(partial(file.read, MIB), b"")
+                            yield path, _blanked(path, iter(partial(file.readline, MAX_BYTES), b""), what)
+
+
+def _blanked(path: str, lines: Iterable[bytes], what: Selected) -> Iterator[bytes]:
+    """The lines of a record's file, without what secrets were not known as such when it was written."""
+    for line in lines:
+        if what.blanker and path.endswith(layout.RUN_REQUESTS):
+            line = what.blanker.text(line.decode("latin-1")).encode("latin-1")
+        elif what.blanker and path.endswith(".json"):
+            with suppress(BadInput):
+                header = jsontext.parse(line)
+                words = [each.text for each in Node(header)["command"]]
+                if (blanked := secrets.blank_command(words)) != words:
+                    line = json.dumps({**header, "command": blanked}).encode() + b"\n"
+        yield line
 
 
 def _hashed(chunks: Iterable[bytes], running: "hashlib._Hash") -> Iterator[bytes]:

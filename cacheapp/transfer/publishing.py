@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
+from cacheapp.core.secrets import MASK
 from cacheapp.runs import mixes
-from cacheapp.runs.command import BLANK
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import NO_HASHES, RunHeader, RunRecord
 from cacheapp.runs.replay import Replay
@@ -14,6 +14,7 @@ from cacheapp.stores.opener import open_source
 
 def replay_line(header: RunHeader, path: str) -> str | None:
     """How to replay a published zip. None for a recording, which harnessr replays from the unpacked folder."""
+    header = header.for_elsewhere()
     if header.source == "python":
         return f"with cacheapp.Cache({path!r}, offline=True) as cache, cache.run(replay={header.id!r}):"
     command = shlex.join(["cacheapp", "run", "--cache", path, "--replay", header.id, "--", "COMMAND"])
@@ -26,9 +27,9 @@ def gaps(record: RunRecord) -> Iterator[str]:
     yield from (mixes.describe_mix(*mix) for mix in mixes.served_models(record))
     if not record.has_hashes:
         yield NO_HASHES
-    words = record.header.command if record.header.source == "command" else ()
-    if any(BLANK in word for word in words):
-        yield f"Its command held a secret, which is shown as {BLANK}. A replay needs no real key in its place."
+    words = record.header.for_elsewhere().command if record.header.source == "command" else ()
+    if any(MASK in word for word in words):
+        yield f"Its command held a secret, which is shown as {MASK}. A replay needs no real key in its place."
     if any(word.endswith(("[cut]", " more arguments]")) for word in words):
         yield "Its command was too long to record in full, so publish that too."
 

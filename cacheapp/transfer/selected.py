@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Entry
+from cacheapp.core.secrets import Blanker
+from cacheapp.providers.credentials import with_blanked_prompt
 from cacheapp.runs.record import RunRecord
 from cacheapp.runs.replies import RunReplies, require_replies
 from cacheapp.stores.base import Store
@@ -23,6 +25,11 @@ class Selected:
     recorded_prompts: dict[str, Any] = field(default_factory=dict)
     """By key, the prompts that only those recordings hold."""
 
+    blanker: Blanker | None = field(default_factory=Blanker)
+    """Blanks what secrets the prompts still hold. None where files must go byte for byte."""
+    allows_secrets: bool = False
+    """Whether an export takes the replies that seem to hold a secret."""
+
     @classmethod
     def of_run(cls, store: Store, record: RunRecord, *, prompts: bool = True) -> Self:
         """Exactly what a run got. Raises `BadInput` if it is still going, or if the cache lacks some of that."""
@@ -37,5 +44,5 @@ class Selected:
         if not self.prompts and entry.has_prompt:
             return entry.without_prompt()
         if self.prompts and not entry.has_prompt and (prompt := self.recorded_prompts.get(entry.key)) is not None:
-            return replace(entry, prompt=prompt)
-        return entry
+            entry = replace(entry, prompt=prompt)
+        return with_blanked_prompt(entry, self.blanker) if self.blanker and entry.has_prompt else entry

@@ -100,10 +100,17 @@ def test_a_failed_refresh_keeps_the_old_entry_and_a_good_one_replaces_it(door, p
     def text(**headers):
         return door.client.post(CHAT, json=ASK, headers=headers).json()["choices"][0]["message"]["content"]
 
-    refresh = {"Cache-Control": "no-cache"}
-    assert (text(**{"Cache-Control": "no-store"}), text()) == ("Reply 1.", "Reply 2.")
+    refresh = {"Cacheapp-Mode": "refresh"}
+    assert (text(**{"Cacheapp-Mode": "no-store"}), text()) == ("Reply 1.", "Reply 2.")
     provider.will_send(replies.chat("The", "length"))
     assert (text(**refresh), text(), text(**refresh), text()) == ("The", "Reply 2.", "Reply 4.", "Reply 4.")
+
+
+@pytest.mark.parametrize("habit", ["no-store", "no-cache"])
+def test_a_cache_control_that_libraries_send_by_habit_changes_nothing(door, habit):
+    answers = [door.client.post(CHAT, json=ASK, headers={"Cache-Control": habit}) for _ in range(2)]
+    assert (list(map(is_hit, answers)), answers[0].content) == ([False, True], answers[1].content)
+    assert door.client.post(CHAT, json=ASK, headers={"Cacheapp-Mode": habit + "!"}).status_code == 400
 
 
 def test_strict_replay_calls_nothing(door, provider):

@@ -1,13 +1,16 @@
 """What a request asks for, its key, and what of it may be kept."""
 
 import copy
+import json
 import math
 
 import httpx
 import pytest
 
 from cacheapp.core import jsontext, prompts
+from cacheapp.core.secrets import Blanker
 from cacheapp.providers import requests
+from cacheapp.providers.credentials import kept_body
 from tests.support import replies
 
 HOST = "https://models.test"
@@ -131,7 +134,7 @@ def test_the_question_is_found_in_each_api(fields, prompt):
 )
 def test_credentials_are_blanked_in_a_copy(fields):
     before = copy.deepcopy(fields)
-    assert "hush" not in str(requests.without_credentials(fields))
+    assert "hush" not in kept_body(fields, Blanker())
     assert fields == before
 
 
@@ -141,7 +144,7 @@ def test_messages_and_schemas_that_speak_of_passwords_are_left_alone():
         "messages": [{"content": [{"type": "tool_use", "input": {"password": "a"}}]}],
         "tools": [{"function": {"name": "f", "parameters": schema}}, {"name": "g", "input_schema": schema}],
     }
-    assert requests.without_credentials(fields) == fields
+    assert json.loads(kept_body(fields, Blanker())) == fields
 
 
 def test_text_is_a_parameter_where_it_is_a_setting_and_not_the_question():
@@ -152,5 +155,5 @@ def test_text_is_a_parameter_where_it_is_a_setting_and_not_the_question():
 
 def test_a_gateways_credentials_are_blanked_in_the_kept_query_and_body():
     body = {**ASK, "azure_ad_token": "hush", "token": "hush", "eos_token": "</s>"}
-    kept = read("/v1/chat/completions?subscription-key=hush&api-version=1", body).kept()
+    kept = read("/v1/chat/completions?subscription-key=hush&api-version=1", body).kept(Blanker())
     assert ("hush" in kept.url + kept.body, "api-version=1" in kept.url, "</s>" in kept.body) == (False, True, True)

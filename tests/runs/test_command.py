@@ -14,7 +14,6 @@ import psutil
 import pytest
 
 from cacheapp.gateway.forward.placeholders import key_variables
-from cacheapp.runs.command import without_secrets
 from tests.support import samples, services
 from tests.support.asks import ASK, CHAT
 from tests.support.programs import CACHEAPP, eventually, refusal, run_python
@@ -223,13 +222,3 @@ print("read", input(), len(count))
     os.close(ours)
     os.close(theirs)
     assert (b"read seven 1" in shown, process.returncode) == (True, 0)
-
-
-def test_the_recorded_command_has_its_secrets_blanked(monkeypatch):
-    monkeypatch.setenv("MY_SERVICE_TOKEN", "opaque-value-123456")
-    secret = [SECRET, "opaque-value-123456", "--api-key", "hunter2", "--hf_token=hunter2", "https://me:hunter2@host/"]
-    secret += ["model=m,api_key=hunter2,n=1", "Authorization: Bearer hunter2", "eval --password hunter2 --n 1"]
-    plain = ["--max-tokens", "9", "--eos_token", "</s>", "--sort-key", "id", "max_tokens=9", "--tokenizer", "gpt2"]
-    blanked = " ".join(without_secrets(secret))
-    assert ([word for word in ("hunter2", "opaque", SECRET[9:]) if word in blanked], ",n=1" in blanked) == ([], True)
-    assert without_secrets(plain) == plain

@@ -126,9 +126,7 @@ class Handler:
             where = requests.target(incoming.origin.url + outgoing.target)
         keyed_body = self.placeholders.with_real_keys(keyed_body) if self.placeholders else keyed_body
         try:
-            # The program does not know of this cache. Libraries for streams send no-store or no-cache of their own.
-            headers = {**incoming.headers, "cache-control": ""}
-            parsed = intake.recognise(outgoing.method, where, headers, keyed_body, self._run)
+            parsed = intake.recognise(outgoing.method, where, incoming.headers, keyed_body, self._run)
         except CacheappError as error:
             return await _answer(
                 connection, messages.refusal(where.route and where.route.api, 400, error.code, str(error))

@@ -18,6 +18,8 @@ from cacheapp.core.errors import CacheappError, CacheMiss
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import DAMAGED
 from cacheapp.core.reply import Entry
+from cacheapp.core.secrets import Blanker
+from cacheapp.providers.credentials import with_blanked_prompt
 from cacheapp.server import middleware, problems
 from cacheapp.server.api import base, schemas
 from cacheapp.server.auth.access import WRITE, Actor
@@ -89,6 +91,8 @@ def put(
     actor: Actor, cache: RegisteredCache, entry: Entry, *, replace: bool = False, expect_json: bool, as_seen: bool
 ) -> tuple[int, Entry]:
     """Store an entry. Returns the status, and the entry that the cache now holds."""
+    if entry.has_prompt and cache.keep_prompts:
+        entry = with_blanked_prompt(entry, Blanker())
     event = registry.counted_store(actor, cache, as_seen or entry.as_seen).put(
         entry, overwrite=replace, expect_json=expect_json
     )

@@ -15,9 +15,9 @@ from django.db import DatabaseError, connection
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, CacheappError, NotFound
 from cacheapp.core.limits import MIB
+from cacheapp.core.secrets import blank_command
 from cacheapp.runs import upkeep
 from cacheapp.runs.active import ActiveRun, new_header
-from cacheapp.runs.command import without_known_secrets
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation, with_causes
 from cacheapp.runs.flags import RunFlags
@@ -40,7 +40,7 @@ _on_proxy: BoundedMemo[object, ActiveRun] = BoundedMemo(MIB)
 def save_header(actor: Actor, cache: RegisteredCache, header: RunHeader) -> None:
     """Take a header from a client. The totals of a run that has ended are added up here, from its calls."""
     log = _writable_log(actor, cache)
-    header = replace(header, command=without_known_secrets(header.command))
+    header = replace(header, command=blank_command(header.command))
     if final := _final_record(log, header.id):
         # A client whose first answer was lost sends the end again.
         if header.ended != final.header.ended:

@@ -47,6 +47,8 @@ _with_messages = decorator_from_middleware(MessageMiddleware)
 
 class PageRequest(HttpRequest):
     actor: Actor
+    sign_in: str
+    """Tells one sign-in from the next, for what a tab remembers."""
     htmx: HtmxDetails
     form_error: CacheappError
 
@@ -70,7 +72,7 @@ def page(
                     actor = signed_in(request)
                     if actor is None:
                         return _to_sign_in(request)
-                    request.actor = actor
+                    request.actor, request.sign_in = actor, sign_in_cookie(request).partition(".")[2]
                     ledger.flush()
                     if "name" in arguments:
                         arguments["cache"] = registry.get(actor, arguments.pop("name"))

@@ -7,6 +7,7 @@ from django.http import HttpResponse
 
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
+from cacheapp.core.secrets import Blanker
 from cacheapp.providers import requests
 from cacheapp.runs.record import MISS, RunCall
 from cacheapp.server.api.keys import SCHEMES, HarnessrRequest, KeyRequest
@@ -50,7 +51,7 @@ def _about_http(cache: RegisteredCache, text: str) -> dict[str, Any]:
     call = pasted.call
     assert call is not None
     found = cache.store.lookup(call.key, as_seen=True)
-    missed = RunCall(time.time(), call.key, call.draw, MISS, request=call.kept(pasted.credentials))
+    missed = RunCall(time.time(), call.key, call.draw, MISS, request=call.kept(Blanker(pasted.credentials)))
     return {"keys": Keys(key=call.key), "found": found, "cause": None if found else explain_one(cache, missed)}
 
 

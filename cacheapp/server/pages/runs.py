@@ -1,6 +1,7 @@
 """The pages of runs: their list, one run's timeline, why calls missed, and publishing a run."""
 
 import json
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,7 +136,7 @@ def publish(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespo
     assert what.run is not None
     context |= {"digest": digest, "entries": len({call.ref for call in what.run.calls})}
     context |= {"replay": publishing.replay_line(header, name), "gaps": list(publishing.gaps(what.run.record))}
-    return cache_page(request, "publish.html", cache, **context)
+    return cache_page(request, "publish.html", cache, command=shlex.join(header.for_elsewhere().command), **context)
 
 
 @page(ADMIN, FORM)

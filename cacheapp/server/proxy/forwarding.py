@@ -10,11 +10,12 @@ import httpx
 
 from cacheapp import providers
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound, Unavailable
+from cacheapp.core.secrets import KEY_HEADERS, KEY_PARAMETERS
 from cacheapp.gateway.forward.connection import Origin
 from cacheapp.gateway.messages import CacheRequest, Headers
 from cacheapp.gateway.upstream import Outgoing
 from cacheapp.providers.reply_headers import KEPT
-from cacheapp.providers.requests import CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS, VERSION_HEADERS
+from cacheapp.providers.requests import VERSION_HEADERS
 from cacheapp.server.auth import tokens
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.proxy.upstreams import Destination
@@ -69,11 +70,11 @@ class ProxyRequest:
 
     def credentials(self) -> dict[str, str]:
         """The credentials, by where each was sent: a header's name, or a query parameter's after a question mark."""
-        found = {name: self.headers[name] for name in CREDENTIAL_HEADERS if self.headers.get(name)}
+        found = {name: self.headers[name] for name in KEY_HEADERS if self.headers.get(name)}
         if "authorization" in found:
             found["authorization"] = found["authorization"].rpartition(" ")[2]
         if self.query:
-            found |= {f"?{name}": value for name, value in parse_qsl(self.query) if name in CREDENTIAL_PARAMETERS}
+            found |= {f"?{name}": value for name, value in parse_qsl(self.query) if name in KEY_PARAMETERS}
         return found
 
     def token(self) -> str:
@@ -132,7 +133,7 @@ def prepare(
     if key:
         own = request.api.reply_headers if request.api else ()
         headers = {name: value for name, value in headers.items() if _SENT_WITH_OUR_KEY(name) or name in own}
-        used = (name for name in CREDENTIAL_HEADERS if tokens.occurs_in(credentials.get(name, "")))
+        used = (name for name in KEY_HEADERS if tokens.occurs_in(credentials.get(name, "")))
         place = next(used, request.api.key_header if request.api else "authorization")
         headers[place] = f"Bearer {key}" if place == "authorization" else key
     headers["accept-encoding"] = "gzip, deflate"

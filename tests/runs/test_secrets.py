@@ -1,0 +1,105 @@
+"""No secret reaches the disk with a request, and a reply that holds one does not leave its cache."""
+
+import gzip
+import json
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from cacheapp import Cache, CacheWarning
+from cacheapp.core.errors import BadInput
+from cacheapp.stores.directory import DirectoryStore
+from tests.support import experiment, replies
+from tests.support.asks import ASK, CHAT
+from tests.support.experiment import asking, command
+
+HUSH, OWN_KEY = "q7Zk2Lm9Xv4Rt8Bn3Wc6Yh1D", "Tn5Gb8Qs1Fj6Pd3Kx9Mw2Vr7Ha4Cz0Ly"
+IN_A_PROMPT = [
+    f"sk-proj-{HUSH * 2}",
+    OWN_KEY,
+    f"postgres://app:{HUSH}@db.lab.edu/db",
+    f"https://lab.blob.core.windows.net/a.png?sig={HUSH}",
+    f"DB_PASSWORD={HUSH}",
+]
+
+
+@pytest.fixture(autouse=True)
+def _own_key(monkeypatch):
+    monkeypatch.setenv("MISTRAL_API_KEY", OWN_KEY)
+
+
+def leaks(*places):
+    """The files that hold a secret, in folders and zips."""
+    found = {}
+    for place in places:
+        if place.suffix == ".zip":
+            with zipfile.ZipFile(place) as archive:
+                found |= {name: archive.read(name) for name in archive.namelist()}
+        else:
+            found |= {str(path): path.read_bytes() for path in [place, *place.rglob("*")] if path.is_file()}
+    plain = {name: gzip.decompress(data) if name.endswith(".rds") else data for name, data in found.items()}
+    return [name for name, data in plain.items() if HUSH.encode() in data or OWN_KEY.encode() in data]
+
+
+def test_a_requests_secrets_are_blanked_and_it_still_replays(run, provider, root, tmp_path):
+    def program(inside):
+        got = [inside.ask(asking(f"Use {each} here.")) for each in IN_A_PROMPT]
+        return [*got, inside.ask(path=f"{CHAT}?code={HUSH}"), inside.ask({**ASK, "key": HUSH})]
+
+    with run(name="first") as first:
+        paid = program(first)
+    assert (leaks(root), HUSH.encode() in provider.calls[0].body) == ([], True)
+    command("export", root, "--run", "first", "-o", paper := tmp_path / "paper.zip")
+    command("audit", paper)
+    with run(offline=True) as replay:
+        assert (program(replay), leaks(paper)) == (paid, [])
+
+
+def test_a_prompt_that_differs_only_in_its_secret_misses_and_the_report_does_not_show_that(run, root):
+    with run() as first:
+        first.ask(asking(f"Use sk-proj-{HUSH * 2}."))
+    with run(offline=True) as other:
+        assert other.ask(asking(f"Use sk-proj-{HUSH * 3}.")) == other.ask(asking(f"Try {OWN_KEY}.")) == 412
+    assert (HUSH in json.dumps(other.report), OWN_KEY in json.dumps(other.report) + other.summary) == (False, False)
+
+
+@pytest.mark.parametrize("said", [f"It is sk-proj-{HUSH * 2}.", f"It is {OWN_KEY}.", "the tool's token"])
+def test_a_reply_with_a_secret_replays_here_and_takes_no_way_out(provider, root, tmp_path, monkeypatch, said):
+    asked, team = {**ASK, "tools": [{"type": "mcp", "authorization": HUSH}]}, tmp_path / "team"
+    provider.will_send({**replies.chat(said), "echo": [HUSH] * ("tool" in said)})
+    with pytest.warns(CacheWarning, match="stays in the local cache"):
+        experiment.run(root, provider.url, [asked, "Another"], "leaky", remote=team)
+    assert experiment.run(root, provider.url, [asked, "Another"], replay="leaky")[1][0] == said
+    monkeypatch.delenv("MISTRAL_API_KEY")
+    assert "secret" in command("audit", root, status=1)
+    assert "1 secret" in command("push", root, team)
+    for name in ("all.jsonl", "all.csv", "all.zip"):
+        assert "Left out 1 entry with a secret" in command("export", root, "-o", tmp_path / name)
+    for options in (["-o", tmp_path / "run.zip"], ["-o", tmp_path / "run.jsonl"], ["--calls"]):
+        with pytest.raises(BadInput, match="nothing is exported"):
+            command("export", root, "--run", "leaky", *options)
+    command("freeze", root)
+    with pytest.raises(BadInput, match="nothing is exported"):
+        command("export", root, "-o", tmp_path / "frozen.zip")
+    assert leaks(team, *tmp_path.glob("*.*")) == []
+    command("export", root, "--run", "leaky", "--allow-secrets", "-o", allowed := tmp_path / "allowed.zip")
+    assert len(leaks(allowed)) == 1
+
+
+def test_what_was_stored_unblanked_is_blanked_on_its_way_out(provider, root, tmp_path):
+    run_id, paid = experiment.run(root, provider.url, ["Hello"], "old")
+    store, header = DirectoryStore(str(root)), root / f".cacheapp/runs/{run_id}.json"
+    (entry,) = store.entries()
+    request = replace(entry.request, body=json.dumps({**entry.request.fields(), "key": HUSH}))
+    store.put(replace(entry, request=request), replace=True)
+    header.write_text(json.dumps({**json.loads(header.read_text()), "command": ["eval", "--db-pass", HUSH]}))
+    command("export", root, "--run", "old", "-o", one := tmp_path / "run.zip")
+    command("export", root, "-o", whole := tmp_path / "all.zip")
+    command("push", root, team := tmp_path / "team")
+    assert (leaks(one, whole, team), experiment.run(one, provider.url, ["Hello"], replay="old")[1]) == ([], paid)
+
+
+def test_a_function_that_is_cached_keeps_no_secret_of_its_prompt(root):
+    ask = Cache(root, keep_prompts=True).wrap(lambda question: "Seven.", id="m")
+    assert ([ask(each).cached for each in IN_A_PROMPT * 2].count(True), leaks(root)) == (len(IN_A_PROMPT), [])
