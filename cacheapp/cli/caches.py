@@ -9,10 +9,10 @@ from cacheapp.cli.options import json_option
 from cacheapp.core import wording
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import BadInput, CacheappError
-from cacheapp.providers import prices
+from cacheapp.server.caches.handle import state_words
 from cacheapp.stores import locations
-from cacheapp.stores.base import state_words
 from cacheapp.stores.opener import is_archive
+from cacheapp.stores.retention import PruneRule
 
 
 @click.command()
@@ -119,31 +119,22 @@ def index(name: str | None) -> None:
 @json_option
 def stats(cache: str, as_json: bool) -> None:
     """Show a cache's size, counters and savings."""
-    opened = context.open_cache(cache, "look_up" if locations.is_server(cache) else "list")
-    store, missing = opened.store, None
-    if opened.registration:
-        from cacheapp.server.caches.summary import summarise_now
-        from cacheapp.server.stats import history
-
-        now = summarise_now(opened.registration)
-        described, missing, saved = now.to_json(), now.missing, history.savings(opened.registration)
-    else:
-        described = store.describe()
-        saved = prices.savings(store.usage.totals().saved if store.usage else {}, described["hits"])
+    handle = context.open_for_runs(cache)
+    store, described = handle.store, handle.describe()
     if as_json:
         terminal.as_json(described)
         return
     facts = [("Cache", f"{store.name} ({', '.join(state_words(described, store))})"), ("Format", store.format.title)]
     facts += [("Path", store.location)] + ([("Fallback", store.fallback.location)] if store.fallback else [])
-    facts += [("Missing", missing)] if missing else []
+    facts += [("Missing", store.why_missing() or "It cannot be read.")] if described["missing"] else []
     facts += [("Digest", store.frozen_digest() or "unreadable")] if described["frozen"] and store.can.list else []
     facts += [("Entries", f"{described['entries']:,}"), ("Size", _size(described))]
-    if opened.registration and (limit := opened.registration.limit):
-        facts += [("Limit", limit.describe())]
+    if limit := PruneRule.of(handle.limit()).describe():
+        facts += [("Limit", limit)]
     facts += [("Hit rate", wording.rate(described["hit_rate"]))]
     if any(described[name] for name in COUNTERS):
         facts += [(name.replace("_", " ").capitalize(), f"{described[name]:,}") for name in COUNTERS]
-    for each in saved.models:
+    for each in handle.savings().models:
         price = "price unknown" if each.dollars is None else wording.dollars(each.dollars)
         facts.append(("Saved", f"{each.model or '(no model)'}: {wording.counted(each.tokens, 'token')}, {price}"))
     terminal.facts(facts)

@@ -1,14 +1,12 @@
-"""The list's filters as options of a command, and the entries that they choose."""
+"""The list's filters as options of a command."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from cacheapp.cli.context import Opened
-from cacheapp.runs.replies import current_keys, require_all_current
-from cacheapp.server.auth.access import command_line
-from cacheapp.transfer.selected import Selected
+if TYPE_CHECKING:
+    from cacheapp.server.index.filters import Filter
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -34,43 +32,10 @@ def filter_options(command: Command) -> Command:
     return command
 
 
-def given(filters: Mapping[str, str | None]) -> set[str]:
-    """The names of the filters that choose something."""
-    return {name for name, value in filters.items() if (value or "").strip()} - {"in"}
+def parse(filters: Mapping[str, str | None]) -> "Filter | None":
+    """None if the options choose nothing."""
+    if not any((value or "").strip() for name, value in filters.items() if name != "in"):
+        return None
+    from cacheapp.server.index.filters import Filter  # Slow to import.
 
-
-def describe(filters: Mapping[str, str | None], *, purge: bool) -> str:
-    from cacheapp.server.index.filters import Filter
-
-    return Filter.from_params(filters).describe(purge=purge)
-
-
-def matching(cache: Opened, filters: Mapping[str, str | None]) -> list[str]:
-    """The keys that match: by the index of a registered cache, and otherwise by reading every entry."""
-    from cacheapp.server.index import scan
-    from cacheapp.server.index.filters import Filter
-
-    chosen = Filter.from_params(filters)
-    if cache.registration:
-        from cacheapp.server.caches.changes import Changes
-
-        return Changes(command_line(), cache.registration).matching(chosen)
-    return scan.matching(
-        cache.store, chosen, current_keys(cache.store, cache.read_run(chosen.run)) if chosen.run else None
-    )
-
-
-def select(cache: Opened, filters: Mapping[str, str | None], *, prompts: bool) -> Selected:
-    if cache.registration:
-        from cacheapp.server.caches import exports
-        from cacheapp.server.index.filters import Filter
-
-        return exports.choose(command_line(), cache.registration, Filter.from_params(filters), prompts=prompts)
-    if given(filters) == {"run"}:
-        record = cache.read_run(filters["run"], requests=prompts, complete=True)
-        return Selected.of_run(cache.store, record, prompts=prompts)
-    if "run" in given(filters):
-        require_all_current(cache.store, cache.read_run(filters["run"]))
-    if given(filters):
-        return Selected(matching(cache, filters), prompts=prompts)
-    return Selected(prompts=prompts)
+    return Filter.from_params(filters)

@@ -8,14 +8,13 @@ import click
 
 from cacheapp.audit.drift import parse_digest
 from cacheapp.cli import context, filters, terminal
-from cacheapp.cli.context import Opened
 from cacheapp.cli.options import cache_argument, purge_option, yes_option
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheMiss
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
-from cacheapp.runs import pins, upkeep
-from cacheapp.runs.log import uses
+from cacheapp.runs import pins
+from cacheapp.server.caches.handle import CacheHandle
 from cacheapp.stores import retention
 from cacheapp.stores.removal import Removal
 
@@ -25,9 +24,9 @@ from cacheapp.stores.removal import Removal
 def freeze(reference: str) -> None:
     """Write SHA256SUMS, refuse every change from now on, and print the digest."""
     cache = context.open_cache(reference, "freeze")
-    name, was_frozen = cache.store.name, cache.store.frozen
+    name, was_frozen = cache.name, cache.store.frozen
     with terminal.progress(f"Freezing {name}") as progress:
-        digest = cache.changes.freeze(progress)
+        digest = cache.freeze(progress)
     terminal.note(f"{name} was frozen already, with the digest:" if was_frozen else f"Froze {name}. Its digest:")
     terminal.say(digest)
 
@@ -37,8 +36,8 @@ def freeze(reference: str) -> None:
 def unfreeze(reference: str) -> None:
     """Let a frozen cache change again."""
     cache = context.open_cache(reference, "freeze")
-    name, was_frozen = cache.store.name, cache.store.frozen
-    cache.changes.unfreeze()
+    name, was_frozen = cache.name, cache.store.frozen
+    cache.unfreeze()
     terminal.say(f"Unfroze {name}." if was_frozen else f"{name} is not frozen.")
 
 
@@ -48,7 +47,7 @@ def unfreeze(reference: str) -> None:
 def trust(reference: str, expect: str | None) -> None:
     """Let an untrusted cache answer look-ups, and record its digest."""
     cache = context.registered(reference)
-    digest = context.changes_to(cache).trust(None if expect is None else parse_digest(expect))
+    digest = context.handle_on(cache).trust(None if expect is None else parse_digest(expect))
     terminal.say(f"Trusted {cache.name} with the digest {digest}")
 
 
@@ -61,7 +60,7 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
     cache = context.open_cache(reference, "remove")
     store = cache.store
     store.require_changeable("remove")
-    only, warning = None, None if yes else pins.warning(store, None, purge=purge)
+    only, warning = None, None if yes else cache.pin_warning(None, purge=purge)
     if not yes:
         if store.can.list:
             with store.reader() as reader:
@@ -71,7 +70,7 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
         if only is None and store.size().entries != count:
             raise BadInput(f"{store.name} has changed since it was counted, so nothing was removed.", "changed")
     with terminal.progress(f"Clearing {store.name}") as progress:
-        removal = cache.remove(None, purge=purge, progress=progress, only=only, pinned=yes or bool(warning))
+        removal = cache.clear(purge=purge, progress=progress, only=only, pinned=yes or bool(warning))
     _report(cache, removal)
 
 
@@ -83,22 +82,21 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
 @purge_option
 def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen: str | None) -> None:
     """Move entries to the trash: by key, or all that match every filter given."""
-    cache, by_filter = context.open_cache(reference, "remove"), bool(filters.given(chosen))
-    if bool(keys) == by_filter:
+    cache, by_filter = context.open_cache(reference, "remove"), filters.parse(chosen)
+    if bool(keys) == bool(by_filter):
         raise BadInput("Give either keys or a filter, to say which entries to remove.")
     if by_filter:
         cache.store.refuse_if_frozen()
-        keys = filters.matching(cache, chosen)
-    warning = pins.warning(cache.store, set(keys), purge=purge)
+        keys = cache.matching(by_filter)
+    warning = cache.pin_warning(set(keys), purge=purge)
     if not yes and (warning or (by_filter and keys)):
         chose = "what matches" if by_filter else counted(len(keys))
-        terminal.confirm(f"Remove {chose} from {cache.store.name}? {_fate(len(keys), purge, warning)}")
-    rule = filters.describe(chosen, purge=purge) if by_filter else ""
-    removal = _remove(cache, keys, rule, purge=purge, pinned=bool(warning))
+        terminal.confirm(f"Remove {chose} from {cache.name}? {_fate(len(keys), purge, warning)}")
+    removal = _remove(cache, keys, rule=by_filter or "", purge=purge, pinned=bool(warning))
     if removal.keys or by_filter or (purge and removal.notes):
         _report(cache, removal)
     if not by_filter and (absent := sorted(set(keys) - set(removal.keys))):
-        raise CacheMiss(f"{cache.store.name} holds no entry under {', '.join(absent)}")
+        raise CacheMiss(f"{cache.name} holds no entry under {', '.join(absent)}")
 
 
 @click.command()
@@ -110,8 +108,8 @@ def restore(reference: str, batch: str | None, replace: bool) -> None:
     if replace and not batch:
         raise BadInput("--replace needs --batch. `cacheapp trash` lists the batches.")
     cache = context.open_cache(reference, "remove")
-    with terminal.progress(f"Restoring {cache.store.name}") as progress:
-        restored = cache.changes.restore(batch, progress, replace=replace)
+    with terminal.progress(f"Restoring {cache.name}") as progress:
+        restored = cache.restore(batch, progress, replace=replace)
     terminal.say(restored.describe())
 
 
@@ -125,12 +123,10 @@ def trash(reference: str, empty: bool, yes: bool) -> None:
     if empty:
         selection = None
         if not yes:
-            count, selection = cache.store.trash.count_and_hash()
-            terminal.confirm(f"Empty the trash of {cache.store.name}? {_fate(count, purge=True)}")
-        terminal.say(f"Deleted {counted(cache.changes.empty_trash(selection))} for good.")
-        if not cache.registration:
-            upkeep.drop_unnamed_versions(cache.store)
-    elif batches := cache.store.trash.batches():
+            count, selection = cache.files.trash.count_and_hash()
+            terminal.confirm(f"Empty the trash of {cache.name}? {_fate(count, purge=True)}")
+        terminal.say(f"Deleted {counted(cache.empty_trash(selection))} for good.")
+    elif batches := cache.files.trash.batches():
         rows = [(batch.name, wording.minute(batch.time), f"{batch.entries:,}") for batch in batches]
         terminal.table(("Batch", "When", "Entries"), rows)
     else:
@@ -165,12 +161,9 @@ def prune(
     cache, runs = context.open_cache(reference, "remove"), [*keep_run, *more_runs]
     records = [cache.read_run(each, complete=True) for each in runs]
     rule = retention.PruneRule.parse(limits, pins.keys_to_keep(records) if runs else None)
-    if cache.registration:
-        plan = context.changes_to(cache.registration).plan_prune(rule)
-    else:
-        plan = rule.choose(retention.candidates_in(cache.store, uses(cache.log)), pins.spared(cache.store).covers)
-    if rule.caveat:
-        terminal.note(rule.caveat)
+    plan = cache.plan_prune(rule)
+    for note in filter(None, (rule.caveat, plan.undated_note)):
+        terminal.note(note)
     if dry_run:
         for key in plan.keys:
             terminal.say(key)
@@ -178,9 +171,8 @@ def prune(
         return
     # Only at a terminal: a prune is often a scheduled job, and its --purge says what is meant.
     if purge and plan.keys and not yes and sys.stdin.isatty():
-        terminal.confirm(f"Prune {cache.store.name}? {_fate(len(plan.keys), purge)}")
-    removal = _remove(cache, plan.keys, rule.describe(), purge=purge, reason="pruned")
-    removal.notes.extend([retention.FREED_LATER] * bool(removal.batch and not cache.registration))
+        terminal.confirm(f"Prune {cache.name}? {_fate(len(plan.keys), purge)}")
+    removal = _remove(cache, plan.keys, rule=rule.describe(), purge=purge, reason="pruned")
     _report(cache, removal)
 
 
@@ -188,11 +180,11 @@ def _fate(count: int, purge: bool, warning: str | None = None) -> str:
     return f"{counted(count)} will {'be deleted for good' if purge else 'go to the trash'}. {warning or ''}".strip()
 
 
-def _remove(cache: Opened, keys: Collection[str], rule: str, **options: Any) -> Removal:
-    with terminal.progress(f"Removing from {cache.store.name}") as progress:
-        return cache.remove(keys, rule, progress=progress, **options)
+def _remove(cache: CacheHandle, keys: Collection[str], **options: Any) -> Removal:
+    with terminal.progress(f"Removing from {cache.name}") as progress:
+        return cache.remove(keys, progress=progress, **options)
 
 
-def _report(cache: Opened, removal: Removal) -> None:
-    can_undo = removal.batch and (cache.registration is None or cache.registration.trusted)
-    terminal.say(removal.describe() + (f" To undo: cacheapp restore {cache.store.name}" if can_undo else ""))
+def _report(cache: CacheHandle, removal: Removal) -> None:
+    can_undo = removal.batch and cache.trusted
+    terminal.say(removal.describe() + (f" To undo: cacheapp restore {cache.name}" if can_undo else ""))

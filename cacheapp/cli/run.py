@@ -36,6 +36,7 @@ from cacheapp.runs.starting import Start, settle
 from cacheapp.server import registrations
 from cacheapp.stores import locations
 from cacheapp.stores.base import Store
+from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.opener import before_team, open_store
 from cacheapp.system import supervise
 
@@ -232,6 +233,7 @@ def _open(reference: str, *, offline: bool) -> Store:
         return open_store(reference, "look_up")
     registrations.require_trusted(known.name, known.trusted)
     store = open_store(known.path, "look_up", fallback=known.fallback or None)
+    assert isinstance(store, FileStore)
     store.name, store.folder_id, store.takes_prompts = known.name, known.folder_id, bool(known.keep_prompts)
     if known.fallback and (other := registrations.find(known.fallback, everyone)) and not other.trusted:
         store.ignore_fallback()
@@ -253,7 +255,8 @@ def _open_team(remote: str) -> Store:
 
 
 def _ask_server(store: Store) -> None:
-    described = store.describe()
+    assert store.rest is not None
+    described = store.rest.ask("GET", "")
     registrations.require_trusted(store.location, described["trusted"])
     store.takes_prompts = bool(described["keep_prompts"])
 

@@ -10,15 +10,13 @@ from cacheapp.cli import context, terminal
 from cacheapp.cli.options import json_option
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core import wording
-from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.wording import counted
-from cacheapp.runs import config, upkeep
-from cacheapp.runs.explainer import Explainer
-from cacheapp.runs.explanation import Explanation, causes, report, with_causes
-from cacheapp.runs.record import MISS, UNCACHED, RunHeader, RunRecord
+from cacheapp.runs import config
+from cacheapp.runs.explanation import Explanation, causes, report
+from cacheapp.runs.record import UNCACHED, RunHeader, RunRecord
 from cacheapp.runs.rule_finder import FoundRules, find_rules
-from cacheapp.runs.scanning import ScannedIndex
+from cacheapp.server.caches.handle import CacheHandle
 
 _SHOWN_CAUSES, _SHOWN_KEYS, _COMMAND_LENGTH = 20, 3, 60
 
@@ -33,7 +31,7 @@ def runs(reference: str, delete: str | None, as_json: bool) -> None:
         _delete(context.open_cache(reference, "remove"), delete, as_json)
         return
     cache = context.open_for_runs(reference)
-    headers = cache.log.headers()
+    headers = cache.runs.headers()
     if as_json:
         terminal.as_json([header.to_json() for header in headers])
     elif headers:
@@ -41,7 +39,7 @@ def runs(reference: str, delete: str | None, as_json: bool) -> None:
         terminal.table(headings, map(_row, headers))
     else:
         terminal.note("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
-    if gap := cache.log.why_incomplete():
+    if gap := cache.runs.why_incomplete():
         terminal.note(gap)
     if headers:
         _warn_if_untrusted(cache)
@@ -56,17 +54,8 @@ def why(reference: str, run: str | None, save: bool, as_json: bool) -> None:
     """Explain the misses of a run: by default the latest, or else the one with this id or name."""
     cache = context.open_for_runs(reference)
     record = cache.read_run(run, requests=True)
-    if server := cache.store.rest:
-        told = server.ask("GET", f"/runs/{record.header.id}/why")
-        explanations = list(map(Explanation.from_json, Node(told)["explanations"]))
-    else:
-        index = ScannedIndex(cache.store)
-        with terminal.progress("Reading requests") as progress:
-            if any(call.outcome == MISS and not call.cause for call in record.calls):
-                index.read_in_parallel(progress)
-        explanations = list(Explainer(cache.store, index).explain(record))
-        if cache.registration and record.header.state != "running":
-            cache.log.save_causes(record.header.id, with_causes(record, explanations))
+    with terminal.progress("Reading requests") as progress:
+        explanations = cache.explain(record, progress)
     if as_json:
         terminal.as_json(report(record, explanations))
     else:
@@ -92,12 +81,8 @@ def _save_rules(found: FoundRules, misses: int) -> None:
         terminal.note(f"  {shlex.join(words)}")
 
 
-def _delete(cache: context.Opened, reference: str, as_json: bool) -> None:
-    header = cache.log.find(reference)
-    if cache.registration:
-        versions = context.changes_to(cache.registration).delete_run(header)
-    else:
-        versions = upkeep.delete_run(cache.store, header)
+def _delete(cache: CacheHandle, reference: str, as_json: bool) -> None:
+    versions = cache.delete_run(header := cache.runs.find(reference))
     if as_json:
         terminal.as_json({"deleted": header.id, "versions": versions})
     else:
@@ -134,6 +119,6 @@ def _print(record: RunRecord, explanations: Sequence[Explanation]) -> None:
         terminal.say(f"{counted(count, 'call')} could not be cached ({describe(reason or 'unknown')}).")
 
 
-def _warn_if_untrusted(cache: context.Opened) -> None:
-    if cache.registration and not cache.registration.trusted:
+def _warn_if_untrusted(cache: CacheHandle) -> None:
+    if not cache.trusted:
         terminal.note(f"{cache.store.name} is not trusted, so its records are only a claim.")

@@ -36,7 +36,7 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     from cacheapp.server import database
     from cacheapp.server.auth import tokens
     from cacheapp.server.background.watcher import Watcher
-    from cacheapp.server.caches import limits, registry, uploads
+    from cacheapp.server.caches import registered, registry, uploads
     from cacheapp.server.demo import setup
     from cacheapp.server.index import indexer
 
@@ -63,7 +63,7 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
         terminal.note(
             "Tokens will cross the network unencrypted. Serve a team behind a TLS proxy, with CACHEAPP_URL set."
         )
-    watcher = Watcher(limits.sweep, _IndexProgress())
+    watcher = Watcher(registered.sweep, _IndexProgress())
 
     def when_ready() -> None:
         watcher.start()

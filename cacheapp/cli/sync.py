@@ -8,7 +8,6 @@ import click
 
 from cacheapp.audit.drift import parse_digest
 from cacheapp.cli import context, terminal
-from cacheapp.cli.context import Opened
 from cacheapp.cli.options import json_option
 from cacheapp.cli.transfer import report_import
 from cacheapp.core.errors import BadInput
@@ -16,7 +15,7 @@ from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
 from cacheapp.runs import pins, upkeep
-from cacheapp.server.registrations import require_trusted
+from cacheapp.server.caches.handle import CacheHandle
 from cacheapp.transfer.agreements import Agreements
 from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.selected import Selected
@@ -78,41 +77,38 @@ def pull(
         raise click.exceptions.Exit(1)
 
 
-def _open(source_reference: str, target_reference: str) -> tuple[Opened, Opened]:
+def _open(source_reference: str, target_reference: str) -> tuple[CacheHandle, CacheHandle]:
     source, target = context.open_for_runs(source_reference), context.open_cache(target_reference, "write")
     if source.store.location == target.store.location:
         raise BadInput(f"{source_reference} and {target_reference} are the same cache.")
-    require_trusted(source.store.name, source.registration is None or source.registration.trusted)
+    source.require_trusted()
     target.store.require_changeable("write")
     return source, target
 
 
-def _selected(source: Opened, run: str | None, *, prompts: bool) -> Selected:
+def _selected(source: CacheHandle, run: str | None, *, prompts: bool) -> Selected:
     if run is None:
-        return source.with_recordings(Selected(prompts=prompts))
-    return source.with_recordings(
-        Selected.of_run(source.store, source.read_run(run, requests=prompts), prompts=prompts)
-    )
+        return source.select(prompts=prompts)
+    return source.select_run(source.read_run(run, requests=prompts), prompts=prompts)
 
 
-def _sync(source: Opened, target: Opened, what: Selected) -> Sync:
+def _sync(source: CacheHandle, target: CacheHandle, what: Selected) -> Sync:
     agreements = Agreements(source.store.location, target.store.location)
     return Sync(source.store, target.store, what, agreements)
 
 
-def _copy(sync: Sync, source: Opened, target: Opened, what: Selected, label: str, **options: Any) -> Imported:
+def _copy(sync: Sync, source: CacheHandle, target: CacheHandle, what: Selected, label: str, **options: Any) -> Imported:
     def work(progress: Progress) -> Imported:
         return sync.copy(Importer(target.store, what, **options), progress)
 
     with terminal.progress(label) as progress:
-        if target.registration and not options["dry_run"]:
-            return context.changes_to(target.registration).copy_in(work, source.store.name, progress)
-        return work(progress)
+        return work(progress) if options["dry_run"] else target.copy_in(work, source.name, progress)
 
 
-def _remove_surplus(sync: Sync, target: Opened, dry_run: bool) -> None:
+def _remove_surplus(sync: Sync, target: CacheHandle, dry_run: bool) -> None:
     surplus, conflicts = _with_progress("Comparing", sync.surplus)
     surplus.update(conflicts)
+    target.pinned()  # This moves any pin that is still in the database into the cache.
     spared = pins.spared(target.store)
     if count := sum(key in spared for key in surplus):
         surplus = KeySet(key for key in surplus if key not in spared)

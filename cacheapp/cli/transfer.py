@@ -9,13 +9,14 @@ from dataclasses import asdict
 import click
 
 from cacheapp.cli import context, terminal
-from cacheapp.cli.filters import filter_options, given, select
+from cacheapp.cli.filters import filter_options, parse
 from cacheapp.cli.options import json_option
 from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core.errors import BadInput
 from cacheapp.core.wording import counted
 from cacheapp.runs.replies import RunReplies
+from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import Reader
 from cacheapp.transfer import call_rows, compare, importing, publishing
 from cacheapp.transfer import export as exporting
@@ -53,18 +54,18 @@ def export(
     to_terminal = output in (None, "-") and sys.stdout.isatty()
     if to_terminal and format == "zip":
         raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
-    if calls and given(filters) != {"run"}:
+    chosen = parse(filters)
+    if calls and not (chosen and chosen.params().keys() - {"in"} == {"run"}):
         raise BadInput("--calls lists the calls of one run, so it takes --run and no other filter.")
     result, what = exporting.ExportResult(), Selected()
     with context.open_source(reference) as source:
         check_not_input(output, [reference, *(each.location for each in source.caches)])
-        known = context.registration_of(reference)
-        cache = context.Opened(known.store if known else source.only_cache(), known)
+        cache = context.only_cache(source)
         if calls:
             record = cache.read_run(filters["run"], requests=not no_prompts, complete=True)
             chunks = call_rows.export(cache.store, record, format, prompts=not no_prompts, allows_secrets=allow_secrets)
         else:
-            what = select(cache, filters, prompts=not no_prompts)
+            what = cache.select(chosen, prompts=not no_prompts)
             what.allows_secrets = allow_secrets
             chunks = exporting.export(cache.store, what, format, result)
         if to_terminal:
@@ -116,16 +117,11 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
     entry stays.
     """
     cache, named = context.open_cache(reference, "write"), context.named(source_reference)
-    known = context.registration_of(source_reference)
-    what = context.Opened(known.store, known).with_recordings(Selected()) if known else Selected()
     with (
-        read_source(named.path if named else source_reference, source_reference, what) as offers,
+        read_source(named.path if named else source_reference, source_reference, _of_trusted) as (offers, what),
         terminal.progress("Importing") as progress,
     ):
-        if cache.registration:
-            imported = context.changes_to(cache.registration).import_entries(offers, source_reference, progress, what)
-        else:
-            imported = importing.import_entries(offers, cache.store, source_reference, progress, what)
+        imported = cache.import_entries(offers, source_reference, what, progress)
     report_import(imported, "Imported", as_json)
     malformed = (skip for skip in imported.skipped if skip.reason == "invalid")
     if first_bad := next(malformed, None):
@@ -133,6 +129,11 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
         raise BadInput(
             f"{source_reference} has {count} that cannot be read. See {first_bad.where}: {first_bad.message}"
         )
+
+
+def _of_trusted(source: Source) -> Selected:
+    (cache := context.only_cache(source)).require_trusted()
+    return cache.select()
 
 
 def report_import(imported: importing.Imported, verb: str, as_json: bool) -> None:

@@ -20,6 +20,7 @@ from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Unavaila
 from cacheapp.core.reply import Reply
 from cacheapp.core.request import Request
 from cacheapp.core.wire import whole_number
+from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.locations import Location
 from cacheapp.stores.memory import MemoryStore
 from cacheapp.stores.opener import before_team, open_store
@@ -76,7 +77,11 @@ class Cache:
         place = os.path.join(files.temporary_folder()[0], "cache") if location is None else location
         store = open_store(place, "look_up", token=token, fallback=fallback)
         with suppress(Unavailable):
-            if fallback is not None and (problem := store.why_fallback_never_answers()):
+            if (
+                fallback is not None
+                and isinstance(store, FileStore)
+                and (problem := store.why_fallback_never_answers())
+            ):
                 warn(problem)
         if remote is not None:
             store = before_team(store, open_store(remote, "look_up", token=token), copies_hits=mode.write)

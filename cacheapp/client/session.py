@@ -20,6 +20,7 @@ from cacheapp.core.errors import BadInput, CacheappError, is_fatal
 from cacheapp.core.lookup import CacheEvent, Outcome, describe
 from cacheapp.stores.base import Store
 from cacheapp.stores.counted import CountedStore
+from cacheapp.stores.layered import LayeredStore
 from cacheapp.stores.usage import UsageReports
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Session:
         self._name = name or os.urandom(16).hex()
         self._start()
         _sessions[self._name] = self
-        if store and store.team:
+        if isinstance(store, LayeredStore):
             store.set_hooks(self._warn_of, lambda: self.keeps_prompts)
 
     def _start(self) -> None:

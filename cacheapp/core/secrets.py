@@ -45,7 +45,7 @@ _WORDS = re.compile(
     r"(?:(?:[A-Z]?[a-z]{1,19}|[A-Z]{1,19}){1,4}+\d{0,2}(?:[-_./ ]+|\Z)|\d{1,4}(?:[-_./ ]+|\Z))++"
 ).fullmatch
 _EXAMPLE_PASSWORD = re.compile(
-    r"(?i).*(?:pass|secret|pwd|change|admin|test|dummy|user|root|guest|postgres)\w{0,6}"
+    r"(?i).*(?:pass|secret|pwd|change|admin|test|dummy|user|root|guest|postgres)\w{0,8}"
 ).fullmatch
 _EXAMPLE_HOST = re.compile(r"(?i)localhost|127\.0\.0\.1|(?:.*\.)?example\.(?:com|org|net)").fullmatch
 

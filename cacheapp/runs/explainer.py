@@ -29,7 +29,7 @@ from cacheapp.runs.similar import RequestIndex
 from cacheapp.runs.volatile import KeyRules, stored_rules
 from cacheapp.runs.volatile_text import volatile_values
 from cacheapp.stores.base import Store
-from cacheapp.stores.trash import REPLACED
+from cacheapp.stores.trash import REPLACED, Trash
 
 _MOST_TOLD = 3
 _SIMILAR = 0.5
@@ -105,7 +105,7 @@ class _RunExplainer:
         self._hit_keys = {call.key for call in record.calls if call.outcome == HIT}
         self._hit_groups = {call.group: call.key for call in record.calls if call.outcome == HIT and call.group}
         self._history = (explainer.log or log_of(self._store)).history(record.header.id)
-        batches = self._store.trash.batches() if self._store.medium else []
+        batches = Trash(self._store.medium).batches() if self._store.medium else []
         self._trash = [(each.time.timestamp(), each.reader()) for each in batches if each.reason != REPLACED]
         self._outline_of = lru_cache(maxsize=256)(self._load_outline)
 

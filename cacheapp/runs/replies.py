@@ -11,6 +11,7 @@ from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.core.wording import counted
 from cacheapp.runs.record import RunCall, RunRecord
 from cacheapp.stores.base import Store
+from cacheapp.stores.trash import Trash
 from cacheapp.stores.versions import HeldReply, path_of
 from cacheapp.system import files
 
@@ -125,7 +126,7 @@ def _existed(entry: Entry, call: RunCall) -> bool:
 def _fate(store: Store, call: RunCall) -> str:
     """Completes "2 replies ..." for a reply that a cache lacks."""
     is_taken = next(store.replies_under(call.key), None)
-    for batch in store.trash.batches() if store.medium else ():
+    for batch in Trash(store.medium).batches() if store.medium else ():
         held = HeldReply.read(batch.reader().find(call.key))
         if held and (held.entry.reply_hash == call.reply if call.reply else _existed(held.entry, call)):
             restore = f"cacheapp restore {store.name} --batch {batch.name}"

@@ -1,7 +1,5 @@
 """Copies and deletes runs, together with the earlier versions that their records name."""
 
-from cacheapp.core.secrets import Blanker
-from cacheapp.providers.credentials import blanked_request
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -11,7 +9,9 @@ from itertools import groupby
 from cacheapp import providers
 from cacheapp.core.errors import BadInput, Pinned
 from cacheapp.core.limits import MAX_BATCH, MIB
+from cacheapp.core.secrets import Blanker
 from cacheapp.formats import harnessr
+from cacheapp.providers.credentials import blanked_request
 from cacheapp.runs import pins
 from cacheapp.runs.explanation import NEW, without_text
 from cacheapp.runs.log import log_of
@@ -102,8 +102,6 @@ def pin_run(store: Store, record: RunRecord, *, requests: bool) -> bool:
 def delete_run(store: Store, header: RunHeader) -> int:
     """Delete a run's record. Returns how many versions went with it, since no other run names them."""
     store.require_changeable("write")
-    if store.rest:
-        return int(store.rest.ask("DELETE", f"/runs/{header.id}", slow=True)["versions"])
     if any(pin.id == header.id for pin in pins.listed(store)):
         raise Pinned(f"The run {header.label} is pinned. Unpin it first.")
     if header.state == "running" and header.source != "proxy":

@@ -9,8 +9,8 @@ from django.utils import timezone
 from cacheapp.core.counts import hit_rate
 from cacheapp.formats.registry import FORMATS
 from cacheapp.server.fields import JsonText
-from cacheapp.stores.base import Store
-from cacheapp.stores.opener import open_store
+from cacheapp.stores.file_store import FileStore
+from cacheapp.stores.opener import open_files
 from cacheapp.stores.retention import PruneRule
 from cacheapp.system import disks
 
@@ -63,6 +63,7 @@ class RegisteredCache(Counters):
     older_than = models.FloatField(null=True)
     unused_for = models.FloatField(null=True)
     max_size = models.FloatField(null=True)
+    limit_tightened = models.FloatField(default=0, db_default=0)  # When a size was last set or lowered.
     sweep_error = models.TextField(blank=True, db_default="")
     # The last time that the proxy gave one token the same sampled reply many times, and that token.
     repeated_at = models.DateTimeField(null=True)
@@ -73,8 +74,8 @@ class RegisteredCache(Counters):
         ordering = ["name"]
 
     @cached_property
-    def store(self) -> Store:
-        store = open_store(self.path, format=FORMATS[self.format], fallback=self.fallback or None)
+    def store(self) -> FileStore:
+        store = open_files(self.path, FORMATS[self.format], fallback=self.fallback or None)
         store.name, store.folder_id = self.name, self.folder_id
         return store
 
@@ -92,6 +93,10 @@ class RegisteredCache(Counters):
     def limit(self) -> PruneRule | None:
         rule = PruneRule(self.older_than, self.unused_for, self.max_size)
         return None if rule == PruneRule(None, None, None) else rule
+
+    def is_tighter(self, rule: PruneRule) -> bool:
+        """Whether a new limit would leave the cache less room."""
+        return rule.max_size is not None and (self.max_size is None or rule.max_size < self.max_size)
 
 
 class PinnedRun(models.Model):

@@ -3,17 +3,16 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from itertools import filterfalse
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from cacheapp import providers
 from cacheapp.core import storing, wire
-from cacheapp.core.counts import Counts, hit_rate
-from cacheapp.core.errors import CacheappError, Frozen, NotStorable, ReadOnly, Unavailable, Unusable
+from cacheapp.core.errors import Frozen, NotStorable, ReadOnly, Unavailable, Unusable
 from cacheapp.core.keys import is_legacy
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import OnDamage
@@ -24,12 +23,11 @@ from cacheapp.formats.records import Problem
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader, Size
 from cacheapp.stores.removal import Removal
-from cacheapp.stores.trash import Batch, Restored, Trash
 from cacheapp.stores.usage import UsageReports
 from cacheapp.stores.versions import HeldReply
 from cacheapp.system import files
 
-Capability = Literal["list", "look_up", "write", "remove", "freeze", "watch"]
+Capability = Literal["list", "look_up", "write", "remove", "freeze"]
 
 
 CONFLICT = "conflict", "The cache has a different reply under this key, and keeps it."
@@ -44,7 +42,6 @@ class Capabilities(NamedTuple):
     write: bool = False
     remove: bool = False
     freeze: bool = False
-    watch: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,14 +51,6 @@ class Written:
     entry: Entry
     stored: bool
     replaced: bool = False
-
-
-class DiskUse(NamedTuple):
-    """Bytes on the disk. `total` includes the other two, and the records of runs and the like."""
-
-    total: int
-    entries: int
-    trash: int
 
 
 EntryCopy = tuple[Entry, bytes]
@@ -138,9 +127,6 @@ class Store:
     def why_missing(self) -> str | None:
         return None
 
-    def why_fallback_never_answers(self) -> str | None:
-        return None
-
     @property
     def frozen(self) -> bool:
         return False
@@ -183,27 +169,11 @@ class Store:
         with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
             return reader.size()
 
-    def disk_use(self) -> DiskUse:
-        raise self._refused()
-
-    def describe(self) -> dict[str, Any]:
-        """The cache's size, state and counters, in the form that REST gives them."""
-        size, counts = self.size(), self.usage.totals() if self.usage else Counts()
-        state = {"frozen": self.frozen, "trusted": True, "missing": False, "indexing": False, "keep_prompts": False}
-        figures = {**asdict(size), **counts.totals(), "hit_rate": hit_rate(counts.hits, counts.misses)}
-        use = self.disk_use()
-        figures |= {"disk_bytes": use.total, "trash_bytes": use.trash}
-        return {"name": self.name, "format": self.format.name, **state, **figures, "verdict": None}
-
     def has_legacy_entries(self) -> bool:
         """Whether a listing finds a legacy key, here or in the fallback."""
         with suppress(OSError, ReadOnly):
             return any(is_legacy(key) for each in (self, self.fallback) if each for key in each.reader().all_keys())
         return False
-
-    def marks(self) -> object:
-        """A cheap value that changes when a file is added or removed, and on a freeze."""
-        raise self._refused()
 
     def lookup(
         self,
@@ -262,12 +232,6 @@ class Store:
                 return self.format.decode(record).entry
         return None
 
-    def ignore_fallback(self) -> None:
-        """Stop reading the fallback. One that is not trusted must not answer through another cache."""
-
-    def set_hooks(self, on_error: Callable[[CacheappError], None], keeps_prompts: Callable[[], bool]) -> None:
-        """Name who is told of a failure that the store goes on without, and who says if its copies keep prompts."""
-
     def open_checksums(self) -> BufferedReader | None:
         """The list as it was written at the freeze, or None if the cache is not frozen. Raises `Unusable`."""
         return None
@@ -282,32 +246,6 @@ class Store:
         self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
         """Remove every entry, or with `only` those that were counted for a confirmation."""
-        raise self._refused()
-
-    @property
-    def trash(self) -> Trash:
-        raise self._refused()
-
-    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
-        """Bring a batch back. With `replace`, entries that now have its keys go to the trash in its place."""
-        raise self._refused()
-
-    def empty_trash(self, selection: str | None = None) -> int:
-        """Delete the trash for good. With a `selection` from `Trash.count_and_hash`, only if it is still the same."""
-        raise self._refused()
-
-    def expire_trash(self) -> None:
-        """Delete the batches that are past their time, where that is allowed."""
-
-    def delete_batches(self, batches: Sequence[Batch]) -> None:
-        """Delete some of the trash for good, and give the disk all the space that is then free."""
-        raise self._refused()
-
-    def freeze(self, progress: Progress = no_progress) -> str:
-        """Refuse every change from now on. Returns the digest."""
-        raise self._refused()
-
-    def unfreeze(self) -> None:
         raise self._refused()
 
     def close(self) -> None:
@@ -334,9 +272,3 @@ def refuse_secret(entry: Entry) -> None:
     """For an entry on its way to a cache that others read."""
     if secret := providers.secret_in(entry):
         raise NotStorable(f"The reply holds {secret}, so it is not shared.", "secret")
-
-
-def state_words(described: Mapping[str, Any], store: Store) -> list[str]:
-    """A cache's state for people, from the form that `Store.describe` gives."""
-    flags = {**described, "untrusted": not described["trusted"], "read-only": not store.can.remove}
-    return [name for name in ("missing", "untrusted", "frozen", "read-only", "indexing") if flags[name]] or ["open"]

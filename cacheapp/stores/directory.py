@@ -22,18 +22,17 @@ from cacheapp.stores.base import (
     CONFLICT,
     WAS_REMOVED,
     Capabilities,
-    DiskUse,
     EntryCopy,
     Receipt,
-    Store,
     Written,
     admit,
 )
 from cacheapp.stores.decoding import read_entry
+from cacheapp.stores.file_store import DiskUse, FileStore
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.removal import Removal, Remover
 from cacheapp.stores.trash import FOLDER as TRASH_FOLDER
-from cacheapp.stores.trash import Batch, Restored, Trash
+from cacheapp.stores.trash import Restored, Trash
 from cacheapp.stores.usage import UsageReports
 from cacheapp.stores.versions import HeldReply, Versions, path_of
 from cacheapp.system import files
@@ -44,8 +43,8 @@ _CHECKSUMS_NAME = os.path.basename(layout.CHECKSUMS)
 _MAX_CHECKSUMS_BYTES = 512 * MIB
 
 
-class DirectoryStore(Store):
-    can = Capabilities(list=True, look_up=True, write=True, remove=True, freeze=True, watch=True)
+class DirectoryStore(FileStore):
+    can = Capabilities(list=True, look_up=True, write=True, remove=True, freeze=True)
 
     def __init__(self, root: str, fallback: str | None = None) -> None:
         """`root` and `fallback` are resolved locations. Nothing is made until the first write."""
@@ -92,7 +91,7 @@ class DirectoryStore(Store):
             trash, own, total = self.trash.disk_bytes(), self._medium.disk_bytes(layout.OWN), self._medium.disk_bytes()
         return DiskUse(total, total - own, trash)
 
-    def marks(self) -> object:
+    def change_stamp(self) -> object:
         if not self._medium.is_on_disk:
             return self._medium.info(layout.CHECKSUMS)
         watched = layout.CHECKSUMS, "", TRASH_FOLDER, layout.PINS, layout.VERSIONS
@@ -240,7 +239,7 @@ class DirectoryStore(Store):
         self.require_changeable("remove")
         if not self._medium.exists():
             return Removal()
-        with files.translate_os_errors(f"remove entries from {self.location}"), self._changing():
+        with self._changing(f"remove entries from {self.location}"):
             self.trash.expire()
             # Where there is no lock, a freeze can come between two shards.
             remover = Remover(self._medium, wanted, progress, before_shard=self.refuse_if_frozen)
@@ -252,28 +251,16 @@ class DirectoryStore(Store):
         return Trash(self._medium)
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
-        with files.translate_os_errors(f"restore entries in {self.location}"), self._changing():
+        with self._changing(f"restore entries in {self.location}"):
             if replace and batch:
                 self.trash.make_way(batch, self.versions.keep_for_runs)
             return self.trash.restore(batch, progress, self.versions.keep_for_runs)
 
-    def empty_trash(self, selection: str | None = None) -> int:
-        with files.translate_os_errors(f"empty the trash of {self.location}"), self._changing():
-            self.trash.require_as_counted(selection)
-            return self.trash.empty()
-
-    def expire_trash(self) -> None:
-        with files.translate_os_errors(f"tidy the trash of {self.location}"):
-            if not self.frozen and self.trash.expired():
-                with self._changing():
-                    self.trash.expire()
-
-    def delete_batches(self, batches: Sequence[Batch]) -> None:
-        with files.translate_os_errors(f"tidy the trash of {self.location}"), self._changing():
-            self.trash.delete(batches)
-            for shard in self.reader().shards() if self.is_on_disk else ():
-                with suppress(OSError):
-                    os.rmdir(os.path.join(self.location, shard))
+    def _compact(self) -> None:
+        for shard in self.reader().shards() if self.is_on_disk else ():
+            with suppress(OSError):
+                os.rmdir(os.path.join(self.location, shard))
+        self._medium.drop_if_empty(TRASH_FOLDER)
 
     @property
     def frozen(self) -> bool:
@@ -302,9 +289,9 @@ class DirectoryStore(Store):
 
     def freeze(self, progress: Progress = no_progress) -> str:
         """Write the checksums. A frozen cache keeps its list, since a new one would hide any drift."""
-        with files.translate_os_errors(f"freeze {self.location}"):
+        with files.translate_os_errors(action := f"freeze {self.location}"):
             lines = chain(self.reader().checksums(progress), self._run_checksums())
-            with suppress(Frozen), self._changing(), self._medium.staged(layout.CHECKSUMS, lines) as staged:
+            with suppress(Frozen), self._changing(action), self._medium.staged(layout.CHECKSUMS, lines) as staged:
                 staged.place()
                 # What an interrupted freeze left. Where there is no lock, nothing is ever left.
                 names = self._medium.files(layout.OWN)
@@ -327,10 +314,10 @@ class DirectoryStore(Store):
         self.require_present()
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _changing(self, action: str) -> Iterator[None]:
         # The first check leaves no lock file in a frozen cache; the second closes the race with a freeze.
         self.require_changeable("remove")
-        with self._medium.locked():
+        with files.translate_os_errors(action), self._medium.locked():
             self.refuse_if_frozen()
             yield
 

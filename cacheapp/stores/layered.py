@@ -31,6 +31,7 @@ class LayeredStore(Store):
         return LayeredStore, (self._local, self._team, self._copies_hits)
 
     def set_hooks(self, on_error: Callable[[CacheappError], None], keeps_prompts: Callable[[], bool]) -> None:
+        """Name who is told of a failure that the store goes on without, and who says if its copies keep prompts."""
         self._on_error, self._keeps_prompts = on_error, keeps_prompts
 
     def lookup(
@@ -107,10 +108,6 @@ class LayeredStore(Store):
     @property
     def frozen(self) -> bool:
         return self._local.frozen
-
-    @property
-    def trash(self) -> Any:
-        return self._local.trash
 
     def remove(self, chosen: Iterable[str], **options: Any) -> Removal:
         return self._local.remove(chosen, **options)

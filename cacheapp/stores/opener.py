@@ -14,6 +14,7 @@ from cacheapp.formats.records import Format
 from cacheapp.stores import entry_lines, locations
 from cacheapp.stores.base import Capabilities, Capability, Store
 from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.locations import Location
 from cacheapp.system import files
 
@@ -27,13 +28,12 @@ def open_store(
     location: Location,
     need: Capability = "list",
     *,
-    format: Format | None = None,
     fallback: Location | None = None,
     token: str | None = None,
 ) -> Store:
     """Open the one cache at a location, or refuse if it cannot do what is needed.
 
-    A known `format` is taken on trust. Otherwise, to be listed the cache may lie further down in a folder, for
+    To be listed, the cache may lie further down in a folder. For
     look-ups and writes it need not exist yet, and for any other change it must be exactly at the location.
     """
     store: Store
@@ -45,21 +45,25 @@ def open_store(
         store = RemoteStore(str(location).strip(), os.environ.get("CACHEAPP_TOKEN") if token is None else token)
         return store.require(need)
     root = locations.resolve(location)
-    if format is None and (is_archive(root) or entry_lines.is_json_lines(root)):
+    if is_archive(root) or entry_lines.is_json_lines(root):
         if need not in ("list", "look_up"):
             raise ReadOnly(f"{location} is {_ARCHIVE}.")
         return open_source(location).only_cache().require(need)
-    format = format or (_format_for_programs(root) if need == "look_up" else None)
-    if format is None:
-        root, format = _find(root, need, os.fspath(location))
+    root, format = (root, _format_for_programs(root)) if need == "look_up" else _find(root, need, os.fspath(location))
+    store = open_files(root, format, fallback)
+    if store.fallback and need == "look_up":
+        locations.check_place(store.fallback.location)
+    return store.require(need)
+
+
+def open_files(location: Location, format: Format, fallback: Location | None = None) -> FileStore:
+    """Open a cache whose format is known."""
+    root = locations.resolve(location)
     if not format.is_native:
         from cacheapp.stores.tools import ToolStore
 
-        return ToolStore(root, format).require(need)
-    second = layout.usual_fallback(root) if fallback is None else locations.resolve(fallback)
-    if second and need == "look_up":
-        locations.check_place(second)
-    return DirectoryStore(root, second)
+        return ToolStore(root, format)
+    return DirectoryStore(root, layout.usual_fallback(root) if fallback is None else locations.resolve(fallback))
 
 
 def before_team(local: Store, team: Store, *, copies_hits: bool) -> Store:
@@ -115,7 +119,7 @@ def open_source(location: Location, name: str | None = None) -> Source:
     if not (is_text or is_archive(top)):
         if not (locations.in_bucket(top) or os.path.isfile(top)):
             locations.check_existing(top)
-        caches = [open_store(found.root, format=found.format) for found in discovery.under(top)]
+        caches: list[Store] = [open_files(*found) for found in discovery.under(top)]
         if not caches and os.path.isfile(top):
             raise BadInput(f"{name} is not a cache in a known format, nor a zip or tar archive. {KNOWN}")
         return Source(name, top, caches)

@@ -28,7 +28,6 @@ from cacheapp.core.errors import (
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH, MAX_LISTED, MIB
 from cacheapp.core.lookup import DAMAGED, OnDamage
-from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.providers import with_raw
@@ -37,7 +36,6 @@ from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Store, Writte
 from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
 from cacheapp.stores.removal import Removal
-from cacheapp.stores.trash import Restored
 from cacheapp.stores.versions import HeldReply
 from cacheapp.system import network
 
@@ -219,19 +217,9 @@ class RemoteStore(Store):
         done = self._json(self._call("DELETE", "/entries", params, timeout=_JOB_TIMEOUT))
         return Removal(done["removed"], batch=done["batch"], notes=done["notes"], purged=purge)
 
-    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
-        done = self.ask("POST", "/restore", {"batch": batch} | ({"replace": True} if replace else {}), slow=True)
-        return Restored(done["restored"], [], done["skipped"])
-
     @property
     def frozen(self) -> bool:
         return self.describe().get("frozen") is True
-
-    def freeze(self, progress: Progress = no_progress) -> str:
-        return str(self._json(self._call("PATCH", "", json={"frozen": True}, timeout=_JOB_TIMEOUT))["digest"])
-
-    def unfreeze(self) -> None:
-        self._call("PATCH", "", json={"frozen": False})
 
     def describe(self) -> dict[str, Any]:
         return self._json(self._call("GET", ""))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, Unusable
@@ -30,6 +30,8 @@ _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([a-z]*)").fullmatch
 
 
 class PruneCandidate(NamedTuple):
+    """A time that is not known is 0."""
+
     key: str
     created: float
     used: float
@@ -56,29 +58,38 @@ class PruneRule:
             raise BadInput("Say what to go by: an age, a time without use, a total size, or the runs to keep.")
         return rule
 
+    @classmethod
+    def of(cls, limit: Mapping[str, Any]) -> "PruneRule":
+        """From a standing limit as REST gives it."""
+        return cls(*(limit[name] for name in OPTIONS))
+
     def choose(
         self,
         listed: Callable[[], Iterable[PruneCandidate]],
         is_spared: Callable[[PruneCandidate], bool] = lambda entry: False,
     ) -> "PrunePlan":
-        """Pick the entries to remove. `listed` gives them all, most recently used first."""
+        """Pick the entries to remove. `listed` gives those of unknown age, and then the most recently used first."""
 
         def stays(entry: PruneCandidate) -> bool:
             return entry.key in (self.keep or ()) or is_spared(entry)
 
-        now, full, keys, size = time.time(), False, KeySet(), 0
+        now, full, keys, size, undated = time.time(), False, KeySet(), 0, 0
         has_no_limit = (self.older_than, self.unused_for, self.max_size) == (None, None, None)
         kept = sum(entry.size for entry in listed() if stays(entry)) if self.max_size is not None else 0
         for entry in (entry for entry in listed() if not stays(entry)):
-            too_old = has_no_limit or (self.older_than is not None and entry.created < now - self.older_than)
-            unused = self.unused_for is not None and entry.used < now - self.unused_for
+            too_old = has_no_limit or (self.older_than is not None and 0 < entry.created < now - self.older_than)
+            unused = self.unused_for is not None and 0 < entry.used < now - self.unused_for
             if not (too_old or unused):
                 kept += entry.size
                 full = self.max_size is not None and kept > self.max_size
             if too_old or unused or full:
                 keys.update([entry.key])
                 size += entry.size
-        return PrunePlan(keys, size)
+            elif (self.older_than is not None and not entry.created) or (
+                self.unused_for is not None and not entry.used
+            ):
+                undated += 1
+        return PrunePlan(keys, size, undated)
 
     def describe(self) -> str:
         limits = [f"older than {_span(self.older_than)}"] if self.older_than is not None else []
@@ -104,6 +115,13 @@ class PruneRule:
 class PrunePlan(NamedTuple):
     keys: KeySet
     bytes: int
+    undated: int
+    """The entries that stay because their age is not known."""
+
+    @property
+    def undated_note(self) -> str | None:
+        has = "has no date, so it stays" if self.undated == 1 else "have no date, so they stay"
+        return f"{wording.counted(self.undated)} {has}." if self.undated else None
 
 
 def require_unit(size: str | None) -> None:
@@ -126,7 +144,7 @@ def candidates_in(store: Store, uses: Iterable[tuple[str, float]] = ()) -> Calla
             "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", map(_candidate, repeat(store), reader.records())
         )
     table.executemany("UPDATE entries SET used = max(used, ?) WHERE key = ?", ((when, key) for key, when in uses))
-    return lambda: map(PruneCandidate._make, table.execute("SELECT * FROM entries ORDER BY used DESC"))
+    return lambda: map(PruneCandidate._make, table.execute("SELECT * FROM entries ORDER BY used > 0, used DESC"))
 
 
 def _candidate(store: Store, record: Record) -> PruneCandidate:

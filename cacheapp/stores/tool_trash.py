@@ -49,6 +49,8 @@ class ToolBatch(Batch):
 
 
 class ToolTrash(Trash):
+    _frees_in_part = False
+
     def __init__(self, folder: str, format: Format, file_name: str = "") -> None:
         """The trash of the cache that is `folder`, or that is the file `file_name` in it."""
         super().__init__(Disk(folder))

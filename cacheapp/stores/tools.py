@@ -1,7 +1,7 @@
 """Another tool's cache. Its entries can be listed, watched, removed and restored, and never added."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from cacheapp.core import keys
@@ -10,20 +10,21 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.formats.records import Format
 from cacheapp.stores import locations
-from cacheapp.stores.base import Capabilities, DiskUse, Store
+from cacheapp.stores.base import Capabilities
+from cacheapp.stores.file_store import DiskUse, FileStore
 from cacheapp.stores.removal import Removal
 from cacheapp.stores.tool_moves import move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.tool_trash import ToolTrash
-from cacheapp.stores.trash import Batch, Restored
+from cacheapp.stores.trash import Restored
 from cacheapp.system import files
 from cacheapp.system.locks import locked
 
 _MOST_NOTES = 5
 
 
-class ToolStore(Store):
-    can = Capabilities(list=True, remove=True, watch=True)
+class ToolStore(FileStore):
+    can = Capabilities(list=True, remove=True)
     is_on_disk = True
 
     def __init__(self, root: str, format: Format) -> None:
@@ -37,7 +38,7 @@ class ToolStore(Store):
         self.require_present()
         return ToolReader(self.location, self.format)
 
-    def marks(self) -> object:
+    def change_stamp(self) -> object:
         with self.reader() as reader:
             return reader.marks()
 
@@ -121,26 +122,9 @@ class ToolStore(Store):
         with self._changing(f"restore entries in {self.location}") as trash:
             return trash.restore(batch, progress)
 
-    def empty_trash(self, selection: str | None = None) -> int:
-        with self._changing(f"empty the trash of {self.location}") as trash:
-            trash.require_as_counted(selection)
-            count = trash.empty()
-            if failures := self._editor.scrub(self.location):
-                raise Unavailable(" ".join(["The trash is empty.", *failures, "Empty it again to finish."]))
-        return count
-
-    def expire_trash(self) -> None:
-        action = f"tidy the trash of {self.location}"
-        with files.translate_os_errors(action):
-            if self.can.remove and self.trash.expired():
-                with self._changing(action) as trash:
-                    trash.expire()
-
-    def delete_batches(self, batches: Sequence[Batch]) -> None:
-        with self._changing(f"tidy the trash of {self.location}") as trash:
-            trash.delete(batches)
-            if failures := self._editor.scrub(self.location):
-                raise Unavailable(" ".join(failures))
+    def _compact(self) -> None:
+        if failures := self._editor.scrub(self.location):
+            raise Unavailable(" ".join([*failures, "What was in the trash is deleted. Try again to finish."]))
 
     @contextmanager
     def _changing(self, action: str) -> Iterator[ToolTrash]:

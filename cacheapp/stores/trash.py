@@ -4,6 +4,7 @@ Every method that changes it expects the caller to hold the cache's lock.
 """
 
 import hashlib
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -69,7 +70,7 @@ _replacements: dict[str, Batch] = {}
 
 
 class Trash:
-    folder = FOLDER
+    folder, _frees_in_part = FOLDER, True
 
     def __init__(self, medium: Medium) -> None:
         self._medium = medium
@@ -144,9 +145,32 @@ class Trash:
                 with suppress(Unusable):
                     yield reader.format.decode(record).entry
 
-    def delete(self, batches: Iterable[Batch]) -> None:
+    def free(self, batches: Iterable[Batch], size: float) -> int:
+        """Delete entries of these batches, in order, until `size` bytes are free. Returns how many."""
+        count = 0
         for batch in batches:
-            self._medium.delete_folder(batch.folder)
+            if size <= 0:
+                break
+            if (whole := self._medium.disk_bytes(batch.folder)) > size and self._frees_in_part:
+                count += self._free_part(batch, size)
+                self._medium.drop_if_empty(batch.folder)
+            else:
+                count += batch.entries
+                self._medium.delete_folder(batch.folder)
+            size -= whole
+        return count
+
+    def _free_part(self, batch: Batch, size: float) -> int:
+        medium, count = self._medium, 0
+        for folder in (f"{batch.folder}/{shard}" for shard in batch.reader().shards()):
+            if size <= 0:
+                break
+            names, whole = list(medium.files(folder)), medium.disk_bytes(folder)
+            # Each entry is taken to have an equal share of its folder.
+            chosen = names[: math.ceil(len(names) * size / max(whole, 1))]
+            medium.delete(chosen, folder)
+            count, size = count + len(chosen), size - whole
+        return count
 
     def count_and_hash(self) -> tuple[int, str]:
         """How many entries it holds, and a hash of which, to bind a confirmation to."""

@@ -1,7 +1,7 @@
 """Reads what a cache, an archive or a file of JSON offers to an import."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from cacheapp.runs.log import log_of
 from cacheapp.runs.record import RunRecord
 from cacheapp.stores import discovery, entry_lines, locations
 from cacheapp.stores.base import Store
-from cacheapp.stores.opener import is_archive, open_source, open_store
+from cacheapp.stores.opener import Source, is_archive, open_source, open_store
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.versions import HeldReply
 from cacheapp.transfer.selected import Selected
@@ -53,27 +53,30 @@ Offer = EntryOffer | Skip | RunOffer
 
 
 @contextmanager
-def read_source(location: str, name: str, what: Selected | None = None) -> Iterator[Iterator[Offer]]:
-    """Read the entries that a cache, an archive or a file of JSON offers. `what` adds a cache's recordings."""
+def read_source(
+    location: str, name: str, select: Callable[[Source], Selected] = lambda source: Selected()
+) -> Iterator[tuple[Iterator[Offer], Selected]]:
+    """Read the entries that a cache, an archive or a file of JSON offers. `select` adds a cache's recordings."""
     if locations.is_server(location):
-        yield from_cache(open_store(location, "look_up"))
+        yield from_cache(open_store(location, "look_up")), Selected()
         return
     place = locations.resolve(location)
     if os.path.isfile(place) and not (is_archive(place) or discovery.at(discovery.whole_of(place))):
-        yield from_json(place, name)
+        yield from_json(place, name), Selected()
         return
     with open_source(location, name) as source:
         refused = (Skip(secrets.mask(one.path), one.code, one.message) for one in source.refused)
         packed = _json_files(source.top) if os.path.isfile(place) and not source.caches else []
         named = ((path, secrets.mask(os.path.relpath(path, source.top))) for path in packed)
         inside = chain.from_iterable(from_json(path, f"{each} in {name}", f"{each}, ") for path, each in named)
-        yield chain(refused, inside if packed else from_cache(source.only_cache(), what))
+        what = Selected() if packed else select(source)
+        yield chain(refused, inside if packed else from_cache(source.only_cache(), what)), what
 
 
 def from_cache(cache: Store, what: Selected | None = None) -> Iterator[Offer]:
     """Every entry of a cache, inspected, and then the records of its runs."""
     require_native(cache)
-    cache.describe() if cache.rest else cache.require_present()
+    cache.rest.ask("GET", "") if cache.rest else cache.require_present()
     frozen, reader = FrozenList(cache), cache.reader()
     yield from (Skip(path, *problem) for path, problem in reader.problems.items())
     yield from inspected(reader, reader.all_keys(), frozen)

@@ -6,6 +6,8 @@ import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from cacheapp import Cache
 from tests.support import replies
 from tests.support.asks import ASK, CHAT, GEMINI, GEMINI_STREAM, MESSAGES, RESPONSES, STREAM, is_hit

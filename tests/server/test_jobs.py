@@ -38,25 +38,25 @@ def job_form(page, kind):
 def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, monkeypatch):
     from cacheapp.server.background import audits, jobs
     from cacheapp.server.caches import registry
-    from cacheapp.server.caches.changes import Changes
+    from cacheapp.server.caches.registered import RegisteredHandle
 
     monkeypatch.setattr(jobs, "_BEAT_SECONDS", 0.01)
     (cache,) = registry.add_all(admin, str(root), name=f"job-{kind}")
-    changes, lines = Changes(admin, cache), root.with_name("more.jsonl")
+    handle, lines = RegisteredHandle(admin, cache), root.with_name("more.jsonl")
     lines.write_text("".join(json.dumps({"key": key(-n), "text": "New."}) + "\n" for n in range(1, ENTRIES)))
     if kind == "restore":
-        changes.clear()
+        handle.clear()
 
     def import_lines(progress):
-        with read_source(str(lines), lines.name) as offers:
-            return changes.import_entries(offers, lines.name, progress)
+        with read_source(str(lines), lines.name) as (offers, what):
+            return handle.import_entries(offers, lines.name, what, progress)
 
     work = {
         "audit": lambda progress: audits.run(cache, progress),
-        "freeze": changes.freeze,
-        "clear": lambda progress: changes.clear(progress=progress),
-        "prune": lambda progress: changes.remove(map(key, range(ENTRIES)), reason="pruned", progress=progress),
-        "restore": lambda progress: changes.restore(None, progress),
+        "freeze": handle.freeze,
+        "clear": lambda progress: handle.clear(progress=progress),
+        "prune": lambda progress: handle.remove(map(key, range(ENTRIES)), reason="pruned", progress=progress),
+        "restore": lambda progress: handle.restore(None, progress),
         "import": import_lines,
     }[kind]
 

@@ -70,25 +70,27 @@ def test_a_hit_in_a_run_on_the_directory_is_a_use(aged, cli):
 
 def test_a_frozen_cache_takes_no_limit_and_is_never_swept(admin, tmp_path):
     from cacheapp.core.errors import Frozen
-    from cacheapp.server.caches import limits, registry
+    from cacheapp.server.caches import registered, registry
+    from cacheapp.server.caches.registered import RegisteredHandle
     from cacheapp.stores.retention import PruneRule
 
     plant(tmp_path / "kept", key(1))
     (cache,) = registry.add_all(admin, str(tmp_path / "kept"))
-    limits.set_limit(admin, cache, PruneRule(DAY, None, None))
+    RegisteredHandle(admin, cache).set_limit(PruneRule(DAY, None, None))
     cache.store.freeze()
-    limits.sweep(cache)
+    registered.sweep(cache)
     assert held(tmp_path / "kept") == {key(1)}
     with pytest.raises(Frozen):
-        limits.set_limit(admin, cache, PruneRule(2 * DAY, None, None))
+        RegisteredHandle(admin, cache).set_limit(PruneRule(2 * DAY, None, None))
     cache.store.unfreeze()
-    limits.sweep(cache)
+    registered.sweep(cache)
     assert held(tmp_path / "kept") == set()
 
 
 def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
     from cacheapp.server import run_records
-    from cacheapp.server.caches import limits, registry
+    from cacheapp.server.caches import registered, registry
+    from cacheapp.server.caches.registered import RegisteredHandle
     from cacheapp.stores.retention import PruneRule
 
     root = tmp_path / "rerun"
@@ -97,18 +99,18 @@ def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
             with client.run(str(number)):
                 client.fetch(key(number % 4), lambda: "Paid for.")
     (cache,) = registry.add_all(admin, str(root))
-    limits.pin(admin, cache, "0")
+    RegisteredHandle(admin, cache).pin("0")
     (root / ".cacheapp/runs/headless.jsonl").write_text("\n")
-    preview = limits.preview(admin, cache, rule := PruneRule(None, None, du(root) * 0.6))
-    limits.set_limit(admin, cache, rule)
-    limits.sweep(cache)
+    preview = RegisteredHandle(admin, cache).preview_limit(rule := PruneRule(None, None, du(root) * 0.6))
+    RegisteredHandle(admin, cache).set_limit(rule)
+    registered.sweep(cache)
     left = [int(header.name) for header in run_records.IndexedRunLog(cache).headers()]
-    assert (len(held(root)), preview.removed, cache.sweep_error, du(root) <= rule.max_size) == (4, 0, "", True)
-    assert left == [*range(39, preview.runs - 1, -1), 0]
+    assert (len(held(root)), preview["removed"], cache.sweep_error, du(root) <= rule.max_size) == (4, 0, "", True)
+    assert left == [*range(39, preview["runs"] - 1, -1), 0]
     assert not (root / ".cacheapp/runs/headless.jsonl").exists()
-    limits.unpin(admin, cache, "0")
-    limits.set_limit(admin, cache, PruneRule(None, None, 50))
-    limits.sweep(cache)
+    RegisteredHandle(admin, cache).unpin("0")
+    RegisteredHandle(admin, cache).set_limit(PruneRule(None, None, 50))
+    registered.sweep(cache)
     assert (len(held(root)), "Raise the size" in cache.sweep_error) == (4, True)
 
 
@@ -141,15 +143,16 @@ def test_a_pin_holds_against_a_prune_that_was_previewed_before_it_and_needs_a_wh
 
 
 def test_the_free_pages_of_a_tools_database_cost_it_no_entry(admin, tmp_path):
-    from cacheapp.server.caches import limits, registry
+    from cacheapp.server.caches import registered, registry
+    from cacheapp.server.caches.registered import RegisteredHandle
     from cacheapp.stores.retention import PruneRule
 
     (cache,) = registry.add_all(admin, str(peers.copy("langchain", tmp_path)))
     before = cache.store.disk_use().total
     with closing(sqlite3.connect(cache.path)) as database:
         database.executescript("CREATE TABLE gone AS SELECT zeroblob(5000000); DROP TABLE gone")
-    limits.set_limit(admin, cache, PruneRule(None, None, 2 * before))
-    limits.sweep(cache)
+    RegisteredHandle(admin, cache).set_limit(PruneRule(None, None, 2 * before))
+    registered.sweep(cache)
     assert (cache.store.size().entries, cache.disk_bytes <= 2 * before) == (len(peers.expected("langchain")), True)
 
 

@@ -12,13 +12,13 @@ from cacheapp.core import jsontext
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.pins import keys_to_keep
-from cacheapp.server import database, run_records
+from cacheapp.server import database
 from cacheapp.server.api import schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, OWNER, WRITE
 from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.caches.summary import summarise
 from cacheapp.server.stats import usage
 from cacheapp.server.stats.ledger import ledger
@@ -53,17 +53,17 @@ def get_cache(request: ApiRequest, name: str) -> dict[str, Any]:
 @router.patch("/caches/{name}", response=schemas.CacheOut, auth=BearerToken(ADMIN))
 def change_cache(request: ApiRequest, name: str, body: schemas.CachePatch = _NO_CHANGE) -> dict[str, Any]:
     """Freeze or unfreeze, trust or distrust."""
-    changes, digest = Changes(request.auth, request.cache), None
+    handle, digest = RegisteredHandle(request.auth, request.cache), None
     if body.frozen is not None or body.keep_prompts is not None:
         request.cache.store.require("write")
     if body.trusted:
-        digest = changes.trust()
+        digest = handle.trust()
     elif body.trusted is False:
-        changes.distrust()
+        handle.distrust()
     if body.frozen:
-        digest = changes.freeze()
+        digest = handle.freeze()
     elif body.frozen is False:
-        changes.unfreeze()
+        handle.unfreeze()
     if body.keep_prompts is not None:
         registry.set_keep_prompts(request.auth, request.cache, body.keep_prompts)
     return get_cache(request, name) | ({"digest": digest} if digest else {})
@@ -73,7 +73,7 @@ def change_cache(request: ApiRequest, name: str, body: schemas.CachePatch = _NO_
 def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _LAST_BATCH) -> schemas.Restored:
     """Bring back the last removal, or the batch that is named. Nothing is overwritten, unless `replace`."""
     refuse_unknown(request.GET, ())
-    restored = Changes(request.auth, request.cache).restore(body.batch, replace=bool(body.replace))
+    restored = RegisteredHandle(request.auth, request.cache).restore(body.batch, replace=bool(body.replace))
     return schemas.Restored(restored=restored.count, skipped=restored.skipped)
 
 
@@ -81,19 +81,22 @@ def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _L
 def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict[str, Any]:
     """Remove entries by age, last use or total size. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
-    records = [run_records.read(request.cache, run, complete=True) for run in body.keep_runs or ()]
+    records = [
+        RegisteredHandle(request.auth, request.cache).read_run(run, complete=True) for run in body.keep_runs or ()
+    ]
     keep = keys_to_keep(records) if records else None
-    changes, rule = Changes(request.auth, request.cache), PruneRule.parse(dict(body), keep)
-    plan = changes.plan_prune(rule)
+    handle, rule = RegisteredHandle(request.auth, request.cache), PruneRule.parse(dict(body), keep)
+    plan = handle.plan_prune(rule)
     removal = (
         Removal()
         if body.dry_run
-        else changes.remove(plan.keys, purge=bool(body.purge), reason="pruned", rule=rule.describe())
+        else handle.remove(plan.keys, purge=bool(body.purge), reason="pruned", rule=rule.describe())
     )
     removed = {
         "removed": removal.count,
         "batch": removal.batch,
-        "notes": [*removal.notes, *filter(None, [rule.caveat])],
+        "notes": [*removal.notes, *filter(None, [plan.undated_note, rule.caveat])],
+        "undated": plan.undated,
     }
     return {**removed, "matched": len(plan.keys), "bytes": plan.bytes, "dry_run": bool(body.dry_run)}
 

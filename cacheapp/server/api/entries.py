@@ -15,8 +15,8 @@ from cacheapp.server.api import fast_path, schemas
 from cacheapp.server.api.base import NO_ENTRY, ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, READ, WRITE
 from cacheapp.server.caches import registry
-from cacheapp.server.caches.changes import Changes
 from cacheapp.server.caches.details import EntryDetails, read_details
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.index import filters
 from cacheapp.server.index.browse import Order, Selection
 from cacheapp.server.index.filters import Filter
@@ -90,7 +90,7 @@ def remove_entry(request: ApiRequest, name: str, key: str, purge: bool = False, 
 
     A reply of a pinned run gives 409, unless an admin confirms with `pinned`.
     """
-    removal = Changes(request.auth, request.cache).remove([key], purge=purge, pinned=pinned)
+    removal = RegisteredHandle(request.auth, request.cache).remove([key], purge=purge, pinned=pinned)
     if not removal.keys:
         raise CacheMiss("The cache holds no entry under this key.")
     # A note may name a run, and a header holds only ASCII.
@@ -157,14 +157,12 @@ def remove_entries(
     if all == bool(chosen):
         raise BadInput("Give either all=true or a filter, to say which entries to remove.")
     request.cache.store.require_changeable("remove")
-    changes = Changes(request.auth, request.cache)
+    handle = RegisteredHandle(request.auth, request.cache)
     purge = bool(purge)
     if all:
-        removal = changes.clear(purge=purge, pinned=pinned)
+        removal = handle.clear(purge=purge, pinned=pinned)
     else:
-        removal = changes.remove(
-            changes.matching(chosen), purge=purge, rule=chosen.describe(purge=purge), pinned=pinned
-        )
+        removal = handle.remove(handle.matching(chosen), purge=purge, rule=chosen, pinned=pinned)
     return schemas.Removed(removed=removal.count, batch=removal.batch, notes=removal.notes)
 
 

@@ -17,7 +17,7 @@ from cacheapp.formats import layout
 from cacheapp.server.api.base import ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, READ, WRITE
 from cacheapp.server.caches import exports, receiving, registry
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.index import filters
 from cacheapp.server.index.filters import Filter
 from cacheapp.stores import bundle
@@ -203,7 +203,7 @@ def export_entries(
     if calls:
         return exports.download_calls(request.cache, chosen, format, prompts=not no_prompts)
     return exports.download(
-        request.cache, exports.choose(request.auth, request.cache, chosen, prompts=not no_prompts), format
+        request.cache, RegisteredHandle(request.auth, request.cache).select(chosen, prompts=not no_prompts), format
     )
 
 
@@ -223,8 +223,8 @@ def import_entries(request: ApiRequest, name: str) -> dict[str, Any]:
                 if max(file.tell() + len(chunk), declared) > MAX_ARCHIVE_BYTES:
                     raise BadInput(f"The body is larger than the limit of {MAX_ARCHIVE_BYTES >> 30} GiB.", "too-large")
                 file.write(chunk)
-        with read_source(path, "The body") as offers:
-            imported = Changes(request.auth, request.cache).import_entries(offers, "a request")
+        with read_source(path, "The body") as (offers, what):
+            imported = RegisteredHandle(request.auth, request.cache).import_entries(offers, "a request", what)
     told = imported.to_json(_MOST_SKIPS)
     return told | {"skipped": list(told["skipped"]), "skipped_count": len(imported.skipped)}
 

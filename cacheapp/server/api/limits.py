@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from cacheapp.server.api.base import ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.api.schemas import Options, Quantity
 from cacheapp.server.auth.access import ADMIN
-from cacheapp.server.caches import limits
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.stores.retention import PruneRule
 
 router = Router(exclude_unset=True)
@@ -28,6 +28,7 @@ class SweepPreview(BaseModel):
     for_good: bool = Field(description="Whether the size leaves no room for them in the trash.")
     from_trash: int = Field(description="Entries in the trash that would be deleted for good.")
     runs: int = Field(description="Records of runs that would be deleted.")
+    undated: int = Field(description="Entries that stay because their age is not known.")
     disk_bytes: int
     message: str
 
@@ -43,7 +44,7 @@ class LimitOut(BaseModel):
 
 @router.get(LIMIT, response=LimitOut)
 def get_limit(request: ApiRequest, name: str) -> dict[str, Any]:
-    return limits.to_json(request.cache)
+    return RegisteredHandle(request.auth, request.cache).limit()
 
 
 @router.put(LIMIT, response=LimitOut, auth=_ADMIN)
@@ -51,26 +52,26 @@ def set_limit(request: ApiRequest, name: str, body: LimitIn) -> dict[str, Any]:
     """Replace the limit. `dry_run` only says what a sweep would remove. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
     rule = PruneRule.parse(dict(body))
-    preview = limits.preview(request.auth, request.cache, rule)
+    preview = RegisteredHandle(request.auth, request.cache).preview_limit(rule)
     if not body.dry_run:
-        limits.set_limit(request.auth, request.cache, rule)
-    return limits.to_json(request.cache) | {"preview": preview._asdict() | {"message": preview.describe()}}
+        RegisteredHandle(request.auth, request.cache).set_limit(rule)
+    return RegisteredHandle(request.auth, request.cache).limit() | {"preview": preview}
 
 
 @router.delete(LIMIT, response=LimitOut, auth=_ADMIN)
 def lift_limit(request: ApiRequest, name: str) -> dict[str, Any]:
-    limits.set_limit(request.auth, request.cache, None)
-    return limits.to_json(request.cache)
+    RegisteredHandle(request.auth, request.cache).set_limit(None)
+    return RegisteredHandle(request.auth, request.cache).limit()
 
 
 @router.put(PIN, response=LimitOut, auth=_ADMIN)
 def pin_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """Keep a run's replies from every refresh, prune, sweep and mirror."""
-    limits.pin(request.auth, request.cache, run)
-    return limits.to_json(request.cache)
+    RegisteredHandle(request.auth, request.cache).pin(run)
+    return RegisteredHandle(request.auth, request.cache).limit()
 
 
 @router.delete(PIN, response=LimitOut, auth=_ADMIN)
 def unpin_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
-    limits.unpin(request.auth, request.cache, run)
-    return limits.to_json(request.cache)
+    RegisteredHandle(request.auth, request.cache).unpin(run)
+    return RegisteredHandle(request.auth, request.cache).limit()

@@ -16,7 +16,7 @@ from cacheapp.server.api import run_schemas as schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken
 from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import runs
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.run_records import IndexedRunLog
 
 router = Router(exclude_unset=True)
@@ -42,7 +42,9 @@ def get_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
 @router.delete(RUN, response=schemas.RunDeleted, auth=BearerToken(ADMIN, "write"))
 def delete_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """Delete a run's record, and the earlier versions that only it named. Its entries stay."""
-    return {"versions": Changes(request.auth, request.cache).delete_run(IndexedRunLog(request.cache).find(run))}
+    return {
+        "versions": RegisteredHandle(request.auth, request.cache).delete_run(IndexedRunLog(request.cache).find(run))
+    }
 
 
 @router.put(RUN, response={204: None}, auth=BearerToken(WRITE, "write"))

@@ -194,6 +194,7 @@ class PruneIn(Options):
 
 class Pruned(Removed):
     matched: int
+    undated: int = Field(description="Entries that stay because their age is not known.")
     bytes: int
     dry_run: bool
 

@@ -115,7 +115,7 @@ def fingerprint_of(cache: RegisteredCache) -> str:
     """A hash that changes when a file is added or removed, when the indexer sees one change, and on a freeze."""
     marks = None
     with suppress(OSError, CacheappError):
-        marks = cache.store.marks()
+        marks = cache.store.change_stamp()
     revision = RegisteredCache.objects.filter(pk=cache.pk).values_list("revision", flat=True).first()
     return hashlib.sha256(repr((revision, marks)).encode()).hexdigest()
 

@@ -19,7 +19,7 @@ from cacheapp.server.background import audits, jobs
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.stats import history, sizes, usage
-from cacheapp.stores.base import Store
+from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.reader import WHOLE
 from cacheapp.system.parallel import WORTH_PROCESSES
 
@@ -53,7 +53,7 @@ class Watch:
         self.settings: object = None
         """What the database says of the cache. A change calls for a look."""
         self.next_glance = self.glance_seconds = self.last_look = 0.0
-        self._store: Store | None = None
+        self._store: FileStore | None = None
         self._settings_seen: object = None
         self._signs: object = None
         self._last_change = -math.inf
@@ -90,7 +90,7 @@ class Watch:
         began, earlier = time.thread_time(), self._signs
         try:
             self._signs = self._store and (
-                self._store.require("watch").marks(),
+                self._store.change_stamp(),
                 self._store.usage and self._store.usage.mark(),
             )
         except (CacheappError, OSError) as error:

@@ -1,7 +1,6 @@
-"""Chooses what an export of a registered cache holds, and sends it."""
+"""Sends an export of a registered cache as a download."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
@@ -9,40 +8,11 @@ from django.utils.text import slugify
 
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.record import RunHeader
-from cacheapp.runs.replies import require_all_current
 from cacheapp.server import database, run_records
-from cacheapp.server.auth.access import Actor
-from cacheapp.server.caches.changes import Changes
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.recordings import as_runs
 from cacheapp.transfer import call_rows, export
 from cacheapp.transfer.selected import Selected
-
-
-def choose(
-    actor: Actor, cache: RegisteredCache, chosen: Filter, ticked: Sequence[str] = (), *, prompts: bool = True
-) -> Selected:
-    """The ticked entries, or else those that the filter matches, with the prompts that recordings give them."""
-    cache.store.require_present()
-    if ticked or chosen.params().keys() - {"in", "run"}:
-        if chosen.run and not ticked:
-            require_all_current(cache.store, run_records.read(cache, chosen.run))
-        what = Selected(ticked or Changes(actor, cache).matching(chosen), prompts)
-    elif chosen.run:
-        record = run_records.read(cache, chosen.run, requests=prompts, complete=True)
-        what = Selected.of_run(cache.store, record, prompts=prompts)
-    else:
-        what = Selected(prompts=prompts)
-    return with_recordings(cache, what)
-
-
-def with_recordings(cache: RegisteredCache, what: Selected) -> Selected:
-    """Add the cache's attached recordings, and the prompts that they give its entries."""
-    recordings = list(as_runs.records(cache).values())
-    calls = (call for record in recordings for call in record.calls if call.key and call.request)
-    prompts = {call.key: call_rows.prompt_of(call, None) for call in reversed(list(calls))}
-    return replace(what, recordings=recordings, recorded_prompts=prompts)
 
 
 def download(cache: RegisteredCache, what: Selected, format: str) -> StreamingHttpResponse:

@@ -21,7 +21,7 @@ from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores import discovery, locations
 from cacheapp.stores.counted import CountedStore
 from cacheapp.stores.discovery import Found
-from cacheapp.stores.opener import open_store
+from cacheapp.stores.opener import open_files
 from cacheapp.system import files
 from cacheapp.system.event_loop import refuse_to_wait
 
@@ -89,7 +89,7 @@ def add(
         _check_listable(second)
         if (there := discovery.at(second)) and not there[0].format.is_native:
             raise BadInput(f"The fallback {second} is not a harnessr cache.")
-        if problem := open_store(root, format=found.format, fallback=second).why_fallback_never_answers():
+        if problem := open_files(root, found.format, fallback=second).why_fallback_never_answers():
             raise BadInput(problem)
         if second == root:
             raise BadInput("A cache cannot be its own fallback.")
@@ -130,7 +130,7 @@ def _check_listable(root: str) -> None:
 
 def _runs_keep_requests(cache: RegisteredCache) -> bool:
     with suppress(CacheappError):
-        if medium := open_store(cache.path, format=FORMATS[cache.format]).medium:
+        if medium := open_files(cache.path, FORMATS[cache.format]).medium:
             return not FileRunLog(medium).find(None).flags.no_prompts
     return False
 

@@ -13,9 +13,9 @@ from cacheapp.core.errors import Unavailable
 from cacheapp.formats import layout
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import JobStatus
+from cacheapp.server.caches.handle import state_words
 from cacheapp.server.models import Audit, RegisteredCache
 from cacheapp.server.stats import sizes, usage
-from cacheapp.stores.base import state_words
 
 
 @dataclass(frozen=True, slots=True)

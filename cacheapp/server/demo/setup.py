@@ -13,7 +13,7 @@ from cacheapp.core.reply import Entry
 from cacheapp.server import database, home
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches import registry
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.demo import samples, story, texts
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
@@ -52,7 +52,7 @@ def make(actor: Actor, progress: Progress) -> None:
             if name in _LOOKUPS_AN_HOUR:
                 _play_month(cache, held, _LOOKUPS_AN_HOUR[name], Random(name), frozen=name == "demo-paper")
             if name == "demo-paper":
-                Changes(actor, cache).freeze()
+                RegisteredHandle(actor, cache).freeze()
 
 
 def _samples(random: Random) -> dict[str, list[Entry]]:

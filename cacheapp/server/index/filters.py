@@ -92,8 +92,10 @@ class Filter(BaseModel, frozen=True, populate_by_name=True):
         return match[1] if match and (len(match[1]) >= 8 or not text_matches) else None
 
     def days(self) -> range:
-        """From `since` to `until`, both included, as days since 1970."""
-        return range(_day(self.since or "1970-01-01"), _day(self.until or "9999-12-31") + 1)
+        """From `since` to `until`, both included, as days since 1970. Day 0 holds the entries with no date."""
+        return range(
+            _day(self.since or ("1970-01-02" if self.until else "1970-01-01")), _day(self.until or "9999-12-31") + 1
+        )
 
 
 NAMES = tuple(field.alias or name for name, field in Filter.model_fields.items())

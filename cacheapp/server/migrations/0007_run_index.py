@@ -1,3 +1,5 @@
+"""The index of runs, spend and budgets, and checks against the model. Unused columns go."""
+
 import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
@@ -20,6 +22,11 @@ class Migration(migrations.Migration):
             model_name="indexedentry",
             name="reply",
             field=models.CharField(db_default="", max_length=16),
+        ),
+        migrations.AddField(
+            model_name="registeredcache",
+            name="limit_tightened",
+            field=models.FloatField(db_default=0, default=0),
         ),
         migrations.AddField(
             model_name="registeredcache",
@@ -76,6 +83,6 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        # Each entry is read again, for the hash of its reply and the model that served it.
+        # Each entry is read again, for the hash of its reply, the model that served it and its searchable text.
         migrations.RunSQL("UPDATE cacheapp_indexedentry SET recheck = 0", migrations.RunSQL.noop),
     ]

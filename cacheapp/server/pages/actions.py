@@ -6,35 +6,35 @@ from django.shortcuts import redirect
 from cacheapp.server.auth.access import ADMIN, OWNER
 from cacheapp.server.background import jobs
 from cacheapp.server.caches import registry
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, go_back, in_background, page, tell
 
 
 @page(ADMIN, POST)
 def freeze(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    if in_background(cache, lambda: Changes(request.actor, cache).freeze()):
+    if in_background(cache, lambda: RegisteredHandle(request.actor, cache).freeze()):
         tell(request, f"Froze {cache.name}. It answers look-ups, and refuses every change.")
     return redirect("cache", cache.name)
 
 
 @page(ADMIN, POST)
 def unfreeze(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    Changes(request.actor, cache).unfreeze()
+    RegisteredHandle(request.actor, cache).unfreeze()
     tell(request, f"Unfroze {cache.name}.")
     return go_back(request, "cache", cache.name)
 
 
 @page(ADMIN, POST)
 def trust(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    Changes(request.actor, cache).trust(request.POST.get("digest"))
+    RegisteredHandle(request.actor, cache).trust(request.POST.get("digest"))
     tell(request, f"Trusted {cache.name}. It now answers look-ups.")
     return go_back(request, "audit", cache.name)
 
 
 @page(ADMIN, POST)
 def distrust(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    Changes(request.actor, cache).distrust()
+    RegisteredHandle(request.actor, cache).distrust()
     tell(request, f"{cache.name} no longer answers look-ups.")
     return redirect("manage", cache.name)
 

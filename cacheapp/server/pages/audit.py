@@ -11,7 +11,7 @@ from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits, jobs
 from cacheapp.server.caches import findings, recordings
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, page, tell
 from cacheapp.server.pages.removal import require_pins_confirmed, tell_removed
@@ -69,7 +69,7 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
                 f"Set {counted(findings.set_aside(actor, cache, paths), 'file')} aside. To undo that, see below.",
             )
         if keys:
-            removal = Changes(actor, cache).remove(keys, rule="ticked in the audit", pinned="pinned" in form)
+            removal = RegisteredHandle(actor, cache).remove(keys, rule="ticked in the audit", pinned="pinned" in form)
             tell_removed(request, cache, removal)
     return redirect("audit", cache.name)
 

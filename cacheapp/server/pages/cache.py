@@ -24,7 +24,7 @@ from cacheapp.server.pages.base import PageRequest, address, cache_page, page
 from cacheapp.server.proxy import upstreams
 from cacheapp.server.stats import history, sizes
 from cacheapp.stores import locations
-from cacheapp.stores.opener import open_store
+from cacheapp.stores.opener import open_files
 from cacheapp.stores.trash import Batch
 from cacheapp.system import files
 from cacheapp.transfer import compare
@@ -105,4 +105,4 @@ def _frozen_digest(cache: RegisteredCache) -> str | None:
 
 @lru_cache(maxsize=64)
 def _digest_of(root: str, stamp: int) -> str | None:
-    return open_store(root, format=harnessr.FORMAT).frozen_digest()
+    return open_files(root, harnessr.FORMAT).frozen_digest()

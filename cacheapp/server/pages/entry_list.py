@@ -14,6 +14,7 @@ from cacheapp.audit import hidden
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keys import listed_key
 from cacheapp.server.caches import exports
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.caches.summary import summarise
 from cacheapp.server.index.browse import SORTS, Order, Selection
 from cacheapp.server.index.filters import NONE, Filter
@@ -142,7 +143,7 @@ def export(request: PageRequest, cache: RegisteredCache) -> HttpResponseBase:
     if "calls" in request.GET:
         return exports.download_calls(cache, chosen, format, prompts="no_prompts" not in request.GET)
     ticked = sorted(set(map(listed_key, request.POST.getlist("key"))))
-    what = exports.choose(request.actor, cache, chosen, ticked, prompts="no_prompts" not in request.GET)
+    what = RegisteredHandle(request.actor, cache).select(chosen, ticked, prompts="no_prompts" not in request.GET)
     return exports.download(cache, what, format)
 
 

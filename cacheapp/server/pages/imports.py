@@ -13,8 +13,8 @@ from django.shortcuts import redirect
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.server.auth.access import ADMIN
-from cacheapp.server.caches import exports, registry
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches import registry
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import POST, SMALL_ENTRIES, PageRequest, cache_page, in_background, page, tell
@@ -41,14 +41,14 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
         registry.require_trusted(source)
         source.store.require_present()
         path, name, small = source.path, source.name, indexer.is_small(source, SMALL_ENTRIES)
-        what = exports.with_recordings(source, Selected())
+        what = RegisteredHandle(request.actor, source).select()
     else:
         folder.cleanup()
         raise BadInput("Choose either a file or a cache to import from.")
 
     def work() -> importing.Imported:
         with folder:
-            return Changes(request.actor, cache).import_entries(_offers(path, name, what), name, what=what)
+            return RegisteredHandle(request.actor, cache).import_entries(_offers(path, name, what), name, what)
 
     if merged := in_background(cache, work, small_input=small):
         if merged.skipped:
@@ -60,5 +60,5 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
 
 def _offers(path: str, name: str, what: Selected) -> Iterator[Offer]:
     """Open the source when the job first asks, so that unpacking and its failure are part of the job."""
-    with read_source(path, name, what) as offers:
+    with read_source(path, name, lambda source: what) as (offers, _):
         yield from offers

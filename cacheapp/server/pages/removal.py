@@ -15,8 +15,8 @@ from cacheapp.runs import pins
 from cacheapp.server import run_records
 from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import confirmations
-from cacheapp.server.caches.changes import Changes
 from cacheapp.server.caches.confirmations import selection_digest
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import (
     FORM,
@@ -39,22 +39,23 @@ from cacheapp.stores.retention import PruneRule, require_unit
 @page(WRITE, FORM)
 def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Posted keys go at once, since Undo brings them back. A filter in the URL asks first."""
-    chosen, purge, changes = filter_of(request), "purge" in request.POST, Changes(request.actor, cache)
-    remove = partial(changes.remove, purge=purge, pinned="pinned" in request.POST)
+    chosen, purge, handle = filter_of(request), "purge" in request.POST, RegisteredHandle(request.actor, cache)
+    remove = partial(handle.remove, purge=purge, pinned="pinned" in request.POST)
     if chosen or request.method != "POST":
         request.actor.require(ADMIN)
         if not chosen:
             raise BadInput("Choose a filter first, or clear the whole cache from its Manage page.")
         cache.store.require_changeable("remove")
-        keys = changes.matching(chosen)
+        keys = handle.matching(chosen)
         if not _confirmed(request, keys):
             back = next_page(request, reverse("entries", args=[cache.name]))
             return _ask(
-                request, "matching", cache, keys, filter=chosen.params(), back=back, pinned=changes.pin_warning(keys)
+                request, "matching", cache, keys, filter=chosen.params(), back=back, pinned=handle.pin_warning(keys)
             )
         require_pins_confirmed(request, cache, keys)
-        return _in_background(request, cache, "entries", lambda: remove(keys, rule=chosen.describe(purge=purge)))
+        return _in_background(request, cache, "entries", lambda: remove(keys, rule=chosen))
     if ticked := list(dict.fromkeys(request.POST.getlist("key"))):
+        request.actor.require(ADMIN if ticked[1:] else WRITE)
         tell_removed(request, cache, remove(ticked))
     else:
         tell(request, "No entry was ticked, so none was removed.")
@@ -65,7 +66,7 @@ def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Clear what was counted. If the cache has changed, ask once more, and then leave what has come since."""
     cache.store.require_changeable("remove")
-    form, purge, only, changes = request.POST, "purge" in request.POST, None, Changes(request.actor, cache)
+    form, purge, only, handle = request.POST, "purge" in request.POST, None, RegisteredHandle(request.actor, cache)
     if request.method != "POST" or purge or "seal" in form:
         with cache.store.reader() as reader:
             now = KeySet(reader.all_keys())
@@ -78,10 +79,10 @@ def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         )
         if only is None:
             confirmations.remember(cache, now)
-            return _ask(request, "clear", cache, now, pinned=changes.pin_warning(None))
+            return _ask(request, "clear", cache, now, pinned=handle.pin_warning(None))
     require_pins_confirmed(request, cache, only)
     return _in_background(
-        request, cache, "cache", lambda: changes.clear(purge=purge, only=only, pinned="pinned" in form)
+        request, cache, "cache", lambda: handle.clear(purge=purge, only=only, pinned="pinned" in form)
     )
 
 
@@ -98,13 +99,13 @@ def prune_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         rule = rule_in(request)
     except BadInput as error:
         return manage_page(request, cache, 422, prune_error=error, prune=request.GET)
-    changes, purge = Changes(request.actor, cache), "purge" in request.POST
+    handle, purge = RegisteredHandle(request.actor, cache), "purge" in request.POST
     keys = confirmations.recall(cache, request.POST.get("seal", ""))
     if keys is None:
-        plan = changes.plan_prune(rule)
+        plan = handle.plan_prune(rule)
         confirmations.remember(cache, plan.keys)
-        return _ask(request, "prune", cache, plan.keys, bytes=plan.bytes, caveat=rule.caveat)
-    remove = partial(changes.remove, keys, purge=purge, reason="pruned", rule=rule.describe())
+        return _ask(request, "prune", cache, plan.keys, plan=plan, rule=rule)
+    remove = partial(handle.remove, keys, purge=purge, reason="pruned", rule=rule.describe())
     return _in_background(request, cache, "manage", remove)
 
 
@@ -115,10 +116,10 @@ def rule_in(request: PageRequest) -> PruneRule:
 
 @page(ADMIN, POST)
 def restore(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
-    batch, changes = request.POST.get("batch") or None, Changes(request.actor, cache)
+    batch, handle = request.POST.get("batch") or None, RegisteredHandle(request.actor, cache)
     chosen = [each for each in cache.store.trash.batches() if batch in (None, each.name)][:1]
     is_small, replace = sum(each.entries for each in chosen) <= SMALL_ENTRIES, "replace" in request.POST
-    restored = in_background(cache, lambda: changes.restore(batch, replace=replace), small_input=is_small)
+    restored = in_background(cache, lambda: handle.restore(batch, replace=replace), small_input=is_small)
     if restored is None:
         return redirect("cache", cache.name)
     tell(request, restored.describe())
@@ -131,7 +132,7 @@ def empty_trash(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     if request.POST.get("seal") != selection:
         context: dict[str, Any] = {"count": count, "seal": selection, "asked_again": request.method == "POST"}
         return cache_page(request, "confirm/trash.html", cache, **context)
-    tell(request, f"Deleted {counted(Changes(request.actor, cache).empty_trash(selection))} for good.")
+    tell(request, f"Deleted {counted(RegisteredHandle(request.actor, cache).empty_trash(selection))} for good.")
     return go_back(request, "manage", cache.name)
 
 

@@ -24,7 +24,7 @@ from cacheapp.runs.replies import reply_of
 from cacheapp.server import run_records
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.caches import exports, runs
-from cacheapp.server.caches.changes import Changes
+from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, PageRequest, cache_page, page, tell
@@ -129,7 +129,9 @@ def publish(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespo
     name = f"{exports.file_stem(header)}.zip"
     context: dict[str, Any] = {"run": header, "prompts": with_prompts, "file_name": name}
     try:
-        what = exports.choose(request.actor, cache, Filter.from_params({"run": header.id}), prompts=with_prompts)
+        what = RegisteredHandle(request.actor, cache).select(
+            Filter.from_params({"run": header.id}), prompts=with_prompts
+        )
         digest = export.digest(cache.store, what)
     except BadInput as error:
         return cache_page(request, "publish.html", cache, 409, error=error, **context)
@@ -144,7 +146,7 @@ def delete(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
     header = IndexedRunLog(cache).find(run)
     if request.method != "POST":
         return cache_page(request, "confirm/run.html", cache, run=header)
-    versions = Changes(request.actor, cache).delete_run(header)
+    versions = RegisteredHandle(request.actor, cache).delete_run(header)
     also = f", and {counted(versions, 'earlier version')}" if versions else ""
     tell(request, f"Deleted the run {header.label}{also}.")
     return redirect("runs", cache.name)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from cacheapp.core.errors import Unavailable
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
-from cacheapp.stores.base import DiskUse
+from cacheapp.stores.file_store import DiskUse
 
 _SMALL_BYTES = 20_000_000
 

@@ -5,7 +5,7 @@ from django.core.management.commands import runserver
 from cacheapp.server import boot, home
 from cacheapp.server.auth import tokens
 from cacheapp.server.background.watcher import Watcher
-from cacheapp.server.caches import limits
+from cacheapp.server.caches import registered
 
 
 class Command(runserver.Command):
@@ -17,7 +17,7 @@ class Command(runserver.Command):
     def on_bind(self, server_port: int) -> None:
         address = home.public_url() or f"http://{home.bracketed(self.reachable_host())}:{server_port}"
         home.remember_address(address)
-        Watcher(limits.sweep).start()
+        Watcher(registered.sweep).start()
         self.stdout.write(f"Sign in: {tokens.new_link(address)}")
         self.stdout.flush()
 

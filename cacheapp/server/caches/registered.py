@@ -1,68 +1,129 @@
-"""Changes to a registered cache: the store's own operations, with access, a job, the log and the index around them."""
+"""The handle on a registered cache: the same operations, with access, a job, the log and the index around them."""
 
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property
+from typing import Any
 
-from django.db.models import F
+from django.db.models import F, Q
 from django.db.models.functions import Coalesce, Greatest
+from django.db.models.lookups import GreaterThan
 
 from cacheapp.audit import inspection
 from cacheapp.audit.hidden import printable
 from cacheapp.audit.recording import text_match
-from cacheapp.core.errors import AccessDenied, BadInput
+from cacheapp.core.errors import AccessDenied, BadInput, NotFound
 from cacheapp.core.keys import any_key, listed_key
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
+from cacheapp.providers import prices
 from cacheapp.runs import pins, upkeep
-from cacheapp.runs.record import RunHeader
-from cacheapp.runs.replies import current_keys
+from cacheapp.runs.explanation import Explanation, with_causes
+from cacheapp.runs.record import RunHeader, RunRecord
 from cacheapp.server import database, run_records
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, WRITE, Actor
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import Tracker
 from cacheapp.server.caches import registry
+from cacheapp.server.caches.handle import CacheHandle
+from cacheapp.server.caches.summary import summarise_now
+from cacheapp.server.caches.sweeping import SWEEPER, Sweep
 from cacheapp.server.index import indexer, tables
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, RegisteredCache, ShelvedUse
 from cacheapp.server.recordings import steps
+from cacheapp.server.run_records import IndexedRunLog
 from cacheapp.server.stats import history, sizes, usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Capability
 from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Removal
-from cacheapp.stores.retention import FREED_LATER, PruneCandidate, PrunePlan, PruneRule
+from cacheapp.stores.retention import OPTIONS, PruneCandidate, PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
-from cacheapp.transfer import importing
 from cacheapp.transfer.importing import Imported
-from cacheapp.transfer.offers import Offer
-from cacheapp.transfer.selected import Selected
 
 
-@dataclass(frozen=True, slots=True)
-class Changes:
-    """One actor's changes to one cache. The methods that a `Store` has too take the same arguments."""
+class RegisteredHandle(CacheHandle):
+    """One actor's handle on one cache."""
 
-    actor: Actor
-    cache: RegisteredCache
+    def __init__(self, actor: Actor, cache: RegisteredCache) -> None:
+        super().__init__(cache.store)
+        self.actor, self.cache, self.trusted = actor, cache, cache.trusted
+
+    @property
+    def keeps_prompts(self) -> bool:
+        return self.cache.keep_prompts
+
+    def describe(self) -> dict[str, Any]:
+        return summarise_now(self.cache).to_json()
+
+    def savings(self) -> prices.Savings:
+        return history.savings(self.cache)
 
     def matching(self, chosen: Filter) -> list[str]:
-        """Every key that a filter matches on the disk as it is now."""
         ledger.flush()
         indexer.sync(self.cache)
         keys = Selection(self.cache, chosen, limit=None).keys()
-        if chosen.run:
-            # The index knows no hash for older entries and records.
-            return sorted(current_keys(self.cache.store, run_records.read(self.cache, chosen.run)).intersection(keys))
-        return keys
+        # The index knows no hash for older entries and records.
+        return keys if (of_run := self._keys_of_run(chosen)) is None else sorted(of_run.intersection(keys))
+
+    @cached_property
+    def runs(self) -> IndexedRunLog:
+        return IndexedRunLog(self.cache)
+
+    def recordings(self) -> list[RunRecord]:
+        return list(self.runs.recordings.values())
+
+    def explain(self, record: RunRecord, progress: Progress = no_progress) -> list[Explanation]:
+        explanations = super().explain(record, progress)
+        if record.header.state != "running":
+            self.runs.save_causes(record.header.id, with_causes(record, explanations))
+        return explanations
+
+    def pin(self, reference: str) -> None:
+        self.actor.require(ADMIN)
+        record = self.read_run(reference, requests=True, complete=True)
+        if upkeep.pin_run(self.store, record, requests=self.keeps_prompts):
+            self._log("pinned a run", printable(f"{record.header.name or ''} {record.header.id}".strip()))
+
+    def unpin(self, reference: str) -> None:
+        self.actor.require(ADMIN)
+        was_here = reference and self.cache.pins.filter(Q(run=reference) | Q(name=reference)).delete()[0]
+        with suppress(*[NotFound] * bool(was_here)):
+            super().unpin(reference)
+        registry.update(self.cache, sweep_error="")
+        self._log("unpinned a run", printable(reference))
+
+    def pinned(self) -> list[pins.Pin]:
+        return run_records.pinned(self.cache)
+
+    def limit(self) -> dict[str, Any]:
+        values = {name: getattr(self.cache, name) for name in OPTIONS}
+        return super().limit() | values | {"problem": self.cache.sweep_error or None}
+
+    def preview_limit(self, rule: PruneRule) -> dict[str, Any]:
+        self._require_limitable()
+        return Sweep(self, self.cache, rule).preview()
+
+    def set_limit(self, rule: PruneRule | None) -> None:
+        """Set the limit, or with None lift it. The server's watcher applies it."""
+        self._require_limitable() if rule else self.actor.require(ADMIN)
+        if rule != self.cache.limit:
+            values = {name: getattr(rule, name, None) for name in OPTIONS}
+            values |= {"limit_tightened": time.time()} if rule and self.cache.is_tighter(rule) else {}
+            registry.update(self.cache, sweep_error="", **values)
+            self._log("set a limit" if rule else "lifted the limit", rule.describe() if rule else "")
+
+    def _require_limitable(self) -> None:
+        self.actor.require(ADMIN)
+        self.store.require_changeable("remove")
+        self.require_trusted()
 
     def plan_prune(self, rule: PruneRule, padding: float = 0) -> PrunePlan:
-        """Choose the entries to prune, but none of a pinned or live run. `padding` is added to each one's size."""
         self.actor.require(ADMIN)
         cache = self.cache
         cache.store.require("remove")
@@ -71,54 +132,44 @@ class Changes:
         if cache.trusted and rule.caveat:
             usage.note_uses_by_runs(cache)
         used = Greatest(Coalesce("last_used", "created"), "created")
-        indexed = IndexedEntry.objects.filter(cache=cache).annotate(used=used).order_by("-used")
+        indexed = (
+            IndexedEntry.objects.filter(cache=cache).annotate(used=used).order_by(GreaterThan(F("used"), 0), "-used")
+        )
         rows = indexed.values_list("key", "created", "used", F("size") + math.ceil(padding))
-        return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()), self.spared().covers)
-
-    def spared(self) -> pins.Spared:
-        run_records.move_pins(self.cache)
-        return pins.spared(self.cache.store)
+        run_records.move_pins(cache)
+        return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()), pins.spared(self.store).covers)
 
     def pin_warning(self, keys: Collection[str] | None, *, purge: bool = False) -> str | None:
-        """Says so if removing these keys, or with None all, would take replies of pinned runs."""
         run_records.move_pins(self.cache)
-        return pins.warning(self.cache.store, keys, purge=purge)
+        return super().pin_warning(keys, purge=purge)
 
     def remove(
         self,
-        chosen: Iterable[str],
+        keys: Collection[str],
         *,
         purge: bool = False,
         reason: str = "removed",
-        progress: Progress = no_progress,
-        rule: str = "",
+        rule: Filter | str = "",
         pinned: bool = False,
+        progress: Progress = no_progress,
     ) -> Removal:
-        """Remove entries. A writer may trash one at a time; more takes an admin, and is a job.
-
-        `rule` says for the log how they were chosen. With `pinned`, an admin confirms taking replies of pinned runs.
-        """
-        cache, keys = self.cache, KeySet.of(chosen, any_key if self.cache.store.format.is_native else listed_key)
-        self._prepare("remove", WRITE if len(keys) == 1 and not (purge or pinned) else ADMIN)
+        """A writer may move entries to the trash by their keys. All else takes an admin."""
+        cache, keys = self.cache, KeySet.of(keys, any_key if self.store.format.is_native else listed_key)
+        self._prepare("remove", ADMIN if purge or pinned or reason != "removed" else WRITE)
         if reason in CHOSEN_BY_A_PERSON:
             pins.require_confirmed(cache.store, keys, purge=purge, pinned=pinned)
-        else:
-            spared = self.spared()
-            keys = KeySet(key for key in keys if key not in spared)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
             if purge:
                 self._forget_recorded(keys)
-            removal = pins.remove_entries(cache.store, keys, pinned=pinned, purge=purge, reason=reason, progress=job)
+            removal = super().remove(keys, purge=purge, reason=reason, rule=rule, pinned=pinned, progress=job)
             # Another tool may hold several entries in what was removed.
-            keys.update(() if cache.store.format.is_native else removal.keys)
+            keys.update(() if self.store.format.is_native else removal.keys)
             indexer.refresh(cache, keys)
-            if purge and keys:
+            if purge:
                 self._scrub(keys)
-            removal.note_legacy(self._has_legacy)
-            removal.notes.extend([FREED_LATER] * bool(removal.batch and reason == "pruned"))
             if removal.count:
-                self._log_removal(removal, reason, rule)
+                self._log_removal(removal, reason, rule if isinstance(rule, str) else rule.describe(purge=purge))
             job.message, job.batch = removal.describe(), removal.batch
         return removal
 
@@ -126,16 +177,16 @@ class Changes:
         self,
         *,
         purge: bool = False,
-        progress: Progress = no_progress,
         only: Collection[str] | None = None,
         pinned: bool = False,
+        progress: Progress = no_progress,
     ) -> Removal:
         cache = self.cache
         self._prepare("remove")
         pins.require_confirmed(cache.store, only, purge=purge, pinned=pinned)
         with self._job("clear", "clear", progress) as job:
             usage.collect(cache)
-            removal = pins.remove_entries(cache.store, None, pinned=pinned, purge=purge, progress=job, only=only)
+            removal = super().clear(purge=purge, only=only, pinned=pinned, progress=job)
             if not removal.cancelled:
                 history.reset(cache, time.time())
             indexer.sync(cache)
@@ -157,7 +208,7 @@ class Changes:
                 "untrusted",
             )
         with self._job("restore", "restore", progress) as job:
-            restored = cache.store.restore(batch, job, replace=replace)
+            restored = super().restore(batch, job, replace=replace)
             indexer.sync(cache, restored.shards)
             self._log("restored", counted(restored.count) + ", in place of newer ones" * replace)
             job.message = restored.describe()
@@ -166,32 +217,21 @@ class Changes:
     def empty_trash(self, selection: str | None = None) -> int:
         self._prepare("remove")
         with log.unfinished(self.actor, "empty the trash", self.cache):
-            count = self.cache.store.empty_trash(selection)
-            upkeep.drop_unnamed_versions(self.cache.store)
+            count = super().empty_trash(selection)
             self._scrub()
             self._log("emptied the trash", counted(count))
         sizes.measure_if_small(self.cache)
         return count
 
     def delete_run(self, header: RunHeader) -> int:
-        """Delete a run's record. Returns how many earlier versions went with it."""
         self._prepare("write")
-        versions = upkeep.delete_run(self.cache.store, header)
-        run_records.IndexedRunLog(self.cache).drop_deleted()
+        versions = super().delete_run(header)
+        self.runs.drop_deleted()
         self._log("deleted a run", printable(header.label))
         sizes.measure_if_small(self.cache)
         return versions
 
-    def import_entries(
-        self, offers: Iterable[Offer], source: str, progress: Progress = no_progress, what: Selected | None = None
-    ) -> Imported:
-        """Copy entries in. Their prompts come along only if the cache keeps prompts."""
-        what = replace(what or Selected(), prompts=self.cache.keep_prompts)
-        work = partial(importing.import_entries, offers, self.cache.store, source, what=what)
-        return self.copy_in(work, source, progress)
-
     def copy_in(self, work: Callable[[Progress], Imported], source: str, progress: Progress) -> Imported:
-        """Run an import or a pull as a job."""
         self._prepare("write")
         with self._job("import", "import", progress) as job:
             imported = work(job)
@@ -206,9 +246,9 @@ class Changes:
         store = self.cache.store.require("freeze")
         store.require_present()
         if store.frozen:
-            return store.freeze()
+            return super().freeze()
         with jobs.tracked(self.cache, "freeze", self.actor.name, progress) as job:
-            digest = store.freeze(job)
+            digest = super().freeze(job)
             self._log("froze", f"digest {digest}")
             job.message = f"Froze {self.cache.name}."
         return digest
@@ -216,7 +256,7 @@ class Changes:
     def unfreeze(self) -> None:
         self.actor.require(ADMIN)
         was_frozen = self.cache.store.frozen
-        self.cache.store.unfreeze()
+        super().unfreeze()
         if was_frozen:
             self._log("unfroze")
 
@@ -283,10 +323,20 @@ class Changes:
         IndexedCall.objects.filter(run__cache=self.cache, cause__isnull=False).update(cause=None)
         tables.scrub(self.cache)
 
-    def _has_legacy(self) -> bool:
-        store = self.cache.store
+    def _has_legacy_entries(self) -> bool:
         if self.cache.indexing:
-            return store.has_legacy_entries()
-        return self.cache.groups.filter(legacy=True).exists() or bool(
-            store.fallback and store.fallback.has_legacy_entries()
+            return super()._has_legacy_entries()
+        fallback = self.store.fallback
+        keys = IndexedEntry.objects.filter(group__in=self.cache.groups.filter(legacy=True)).values_list(
+            "key", flat=True
         )
+        with self.store.reader() as reader:
+            # The index may still list those that were just removed.
+            return any(map(reader.holds, keys.iterator())) or bool(fallback and fallback.has_legacy_entries())
+
+
+def sweep(cache: RegisteredCache) -> bool:
+    """Apply the cache's limit, unless it is frozen or untrusted. Returns whether a run is going, and so more may go."""
+    if cache.limit is None or not cache.trusted or cache.store.frozen:
+        return False
+    return Sweep(RegisteredHandle(SWEEPER, cache), cache, cache.limit).apply()

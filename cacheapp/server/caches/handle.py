@@ -1,0 +1,241 @@
+"""The one handle on a cache, through which commands, pages and REST read and change it.
+
+This class is for a cache that is only files. `registered` adds access, jobs, the log and the index around the same
+methods, and `remote` has a server do the work. None of this module needs Django.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from cacheapp.core.counts import Counts, hit_rate
+from cacheapp.core.errors import NotFound, ReadOnly
+from cacheapp.core.progress import Progress, no_progress
+from cacheapp.providers import prices
+from cacheapp.runs import pins, upkeep
+from cacheapp.runs.explainer import Explainer
+from cacheapp.runs.explanation import Explanation
+from cacheapp.runs.log import log_of, uses
+from cacheapp.runs.log.base import RunLog
+from cacheapp.runs.record import MISS, RunHeader, RunRecord
+from cacheapp.runs.replies import current_keys, require_all_current
+from cacheapp.runs.scanning import ScannedIndex
+from cacheapp.server.registrations import require_trusted
+from cacheapp.stores import retention
+from cacheapp.stores.base import Store
+from cacheapp.stores.directory import DirectoryStore
+from cacheapp.stores.file_store import FileStore
+from cacheapp.stores.removal import Removal
+from cacheapp.stores.retention import PrunePlan, PruneRule
+from cacheapp.stores.trash import Restored
+from cacheapp.transfer import call_rows, importing
+from cacheapp.transfer.importing import Imported
+from cacheapp.transfer.offers import Offer
+from cacheapp.transfer.selected import Selected
+
+if TYPE_CHECKING:
+    from cacheapp.server.index.filters import Filter
+
+
+class CacheHandle:
+    trusted = True
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    @property
+    def name(self) -> str:
+        return self.store.name
+
+    @property
+    def files(self) -> FileStore:
+        if not isinstance(self.store, FileStore):
+            raise ReadOnly(f"{self.name} is {self.store.refusal}.")
+        return self.store
+
+    @property
+    def keeps_prompts(self) -> bool:
+        return self.store.keeps_prompts()
+
+    def require_trusted(self) -> None:
+        require_trusted(self.name, self.trusted)
+
+    # What it holds.
+
+    def describe(self) -> dict[str, Any]:
+        """The cache's size, state and counters, in the form that REST gives them."""
+        store, use, counts = self.store, self.files.disk_use(), self._usage
+        state = {"frozen": store.frozen, "trusted": True, "missing": False, "indexing": False, "keep_prompts": False}
+        figures = {**asdict(store.size()), **counts.totals(), "hit_rate": hit_rate(counts.hits, counts.misses)}
+        figures |= {"disk_bytes": use.total, "trash_bytes": use.trash}
+        return {"name": self.name, "format": store.format.name, **state, **figures, "verdict": None}
+
+    def savings(self) -> prices.Savings:
+        return prices.savings(self._usage.saved, self._usage.hits)
+
+    def matching(self, chosen: "Filter") -> list[str]:
+        """Every key that a filter matches in the cache as it is now."""
+        from cacheapp.server.index import scan
+
+        return scan.matching(self.store, chosen, self._keys_of_run(chosen))
+
+    def select(self, chosen: "Filter | None" = None, ticked: Sequence[str] = (), *, prompts: bool = True) -> Selected:
+        """What an export or a copy takes: the ticked entries, or those that a filter matches, or all."""
+        self.store.require_present()
+        if ticked or (chosen and chosen.params().keys() - {"in", "run"}):
+            if chosen and chosen.run and not ticked:
+                require_all_current(self.store, self.read_run(chosen.run))
+            return self._with_recordings(Selected(ticked or (self.matching(chosen) if chosen else []), prompts))
+        if chosen:
+            return self.select_run(self.read_run(chosen.run, requests=prompts, complete=True), prompts=prompts)
+        return self._with_recordings(Selected(prompts=prompts))
+
+    def select_run(self, record: RunRecord, *, prompts: bool) -> Selected:
+        return self._with_recordings(Selected.of_run(self.store, record, prompts=prompts))
+
+    # Its runs.
+
+    @cached_property
+    def runs(self) -> RunLog:
+        return log_of(self.store)
+
+    def recordings(self) -> list[RunRecord]:
+        """The harnessr recordings that are attached to it."""
+        return []
+
+    def read_run(self, reference: str | None, *, requests: bool = False, complete: bool = False) -> RunRecord:
+        """The run with this id or name. With `complete`, a name is refused if its latest run stopped short."""
+        header = self.runs.find_complete(reference) if complete and reference else self.runs.find(reference)
+        return self.runs.read(header, requests=requests)
+
+    def explain(self, record: RunRecord, progress: Progress = no_progress) -> list[Explanation]:
+        """Why each of a run's calls missed."""
+        index = ScannedIndex(self.store)
+        if any(call.outcome == MISS and not call.cause for call in record.calls):
+            index.read_in_parallel(progress)
+        return list(Explainer(self.store, index).explain(record))
+
+    def delete_run(self, header: RunHeader) -> int:
+        """Delete a run's record. Returns how many earlier versions went with it."""
+        return upkeep.delete_run(self.store, header)
+
+    def pin(self, reference: str) -> None:
+        """Pin a run by its id. A name stands for the run that is its latest now."""
+        upkeep.pin_run(self.store, self.read_run(reference, complete=True), requests=False)
+
+    def unpin(self, reference: str) -> None:
+        pins.remove(self.store, reference)
+
+    def pinned(self) -> list[pins.Pin]:
+        return pins.listed(self.store)
+
+    # Removing entries, and bringing them back.
+
+    def pin_warning(self, keys: Collection[str] | None, *, purge: bool = False) -> str | None:
+        """Says so if removing these keys, or with None all, would take replies of pinned runs."""
+        return pins.warning(self.store, keys, purge=purge)
+
+    def plan_prune(self, rule: PruneRule, padding: float = 0) -> PrunePlan:
+        """Choose the entries to prune, but none of a pinned or live run. `padding` is added to each one's size."""
+        return rule.choose(retention.candidates_in(self.store, uses(self.runs)), pins.spared(self.store).covers)
+
+    def remove(
+        self,
+        keys: Collection[str],
+        *,
+        purge: bool = False,
+        reason: str = "removed",
+        rule: "Filter | str" = "",
+        pinned: bool = False,
+        progress: Progress = no_progress,
+    ) -> Removal:
+        """Remove entries. `rule` says how they were chosen, and `pinned` confirms taking replies of pinned runs."""
+        removal = pins.remove_entries(self.store, keys, pinned=pinned, purge=purge, reason=reason, progress=progress)
+        removal.note_legacy(self._has_legacy_entries)
+        removal.notes.extend([retention.FREED_LATER] * bool(removal.batch and reason == "pruned"))
+        return removal
+
+    def clear(
+        self,
+        *,
+        purge: bool = False,
+        only: Collection[str] | None = None,
+        pinned: bool = False,
+        progress: Progress = no_progress,
+    ) -> Removal:
+        """Remove every entry, or with `only` those that were counted for a confirmation."""
+        return pins.remove_entries(self.store, None, pinned=pinned, purge=purge, progress=progress, only=only)
+
+    def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
+        return self.files.restore(batch, progress, replace=replace)
+
+    def empty_trash(self, selection: str | None = None) -> int:
+        count = self.files.empty_trash(selection)
+        upkeep.drop_unnamed_versions(self.store)
+        return count
+
+    # Its standing limit, which only a server applies.
+
+    def limit(self) -> dict[str, Any]:
+        """In the form that REST gives it."""
+        pinned = [pin._asdict() for pin in self.pinned()]
+        return dict.fromkeys(retention.OPTIONS) | {"pinned": pinned, "problem": None}
+
+    def preview_limit(self, rule: PruneRule) -> dict[str, Any]:
+        """What a sweep would do now, in the form that REST gives it."""
+        raise self._unregistered()
+
+    def set_limit(self, rule: PruneRule | None) -> None:
+        raise self._unregistered()
+
+    # Other changes.
+
+    def import_entries(
+        self, offers: Iterable[Offer], source: str, what: Selected, progress: Progress = no_progress
+    ) -> Imported:
+        """Copy entries in. Their prompts come along only if the cache keeps prompts."""
+        what = replace(what, prompts=self.keeps_prompts)
+        return self.copy_in(partial(importing.import_entries, offers, self.store, source, what=what), source, progress)
+
+    def copy_in(self, work: Callable[[Progress], Imported], source: str, progress: Progress) -> Imported:
+        """Run an import, a push or a pull that has this cache as its target."""
+        return work(progress)
+
+    def freeze(self, progress: Progress = no_progress) -> str:
+        """Refuse every change from now on. Returns the digest."""
+        return self._directory.freeze(progress)
+
+    def unfreeze(self) -> None:
+        self._directory.unfreeze()
+
+    @property
+    def _directory(self) -> DirectoryStore:
+        store = self.store.require("freeze")
+        assert isinstance(store, DirectoryStore)
+        return store
+
+    @cached_property
+    def _usage(self) -> Counts:
+        return self.store.usage.totals() if self.store.usage else Counts()
+
+    def _keys_of_run(self, chosen: "Filter") -> set[str] | None:
+        return current_keys(self.store, self.read_run(chosen.run)) if chosen.run else None
+
+    def _with_recordings(self, what: Selected) -> Selected:
+        recordings = self.recordings()
+        calls = [call for record in recordings for call in record.calls if call.key and call.request]
+        prompts = {call.key: call_rows.prompt_of(call, None) for call in reversed(calls)}
+        return replace(what, recordings=recordings, recorded_prompts=prompts)
+
+    def _has_legacy_entries(self) -> bool:
+        return self.store.has_legacy_entries()
+
+    def _unregistered(self) -> NotFound:
+        return NotFound(f"{self.store.location} is not registered. Register it with `cacheapp add`.")
+
+
+def state_words(described: dict[str, Any], store: Store) -> list[str]:
+    """A cache's state for people, from the form that `describe` gives."""
+    flags = {**described, "untrusted": not described["trusted"], "read-only": not store.can.remove}
+    return [name for name in ("missing", "untrusted", "frozen", "read-only", "indexing") if flags[name]] or ["open"]
