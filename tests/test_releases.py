@@ -10,8 +10,8 @@ import pytest
 from tests.support import release_sample, samples
 from tests.support.programs import eventually, run_python
 
-# Sizes depend on the file system. A recording's steps are a few microseconds apart.
-MAY_DIFFER = ("disk_bytes", "trash_bytes", "ended", "updated")
+# Sizes depend on the file system. A recording's steps are a few microseconds apart, and are priced when read.
+MAY_DIFFER = ("disk_bytes", "trash_bytes", "ended", "updated", "spent")
 
 
 def holds(now, then):

@@ -88,10 +88,11 @@ def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen
     if by_filter:
         cache.store.refuse_if_frozen()
         keys = cache.matching(by_filter)
-    warning = cache.pin_warning(set(keys), purge=purge)
-    if not yes and (warning or (by_filter and keys)):
+    warning = cache.pin_warning(set(keys), purge=purge, rule=by_filter or "")
+    if not yes and (warning or (by_filter and (keys or purge))):
+        more = " So will what matches in the trash and among earlier versions." * bool(purge and by_filter)
         chose = "what matches" if by_filter else counted(len(keys))
-        terminal.confirm(f"Remove {chose} from {cache.name}? {_fate(len(keys), purge, warning)}")
+        terminal.confirm(f"Remove {chose} from {cache.name}? {_fate(len(keys), purge, warning)}{more}")
     removal = _remove(cache, keys, rule=by_filter or "", purge=purge, pinned=bool(warning))
     if removal.keys or by_filter or (purge and removal.notes):
         _report(cache, removal)
@@ -104,7 +105,10 @@ def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen
 @click.option("--batch", help="A batch that `cacheapp trash` lists. By default, the last removal.")
 @click.option("--replace", is_flag=True, help="Move entries that now have the batch's keys to the trash first.")
 def restore(reference: str, batch: str | None, replace: bool) -> None:
-    """Bring the last batch back from the trash. Nothing is overwritten, unless you say so."""
+    """Bring the last batch back from the trash. Nothing is overwritten, unless you say so.
+
+    For a batch that has only tombstones left, this lets its replies be pushed or imported again.
+    """
     if replace and not batch:
         raise BadInput("--replace needs --batch. `cacheapp trash` lists the batches.")
     cache = context.open_cache(reference, "remove")
@@ -118,7 +122,7 @@ def restore(reference: str, batch: str | None, replace: bool) -> None:
 @click.option("--empty", is_flag=True, help="Delete all of it for good.")
 @yes_option
 def trash(reference: str, empty: bool, yes: bool) -> None:
-    """List a cache's trash, or empty it. Batches are kept for 30 days."""
+    """List a cache's trash, or empty it. A batch is kept for 30 days, or under a size limit for at least one."""
     cache = context.open_cache(reference, "remove")
     if empty:
         selection = None
@@ -126,8 +130,9 @@ def trash(reference: str, empty: bool, yes: bool) -> None:
             count, selection = cache.files.trash.count_and_hash()
             terminal.confirm(f"Empty the trash of {cache.name}? {_fate(count, purge=True)}")
         terminal.say(f"Deleted {counted(cache.empty_trash(selection))} for good.")
-    elif batches := cache.files.trash.batches():
+    elif (batches := cache.files.trash.batches()) + (gone := cache.files.bare_tombstones()):
         rows = [(batch.name, wording.minute(batch.time), f"{batch.entries:,}") for batch in batches]
+        rows += [(batch.name, wording.minute(batch.time), "only tombstones") for batch in gone]
         terminal.table(("Batch", "When", "Entries"), rows)
     else:
         terminal.note("The trash is empty.")

@@ -40,7 +40,7 @@ def push(reference: str, remote: str, run: str | None, no_prompts: bool, dry_run
     """
     source, target = _open(reference, remote)
     what = _selected(source, run, prompts=not no_prompts and target.keeps_prompts)
-    copied = _copy(_sync(source, target, what), source, target, what, "Pushing", keep_removed=True, dry_run=dry_run)
+    copied = _copy(_sync(source, target, what), source, target, what, "Pushing", dry_run=dry_run)
     report_import(copied, "Would push" if dry_run else "Pushed", as_json)
 
 
@@ -70,7 +70,7 @@ def pull(
         _with_progress("Checking", lambda progress: sync.expect(digest, progress, published))
     if mirror:
         _remove_surplus(sync, target, dry_run)
-    copied = _copy(sync, source, target, what, "Pulling", dry_run=dry_run)
+    copied = _copy(sync, source, target, what, "Pulling", keep_removed=False, dry_run=dry_run)
     report_import(copied, "Would pull" if dry_run else "Pulled", as_json)
     if digest and (copied.skipped or copied.without_prompt):
         terminal.note("The source has that digest, but this is no exact copy of it, for the reasons above.")

@@ -18,6 +18,7 @@ from cacheapp.client.tally import Tally
 from cacheapp.client.warning import WarnOnce
 from cacheapp.core.errors import BadInput, CacheappError, is_fatal
 from cacheapp.core.lookup import CacheEvent, Outcome, describe
+from cacheapp.core.wording import counted
 from cacheapp.stores.base import Store
 from cacheapp.stores.counted import CountedStore
 from cacheapp.stores.layered import LayeredStore
@@ -123,6 +124,10 @@ class Session:
             self.run = run
         try:
             store = self.store
+            if isinstance(store, LayeredStore) and (count := store.drop_retracted()):
+                self._warnings.on(
+                    run.header.id, f"Moved {counted(count)} to the trash, since the team has removed those replies."
+                )
             if store and self.mode.write and (store.medium or store.rest) and not store.frozen:
                 run.recorder = Recorder(log_of(store), run.header, self._warn_unrecorded)
                 run.recorder.start()

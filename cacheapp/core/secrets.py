@@ -26,7 +26,7 @@ SIGNED_URL = "a URL with a credential"
 _ALWAYS_SECRET = re.compile(
     r"(?:.*-)?(?:cookie|authorization|auth|credentials?|connection-?string|pass|pwd|(?<!-)token|.*(?:password|passwd|passphrase|secrets?)"
     r"|.*(?:api|access|secret|private|subscription|embedding|license|master|virtual)-?key(?:-?id|-?string)?"
-    r"|.*(?:access|auth|authorization|api|session|bearer|refresh|security|oauth|(?<![a-z])ad|hf)-?token)"
+    r"|.*(?:access|auth|authorization|api|session|bearer|refresh|security|oauth|(?<![a-z])ad|hf)-?token|x-.*-token)"
 ).fullmatch
 _MAY_BE_SECRET = re.compile(r"(?:.*-)?(?:key|token)").fullmatch
 _NEVER_SECRET = re.compile(

@@ -16,6 +16,7 @@ RUN_REQUESTS, RUN_CAUSES = RUN_TEXT = ".requests.jsonl", ".causes.jsonl"
 VERSIONS = f"{OWN}/versions"
 """Holds the replies that a run got, and that are not the entry under their key."""
 PINS = f"{OWN}/pins"
+TOMBSTONES = f"{OWN}/tombstones"
 TOOL_TRASH = f"{OWN}/tool-trash"
 """Holds a trash for each cache of another tool that is this folder, or a file in it."""
 

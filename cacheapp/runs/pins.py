@@ -23,7 +23,7 @@ from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import HEARTBEAT_SECONDS, RunHeader, RunRecord
 from cacheapp.runs.replies import current_replies, with_hashes
 from cacheapp.stores.base import Store
-from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Removal
+from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Purge, Removal
 from cacheapp.stores.retention import PruneCandidate
 from cacheapp.stores.versions import Versions, path_of
 from cacheapp.system import files
@@ -124,10 +124,13 @@ def spared(store: Store) -> Spared:
     return Spared(pinned, frozenset(in_use), now - UNRECORDED_SECONDS if live else None)
 
 
-def warning(store: Store, keys: Container[str] | None, *, purge: bool) -> str | None:
+def warning(store: Store, keys: Container[str] | None, *, purge: Purge | None) -> str | None:
     """Says so if removing these keys, or with None all, would take replies of pinned runs."""
-    taken, labels = set[ReplyRef](), list[str]()
-    for pin in listed(store):
+    taken, labels, pinned = set[ReplyRef](), list[str](), listed(store)
+    matched = set[str]()
+    if pinned and purge and purge.matches and store.medium:
+        matched = {record.path for record in filter(purge.matches, Versions(store.medium).records())}
+    for pin in pinned:
         try:
             calls = with_hashes(store, _record(store, pin))
         except BadInput:
@@ -137,13 +140,14 @@ def warning(store: Store, keys: Container[str] | None, *, purge: bool) -> str | 
         if purge:
             versions = store.version_paths(sorted({ref.key for ref in refs}))
             gone |= {ref for ref in refs if path_of(ref) in versions}
+            gone |= {call.ref for call in calls if path_of(call.ref) in matched}
         taken |= gone
         labels += [pin.label] * bool(gone)
     runs = f"run{'s' * (len(labels) > 1)} {', '.join(labels)}"
     return f"This takes {counted(len(taken), 'reply', 'replies')} of the pinned {runs}." if taken else None
 
 
-def require_confirmed(store: Store, keys: Container[str] | None, *, purge: bool, pinned: bool) -> str | None:
+def require_confirmed(store: Store, keys: Container[str] | None, *, purge: Purge | None, pinned: bool) -> str | None:
     """Raise `Pinned` if there is a `warning` that `pinned` does not confirm. Otherwise returns it."""
     if (told := warning(store, keys, purge=purge)) and not pinned:
         error = Pinned(f"{told} An admin must confirm that, or unpin it first. Nothing was removed.")
@@ -164,7 +168,7 @@ def remove_entries(store: Store, keys: Collection[str] | None, *, pinned: bool =
     if store.rest:
         options["pinned"] = pinned
     chosen = keys if keys is not None else options.get("only")
-    told = require_confirmed(store, chosen, purge=options.get("purge", False), pinned=pinned)
+    told = require_confirmed(store, chosen, purge=options.get("purge"), pinned=pinned)
     removal = store.clear(**options) if keys is None else store.remove(keys, **options)
     removal.notes.extend([told.replace("This takes", "That took")] if told and removal.count and not store.rest else [])
     return removal

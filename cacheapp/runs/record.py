@@ -26,6 +26,8 @@ HIT, MISS, UNCACHED, KEPT = OUTCOMES = ("hit", "miss", "uncached", "kept")
 What only goes with a call, such as an upload, is `kept`. It does not count as a call.
 """
 NO_HASHES = "The record is from before replies had hashes. It goes by keys and dates, so its replies cannot be checked."
+PURGED = "[purged]"
+"""Stands in a command for an argument whose text was purged."""
 MAX_NAME, MAX_CALLS = 200, 1_000_000
 HEARTBEAT_SECONDS = 10
 

@@ -43,6 +43,7 @@ urlpatterns = [
     path("caches/<name>/export", entry_list.export, name="export"),
     path("caches/<name>/audit", audit.report, name="audit"),
     path("caches/<name>/findings", audit.act, name="findings"),
+    path("caches/<name>/aside/<int:file>/delete", audit.delete_aside, name="delete-aside"),
     path("caches/<name>/keys", keys.calculator, name="keys"),
     path("caches/<name>/manage", cache.manage, name="manage"),
     path("caches/<name>/remove", removal.remove, name="remove"),

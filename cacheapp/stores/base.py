@@ -20,9 +20,11 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Problem
+from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader, Size
-from cacheapp.stores.removal import Removal
+from cacheapp.stores.removal import Purge, Removal
+from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.usage import UsageReports
 from cacheapp.stores.versions import HeldReply
 from cacheapp.system import files
@@ -31,7 +33,7 @@ Capability = Literal["list", "look_up", "write", "remove", "freeze"]
 
 
 CONFLICT = "conflict", "The cache has a different reply under this key, and keeps it."
-WAS_REMOVED = "removed", "Someone removed this reply from the cache. To have it back, restore it from the trash there."
+WAS_REMOVED = "removed", "Someone removed this reply from the cache. To allow it again, restore its batch there."
 
 _LONGEST_CHECKSUM_LINE = 1024
 
@@ -193,7 +195,7 @@ class Store:
     def put_files(
         self, copies: Sequence[EntryCopy], *, keep_removed: bool = False, as_versions: bool = False
     ) -> Receipt:
-        """Copy in entries with distinct keys. With `keep_removed`, none whose reply someone has removed from here.
+        """Copy in entries with distinct keys, but for those that were purged here, or with `keep_removed` removed.
 
         With `as_versions` they are kept for the runs that name them, and answer no look-up.
         """
@@ -212,6 +214,9 @@ class Store:
     def version_paths(self, keys: Sequence[str]) -> set[str]:
         """The files of the earlier versions under some keys."""
         raise self._refused()
+
+    def tombstones(self) -> Tombstones:
+        return tombstones.NONE
 
     def keeps_prompts(self) -> bool:
         """False if it would drop any prompt that it was given."""
@@ -237,13 +242,18 @@ class Store:
         return None
 
     def remove(
-        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+        self,
+        chosen: Iterable[str],
+        *,
+        purge: Purge | None = None,
+        reason: str = "removed",
+        progress: Progress = no_progress,
     ) -> Removal:
         """Move entries to the trash. `purge` deletes them, and their old copies, for good."""
         raise self._refused()
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
+        self, *, purge: Purge | None = None, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
         """Remove every entry, or with `only` those that were counted for a confirmation."""
         raise self._refused()

@@ -1,4 +1,4 @@
-"""A cache's files in an S3 bucket. A conditional put lets the first writer win. There is no lock."""
+"""A cache's files in an S3 bucket. There is no lock, so each change of an entry is conditional."""
 
 import errno
 import hashlib
@@ -94,7 +94,11 @@ class Bucket:
     @contextmanager
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
         data = b"".join(chunks)
-        yield Staged(partial(self._create, path, data), partial(self.overwrite, path, data))
+        yield Staged(
+            partial(self._create, path, data),
+            partial(self.overwrite, path, data),
+            partial(self._replace_if, path, data),
+        )
 
     def overwrite(self, path: str, data: bytes | Path) -> None:
         with self._calling(changing=True) as client:
@@ -104,8 +108,18 @@ class Bucket:
         raise OSError(errno.EOPNOTSUPP, "An object in a bucket cannot be added to")
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
-        self.delete(moved := filter_concurrently(lambda name: self._copy_over(name, source, target), names), source)
-        return moved
+        """A file that is replaced meanwhile stays. Its writer has put the old one in the trash."""
+
+        def move(name: str) -> bool:
+            found = self.info(f"{source}/{name}")
+            if not (found and self._copy_over(name, source, target)):
+                return False
+            with self._calling(changing=True) as client:
+                is_gone = s3.delete_if(client, f"{self._prefix}{source}/{name}", found.tag)
+            self.delete([] if is_gone else [name], target)
+            return is_gone
+
+        return filter_concurrently(move, names)
 
     def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
         """Through this machine, since S3's own copy always overwrites. Only a file too large for that takes it."""
@@ -155,6 +169,13 @@ class Bucket:
             if "NoSuchBucket" in str(error):
                 raise
             return None
+
+    def _replace_if(self, path: str, data: bytes, known: Info) -> bool:
+        lost = s3.errors().AlreadyExistsError, s3.errors().PreconditionError, *_absent()
+        with self._calling(changing=True) as client, suppress(*lost):
+            client.put(self._prefix + path, data, mode={"e_tag": known.tag})
+            return True
+        return False
 
     def _create(self, path: str, data: bytes) -> bool:
         """S3 also refuses a put while a rival's is under way. If that one then fails, the name is still free."""
@@ -207,7 +228,7 @@ def _absent() -> tuple[type[Exception], ...]:
 def _info(found: Mapping[str, Any]) -> Info:
     """Not from the time, which a listing gives more finely than a read does."""
     stamp = found["size"] << 32 | zlib.crc32((found["e_tag"] or "").strip('"').encode())
-    return Info(found["size"], found["last_modified"].timestamp(), stamp % 2**62)
+    return Info(found["size"], found["last_modified"].timestamp(), stamp % 2**62, tag=found["e_tag"] or "")
 
 
 class BucketReader(ListedReader):

@@ -17,7 +17,7 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
-from cacheapp.stores import locations
+from cacheapp.stores import locations, tombstones
 from cacheapp.stores.base import (
     CONFLICT,
     WAS_REMOVED,
@@ -29,15 +29,17 @@ from cacheapp.stores.base import (
 )
 from cacheapp.stores.decoding import read_entry
 from cacheapp.stores.file_store import DiskUse, FileStore
+from cacheapp.stores.medium import Info
 from cacheapp.stores.reader import Reader
-from cacheapp.stores.removal import Removal, Remover
+from cacheapp.stores.removal import Purge, Removal, Remover
+from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.trash import FOLDER as TRASH_FOLDER
-from cacheapp.stores.trash import Restored, Trash
+from cacheapp.stores.trash import REMOVED, Restored, Trash
 from cacheapp.stores.usage import UsageReports
 from cacheapp.stores.versions import HeldReply, Versions, path_of
 from cacheapp.system import files
 
-_WRITERS = 8
+_WRITERS, _MOST_RACES = 8, 50
 _CHECKSUMS_NAME = os.path.basename(layout.CHECKSUMS)
 # Enough for the most files that an archive may hold.
 _MAX_CHECKSUMS_BYTES = 512 * MIB
@@ -130,10 +132,11 @@ class DirectoryStore(FileStore):
 
         self.require_changeable("write")
         receipt, wanted = Receipt(), {entry.key: (entry, data) for entry, data in copies}
-        with files.translate_os_errors(f"read the trash of {self.location}"):
-            for old in self.trash.removed_copies(set(wanted)) if keep_removed else ():
-                if old.key in wanted and old.reply_hash == wanted[old.key][0].reply_hash:
-                    receipt.refused[wanted.pop(old.key)[0].key] = WAS_REMOVED
+        self._add_missing_tombstones()
+        removed = self.tombstones()
+        for entry, _ in copies:
+            if removed.removed_at(entry, purged_only=not keep_removed) and not self.find_reply(entry.ref):
+                receipt.refused[wanted.pop(entry.key)[0].key] = WAS_REMOVED
         write = self._write_version if as_versions else self.put_file
         # Each write waits for the disk, and the waits overlap.
         with ThreadPoolExecutor(_WRITERS) as writers:
@@ -144,6 +147,24 @@ class DirectoryStore(FileStore):
                 elif written.entry.reply_hash != entry.reply_hash:
                     receipt.refused[entry.key] = CONFLICT
         return receipt
+
+    def tombstones(self) -> Tombstones:
+        with files.translate_os_errors(f"read {self.location}"):
+            return tombstones.read(self._medium)
+
+    def _add_missing_tombstones(self) -> None:
+        """A trash from before there were tombstones has removals without them."""
+        with files.translate_os_errors(f"write to {self.location}"):
+            known = self.tombstones().by_batch
+            for batch in (each for each in self.trash.batches() if each.reason == REMOVED and each.name not in known):
+                held = filter(None, map(HeldReply.read, batch.reader().records()))
+                tombstones.add(self._medium, batch.name, (tombstones.line_for(each.entry) for each in held))
+
+    def _allowed(self, entry: Entry, data: bytes) -> tuple[Entry, bytes]:
+        """A purged key keeps no request again."""
+        if entry.has_prompt and self.tombstones().bars_request(entry.key):
+            return (entry := entry.without_prompt()), harnessr.encode(entry)
+        return entry, data
 
     def put_version(self, entry: Entry) -> None:
         self.require_changeable("write")
@@ -166,6 +187,8 @@ class DirectoryStore(FileStore):
             return {file.path for file in self.versions.listed(set(keys))}
 
     def _write_version(self, entry: Entry, data: bytes) -> Written:
+        entry, data = self._allowed(entry, data)
+
         def commit() -> Written:
             self.refuse_if_frozen()
             current = HeldReply.read(self._medium.reader().find(entry.key))
@@ -181,6 +204,7 @@ class DirectoryStore(FileStore):
         The caller has refused a frozen cache, so that no folder is made in one.
         """
         key, path = entry.key, layout.relative_path(entry.key)
+        entry, data = self._allowed(entry, data)
 
         def earlier() -> Entry | None:
             return None if replace else look_up(self._places[:1], key, None, expect_json=expect_json, as_seen=as_seen)
@@ -188,22 +212,27 @@ class DirectoryStore(FileStore):
         def commit() -> Written:
             # Checking under the lock closes the race with a freeze.
             self.refuse_if_frozen()
-            if staged.place():
-                return Written(entry, stored=True)
-            if winner := earlier():
-                return Written(winner, stored=False)
-            if not replace:
-                refuse_to_replace_as_seen(self._places[0], key)
-            if (found := self._medium.info(path)) and found.is_folder:
+            # Where there is no lock, another writer may change the file at any step. Then this begins again.
+            for _ in range(_MOST_RACES):
+                if staged.place():
+                    return Written(entry, stored=True)
+                if winner := earlier():
+                    return Written(winner, stored=False)
+                if not replace:
+                    refuse_to_replace_as_seen(self._places[0], key)
+                if (found := self._medium.info(path)) and (written := overwrite(found)):
+                    return written
+            raise Unavailable(f"{self.location}/{path} is being written by other programs. Try again.", "busy")
+
+        def overwrite(found: Info) -> Written | None:
+            if found.is_folder:
                 raise Unavailable(f"{self.location}/{path} is a folder, not an entry. Move it away.", "read-only")
             old = look_up(self._places[:1], key, None, expect_json=False, as_seen=True)
             if old and old.reply_hash != entry.reply_hash:
                 self.versions.keep_for_runs(self._medium.reader().find(key))
-            is_new = not _only_adds_a_tail(entry, old)
-            if is_new:
+            if is_new := not _only_adds_a_tail(entry, old):
                 self.trash.keep_replaced(key)
-            staged.replace()
-            return Written(entry, stored=is_new, replaced=is_new)
+            return Written(entry, stored=is_new, replaced=is_new) if staged.replace_if(found) else None
 
         if winner := earlier():
             return Written(winner, stored=False)
@@ -211,7 +240,12 @@ class DirectoryStore(FileStore):
             return self._medium.run_under_lock(commit)
 
     def remove(
-        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+        self,
+        chosen: Iterable[str],
+        *,
+        purge: Purge | None = None,
+        reason: str = "removed",
+        progress: Progress = no_progress,
     ) -> Removal:
         removal = self._remove(KeySet.of(chosen, keys.any_key), purge, reason, progress)
         if self.fallback and (held := sum(map(self.fallback.reader().holds, removal.keys))):
@@ -221,7 +255,7 @@ class DirectoryStore(FileStore):
         return removal
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
+        self, *, purge: Purge | None = None, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
         removal = self._remove(None if only is None else KeySet.of(only, keys.any_key), purge, "cleared", progress)
         removal.note_newer(0 if only is None else self.reader().count())
@@ -235,7 +269,7 @@ class DirectoryStore(FileStore):
         removal.note_trash(self.trash.count() if purge else 0)
         return removal
 
-    def _remove(self, wanted: KeySet | None, purge: bool, reason: str, progress: Progress) -> Removal:
+    def _remove(self, wanted: KeySet | None, purge: Purge | None, reason: str, progress: Progress) -> Removal:
         self.require_changeable("remove")
         if not self._medium.exists():
             return Removal()
@@ -243,7 +277,7 @@ class DirectoryStore(FileStore):
             self.trash.expire()
             # Where there is no lock, a freeze can come between two shards.
             remover = Remover(self._medium, wanted, progress, before_shard=self.refuse_if_frozen)
-            return remover.purge(reason) if purge else remover.move_to_trash(reason)
+            return remover.purge(reason, purge) if purge else remover.move_to_trash(reason)
 
     @property
     def trash(self) -> Trash:
@@ -252,9 +286,16 @@ class DirectoryStore(FileStore):
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
         with self._changing(f"restore entries in {self.location}"):
+            is_gone = batch not in {each.name for each in self.trash.batches()}
+            if batch and is_gone and (lifted := tombstones.lift(self._medium, batch)):
+                return Restored(0, [], 0, lifted)
             if replace and batch:
                 self.trash.make_way(batch, self.versions.keep_for_runs)
-            return self.trash.restore(batch, progress, self.versions.keep_for_runs)
+            name = self.trash.find(batch).name
+            restored = self.trash.restore(name, progress, self.versions.keep_for_runs)
+            if name not in (each.name for each in self.trash.batches()):
+                tombstones.lift(self._medium, name)
+            return restored
 
     def _compact(self) -> None:
         for shard in self.reader().shards() if self.is_on_disk else ():

@@ -58,7 +58,14 @@ class Disk:
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
         folder, target = self._made_with_root(path.rpartition("/")[0]), self._full(path)
         with files.staged(target, chunks, sync=sync) as staged:
-            yield Staged(partial(files.place, staged, target, is_ours=True), partial(os.replace, staged, target))
+
+            def replace_if(known: Info) -> bool:
+                os.replace(staged, target)
+                return True
+
+            yield Staged(
+                partial(files.place, staged, target, is_ours=True), partial(os.replace, staged, target), replace_if
+            )
         if sync:
             files.sync_folder(folder)
 

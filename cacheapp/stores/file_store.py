@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.stores.base import Store
-from cacheapp.stores.trash import Batch, Restored, Trash
+from cacheapp.stores.trash import Batch, Restored, Trash, parse_batch_names
 from cacheapp.system import files
 
 
@@ -56,6 +56,11 @@ class FileStore(Store, ABC):
             count = self.trash.free(batches, size)
             self._compact()
         return count
+
+    def bare_tombstones(self) -> list[Batch]:
+        """The removals of which only the tombstones are left, newest first."""
+        names = self.tombstones().by_batch.keys() - {batch.name for batch in self.trash.batches()}
+        return [Batch(self.medium, *each) for each in parse_batch_names(names)] if self.medium else []
 
     def why_fallback_never_answers(self) -> str | None:
         return None

@@ -1,19 +1,26 @@
 """A local cache before the team's."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace as changed
 from typing import Any
 
 from cacheapp.core.errors import CacheappError, Frozen, NotStorable, Unavailable, is_fatal
+from cacheapp.core.keyset import KeySet
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores.base import Store, Written, admit, refuse_secret
+from cacheapp.stores import tombstones
+from cacheapp.stores.base import WAS_REMOVED, Store, Written, admit, refuse_secret
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.removal import Removal
+from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.versions import HeldReply
+from cacheapp.system import files
+
+_TOMBSTONE_SECONDS = 60
 
 
 class LayeredStore(Store):
@@ -26,6 +33,7 @@ class LayeredStore(Store):
         self._local, self._team, self._copies_hits = local, team, copies_hits
         self._on_error: Callable[[CacheappError], None] = lambda error: None
         self._keeps_prompts: Callable[[], bool] = lambda: False
+        self._removed, self._removed_until = tombstones.NONE, 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LayeredStore, (self._local, self._team, self._copies_hits)
@@ -33,6 +41,13 @@ class LayeredStore(Store):
     def set_hooks(self, on_error: Callable[[CacheappError], None], keeps_prompts: Callable[[], bool]) -> None:
         """Name who is told of a failure that the store goes on without, and who says if its copies keep prompts."""
         self._on_error, self._keeps_prompts = on_error, keeps_prompts
+
+    def drop_retracted(self) -> int:
+        """Learn what the team has removed, and move the local copies of that to the trash. Returns how many."""
+        self._removed_until = 0
+        with self._local.reader() as reader, files.translate_os_errors(f"read {self.location}"):
+            held = map(HeldReply.read, reader.records(reader.held(list(self._team_tombstones().keys()))))
+            return self._trash([each for each in held if each and self._is_retracted(each.entry)])
 
     def lookup(
         self,
@@ -43,14 +58,16 @@ class LayeredStore(Store):
         as_seen: bool = False,
         on_damage: OnDamage | None = None,
     ) -> Entry | None:
-        found = None
         try:
             if found := self._local.lookup(
                 key, legacy_key, expect_json=expect_json, as_seen=as_seen, on_damage=on_damage
             ):
-                return found
+                if not self._is_retracted(found):
+                    return found
+                self._trash(list(self._local.replies_under(found.key, found.reply_hash)))
         except Unavailable as error:
             self._on_error(error)
+        found = None
         try:
             found = self._team.lookup(key, legacy_key, expect_json=expect_json, as_seen=as_seen, on_damage=on_damage)
         except Unavailable as error:
@@ -64,7 +81,7 @@ class LayeredStore(Store):
         options = {"replace": replace, "expect_json": expect_json, "as_seen": as_seen}
         entry, shared = admit(entry, expect_json=expect_json), None
         try:
-            refuse_secret(entry)
+            self._check_shareable(entry)
             shared = self._team.put(entry if self._team.takes_prompts else entry.without_prompt(), **options)
         except NotStorable as error:
             # It is still good here. That the team's side kept another reply as seen is no news.
@@ -89,7 +106,7 @@ class LayeredStore(Store):
     def put_version(self, entry: Entry) -> None:
         try:
             with suppress(NotStorable):
-                refuse_secret(entry)
+                self._check_shareable(entry)
                 self._team.put_version(entry if self._team.takes_prompts else entry.without_prompt())
         except CacheappError as error:
             self._team_failed(error)
@@ -117,6 +134,37 @@ class LayeredStore(Store):
 
     def close(self) -> None:
         self._team.close()
+
+    def _team_tombstones(self) -> Tombstones:
+        if time.monotonic() >= self._removed_until:
+            self._removed_until = time.monotonic() + _TOMBSTONE_SECONDS
+            # A team that cannot be reached is reported by the look-ups and writes that need it.
+            with suppress(CacheappError):
+                self._removed = self._team.tombstones()
+        return self._removed
+
+    def _is_retracted(self, entry: Entry) -> bool:
+        """A model may have given the same reply again since, here or for the team."""
+        if (self._team_tombstones().removed_at(entry) or -1) < (entry.created or 0):
+            return False
+        with suppress(CacheappError):
+            return not ((held := self._team.find_reply(entry.ref)) and held.is_current)
+        return True
+
+    def _trash(self, retracted: list[HeldReply]) -> int:
+        """The runs that got such a reply keep it as a version. Where nothing may change, it is only not served."""
+        own = [each for each in retracted if each.is_current]
+        if not (own and self._copies_hits) or self._local.frozen:
+            return 0
+        with files.translate_os_errors(f"write to {self.location}"):
+            for each in own:
+                self._local.versions.keep_for_runs(each.record)
+        return self._local.remove(KeySet(each.entry.key for each in own), reason="retracted").count
+
+    def _check_shareable(self, entry: Entry) -> None:
+        refuse_secret(entry)
+        if self._team_tombstones().removed_at(entry):
+            raise NotStorable("Someone removed this very reply from the team's cache.", WAS_REMOVED[0])
 
     def _as_copy(self, entry: Entry) -> Entry:
         return entry if self._keeps_prompts() else entry.without_prompt()

@@ -24,6 +24,8 @@ class Info(NamedTuple):
     modified: float
     stamp: int
     is_folder: bool = False
+    tag: str = ""
+    """In a bucket, its ETag."""
 
 
 class Staged(NamedTuple):
@@ -31,6 +33,8 @@ class Staged(NamedTuple):
 
     place: Callable[[], bool]
     replace: Callable[[], None]
+    replace_if: Callable[[Info], bool]
+    """Replace the file unless it has changed since this was said of it. Under a lock, it has not."""
 
 
 class Medium(Protocol):
@@ -67,7 +71,7 @@ class Medium(Protocol):
         """Add to the end of a file, in one piece even if others add too. Only where `is_on_disk`."""
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
-        """Move files from one folder to another. Returns the names of those that were there."""
+        """Move files from one folder to another. Returns the names of those that were there, and unchanged."""
 
     def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
         """Overwrites nothing. Returns the names that were free in `target`."""

@@ -5,7 +5,6 @@ import io
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from io import BufferedReader
 from typing import Any
 from urllib.parse import urlsplit
@@ -35,7 +34,8 @@ from cacheapp.stores import bundle
 from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Store, Written, admit, refuse_secret
 from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
-from cacheapp.stores.removal import Removal
+from cacheapp.stores.removal import Purge, Removal
+from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.versions import HeldReply
 from cacheapp.system import network
 
@@ -129,7 +129,9 @@ class RemoteStore(Store):
         self, copies: Sequence[EntryCopy], *, keep_removed: bool = False, as_versions: bool = False
     ) -> Receipt:
         body = b"".join(bundle.pack(entry.key, data) for entry, data in copies)
-        answer = Node(self._json(self.files("POST", "", body, keep_removed=keep_removed, as_versions=as_versions)))
+        answer = Node(
+            self._json(self.files("POST", "", body, keep_removed=str(keep_removed).lower(), as_versions=as_versions))
+        )
         refused = {each["key"].text: (each["reason"].text, each["message"].text) for each in answer["refused"]}
         return Receipt({each.text for each in answer["stored"]}, refused)
 
@@ -203,19 +205,21 @@ class RemoteStore(Store):
         response = self._call(method, path, params, content=content, timeout=timeout)
         return {} if response.status_code == 204 else self._json(response)
 
-    def remove(self, chosen: Iterable[str], *, purge: bool = False, pinned: bool = False, **options: object) -> Removal:
-        gone, notes, params = [], set(), {"purge": purge, "pinned": pinned}
-        for key in sorted(set(map(keys.any_key, chosen))):
-            with suppress(CacheMiss):
-                notes.add(self._call("DELETE", f"/entries/{key}", params).headers.get("cacheapp-note"))
-                gone.append(key)
-        # Each went to a batch of its own, which the server does not name.
-        return Removal(len(gone), gone, notes=sorted(filter(None, notes)), purged=purge)
+    def remove(
+        self, chosen: Iterable[str], *, purge: Purge | None = None, pinned: bool = False, **options: object
+    ) -> Removal:
+        body = {"keys": sorted(set(map(keys.any_key, chosen))), "purge": bool(purge), "pinned": pinned}
+        done = self.ask("POST", "/remove", body | {"filter": purge and purge.filter}, slow=True)
+        return Removal(done["removed"], done["keys"], done["batch"], done["notes"], bool(purge))
 
-    def clear(self, *, purge: bool = False, pinned: bool = False, **options: object) -> Removal:
-        params = {"all": True, "purge": purge, "pinned": pinned}
+    def tombstones(self) -> Tombstones:
+        found = Node(self._json(self._call("GET", "/files/tombstones", timeout=_BATCH_TIMEOUT)))["batches"]
+        return Tombstones.of({name: (line.text for line in Node(lines)) for name, lines in found.mapping.items()})
+
+    def clear(self, *, purge: Purge | None = None, pinned: bool = False, **options: object) -> Removal:
+        params = {"all": True, "purge": bool(purge), "pinned": pinned}
         done = self._json(self._call("DELETE", "/entries", params, timeout=_JOB_TIMEOUT))
-        return Removal(done["removed"], batch=done["batch"], notes=done["notes"], purged=purge)
+        return Removal(done["removed"], batch=done["batch"], notes=done["notes"], purged=bool(purge))
 
     @property
     def frozen(self) -> bool:

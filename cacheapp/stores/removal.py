@@ -1,20 +1,35 @@
 """Takes entries out of a harnessr cache, to its trash or for good, and says what any removal came to."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from cacheapp.core.keys import is_legacy
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, is_cancelled
+from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
+from cacheapp.formats.records import Record
+from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Medium
-from cacheapp.stores.trash import Trash
+from cacheapp.stores.trash import REMOVED, Trash
 from cacheapp.stores.versions import HeldReply, Versions, path_of
 
 CHOSEN_BY_A_PERSON = ("removed", "cleared")
 """The reasons for a removal that someone asked for entry by entry, or for all. The others follow from a rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Purge:
+    """Has a removal delete for good, and says how far that reaches beyond the keys."""
+
+    matches: Callable[[Record], bool] | None = None
+    """Chooses further copies in the trash, and earlier versions."""
+    before: Callable[[Iterator[Entry]], None] = lambda entries: None
+    """Told of all that is about to go."""
+    filter: Mapping[str, str] | None = None
+    """For a server, what `matches` was made from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +81,15 @@ class Remover:
         batch = self._trash.new_batch(reason)
         if reason in CHOSEN_BY_A_PERSON:
             self._delete_twins()
+        if reason == REMOVED:
+            # First, so that no kill leaves a removal without its tombstone.
+            tombstones.add(self._medium, batch.name, map(tombstones.line_for, _entries(self._live())))
         removal = self._each_shard(lambda shard, named, held: self._trash.take(shard, held, batch))
+        if not removal.count:
+            tombstones.lift(self._medium, batch.name)
         return replace(removal, batch=batch.name if removal.count else None)
 
-    def purge(self, reason: str) -> Removal:
+    def purge(self, reason: str, reach: Purge) -> Removal:
         """Delete the entries, their copies in the trash, and whatever else may repeat their text."""
         trash, trashed = self._trash, self._trash.count()
         copies = {each: each.reader() for each in trash.batches()}
@@ -80,10 +100,24 @@ class Remover:
             self._medium.delete([layout.file_name(key) for key in held], shard)
             return sorted(forgotten.union(held))
 
-        self._delete_copies_of_secrets()
         # A prune's purge takes only what it would have moved, and leaves the runs their versions.
         versions = list(self._versions.listed(self._wanted)) if reason in CHOSEN_BY_A_PERSON else []
-        self._versions.delete(each.path for each in versions)
+        matched = list(filter(reach.matches, self._old_copies())) if reach.matches else []
+
+        def doomed() -> Iterator[Entry]:
+            held = (self._versions.load(each.key, each.path) for each in versions)
+            old = (each.records(key for key in each.all_keys() if self._is_wanted(key)) for each in copies.values())
+            return _entries(chain(self._live(), filter(None, held), matched, chain.from_iterable(old)))
+
+        if reason in CHOSEN_BY_A_PERSON:
+            reach.before(doomed())
+            # After a clear, the same requests are usually recorded again.
+            lines = ((tombstones.line_for(each), *[each.key] * (reason == REMOVED)) for each in doomed())
+            tombstones.add(self._medium, trash.new_batch(tombstones.PURGED).name, chain.from_iterable(lines))
+        self._delete_copies_of_secrets()
+        paths = {each.path for each in versions} | {record.path for record in matched}
+        self._versions.delete(paths)
+        version_count = sum(path.startswith(layout.VERSIONS) for path in paths)
         removal = replace(self._each_shard(delete), purged=True)
         # A request that missed may repeat the purged one's text under another key, so all of them go.
         asked = [name for name in self._medium.files(layout.RUNS) if name.endswith(layout.RUN_TEXT)]
@@ -91,11 +125,27 @@ class Remover:
         for each in copies:
             self._medium.drop_if_empty(each.folder)
         removal.note_copies(trashed and trashed - trash.count())
-        if versions:
-            removal.notes.append(f"Also deleted {counted(len(versions), 'earlier version')} that runs had got.")
+        if version_count:
+            removal.notes.append(f"Also deleted {counted(version_count, 'earlier version')} that runs had got.")
         if any(name.endswith(layout.RUN_REQUESTS) for name in asked):
             removal.notes.append("Also deleted the requests that runs had kept of calls with no entry.")
         return removal
+
+    def _is_wanted(self, key: str) -> bool:
+        return self._wanted is None or key in self._wanted
+
+    def _live(self) -> Iterator[Record]:
+        reader = self._reader
+        if self._wanted is None:
+            return reader.records()
+        groups = (list(group) for _, group in groupby(self._wanted, lambda key: key[:2]))
+        return reader.records(key for group in groups for key in reader.held(group))
+
+    def _old_copies(self) -> Iterator[Record]:
+        """What the trash and the earlier versions hold, each with its path in the cache."""
+        for batch in self._trash.batches():
+            yield from (each._replace(path=f"{batch.folder}/{each.path}") for each in batch.reader().records())
+        yield from self._versions.records()
 
     def _delete_twins(self) -> None:
         """A reply that came back to its key is also a version. It must not go on answering replays from there."""
@@ -124,3 +174,7 @@ class Remover:
             listed.update(gone if wanted is not None else ())
             count += len(gone)
         return Removal(count, listed)
+
+
+def _entries(records: Iterable[Record]) -> Iterator[Entry]:
+    return (held.entry for held in map(HeldReply.read, records) if held)

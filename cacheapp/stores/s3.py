@@ -17,6 +17,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from cacheapp.core.errors import Unavailable
+from cacheapp.system import network
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -30,6 +31,7 @@ _CREDENTIALS_LIFE = timedelta(minutes=10)
 # By process. A child leaves its parent's clients alone: even dropping one would wait for threads that it lacks.
 _clients: dict[int, dict[tuple[str, bool], "S3Store"]] = {}
 _locks: dict[int, threading.Lock] = {}
+_senders: dict[int, Any] = {}
 _failures: dict[str, tuple[float, str]] = {}
 
 
@@ -57,6 +59,28 @@ def client(bucket: str, *, changing: bool) -> "S3Store":
                 **settings,
             )
         return own[bucket, changing]
+
+
+def delete_if(store: "S3Store", path: str, tag: str) -> bool:
+    """Delete an object if it still has this ETag. obstore has no such call, but can sign the request."""
+    import httpx
+
+    url = importlib.import_module("obstore").sign(store, "DELETE", path, timedelta(minutes=5))
+    if os.getpid() not in _senders:
+        _senders[os.getpid()] = httpx.Client(verify=network.client_context(), timeout=60)
+    for pause in (0.2, 1, 3, None):
+        try:
+            answer = _senders[os.getpid()].delete(url, headers={"If-Match": tag})
+        except httpx.HTTPError as error:
+            cause = type(error).__name__
+        else:
+            if answer.is_success or answer.status_code in (404, 409, 412):
+                return bool(answer.is_success)
+            cause = f"HTTP {answer.status_code}"
+            if not answer.is_server_error:
+                break
+        time.sleep(pause or 0)
+    raise Unavailable(f"Cannot delete {path} from its bucket: {cause}.")
 
 
 def is_panic(error: BaseException) -> bool:

@@ -85,7 +85,7 @@ class ToolTrash(Trash):
         return outcome
 
     def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda record: None) -> Restored:
-        batch = self._find(name)
+        batch = self.find(name)
         with batch.reader() as reader:
             slots = reader.select(None)
             failures = reader.unread()
@@ -127,7 +127,7 @@ class ToolTrash(Trash):
     def _batches(self) -> list[ToolBatch]:
         return [self._batch(*each) for each in parse_batch_names(self._medium.folders(self.folder))]
 
-    def _find(self, name: str | None) -> ToolBatch:
+    def find(self, name: str | None) -> ToolBatch:
         """A kill can leave a batch with no entry, which is never the last removal."""
         for batch in sorted(self._batches(), key=lambda batch: batch.reason == REPLACED):
             if batch.name == name or (name is None and not self._drop_if_empty(batch)):

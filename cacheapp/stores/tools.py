@@ -12,7 +12,7 @@ from cacheapp.formats.records import Format
 from cacheapp.stores import locations
 from cacheapp.stores.base import Capabilities
 from cacheapp.stores.file_store import DiskUse, FileStore
-from cacheapp.stores.removal import Removal
+from cacheapp.stores.removal import Purge, Removal
 from cacheapp.stores.tool_moves import move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.tool_trash import ToolTrash
@@ -55,23 +55,28 @@ class ToolStore(FileStore):
         return False
 
     def remove(
-        self, chosen: Iterable[str], *, purge: bool = False, reason: str = "removed", progress: Progress = no_progress
+        self,
+        chosen: Iterable[str],
+        *,
+        purge: Purge | None = None,
+        reason: str = "removed",
+        progress: Progress = no_progress,
     ) -> Removal:
         """The result's `keys` include those of entries that went along, such as a reply's other choices."""
         wanted = set(map(keys.listed_key, chosen))
         self.require_changeable("remove")
-        if not wanted:
-            return Removal(purged=purge)
+        if not (wanted or (purge and purge.matches)):
+            return Removal(purged=bool(purge))
         removal = self._remove(wanted, purge, reason, progress)
         if others := len(set(removal.keys) - wanted):
             removal.notes.insert(0, f"That includes {counted(others)} that would have answered the same requests.")
         return removal
 
     def clear(
-        self, *, purge: bool = False, progress: Progress = no_progress, only: Collection[str] | None = None
+        self, *, purge: Purge | None = None, progress: Progress = no_progress, only: Collection[str] | None = None
     ) -> Removal:
         if only is not None and not only:
-            return Removal(purged=purge)
+            return Removal(purged=bool(purge))
         removal = self._remove(None if only is None else set(only), purge, "cleared", progress)
         if only:
             with self.reader() as reader:
@@ -79,14 +84,18 @@ class ToolStore(FileStore):
         removal.note_trash(self.trash.count() if purge and not removal.cancelled else 0)
         return removal
 
-    def _remove(self, wanted: Collection[str] | None, purge: bool, reason: str, progress: Progress) -> Removal:
+    def _remove(self, wanted: Collection[str] | None, purge: Purge | None, reason: str, progress: Progress) -> Removal:
         with self._changing(f"remove entries from {self.location}") as trash:
             trash.expire()
             with self.reader() as reader:
                 slots, batch = reader.select(wanted), trash.new_batch(reason)
-                failures = [] if wanted and all(map(reader.holds, sorted(wanted))) else reader.unread()
+                failures = [] if wanted is not None and all(map(reader.holds, sorted(wanted))) else reader.unread()
                 sharing = trash.sharing_a_secret(reader, [slot.key for slot in slots]) if purge else {}
             gone, shared = set[str](), {key for found in sharing.values() for key in found}.difference(wanted or ())
+            if purge and purge.matches:
+                for each in trash.batches():
+                    with each.reader() as old:
+                        shared |= {copy.key for copy in filter(purge.matches, old.records())}.difference(wanted or ())
             failures += trash.delete_copies(shared, set()).failures if shared else []
             if purge and wanted:
                 # The copies go first: after an interruption, the entry itself says what is left to do.
@@ -107,7 +116,7 @@ class ToolStore(FileStore):
             raise Unavailable(" ".join([f"No entry was removed from {self.name}.", *failures]))
         notes = failures + ([self._editor.caveat] if done and self._editor.caveat else [])
         name = batch.name if gone and not purge else None
-        removal = Removal(len(gone), sorted(gone) if wanted else [], name, notes, purge, outcome.cancelled)
+        removal = Removal(len(gone), sorted(gone) if wanted else [], name, notes, bool(purge), outcome.cancelled)
         removal.note_copies(len(shared))
         return removal
 

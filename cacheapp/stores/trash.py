@@ -6,7 +6,7 @@ Every method that changes it expects the caller to hold the cache's lock.
 import hashlib
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,6 @@ from datetime import UTC, datetime, timedelta
 from cacheapp.core import jsontext, secrets, wire
 from cacheapp.core.errors import BadInput, NotFound, Unusable
 from cacheapp.core.progress import Progress, is_cancelled
-from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
 from cacheapp.formats.records import Record
@@ -59,8 +58,14 @@ class Restored:
     shards: list[str]
     skipped: int
     """Entries left in the trash because the cache holds another file under their key."""
+    lifted: int = 0
+    """Replies that are gone for good, and have now lost their tombstones."""
 
     def describe(self) -> str:
+        if self.lifted:
+            return (
+                f"Lifted {counted(self.lifted, 'tombstone')}. Those replies are gone here, and may be copied in again."
+            )
         left = f" Left {self.skipped:,} in the trash, since the cache has newer entries under those keys."
         return f"Restored {counted(self.count)}.{left if self.skipped else ''}"
 
@@ -91,18 +96,18 @@ class Trash:
     def keep_replaced(self, key: str) -> None:
         """Keep an entry that is about to be overwritten. A process's replacements share a batch, for up to an hour."""
         batch = _replacements.get(self._medium.root)
-        if (
-            batch is None
-            or datetime.now(UTC) - batch.time > timedelta(hours=1)
-            or self._medium.info(f"{batch.folder}/{layout.relative_path(key)}")
-        ):
+        is_recent = batch is not None and datetime.now(UTC) - batch.time <= timedelta(hours=1)
+        # A batch holds a key once.
+        while not (batch and is_recent and self._medium.copy(_names([key]), key[:2], f"{batch.folder}/{key[:2]}")):
+            if not self._medium.info(layout.relative_path(key)):
+                return
             self.expire()
-            batch = _replacements[self._medium.root] = self.new_batch(REPLACED)
-        self._medium.copy(_names([key]), key[:2], f"{batch.folder}/{key[:2]}")
+            batch, is_recent = self.new_batch(REPLACED), True
+            _replacements[self._medium.root] = batch
 
     def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda record: None) -> Restored:
         """Bring back a batch, by default the last removal. Nothing is overwritten."""
-        batch, medium, count, skipped = self._find(name), self._medium, 0, 0
+        batch, medium, count, skipped = self.find(name), self._medium, 0, 0
         reader, superseded = batch.reader(), Batch(self._medium, batch.time, REPLACED)
         total = reader.count()
         for shard in (shards := reader.shards()):
@@ -136,14 +141,6 @@ class Trash:
 
     def disk_bytes(self) -> int:
         return self._medium.disk_bytes(self.folder)
-
-    def removed_copies(self, keys: Collection[str]) -> Iterator[Entry]:
-        """The entries under these keys that someone chose to remove, as a clear or a prune does not."""
-        shards = sorted({key[:2] for key in keys})
-        for reader in (batch.reader() for batch in self.batches() if batch.reason == REMOVED):
-            for record in reader.records([key for shard in shards for key in reader.keys(shard) if key in keys]):
-                with suppress(Unusable):
-                    yield reader.format.decode(record).entry
 
     def free(self, batches: Iterable[Batch], size: float) -> int:
         """Delete entries of these batches, in order, until `size` bytes are free. Returns how many."""
@@ -205,7 +202,7 @@ class Trash:
 
     def make_way(self, name: str, on_conflict: OnConflict) -> None:
         """Move the entries that have a batch's keys to the trash, so that restoring it puts its own back."""
-        reader, newer = self._find(name).reader(), self.new_batch(REPLACED)
+        reader, newer = self.find(name).reader(), self.new_batch(REPLACED)
         for shard in reader.shards():
             held = self._medium.reader().held(reader.keys(shard))
             for record in self._medium.reader().records(held):
@@ -226,7 +223,7 @@ class Trash:
             with suppress(OSError):
                 self._medium.delete_folder(batch.folder)
 
-    def _find(self, name: str | None) -> Batch:
+    def find(self, name: str | None) -> Batch:
         batches = self.batches()
         if name is None:
             batches.sort(key=lambda batch: batch.reason == REPLACED)

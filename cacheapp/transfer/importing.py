@@ -75,7 +75,7 @@ class Importer:
 
     store: Store
     what: Selected = field(default_factory=Selected)
-    keep_removed: bool = False
+    keep_removed: bool = True
     dry_run: bool = False
     as_versions: bool = False
     rewrite: Callable[[Entry], Entry] = lambda entry: entry

@@ -82,9 +82,8 @@ def test_csv_keeps_formulas_as_text(cli, clean, tmp_path):
 
 def test_a_zip_holds_only_entries_and_checksums(cli, suspect, tmp_path):
     assert "Left out 15 entries" in cli("export", suspect, "--format", "zip", "-o", "e.zip").stderr
-    decodable = [
-        each["path"] for each in samples.expected("suspect") if each["served"] or each["findings"] == ["failed"]
-    ]
+    sound = (each for each in samples.expected("suspect") if "secret" not in each["findings"])
+    decodable = [each["path"] for each in sound if each["served"] or each["findings"] == ["failed"]]
     assert zipfile.ZipFile(tmp_path / "e.zip").namelist() == [*sorted(decodable), ".cacheapp/SHA256SUMS"]
 
 

@@ -16,6 +16,7 @@ from cacheapp.core.limits import MAX_BYTES
 from cacheapp.formats import sqlite_writer
 from cacheapp.stores import trash
 from cacheapp.stores.opener import open_source, open_store
+from cacheapp.stores.removal import Purge
 from tests.support import peers
 from tests.support.samples import SECRET, key, snapshot
 
@@ -120,13 +121,13 @@ def test_no_file_keeps_the_text_of_what_is_deleted_for_good(sample, way):
     (chosen, text), other = largest(store), min(store.entries(), key=lambda each: len(each.reply.text)).key
     assert files_with(sample, text)
     if way == "clear":
-        store.clear(purge=True)
+        store.clear(purge=Purge())
     if way in ("purge a removed entry", "empty the trash"):
         store.remove([chosen, other])
     if way == "empty the trash":
         assert store.empty_trash() == 2
     if way.startswith("purge"):
-        removal = store.remove([chosen], purge=True)
+        removal = store.remove([chosen], purge=Purge())
         assert (removal.keys, removal.batch, removal.purged) == ([chosen], None, True)
     assert (files_with(sample, text), store.trash.count()) == ([], way == "purge a removed entry")
 
@@ -136,7 +137,7 @@ def test_a_purge_reaches_the_log_and_the_free_pages_of_a_running_tool(litellm):
         for attempt in range(3):
             tool.set(key("live"), peers.litellm_value(f"{attempt} " + "Zebra stripes. " * 500))
         assert files_with(litellm, b"Zebra")
-        assert open_store(litellm).remove([key("live")], purge=True).notes == []
+        assert open_store(litellm).remove([key("live")], purge=Purge()).notes == []
         assert (files_with(litellm, b"Zebra"), tool.get(key("live")), len(tool)) == ([], None, 20)
 
 
@@ -145,9 +146,9 @@ def test_a_purge_that_a_reader_holds_up_says_so_and_can_be_finished(litellm, imp
     with closing(sqlite3.connect(litellm / "cache.db")) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT count(*) FROM Cache").fetchall()
-        assert "Deleted text may remain" in store.remove([planted], purge=True).describe()
+        assert "Deleted text may remain" in store.remove([planted], purge=Purge()).describe()
         reader.rollback()
-        assert (store.remove([planted], purge=True).count, files_with(litellm, b"Zebra")) == (0, [])
+        assert (store.remove([planted], purge=Purge()).count, files_with(litellm, b"Zebra")) == (0, [])
 
 
 def answer_again(sample, original):
@@ -321,7 +322,7 @@ def test_no_file_outside_the_cache_is_deleted(litellm, tmp_path, filename):
         path.write_text("Mine.")
     (litellm / "aa").symlink_to(tmp_path)
     planted = peers.plant_row(litellm / "cache.db", None, filename=filename)
-    assert open_store(litellm).remove([planted], purge=True).count == 1
+    assert open_store(litellm).remove([planted], purge=Purge()).count == 1
     assert [path.read_text() for path in outside] == ["Mine."] * 2
 
 
@@ -340,7 +341,7 @@ def test_a_journal_that_names_another_file_is_not_played_back(tmp_path):
     magic = bytes.fromhex("d9d505f920a163d7")
     (journal := path.with_name(".langchain.db-journal")).write_bytes(magic + bytes(600) + magic)
     with pytest.raises(Unavailable, match="names another file"):
-        open_store(path).clear(purge=True)
+        open_store(path).clear(purge=Purge())
     assert journal.exists()
 
 

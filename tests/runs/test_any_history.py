@@ -11,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from cacheapp import BadInput, Cache, Pinned
+from cacheapp import BadInput
 from cacheapp.formats import harnessr
 from cacheapp.stores.retention import PruneRule
 from tests.support.experiment import asking, command, run
@@ -47,6 +47,8 @@ def history_machine(admin, serve, provider, tmp_path):
             """The runs that must replay, each with its place."""
             self.may_lack = set()
             """The replies that were removed anywhere. No other may ever be missing."""
+            self.purged, self.deleted = set(), set()
+            """Each a place and a reply. Only a restore or a pull may bring back one that was deleted."""
 
         def runs_at(self, place):
             return [each for each in self.got if (self.roots[place] / f".cacheapp/runs/{each}.json").exists()]
@@ -63,8 +65,14 @@ def history_machine(admin, serve, provider, tmp_path):
 
         def record(self, place, program, with_remote, **options):
             remote = self.addresses["team"] if with_remote and place != "team" else None
+            if remote:
+                # What the team still holds is copied down again.
+                held = self.held("team")
+                self.deleted -= {(place, text) for text in held}
+                self.purged -= {(place, text) for text in held}
             run_id, got = run(self.addresses[place], provider.url, program, remote=remote, **options)
             self.got[run_id] = program, got
+            assert not (remote and {("team", each) for each in got} & (self.purged | self.deleted))
 
         def removing(self, place, change):
             before = self.held(place)
@@ -92,6 +100,7 @@ def history_machine(admin, serve, provider, tmp_path):
         @rule(route=st.permutations(PLACES), verb=st.sampled_from(["push", "pull"]), number=st.none() | numbers)
         def copy(self, route, verb, number):
             source, target = route[:2]
+            self.deleted -= {each for each in self.deleted if verb == "pull" and each[0] == target}
             run_id = None if number is None else self.pick(source, number)
             lacks = run_id and not set(self.got[run_id][1]) <= self.held(source)
             if lacks or self.held(source) or self.runs_at(source):
@@ -99,12 +108,14 @@ def history_machine(admin, serve, provider, tmp_path):
                     command(verb, self.addresses[source], self.addresses[target], *["--run", run_id] * bool(run_id))
                     assert set([run_id] if run_id else self.runs_at(source)) <= set(self.runs_at(target))
 
-        @rule(place=places, number=numbers, is_confirmed=st.booleans())
-        def delete(self, place, number, is_confirmed):
+        @rule(place=places, number=numbers, is_confirmed=st.booleans(), purge=st.booleans())
+        def delete(self, place, number, is_confirmed, purge):
             if keys := sorted(self.roots[place].glob("??/*.rds"), key=lambda path: path.stat().st_mtime_ns):
-                key = keys[number % len(keys)].stem
-                with suppress(Pinned), Cache(self.addresses[place]) as cache:
-                    self.removing(place, lambda: cache.delete(key, pinned=is_confirmed))
+                key, before = keys[number % len(keys)].stem, self.held(place)
+                flags = ["--purge"] * purge + ["--yes"] * is_confirmed
+                with suppress(BadInput):  # A pin has it ask, and nobody answers.
+                    self.removing(place, lambda: command("delete", self.addresses[place], key, *flags))
+                (self.purged if purge else self.deleted).update((place, text) for text in before - self.held(place))
                 if is_confirmed:
                     held = self.held(place)
                     self.pinned -= {(place, each) for each, (_, got) in self.got.items() if not set(got) <= held}
@@ -113,7 +124,21 @@ def history_machine(admin, serve, provider, tmp_path):
         def restore(self, place, number, replace):
             if batches := sorted(self.roots[place].glob(".cacheapp/trash/*")):
                 name = batches[number % len(batches)].name
+                self.deleted -= {(place, text) for text in texts_in(batches[number % len(batches)], "*/*.rds")}
                 command("restore", self.addresses[place], "--batch", name, *["--replace"] * replace)
+
+        @rule(place=places)
+        def empty_the_trash(self, place):
+            self.removing(place, lambda: command("trash", self.roots[place], "--empty", "--yes"))
+
+        @rule(route=st.permutations(PLACES))
+        def import_entries(self, route):
+            if self.held(route[0]):
+                command("import", self.roots[route[0]], self.addresses[route[1]])
+
+        @invariant()
+        def what_was_removed_stays_removed(self):
+            assert not [each for each in self.purged | self.deleted if each[1] in self.held(each[0])]
 
         @rule(place=places, number=numbers)
         def pin(self, place, number):
@@ -166,6 +191,7 @@ def history_machine(admin, serve, provider, tmp_path):
 
 
 @pytest.mark.parametrize("examples", [4, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore::cacheapp.CacheWarning")
 def test_each_run_replays_what_it_got_or_is_refused_with_the_true_cause(
     admin, serve, server, provider, tmp_path, monkeypatch, examples
 ):

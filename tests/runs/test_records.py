@@ -19,6 +19,7 @@ from cacheapp.runs import upkeep
 from cacheapp.runs.log import log_of, on_medium
 from cacheapp.runs.pins import keys_to_keep
 from cacheapp.stores.opener import open_store
+from cacheapp.stores.removal import Purge
 from cacheapp.transfer.offers import Skip, run_offers
 from cacheapp.transfer.selected import Selected
 from tests.support import peers, replies, samples
@@ -176,7 +177,7 @@ def test_a_purge_leaves_no_prompt_text_in_a_record(block, provider, root):
         for body in (saying("zyxpassword", seed=1), saying("zyxpassword"), saying("zyxpassword")):
             inside.ask(body)
     assert any(b"zyxpassword" in data for data in samples.snapshot(root).values())
-    removal = open_store(root).remove([inside.report["explanations"][0]["key"]], purge=True)
+    removal = open_store(root).remove([inside.report["explanations"][0]["key"]], purge=Purge())
     assert "Also deleted the requests" in removal.describe()
     assert not any(b"zyxpassword" in data for data in samples.snapshot(root).values())
 

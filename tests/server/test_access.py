@@ -36,10 +36,11 @@ REST = {
     "POST /api/v1/caches/<name>/why": "read",
     **{f"GET /api/v1/caches/<name>/{rest}": "read" for rest in ("files", "files/SHA256SUMS", "export", "limit")},
     **{f"POST /api/v1/caches/<name>/files/{rest}": "read" for rest in ("stamps", "hashes", "fetch", "versions")},
-    **{f"GET /api/v1/caches/<name>/files/{rest}": "read" for rest in ("replies/<key>", "run-checksums")},
+    **{f"GET /api/v1/caches/<name>/files/{rest}": "read" for rest in ("replies/<key>", "run-checksums", "tombstones")},
     "DELETE /api/v1/caches/<name>/runs/<run>": "admin",
     "DELETE /api/v1/caches/<name>/entries/<key>?pinned=true": "admin",
     "POST /api/v1/caches/<name>/files": "write",
+    "POST /api/v1/caches/<name>/remove": "write",
     "POST /api/v1/caches/<name>/import": "admin",
     **{
         f"{method} /api/v1/caches/<name>/{rest}": "admin"
@@ -69,6 +70,7 @@ PAGES = {
     **{f"GET /caches/<name>/entries/<key>/{rest}": "read" for rest in ("draws", "media/<id>")},
     "GET /caches/<name>/misses/<key>": "read",
     **{f"{method} /caches/<name>/runs/<run>/delete": "admin" for method in ("GET", "POST")},
+    **{f"{method} /caches/<name>/aside/<int:file>/delete": "admin" for method in ("GET", "POST")},
     "POST /caches/<name>/export": "read",
     "POST /caches/<name>/audit": "read",
     "POST /caches/<name>/keys": "read",
@@ -109,9 +111,8 @@ def routes(patterns, prefix="/"):
 
 def request_for(route, name):
     method, path = route.split()
-    return method, path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r").replace(
-        "<id>", "i"
-    ).replace("<int:job>", "1")
+    path = path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r").replace("<id>", "i")
+    return method, re.sub(r"<int:\w+>", "1", path)
 
 
 def test_the_tables_cover_every_route_and_method(admin, server):

@@ -11,6 +11,7 @@ from cacheapp.formats import harnessr, layout
 from cacheapp.stores import locations, trash
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.opener import open_store
+from cacheapp.stores.removal import Purge
 from tests.support import peers, samples
 from tests.support.samples import SECRET, key, put, text_of
 from tests.support.services import new_prefix
@@ -105,7 +106,7 @@ def test_every_replaced_version_is_kept_until_a_purge(store):
     for text in ("one", "two", "three"):
         put(store, A, text, replace=True)
     assert store.trash.count() == 2
-    store.remove([A], purge=True)
+    store.remove([A], purge=Purge())
     assert (store.size().entries, store.trash.batches()) == (0, [])
 
 

@@ -10,6 +10,7 @@ import pytest
 from cacheapp.core.errors import NotFound, Unavailable
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.opener import open_store
+from cacheapp.stores.removal import Purge
 from tests.support import samples
 from tests.support.programs import require, run
 from tests.support.samples import key, plant, put, text_of
@@ -139,7 +140,7 @@ def test_no_link_below_the_root_is_followed(store, tmp_path):
     with pytest.raises(Unavailable, match="is a link"):
         put(store, A)
     assert put(store, B, "ours").stored
-    store.clear(purge=True)
+    store.clear(purge=Purge())
     assert samples.snapshot(outside) == before
 
 

@@ -49,7 +49,7 @@ def test_git_takes_only_what_is_worth_sharing_and_a_windows_clone_has_the_digest
     git("-C", "repository", "add", ".")
     git("-C", "repository", "commit", "-m", "Add the cache")
     own = {path.split("/")[2] for path in git("-C", "repository", "ls-files").split() if ".cacheapp" in path}
-    assert own == {".gitattributes", ".gitignore", "SHA256SUMS", "runs", "versions"}
+    assert own == {".gitattributes", ".gitignore", "SHA256SUMS", "runs", "tombstones", "versions"}
     git("-c", "core.autocrlf=true", "clone", "repository", "windows")
     clone = open_store(tmp_path / "windows" / "cache")
     assert clone.frozen_digest() == clone.digest() == digest

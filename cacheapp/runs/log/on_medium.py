@@ -25,7 +25,8 @@ from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import layout
 from cacheapp.runs.explanation import without_text
 from cacheapp.runs.log.base import History, RunLog
-from cacheapp.runs.record import MAX_CALLS, RunCall, RunHeader, RunRecord
+from cacheapp.runs.record import MAX_CALLS, PURGED, RunCall, RunHeader, RunRecord
+from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Info, Medium
 from cacheapp.system import files
 
@@ -160,15 +161,32 @@ class FileRunLog(RunLog):
             self._medium.delete(sorted(names, key=lambda name: name.endswith(".json")), layout.RUNS)
 
     def save_header(self, header: RunHeader) -> None:
+        """What was purged from the command stays purged, though a run that is still going knows nothing of that."""
+        with files.translate_os_errors(f"read {self._medium.root}"), suppress(Unusable, BadInput):
+            stored = Node(jsontext.parse(self._medium.read(f"{layout.RUNS}/{header.id}.json", MIB) or b"{}"))
+            purged = {place for place, word in enumerate(stored["command"]) if word.text == PURGED}
+            words = [PURGED if place in purged else word for place, word in enumerate(header.command)]
+            header = replace(header, command=words)
         self._write(f"{header.id}.json", _as_lines([header.to_stored_json()]))
 
     def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
         self._add(run_id, ".jsonl", [call.to_json() for call in calls])
-        self._add(run_id, layout.RUN_REQUESTS, _requests(calls))
+        self._add(run_id, layout.RUN_REQUESTS, _requests(self._less_purged(calls)))
         self.save_causes(run_id, calls)
 
     def save_causes(self, run_id: str, calls: Sequence[RunCall]) -> None:
-        self._add(run_id, layout.RUN_CAUSES, list(_causes(calls)))
+        self._add(run_id, layout.RUN_CAUSES, list(_causes(self._less_purged(calls))))
+
+    def _less_purged(self, calls: Sequence[RunCall]) -> Sequence[RunCall]:
+        """The calls that hold text, less that of a purged key."""
+        if not (with_text := [call for call in calls if call.request or call.cause]):
+            return ()
+        with files.translate_os_errors(f"read {self._medium.root}"):
+            is_purged = tombstones.read(self._medium).bars_request
+        return [
+            replace(call, request=None, cause=call.cause and without_text(call.cause)) if is_purged(call.key) else call
+            for call in with_text
+        ]
 
     def finish(self, record: RunRecord) -> None:
         """Write the calls anew, in order and with their costs, as one file."""

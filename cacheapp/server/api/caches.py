@@ -74,7 +74,8 @@ def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _L
     """Bring back the last removal, or the batch that is named. Nothing is overwritten, unless `replace`."""
     refuse_unknown(request.GET, ())
     restored = RegisteredHandle(request.auth, request.cache).restore(body.batch, replace=bool(body.replace))
-    return schemas.Restored(restored=restored.count, skipped=restored.skipped)
+    lifted = {"lifted": restored.lifted} if restored.lifted else {}
+    return schemas.Restored(restored=restored.count, skipped=restored.skipped, **lifted)
 
 
 @router.post("/caches/{name}/prune", response=schemas.Pruned, auth=BearerToken(ADMIN, "remove"))

@@ -98,6 +98,18 @@ def remove_entry(request: ApiRequest, name: str, key: str, purge: bool = False, 
     return HttpResponse(status=204, headers={"Cacheapp-Note": note} if note else {})
 
 
+@router.post("/caches/{name}/remove", response=schemas.RemovedKeys, auth=BearerToken(WRITE, "remove"))
+def remove_keys(request: ApiRequest, name: str, body: schemas.RemoveIn) -> dict[str, Any]:
+    """Moves these entries to the trash, as one batch. `purge` and `pinned` take an admin."""
+    refuse_unknown(request.GET, ())
+    refuse_unknown(body.filter or (), filters.NAMES)
+    rule = Filter.from_params(body.filter or {})
+    done = RegisteredHandle(request.auth, request.cache).remove(
+        body.keys, purge=bool(body.purge), rule=rule or "", pinned=bool(body.pinned)
+    )
+    return {"removed": done.count, "keys": list(done.keys), "batch": done.batch, "notes": done.notes}
+
+
 @router.post("/caches/{name}/lookup", response=schemas.LookupOut, auth=BearerToken(READ, "look_up"))
 def look_up_batch(request: ApiRequest, name: str, body: schemas.LookupIn, expect: Expect = None) -> dict[str, Any]:
     """Up to 1,000 look-ups. The answers come in the same order, with null for a miss."""

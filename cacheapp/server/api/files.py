@@ -65,6 +65,10 @@ class VersionPaths(BaseModel):
     paths: list[str]
 
 
+class TombstonesOut(BaseModel):
+    batches: dict[str, list[str]]
+
+
 class RefusedFile(BaseModel):
     key: str
     reason: str
@@ -109,10 +113,8 @@ def list_files(request: ApiRequest, name: str, cursor: str = "00") -> dict[str, 
 
 
 @router.post(FILES, response=ReceiptOut, auth=BearerToken(WRITE, "write"), openapi_extra=_takes(bundle.CONTENT_TYPE))
-def store_files(
-    request: ApiRequest, name: str, keep_removed: bool = False, as_versions: bool = False
-) -> dict[str, Any]:
-    """Store a bundle of up to 1,000 files. With `keep_removed`, a reply that someone removed is refused.
+def store_files(request: ApiRequest, name: str, keep_removed: bool = True, as_versions: bool = False) -> dict[str, Any]:
+    """Store a bundle of up to 1,000 files. A purged reply is refused, and with `keep_removed` any removed one.
 
     With `as_versions` they answer no look-up, and are kept for as long as a run's record names them.
     """
@@ -166,6 +168,13 @@ def find_versions(request: ApiRequest, name: str, body: KeyList) -> dict[str, An
     """The earlier versions under these keys. A path ends with the key and the start of the reply's hash."""
     _reader(request)
     return {"paths": sorted(request.cache.store.version_paths(body.keys))}
+
+
+@router.get(FILES + "/tombstones", response=TombstonesOut, auth=_READER)
+def list_tombstones(request: ApiRequest, name: str) -> dict[str, Any]:
+    """By removal, the replies that were removed: each a key, a dot and the start of its hash."""
+    _reader(request)
+    return {"batches": {batch: list(lines) for batch, lines in request.cache.store.tombstones().by_batch.items()}}
 
 
 @router.get(FILES + "/run-checksums", auth=_READER, openapi_extra=_gives("text/plain"))

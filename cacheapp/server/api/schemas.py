@@ -173,6 +173,17 @@ class Removed(BaseModel):
     notes: list[str] = Field(description="What may answer in place of the removed entries.")
 
 
+class RemoveIn(Options):
+    keys: list[str]
+    purge: bool | None = False
+    pinned: bool | None = False
+    filter: dict[str, str] | None = Field(None, description="A purge also deletes the old copies that match this.")
+
+
+class RemovedKeys(Removed):
+    keys: list[str]
+
+
 class RestoreIn(Options):
     batch: str | None = None
     replace: bool | None = Field(default=False, description="Entries that now have the batch's keys go to the trash.")
@@ -181,6 +192,7 @@ class RestoreIn(Options):
 class Restored(BaseModel):
     restored: int
     skipped: int
+    lifted: int = Field(default=0, description="Tombstones lifted, for a batch whose entries are gone for good.")
 
 
 class PruneIn(Options):

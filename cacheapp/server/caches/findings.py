@@ -16,7 +16,7 @@ from cacheapp.server import database, home
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.background import audits
-from cacheapp.server.models import Audit, RegisteredCache
+from cacheapp.server.models import Audit, RegisteredCache, SetAsideFile
 from cacheapp.stores import locations
 from cacheapp.system import files
 
@@ -93,6 +93,17 @@ def put_back(actor: Actor, cache: RegisteredCache, file_id: int) -> str:
     log.record(actor, "put a file back", cache, found.path)
     _audit_again(cache)
     return found.path
+
+
+def delete_aside(actor: Actor, cache: RegisteredCache, file: SetAsideFile) -> None:
+    """Delete a file that was set aside, for good."""
+    actor.require(ADMIN)
+    if not os.path.lexists(file.stored):
+        raise Unavailable(f"{file.path} is not in this node's data directory. Another node may have set it aside.")
+    with files.translate_os_errors(f"delete {file.path}"):
+        shutil.rmtree(os.path.dirname(file.stored))
+    file.delete()
+    log.record(actor, "deleted a file", cache, file.path)
 
 
 def _listed(cache: RegisteredCache, targets: Collection[str]) -> list[Finding]:

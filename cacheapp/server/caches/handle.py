@@ -13,22 +13,23 @@ from cacheapp.core.counts import Counts, hit_rate
 from cacheapp.core.errors import NotFound, ReadOnly
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.providers import prices
-from cacheapp.runs import pins, upkeep
+from cacheapp.runs import pins, purging, upkeep
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation
 from cacheapp.runs.log import log_of, uses
 from cacheapp.runs.log.base import RunLog
 from cacheapp.runs.record import MISS, RunHeader, RunRecord
-from cacheapp.runs.replies import current_keys, require_all_current
+from cacheapp.runs.replies import current_keys, require_all_current, with_hashes
 from cacheapp.runs.scanning import ScannedIndex
 from cacheapp.server.registrations import require_trusted
 from cacheapp.stores import retention
 from cacheapp.stores.base import Store
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.file_store import FileStore
-from cacheapp.stores.removal import Removal
+from cacheapp.stores.removal import Purge, Removal
 from cacheapp.stores.retention import PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
+from cacheapp.stores.versions import HASH_DIGITS
 from cacheapp.transfer import call_rows, importing
 from cacheapp.transfer.importing import Imported
 from cacheapp.transfer.offers import Offer
@@ -132,9 +133,17 @@ class CacheHandle:
 
     # Removing entries, and bringing them back.
 
-    def pin_warning(self, keys: Collection[str] | None, *, purge: bool = False) -> str | None:
+    def pin_warning(
+        self, keys: Collection[str] | None, *, purge: bool = False, rule: "Filter | str" = ""
+    ) -> str | None:
         """Says so if removing these keys, or with None all, would take replies of pinned runs."""
-        return pins.warning(self.store, keys, purge=purge)
+        return pins.warning(self.store, keys, purge=self._reach(purge, rule))
+
+    def require_confirmed(
+        self, keys: Collection[str] | None, *, purge: bool, pinned: bool, rule: "Filter | str" = ""
+    ) -> None:
+        """Raise `Pinned` if there is a `pin_warning` that `pinned` does not confirm."""
+        pins.require_confirmed(self.store, keys, purge=self._reach(purge, rule), pinned=pinned)
 
     def plan_prune(self, rule: PruneRule, padding: float = 0) -> PrunePlan:
         """Choose the entries to prune, but none of a pinned or live run. `padding` is added to each one's size."""
@@ -151,7 +160,8 @@ class CacheHandle:
         progress: Progress = no_progress,
     ) -> Removal:
         """Remove entries. `rule` says how they were chosen, and `pinned` confirms taking replies of pinned runs."""
-        removal = pins.remove_entries(self.store, keys, pinned=pinned, purge=purge, reason=reason, progress=progress)
+        reach = self._reach(purge, rule)
+        removal = pins.remove_entries(self.store, keys, pinned=pinned, purge=reach, reason=reason, progress=progress)
         removal.note_legacy(self._has_legacy_entries)
         removal.notes.extend([retention.FREED_LATER] * bool(removal.batch and reason == "pruned"))
         return removal
@@ -165,7 +175,9 @@ class CacheHandle:
         progress: Progress = no_progress,
     ) -> Removal:
         """Remove every entry, or with `only` those that were counted for a confirmation."""
-        return pins.remove_entries(self.store, None, pinned=pinned, purge=purge, progress=progress, only=only)
+        return pins.remove_entries(
+            self.store, None, pinned=pinned, purge=self._reach(purge), progress=progress, only=only
+        )
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
         return self.files.restore(batch, progress, replace=replace)
@@ -218,6 +230,22 @@ class CacheHandle:
     @cached_property
     def _usage(self) -> Counts:
         return self.store.usage.totals() if self.store.usage else Counts()
+
+    def _reach(self, purge: bool, rule: "Filter | str" = "") -> Purge | None:
+        """A purge also covers the old copies that its filter matches, and the commands that repeat what goes."""
+        if not purge:
+            return None
+        reach, medium, is_searched_for = Purge(), self.store.medium, partial[bool](lambda word: False)
+        if not isinstance(rule, str):
+            from cacheapp.server.index import scan
+
+            calls = with_hashes(self.store, self.read_run(rule.run)) if rule.run else None
+            among = None if calls is None else {(call.key, call.ref.reply[:HASH_DIGITS]) for call in calls}
+            reach, is_searched_for = (
+                Purge(scan.matcher(rule, among), filter=rule.params()),
+                partial(scan.is_found_in, rule),
+            )
+        return replace(reach, before=partial(purging.blank_commands, medium, is_searched_for)) if medium else reach
 
     def _keys_of_run(self, chosen: "Filter") -> set[str] | None:
         return current_keys(self.store, self.read_run(chosen.run)) if chosen.run else None

@@ -1,6 +1,7 @@
 """The handle on a registered cache: the same operations, with access, a job, the log and the index around them."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -35,16 +36,18 @@ from cacheapp.server.caches.sweeping import SWEEPER, Sweep
 from cacheapp.server.index import indexer, tables
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
-from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, RegisteredCache, ShelvedUse
+from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, LogLine, RegisteredCache, ShelvedUse
 from cacheapp.server.recordings import steps
 from cacheapp.server.run_records import IndexedRunLog
 from cacheapp.server.stats import history, sizes, usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Capability
-from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Removal
+from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Purge, Removal
 from cacheapp.stores.retention import OPTIONS, PruneCandidate, PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
 from cacheapp.transfer.importing import Imported
+
+_LOGGED_SEARCH = re.compile(r"search: (?!not logged).*\)", re.DOTALL)
 
 
 class RegisteredHandle(CacheHandle):
@@ -139,9 +142,9 @@ class RegisteredHandle(CacheHandle):
         run_records.move_pins(cache)
         return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()), pins.spared(self.store).covers)
 
-    def pin_warning(self, keys: Collection[str] | None, *, purge: bool = False) -> str | None:
+    def _reach(self, purge: bool, rule: Filter | str = "") -> Purge | None:
         run_records.move_pins(self.cache)
-        return super().pin_warning(keys, purge=purge)
+        return super()._reach(purge, rule)
 
     def remove(
         self,
@@ -157,7 +160,7 @@ class RegisteredHandle(CacheHandle):
         cache, keys = self.cache, KeySet.of(keys, any_key if self.store.format.is_native else listed_key)
         self._prepare("remove", ADMIN if purge or pinned or reason != "removed" else WRITE)
         if reason in CHOSEN_BY_A_PERSON:
-            pins.require_confirmed(cache.store, keys, purge=purge, pinned=pinned)
+            self.require_confirmed(keys, purge=purge, pinned=pinned, rule=rule)
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
             if purge:
@@ -168,7 +171,7 @@ class RegisteredHandle(CacheHandle):
             indexer.refresh(cache, keys)
             if purge:
                 self._scrub(keys)
-            if removal.count:
+            if removal.count or (purge and removal.notes):
                 self._log_removal(removal, reason, rule if isinstance(rule, str) else rule.describe(purge=purge))
             job.message, job.batch = removal.describe(), removal.batch
         return removal
@@ -183,7 +186,7 @@ class RegisteredHandle(CacheHandle):
     ) -> Removal:
         cache = self.cache
         self._prepare("remove")
-        pins.require_confirmed(cache.store, only, purge=purge, pinned=pinned)
+        self.require_confirmed(only, purge=purge, pinned=pinned)
         with self._job("clear", "clear", progress) as job:
             usage.collect(cache)
             removal = super().clear(purge=purge, only=only, pinned=pinned, progress=job)
@@ -191,7 +194,9 @@ class RegisteredHandle(CacheHandle):
                 history.reset(cache, time.time())
             indexer.sync(cache)
             if not removal.cancelled:
-                ShelvedUse.objects.filter(cache=cache).delete()
+                # Each entry's last use stays, for when the clear is undone.
+                shelved = ShelvedUse.objects.filter(cache=cache)
+                shelved.delete() if purge else shelved.update(hits=0)
             if purge:
                 steps.blank(steps.attached(cache))
                 self._scrub()
@@ -210,7 +215,8 @@ class RegisteredHandle(CacheHandle):
         with self._job("restore", "restore", progress) as job:
             restored = super().restore(batch, job, replace=replace)
             indexer.sync(cache, restored.shards)
-            self._log("restored", counted(restored.count) + ", in place of newer ones" * replace)
+            what = counted(restored.lifted, "tombstone") + " lifted" if restored.lifted else counted(restored.count)
+            self._log("restored", what + ", in place of newer ones" * replace)
             job.message = restored.describe()
         return restored
 
@@ -318,6 +324,8 @@ class RegisteredHandle(CacheHandle):
         """
         for batch in indexer.batched(keys):
             ShelvedUse.objects.filter(cache=self.cache, key__in=batch).delete()
+        for line in LogLine.objects.filter(cache_name=self.name, detail__contains="search: "):
+            LogLine.objects.filter(pk=line.pk).update(detail=_LOGGED_SEARCH.sub("search: not logged)", line.detail))
         Audit.objects.filter(cache=self.cache).delete()
         self.cache.activity.exclude(request="").update(request="")
         IndexedCall.objects.filter(run__cache=self.cache, cause__isnull=False).update(cause=None)

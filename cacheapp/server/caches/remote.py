@@ -37,7 +37,7 @@ class RemoteHandle(CacheHandle):
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
         done = self._ask("POST", "/restore", {"batch": batch, "replace": replace}, slow=True)
-        return Restored(done["restored"], [], done["skipped"])
+        return Restored(done["restored"], [], done["skipped"], done.get("lifted", 0))
 
     def limit(self) -> dict[str, Any]:
         return self._ask("GET", "/limit")

@@ -113,7 +113,7 @@ def _take_out(cache: RegisteredCache, keys: Sequence[str], totals: _Totals) -> d
     if old:
         database.execute_many(f"DELETE FROM {_ENTRIES} WHERE id = %s", [(row[0],) for row in old])
         search.delete(cache.pk, [row[0] for row in old])
-    return {key: (hits, last_used) for *_, key, hits, last_used in old if hits}
+    return {key: (hits, last_used) for *_, key, hits, last_used in old if hits or last_used}
 
 
 def _shelve(cache: RegisteredCache, use: dict[str, tuple[int, float | None]]) -> None:

@@ -5,7 +5,7 @@ from django.shortcuts import redirect
 
 from cacheapp.audit import recording
 from cacheapp.audit.report import Report
-from cacheapp.core.errors import BadInput
+from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.core.limits import MIB
 from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN
@@ -71,6 +71,17 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         if keys:
             removal = RegisteredHandle(actor, cache).remove(keys, rule="ticked in the audit", pinned="pinned" in form)
             tell_removed(request, cache, removal)
+    return redirect("audit", cache.name)
+
+
+@page(ADMIN, FORM)
+def delete_aside(request: PageRequest, cache: RegisteredCache, file: int) -> HttpResponse:
+    if not (found := cache.set_aside.filter(pk=file).first()):
+        raise NotFound("That file has been put back or deleted already.")
+    if request.method != "POST":
+        return cache_page(request, "confirm/aside.html", cache, file=found)
+    findings.delete_aside(request.actor, cache, found)
+    tell(request, f"Deleted {found.path} for good.")
     return redirect("audit", cache.name)
 
 

@@ -85,6 +85,7 @@ def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200,
         }
         rows = [(batch, batch.entries, lines.get(batch.name), _previews(batch)) for batch in shown]
     context["sources"] = registry.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
+    context["tombstones"] = [] if cache.store.why_missing() else cache.store.bare_tombstones()[:_BATCHES_SHOWN]
     context["pins"] = run_records.pinned(cache)
     context.setdefault("limit", cache.limit.as_typed() if cache.limit else {})
     sizes.measure_if_small(cache)

@@ -11,12 +11,11 @@ from django.urls import reverse
 from cacheapp.core.errors import BadInput
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
-from cacheapp.runs import pins
-from cacheapp.server import run_records
 from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import confirmations
 from cacheapp.server.caches.confirmations import selection_digest
 from cacheapp.server.caches.registered import RegisteredHandle
+from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import (
     FORM,
@@ -52,7 +51,7 @@ def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
             return _ask(
                 request, "matching", cache, keys, filter=chosen.params(), back=back, pinned=handle.pin_warning(keys)
             )
-        require_pins_confirmed(request, cache, keys)
+        require_pins_confirmed(request, cache, keys, chosen)
         return _in_background(request, cache, "entries", lambda: remove(keys, rule=chosen))
     if ticked := list(dict.fromkeys(request.POST.getlist("key"))):
         request.actor.require(ADMIN if ticked[1:] else WRITE)
@@ -86,10 +85,12 @@ def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     )
 
 
-def require_pins_confirmed(request: PageRequest, cache: RegisteredCache, keys: Collection[str] | None) -> None:
+def require_pins_confirmed(
+    request: PageRequest, cache: RegisteredCache, keys: Collection[str] | None, rule: Filter | str = ""
+) -> None:
     """Ask now, before the work goes to the background or any other part of it is done."""
-    run_records.move_pins(cache)
-    pins.require_confirmed(cache.store, keys, purge="purge" in request.POST, pinned="pinned" in request.POST)
+    given = {name: name in request.POST for name in ("purge", "pinned")}
+    RegisteredHandle(request.actor, cache).require_confirmed(keys, rule=rule, **given)
 
 
 @page(ADMIN, FORM)

@@ -83,8 +83,9 @@ def reset(cache: RegisteredCache, when: float) -> None:
     """Zero the counters, as R does on a clear. Only later increases of the usage reports count."""
     with database.write_transaction():
         RegisteredCache.objects.filter(pk=cache.pk).update(cleared_at=when, **dict.fromkeys(COUNTERS, 0))
-        for rows in (cache.traffic, cache.savings, cache.activity, ShelvedUse.objects.filter(cache=cache)):
+        for rows in (cache.traffic, cache.savings, cache.activity):
             rows.all().delete()
+        ShelvedUse.objects.filter(cache=cache).update(hits=0)
 
 
 def trim(cache: RegisteredCache) -> None:

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from django.db import DatabaseError, connection
@@ -172,11 +173,15 @@ def _save(cache_id: int, pending: _Pending) -> None:
         if RegisteredCache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
             history.add(cache, pending.counts, pending.last)
             history.add_entry_hits(cache, pending.entry_hits, pending.last)
-            history.add_activity(cache, (_activity(*each) for each in pending.activity))
+            history.add_activity(cache, (_activity(cache, *each) for each in pending.activity))
 
 
-def _activity(kind: str, actor: str, event: CacheEvent) -> tuple[float, str, str, str, str, str]:
-    request = event.request() if event.request else None
+def _activity(
+    cache: RegisteredCache, kind: str, actor: str, event: CacheEvent
+) -> tuple[float, str, str, str, str, str]:
+    request = None
+    with suppress(CacheappError):
+        request = event.request() if event.request and not cache.store.tombstones().bars_request(event.key) else None
     kept = json.dumps(wire.request_to_json(request)) if request and len(request.body) <= _LONGEST_REQUEST else ""
     key, detail = event.entry.key if event.entry else event.key, describe(event.reason) if event.reason else ""
     return event.time, kind, key, actor, detail, kept
