@@ -102,7 +102,7 @@ def test_a_changed_host_is_named_and_another_question_is_new(explainer):
 def test_a_message_shows_no_secret_and_a_strangers_mask_takes_no_time(explainer):
     body = request_for(5, f"{SYSTEM} {SECRET} {'a' * 200}!")
     told = explain(explainer, body, flags=RunFlags(mask=["(a+)+$", "(?=x)"]))
-    assert ("sk-proj-****" in told.message, SECRET[9:20] in told.message) == (True, False), told.message
+    assert ("sk-proj-[redacted]" in told.message, SECRET[9:20] in told.message) == (True, False)
 
 
 def reasons(inside):
