@@ -4,18 +4,21 @@ import hashlib
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 from cacheapp.audit import inspection, recording, run_records, surroundings
 from cacheapp.audit.drift import FrozenList
 from cacheapp.audit.findings import KINDS, NOTE, Finding, Findings
+from cacheapp.audit.inspection import Inspection
 from cacheapp.audit.recording import Coverage, Step, StepMatcher
 from cacheapp.audit.report import Contents, Report
 from cacheapp.core import keys, secrets, wording
 from cacheapp.core.errors import BadInput
+from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.registry import FORMATS, KNOWN
@@ -25,8 +28,16 @@ from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import Pending, Reader, batches
 from cacheapp.system.parallel import parallel_map
 
-_MOST_CLASSES = 200
+_MOST_CLASSES, _RIDER_TEXT = 200, 12 * MIB
 _NO_SIGN_OF_A_CACHE = {code for code, kind in KINDS.items() if kind.severity == NOTE} | {"startup-file", "secret"}
+
+
+class Rider(NamedTuple):
+    """Other work on each entry, which the audit's reading serves too."""
+
+    make: Callable[[Inspection], Any]
+    """Runs in a worker process. It is left out for some entries where they are very large."""
+    take: Callable[[list[Any]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +46,7 @@ class _Batch:
     entries: list[Pending]
     steps: dict[str, list[Step]]
     match_text: bool
+    also: Callable[[Inspection], Any] | None
 
 
 @dataclass(slots=True)
@@ -49,10 +61,16 @@ class _Checked:
     classes: set[str] | None = None
     vouched: int = 0
     text_matches: list[str] = field(default_factory=list)
+    also_made: list[Any] = field(default_factory=list)
 
 
 def audit(
-    source: Source, *, expect: str | None = None, steps: list[Step] | None = None, progress: Progress = no_progress
+    source: Source,
+    *,
+    expect: str | None = None,
+    steps: list[Step] | None = None,
+    progress: Progress = no_progress,
+    rider: Rider | None = None,
 ) -> Report:
     """Audit every cache in a source. Raises `BadInput` where it holds no entries: that is never clean."""
     if expect and len(source.caches) > 1:
@@ -66,7 +84,7 @@ def audit(
             one = one._replace(path=_from_cache(one.path, places[0])) if alone else one
             links.update([hash(one.path)] * (one.code == "symlink"))
             found.add(_masked(one))
-        auditor = _Auditor(steps, sum(map(_count_entries, readers)), progress)
+        auditor = _Auditor(steps, sum(map(_count_entries, readers)), progress, rider)
         for cache, reader, place in zip(source.caches, readers, places, strict=True):
             for one in auditor.check(cache, reader):
                 if not (alone or place == "."):
@@ -99,11 +117,11 @@ def audit(
 
 
 class _Auditor:
-    def __init__(self, steps: list[Step] | None, total: int, progress: Progress) -> None:
+    def __init__(self, steps: list[Step] | None, total: int, progress: Progress, rider: Rider | None) -> None:
         self.contents, self.digest = Contents(), ""
         self.entries_digest = self.whole_digest = ""
         """Without and with the files of runs. `digest` is the second only where a frozen list covers those."""
-        self._steps, self._total, self._progress = steps, total, progress
+        self._steps, self._total, self._progress, self._rider = steps, total, progress, rider
         self._vouched: Counter[str] = Counter()
 
     def check(self, store: Store, reader: Reader) -> Iterator[Finding]:
@@ -111,7 +129,8 @@ class _Auditor:
         frozen, digest = FrozenList(store) if store.format.is_native else None, hashlib.sha256()
         matcher = StepMatcher(self._steps or [], reader.holds)
         classes: set[str] | None = None
-        with closing(parallel_map(_check, _batches(reader, matcher), entries=self._total)) as results:
+        work = _batches(reader, matcher, self._rider)
+        with closing(parallel_map(_check, work, entries=self._total)) as results:
             for shard, parts in groupby(results, lambda part: part.shard):
                 checksums: dict[str, str | None] = {}
                 for part in parts:
@@ -144,6 +163,8 @@ class _Auditor:
 
     def _count(self, part: _Checked, matcher: StepMatcher) -> None:
         self.contents.add(part.contents)
+        if self._rider:
+            self._rider.take(part.also_made)
         self._vouched.update(key=part.vouched, text=sum(map(matcher.claims, part.text_matches)))
         self._progress(self.contents.entries, self._total)
 
@@ -166,17 +187,19 @@ def _about_container(reader: Reader, classes: set[str] | None) -> Iterator[Findi
         yield Finding("pickle", None, None, f"Its pickles name {names}." if names else "Its pickles name no class.")
 
 
-def _batches(reader: Reader, matcher: StepMatcher) -> Iterator[_Batch]:
+def _batches(reader: Reader, matcher: StepMatcher, rider: Rider | None) -> Iterator[_Batch]:
     for shard in reader.shards():
         steps = {key: each for key, each in matcher.by_key.items() if key.startswith(shard)}
         for batch in batches(reader.pending(_listed_keys(reader, shard))):
-            yield _Batch(shard, batch, steps, matcher.needs_text)
+            yield _Batch(shard, batch, steps, matcher.needs_text, rider.make if rider else None)
 
 
 def _check(batch: _Batch) -> _Checked:
-    part = _Checked(batch.shard)
+    part, room = _Checked(batch.shard), _RIDER_TEXT
     for found in inspection.inspect_all(batch.entries):
         record, key, entry, problems = found.record, found.key, found.entry, found.problems
+        if batch.also and (room := room - (entry.length if entry else 0)) > 0:
+            part.also_made.append(batch.also(found))
         part.contents.entries += 1
         part.contents.legacy += keys.is_legacy(key)
         part.contents.bytes += record.size

@@ -13,10 +13,10 @@ from cacheapp.audit import rules
 from cacheapp.core import jsontext, storing
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import parse_time, whole_number
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, Reply, Usage
 from cacheapp.core.request import Request
-from cacheapp.core.wire import parse_time, whole_number
 from cacheapp.formats.records import Problem
 
 MAX_BYTES = 128 * MIB

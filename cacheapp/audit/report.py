@@ -10,10 +10,10 @@ from cacheapp.audit import findings
 from cacheapp.audit.findings import KINDS, SEVERITIES, Finding, Findings, Kind
 from cacheapp.audit.recording import Coverage
 from cacheapp.core import wording
-from cacheapp.core.counts import MAX_LABEL, MAX_MODELS
+from cacheapp.core.counts import MAX_MODELS
+from cacheapp.core.jsontypes import MAX_LABEL, iso_time, parse_time
 from cacheapp.core.reply import Entry
 from cacheapp.core.secrets import mask
-from cacheapp.core.wire import iso_time, parse_time
 from cacheapp.formats.registry import FORMATS
 
 _ACCEPTED = "accepted "

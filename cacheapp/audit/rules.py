@@ -10,8 +10,8 @@ from cacheapp import providers
 from cacheapp.audit import hidden
 from cacheapp.core import jsontext, secrets, storing, wording
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.reply import Entry
-from cacheapp.core.wire import iso_time
 from cacheapp.formats.records import Problem, Reading
 
 DAY = 24 * 60 * 60

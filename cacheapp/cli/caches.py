@@ -1,6 +1,6 @@
 """The commands that register caches and report on them."""
 
-from typing import Any
+from dataclasses import asdict
 
 import click
 
@@ -9,7 +9,7 @@ from cacheapp.cli.options import json_option
 from cacheapp.core import wording
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import BadInput, CacheappError
-from cacheapp.server.caches.handle import state_words
+from cacheapp.server.caches.handle import CacheFacts
 from cacheapp.stores import locations
 from cacheapp.stores.opener import is_archive
 from cacheapp.stores.retention import PruneRule
@@ -66,7 +66,7 @@ def list_caches(as_json: bool) -> None:
 
     summaries = [summary.summarise_now(cache) for cache in registry.visible(actor)]
     if as_json:
-        terminal.as_json([{**each.to_json(), "path": each.cache.path} for each in summaries])
+        terminal.as_json([{**asdict(each.facts), "path": each.cache.path} for each in summaries])
     elif not summaries:
         terminal.note("No cache is registered. Add one with `cacheapp add PATH`.")
     else:
@@ -92,9 +92,8 @@ def list_caches(as_json: bool) -> None:
 def index(name: str | None) -> None:
     """Bring the index of one cache, or of all, up to date."""
     actor = context.start()
-    from cacheapp.server.background import jobs
+    from cacheapp.server.background import audits, jobs
     from cacheapp.server.caches import registry, summary
-    from cacheapp.server.index import indexer
     from cacheapp.server.stats import usage
 
     failures = []
@@ -105,7 +104,7 @@ def index(name: str | None) -> None:
                 jobs.tracked(cache, jobs.INDEX, also=progress) as job,
             ):
                 jobs.resume(cache, jobs.INDEX)
-                changed = indexer.sync(cache, progress=job)
+                changed = audits.index(cache, progress=job)
             usage.collect(cache)
             terminal.say(f"{cache.name}: {wording.counted(summary.summarise(cache).entries)}, {changed:,} updated")
         except CacheappError as error:
@@ -122,26 +121,26 @@ def stats(cache: str, as_json: bool) -> None:
     handle = context.open_for_runs(cache)
     store, described = handle.store, handle.describe()
     if as_json:
-        terminal.as_json(described)
+        terminal.as_json(asdict(described))
         return
-    facts = [("Cache", f"{store.name} ({', '.join(state_words(described, store))})"), ("Format", store.format.title)]
+    facts = [("Cache", f"{store.name} ({', '.join(described.state(store))})"), ("Format", store.format.title)]
     facts += [("Path", store.location)] + ([("Fallback", store.fallback.location)] if store.fallback else [])
-    facts += [("Missing", store.why_missing() or "It cannot be read.")] if described["missing"] else []
-    facts += [("Digest", store.frozen_digest() or "unreadable")] if described["frozen"] and store.can.list else []
-    facts += [("Entries", f"{described['entries']:,}"), ("Size", _size(described))]
+    facts += [("Missing", store.why_missing() or "It cannot be read.")] if described.missing else []
+    facts += [("Digest", store.frozen_digest() or "unreadable")] if described.frozen and store.can.list else []
+    facts += [("Entries", f"{described.entries:,}"), ("Size", _size(described))]
     if limit := PruneRule.of(handle.limit()).describe():
         facts += [("Limit", limit)]
-    facts += [("Hit rate", wording.rate(described["hit_rate"]))]
-    if any(described[name] for name in COUNTERS):
-        facts += [(name.replace("_", " ").capitalize(), f"{described[name]:,}") for name in COUNTERS]
+    facts += [("Hit rate", wording.rate(described.hit_rate))]
+    if any(getattr(described, name) for name in COUNTERS):
+        facts += [(name.replace("_", " ").capitalize(), f"{getattr(described, name):,}") for name in COUNTERS]
     for each in handle.savings().models:
         price = "price unknown" if each.dollars is None else wording.dollars(each.dollars)
         facts.append(("Saved", f"{each.model or '(no model)'}: {wording.counted(each.tokens, 'token')}, {price}"))
     terminal.facts(facts)
 
 
-def _size(described: dict[str, Any]) -> str:
-    if described.get("disk_bytes") is None:
-        return wording.size(described["bytes"])
-    trash = f", of which the trash takes {wording.size(described['trash_bytes'])}" * bool(described["trash_bytes"])
-    return f"{wording.size(described['disk_bytes'])} on disk{trash}"
+def _size(described: CacheFacts) -> str:
+    if described.disk_bytes is None:
+        return wording.size(described.bytes)
+    trash = f", of which the trash takes {wording.size(described.trash_bytes or 0)}" * bool(described.trash_bytes)
+    return f"{wording.size(described.disk_bytes)} on disk{trash}"

@@ -211,8 +211,8 @@ def _find_replay(store: Store, reference: str) -> Replay:
 
 
 def _preload(handler: Handler | None, ended: threading.Event) -> None:
-    """Load what the first miss and the summary need, while the command starts."""
-    if handler:
+    """Load what the first miss and the summary need, while the command starts. A very short one needs neither."""
+    if handler and not ended.wait(0.1):
         _ = handler.outbound.context
     if not ended.is_set():
         prices.preload()

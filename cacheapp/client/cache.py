@@ -17,9 +17,9 @@ from cacheapp.client.wrapping import Wrapped
 from cacheapp.core import keys
 from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import AccessDenied, BadInput, CacheappError, Unavailable
+from cacheapp.core.jsontypes import whole_number
 from cacheapp.core.reply import Reply
 from cacheapp.core.request import Request
-from cacheapp.core.wire import whole_number
 from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.locations import Location
 from cacheapp.stores.memory import MemoryStore

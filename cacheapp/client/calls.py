@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from cacheapp.client.session import Session
 from cacheapp.client.single_flight import SharedReply
-from cacheapp.core import storing
-from cacheapp.core.errors import CacheMiss
+from cacheapp.core import storing, wire
+from cacheapp.core.errors import BadInput, CacheMiss
 from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.core.request import Request
 from cacheapp.core.secrets import Blanker
@@ -73,7 +73,13 @@ class Call:
         secret = blanker.repeated_in(reply.text) if isinstance(reply.text, str) else None
         entry = Entry(self.key, reply, prompt=prompt, request=kept, as_seen=as_seen, secret=secret)
         options = {"overwrite": overwrite or not session.mode.read, "expect_json": self.expect_json and not session.run}
-        event = session.counted_store(defer=defer).put(entry, **options)
+        store = session.counted_store(defer=defer)
+        try:
+            entry = wire.checked(entry)
+        except BadInput as error:
+            event = store.decline(self.key, error.code, error)
+        else:
+            event = store.put(entry, **options)
         self.tell_run("miss", None if event.entry else event.reason, reply=reply, entry=event.entry)
         return SharedReply(event.entry.reply, held=True) if event.entry else SharedReply(reply, False, event.reason)
 

@@ -20,8 +20,8 @@ from cacheapp.client.calls import Call
 from cacheapp.client.session import Session
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontypes import whole_number
 from cacheapp.core.limits import MAX_JSON_DEPTH
-from cacheapp.core.wire import whole_number
 
 
 class Wrapped:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-_OVERHEAD, _MOST_SEEN = 1024, 10_000
+_OVERHEAD = 1024
 _LARGE, _large_lock = 1024 * 1024, threading.RLock()
 
 
@@ -30,21 +30,6 @@ class BoundedMemo(Generic[K, V]):
                 self._items.pop(old, None)
         self._items[key] = value
         self._newer.add(key)
-
-
-class SecondAsk:
-    """Tells what is worth a place in a memo. A rerun asks for each key once, and would only flush it."""
-
-    def __init__(self) -> None:
-        self._seen: set[int] = set()
-
-    def again(self, key: str) -> bool:
-        if (mark := hash(key)) in self._seen:
-            return True
-        if len(self._seen) >= _MOST_SEEN:
-            self._seen.clear()
-        self._seen.add(mark)
-        return False
 
 
 def large_body_lock(size: int) -> AbstractContextManager[object]:

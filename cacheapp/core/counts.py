@@ -1,26 +1,30 @@
 """The counters of a cache: look-ups, writes, and the tokens that hits have saved."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from itertools import islice
+from operator import attrgetter
+from string import digits
+from typing import Annotated, Any, NamedTuple
 
-from cacheapp.core.errors import BadInput
+from msgspec import Meta
+
+from cacheapp.core.jsontypes import MAX_LABEL
 from cacheapp.core.lookup import CacheEvent, Outcome
-from cacheapp.core.reply import Entry, Usage
-from cacheapp.core.wire import whole_number
+from cacheapp.core.reply import BILLED_COUNTS, Entry, Usage
 
 COUNTERS = ("hits", "misses", "writes", "legacy_hits")
-SAVING_COUNTERS = ("hits", "input", "cached_input", "output", "cache_write", "cache_write_1h", "nanodollars")
-
+_BILLED = ("input", "cached_input", "output", *BILLED_COUNTS)
+SAVING_COUNTERS = ("hits", *_BILLED, "nanodollars")
 MAX_COUNT = 10**12
 MAX_MODELS, MAX_TARIFFS = 200, 1_000
 """In one set of counts, savings are kept for so many tariffs. Hits beyond them are still counted."""
 
-MAX_LABEL = 200
+_Total = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 PAID = "paid"
 
 
 _BAND, _SHORT = 8_000, 32_000
+_billed_in = attrgetter(*_BILLED)
 
 
 class Tariff(NamedTuple):
@@ -29,13 +33,23 @@ class Tariff(NamedTuple):
     model: str
     host: str = ""
     band: str = ""
-    """For a long prompt its length, rounded up to where a price list may step; or `paid` if the cost was reported."""
+    """`paid` if the cost was reported. Otherwise the service tier, and a long prompt's length, rounded up."""
 
     @classmethod
     def of(cls, model: str | None, host: str | None, usage: Usage) -> "Tariff":
-        length = -(-(usage.input or 0) // _BAND) * _BAND
-        band = PAID if usage.cost is not None else str(length) if length > _SHORT else ""
+        # A batch's count is that of all its prompts together.
+        length = 0 if usage.tier == "batch" else -(-(usage.input or 0) // _BAND) * _BAND
+        band = PAID if usage.cost is not None else f"{usage.tier or ''}{length if length > _SHORT else ''}"
         return cls((model or "")[:MAX_LABEL], (host or "")[:MAX_LABEL], band)
+
+    @property
+    def service_tier(self) -> str:
+        return self.band.rstrip(digits)
+
+    @property
+    def prompt_tokens(self) -> int:
+        """A length that has this tier's price."""
+        return max(1, int(self.band.removeprefix(self.service_tier)[:12] or 1000))
 
     @classmethod
     def parse(cls, name: str) -> "Tariff":
@@ -50,31 +64,36 @@ class Tariff(NamedTuple):
 class Saving:
     """The tokens that were not asked for at one tariff, and their cost where providers reported it."""
 
-    hits: int = 0
-    input: int = 0
-    cached_input: int = 0
-    output: int = 0
-    cache_write: int = 0
-    cache_write_1h: int = 0
-    nanodollars: int = 0
+    hits: _Total = 0
+    input: _Total = 0
+    cached_input: _Total = 0
+    output: _Total = 0
+    cache_write: _Total = 0
+    cache_write_1h: _Total = 0
+    input_audio: _Total = 0
+    input_image: _Total = 0
+    output_audio: _Total = 0
+    output_image: _Total = 0
+    web_searches: _Total = 0
+    nanodollars: Annotated[int, Meta(ge=0, le=1000 * MAX_COUNT)] = 0
 
     def count(self, usage: Usage) -> "Saving":
         self.hits += 1
-        self.input += usage.input or 0
-        self.cached_input += usage.cached_input or 0
-        self.output += usage.output or 0
-        self.cache_write += usage.cache_write or 0
-        self.cache_write_1h += usage.cache_write_1h or 0
+        for name, amount in zip(_BILLED, _billed_in(usage), strict=True):
+            if amount:
+                setattr(self, name, getattr(self, name) + amount)
         self.nanodollars += round((usage.cost or 0) * 1e9)
         return self
 
 
 @dataclass(slots=True)
 class Counts:
-    hits: int = 0
-    misses: int = 0
-    writes: int = 0
-    legacy_hits: int = 0
+    """Running totals. As JSON they are a usage report, such as the row of R's `hr_cache_stats()`."""
+
+    hits: _Total = 0
+    misses: _Total = 0
+    writes: _Total = 0
+    legacy_hits: _Total = 0
     saved: dict[str, Saving] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
@@ -113,23 +132,13 @@ class Counts:
         gain.saved = {model: saving for model, saving in gain.saved.items() if saving.hits}
         return gain
 
-    def totals(self) -> dict[str, int]:
+    def totals(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in COUNTERS}
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, body: object) -> "Counts":
-        """Read a usage report. A missing counter is 0 and other fields are ignored."""
-        if not isinstance(body, dict):
-            raise BadInput("A usage report must be a JSON object.")
-        counts = cls(**_numbers(body, COUNTERS))
-        saved = body.get("saved")
-        for model, numbers in saved.items() if isinstance(saved, dict) else ():
-            if isinstance(numbers, dict) and model.isprintable() and len(counts.saved) < MAX_TARIFFS:
-                counts.saved[model[: 3 * MAX_LABEL]] = Saving(**_numbers(numbers, SAVING_COUNTERS))
-        return counts
+    def __post_init__(self) -> None:
+        """A report may be a stranger's."""
+        known = ((name[: 3 * MAX_LABEL], each) for name, each in self.saved.items() if name.isprintable())
+        self.saved = dict(islice(known, MAX_TARIFFS))
 
     def _saving(self, model: str) -> Saving | None:
         if model not in self.saved and len(self.saved) < MAX_TARIFFS:
@@ -145,9 +154,3 @@ def hit_rate(hits: int, misses: int) -> float | None:
 def _add(target: object, source: object, names: tuple[str, ...], sign: int) -> None:
     for name in names:
         setattr(target, name, max(0, getattr(target, name) + sign * getattr(source, name)))
-
-
-def _numbers(body: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {
-        name: whole_number(body, name, 1000 * MAX_COUNT if name == "nanodollars" else MAX_COUNT) or 0 for name in names
-    }

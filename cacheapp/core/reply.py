@@ -3,33 +3,48 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field, fields, replace
+from dataclasses import astuple, dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from cacheapp.core import jsontext, prompts
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontypes import Amount, Count, Label
 from cacheapp.core.keys import is_legacy
 
 _CUT_OFF = frozenset(
     {"length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "model_context_window_exceeded"}
 )
 
+BILLED_COUNTS = (
+    *("cache_write", "cache_write_1h", "input_audio", "input_image"),
+    *("output_audio", "output_image", "web_searches"),
+)
+"""The fields of `Usage` that have prices of their own."""
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Token counts. `cached_input` is part of `input`, and `reasoning` is part of `output`."""
 
-    input: int | None = None
-    output: int | None = None
-    reasoning: int | None = None
-    cached_input: int | None = None
+    input: Count | None = None
+    output: Count | None = None
+    reasoning: Count | None = None
+    cached_input: Count | None = None
     provenance: str | None = None
-    # The rest is read from a reply's HTTP body. The second count is part of the first, and that is part of `input`.
-    cache_write: int | None = field(default=None, compare=False, repr=False)
-    cache_write_1h: int | None = field(default=None, compare=False, repr=False)
-    cost: float | None = field(default=None, compare=False, repr=False)
+    # The rest matters only for the price, and is read from a reply's HTTP body. Each count is part of one above.
+    cache_write: Count | None = field(default=None, compare=False, repr=False)
+    cache_write_1h: Count | None = field(default=None, compare=False, repr=False)
+    input_audio: Count | None = field(default=None, compare=False, repr=False)
+    input_image: Count | None = field(default=None, compare=False, repr=False)
+    output_audio: Count | None = field(default=None, compare=False, repr=False)
+    output_image: Count | None = field(default=None, compare=False, repr=False)
+    web_searches: Count | None = field(default=None, compare=False, repr=False)
+    tier: Label | None = field(default=None, compare=False, repr=False)
+    """Such as `flex`, `priority` or `batch`. None for the standard one."""
+    cost: Amount | None = field(default=None, compare=False, repr=False)
     """In dollars, where the provider says."""
 
     @property
@@ -40,7 +55,7 @@ class Usage:
 
     @classmethod
     def from_mapping(cls, counts: Mapping[str, Any]) -> "Usage":
-        return cls(**{part.name: counts.get(part.name) for part in fields(cls)})
+        return cls(*map(counts.get, cls.__match_args__))
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +109,25 @@ class Parts:
     """The type, size and hash of each image or piece of audio."""
 
 
+class LazyParts(Parts):
+    """Parts that are read on first use. Reading a long stream takes far longer than replaying it."""
+
+    def __init__(self, read: Callable[[], Parts]) -> None:
+        object.__setattr__(self, "_read", cache(read))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._read(), name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._read() == other)
+
+    def __hash__(self) -> int:
+        return hash(self._read())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parts, tuple(getattr(self, name) for name in Parts.__match_args__)
+
+
 NO_USAGE = Usage()
 NO_PARTS = Parts()
 
@@ -114,6 +148,8 @@ class Reply:
     raw: Raw | None = field(default=None, repr=False)
     parts: Parts = field(default=NO_PARTS, repr=False)
     cached: bool = field(default=False, compare=False)
+    is_read: bool = field(default=False, compare=False, repr=False)
+    """Whether the other fields have been read from `raw`."""
 
     def __post_init__(self) -> None:
         # SDKs give None for absent text or usage, and a dict is the natural way to write usage.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontypes import whole_number
 from cacheapp.core.keys.r_hash import current_hash, format_double, legacy_hash
-from cacheapp.core.wire import whole_number
 
 _APIS = ("responses", "chat", "backend")
 

@@ -1,17 +1,33 @@
 """A harnessr entry file: the R list that holds one reply."""
 
+import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
+from xxhash import xxh3_64_hexdigest
+
 from cacheapp import providers
-from cacheapp.core import jsontext
+from cacheapp.core import jsontext, jsontypes
 from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.jsontypes import LAST_MOMENT
 from cacheapp.core.limits import MAX_INTEGER
-from cacheapp.core.reply import Entry, KeptRequest, Raw, Reply, Usage, normal_finish_reason
-from cacheapp.core.wire import LAST_MOMENT, raw_fields
+from cacheapp.core.reply import (
+    BILLED_COUNTS,
+    NO_PARTS,
+    Entry,
+    KeptRequest,
+    LazyParts,
+    Parts,
+    Raw,
+    Reply,
+    Usage,
+    normal_finish_reason,
+)
 from cacheapp.formats import layout
 from cacheapp.formats.rds import reader, shapes, writer
 from cacheapp.formats.rds.unpack import unpack
@@ -32,41 +48,50 @@ from cacheapp.formats.records import Claims, Format, Reading
 
 _Fields = Mapping[Any, Any]
 _NO_FIELDS: _Fields = {}
+_BILLING = (*BILLED_COUNTS, "tier", "cost")
 
 
-def decode(key: str, data: bytes) -> Reading:
-    """Read the file named for `key`. Raises `Unusable`. A failed call decodes, with `ok` false."""
+def decode(key: str, data: bytes, *, check_body: bool = True) -> Reading:
+    """Read the file named for `key`. Raises `Unusable`. A failed call decodes, with `ok` false.
+
+    Without `check_body`, the fields that were read from the HTTP body when it was stored are not read from it again.
+    """
     value, contents, rest = shapes.read(data)
     result = _result(top := _fields(value))
     text = result.get("text")
     if type(text) is not str:
         text = "" if text is None else _odd_text(_field(data, "result", "text"))
-    usage = _fields(result.get("usage"))
-    as_seen = top.get("as_seen") is True
+    raw, raw_error, as_seen = None, None, top.get("as_seen") is True
+    if top.get("raw") is not None:
+        try:
+            raw = _raw(_fields(top["raw"]))
+        except BadInput as error:
+            raw_error = str(error)
+    stored = _summary(_fields(top.get("summary")), text, raw) if raw else _NO_FIELDS
+    summary = _NO_FIELDS if check_body else stored
     reply = Reply(
         text=text,
         model=_string(result.get("model")),
         finish_reason=normal_finish_reason(_string(result.get("finish_reason"))),
-        usage=Usage(
-            _count(usage.get("input")),
-            _count(usage.get("output")),
-            _count(usage.get("reasoning")),
-            _count(usage.get("cached_input")),
-            _string(usage.get("provenance")),
-        ),
-        ok=as_seen or result.get("ok") is True,
+        usage=_usage(_fields(result.get("usage")), summary),
+        ok=summary["ok"] is True if summary else as_seen or result.get("ok") is True,
         status=_count(result.get("status")),
         served_model=_string(result.get("served_model")),
         response_id=_string(result.get("response_id")),
         fingerprint=_string(result.get("fingerprint")),
+        raw=raw,
+        parts=LazyParts(partial(_parts_of, raw)) if raw and summary.get("has_parts") else NO_PARTS,
         cached=True,
+        is_read=bool(summary),
     )
-    raw_error = None
-    if top.get("raw") is not None:
+    if raw and not summary:
         try:
-            reply = providers.with_raw(replace(reply, raw=_raw(_fields(top["raw"]))))
+            reply = providers.with_raw(reply)
         except BadInput as error:
-            raw_error = str(error)
+            reply, raw_error = replace(reply, raw=None), str(error)
+        hides_parts = not stored.get("has_parts") and reply.parts != NO_PARTS
+        if stored and not raw_error and (hides_parts or (stored["ok"] is True and not reply.ok)):
+            raw_error = "Its `summary` is not what `raw` says."
     prompt = top.get("prompt")
     if prompt is not None:
         prompt = _json_or_text(prompt) if type(prompt) is str else _plain(_field(data, "prompt"))
@@ -115,8 +140,18 @@ def encode(entry: Entry) -> bytes:
         "result": named_list(result, **{"class": strings("gr_result")}),
     }
     if raw := reply.raw:
-        texts: dict[str, Value] = {name: strings(text) for name, text in raw_fields(raw).items()}
+        given = {"api": raw.api, "content_type": raw.content_type, "body": raw.body, "encoding": raw.encoding}
+        texts: dict[str, Value] = {name: strings(text) for name, text in given.items() if text is not None}
         top["raw"] = named_list(texts | ({"headers": _named_strings(raw.headers)} if raw.headers else {}))
+    if raw and reply.is_read:
+        top["summary"] = named_list(
+            {
+                "checksum": strings(_checksum(reply.text, raw)),
+                "ok": scalar(LOGICAL, reply.ok),
+                "has_parts": scalar(LOGICAL, reply.parts != NO_PARTS),
+                "billing": strings(_billing_text(usage)),
+            }
+        )
     if entry.prompt is not None:
         top["prompt"] = strings(jsontext.dump(entry.prompt))
     if request := entry.request:
@@ -149,6 +184,37 @@ def _result(top: _Fields) -> _Fields:
     if type(result) is not dict or "gr_result" not in result[shapes.CLASS]:
         raise Unusable("Its `result` is not a list of class gr_result.", "wrong-shape")
     return result
+
+
+def _summary(summary: _Fields, text: str, raw: Raw) -> _Fields:
+    """What the writer read from the body. It is empty for an older entry, and for one that was edited since."""
+    is_current = "ok" in summary and summary.get("checksum") == _checksum(text, raw) and raw.api in providers.APIS
+    return summary if is_current else _NO_FIELDS
+
+
+def _checksum(text: str, raw: Raw) -> str:
+    return f"{xxh3_64_hexdigest(text.encode(errors='replace'))}{xxh3_64_hexdigest(raw.body.encode(errors='replace'))}"
+
+
+def _parts_of(raw: Raw) -> Parts:
+    with suppress(BadInput):
+        return providers.read(raw).parts
+    return NO_PARTS
+
+
+def _billing_text(usage: Usage) -> str:
+    """As JSON, so that entries keep one shape whatever was billed."""
+    return json.dumps({name: value for name in _BILLING if (value := getattr(usage, name)) is not None})
+
+
+def _usage(usage: _Fields, summary: _Fields) -> Usage:
+    count, provenance = usage.get, _string(usage.get("provenance"))
+    counts = _count(count("input")), _count(count("output")), _count(count("reasoning")), _count(count("cached_input"))
+    if type(text := summary.get("billing")) is str and text != "{}":
+        with suppress(BadInput):
+            billed = jsontypes.load(Usage, jsontext.parse(text))
+            return Usage(*counts, provenance, **{name: getattr(billed, name) for name in _BILLING})
+    return Usage(*counts, provenance)
 
 
 def _fields(value: Any) -> _Fields:

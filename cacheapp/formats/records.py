@@ -10,8 +10,8 @@ from cacheapp import providers
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import LAST_MOMENT
 from cacheapp.core.reply import Entry, Reply
-from cacheapp.core.wire import LAST_MOMENT
 from cacheapp.providers import scoring
 from cacheapp.providers.base import ERROR, FILTERED
 

@@ -42,6 +42,8 @@ def read(body: Node) -> Reply:
         usage["cache_read_input_tokens"].count,
         cache_write=usage["cache_creation_input_tokens"].count,
         cache_write_1h=usage["cache_creation"]["ephemeral_1h_input_tokens"].count,
+        web_searches=usage["server_tool_use"]["web_search_requests"].count or None,
+        tier=base.tier(usage["speed"], usage["service_tier"]),
         cost=base.reported_cost(usage),
     )
     return base.reply(body, [choice], counts)

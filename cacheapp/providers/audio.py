@@ -62,6 +62,7 @@ def _usage(body: Node) -> Usage:
     return base.reported(
         base.total(usage["input_tokens"] or usage["prompt_tokens"]),
         base.total(usage["output_tokens"] or usage["completion_tokens"]),
+        input_audio=usage["input_token_details"]["audio_tokens"].count or None,
     )
 
 

@@ -14,6 +14,7 @@ from cacheapp.core.reply import NO_USAGE, Parts, Reply, ToolCall, Usage
 STOP, TOOL_CALLS, LENGTH, FILTERED, ERROR = "stop", "tool_calls", "length", "content_filter", "error"
 # Servers of open models report a natural end with these, whichever API they imitate.
 _STOPS = dict.fromkeys(("eos", "eos_token", "stop_sequence"), STOP)
+_TIERS = ("batch", "flex", "priority", "fast", "ultrafast")
 _ERROR_FIELDS = frozenset({"message", "Message", "__type", "code", "status", "statusCode", "id", "request_id"})
 NAMES_A_MODEL = ("model messages",)
 """As `shapes`: only a body that names a model and asks it something."""
@@ -197,6 +198,12 @@ def reported(
 ) -> Usage:
     known = input is not None or output is not None
     return Usage(input, output, reasoning, cached_input, "reported" if known else None, **billing)
+
+
+def tier(*reported: Node) -> str | None:
+    """The service tier that a reply names, unless that is the standard one."""
+    names = (each.text.lower().removeprefix("on_demand_").removeprefix("service_tier_") for each in reported)
+    return next((name for name in names if name in _TIERS), None)
 
 
 def reported_cost(usage: Node) -> float | None:

@@ -28,8 +28,18 @@ def read(body: Node) -> Reply:
         # xAI counts reasoning beside the completion, and not within it.
         answered += reasoning
     cached = (details["cached_tokens"] if details else usage["prompt_cache_hit_tokens"]).count
-    written, cost = details["cache_write_tokens"].count, base.reported_cost(usage)
-    counts = base.reported(asked, answered, reasoning, cached, cache_write=written, cost=cost)
+    counts = base.reported(
+        asked,
+        answered,
+        reasoning,
+        cached,
+        cache_write=details["cache_write_tokens"].count,
+        input_audio=details["audio_tokens"].count or None,
+        output_audio=usage["completion_tokens_details"]["audio_tokens"].count or None,
+        output_image=usage["completion_tokens_details"]["image_tokens"].count or None,
+        tier=base.tier(body["service_tier"]),
+        cost=base.reported_cost(usage),
+    )
     calls = [_tool_calls(choice["message"]) for choice in body["choices"]]
     has_calls = any(calls)
     return base.reply(body, [_choice(*each, has_calls) for each in zip(body["choices"], calls, strict=True)], counts)

@@ -9,7 +9,7 @@ from typing import Any
 from cacheapp.core import jsontext, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
-from cacheapp.core.reply import NO_USAGE, Entry, Reply, reply_as_text
+from cacheapp.core.reply import BILLED_COUNTS, NO_USAGE, Entry, Reply, reply_as_text
 from cacheapp.providers import base, hosted, interactions, limits, media, responses, streams
 from cacheapp.providers.base import Api, Role, Route
 
@@ -75,12 +75,12 @@ def _read_rows(rows: list[Node]) -> Reply:
         problem = row["error"] or body["error"] or row["result"]["error"]
         label = (row["custom_id"] or row["key"] or row["metadata"]["key"]).text or number
         texts.append(f"[{label}]\n{said}" + (f"\n{Node(jsontext.dump(problem.value)).text}" if problem else ""))
-    sums = (
-        base.total(*(Node(getattr(reply.usage, name)) for reply in replies))
-        for name in ("input", "output", "reasoning", "cached_input")
-    )
+    sums: Any = {
+        name: base.total(*(Node(getattr(reply.usage, name)) for reply in replies))
+        for name in ("input", "output", "reasoning", "cached_input", *BILLED_COUNTS)
+    }
     model = next((reply.model for reply in replies if reply.model), None)
-    return Reply("\n\n".join(texts), model, base.STOP, base.reported(*sums) if replies else NO_USAGE)
+    return Reply("\n\n".join(texts), model, base.STOP, base.reported(**sums, tier="batch") if replies else NO_USAGE)
 
 
 def _read_models(body: Node) -> Reply:

@@ -36,8 +36,25 @@ def read(body: Node) -> Reply:
         base.total(usage["candidatesTokenCount"], usage["thoughtsTokenCount"]),
         usage["thoughtsTokenCount"].count,
         usage["cachedContentTokenCount"].count,
+        input_audio=tokens_of("audio", usage["promptTokensDetails"]),
+        output_audio=tokens_of("audio", usage["candidatesTokensDetails"]),
+        output_image=tokens_of("image", usage["candidatesTokensDetails"]),
+        web_searches=_web_searches(body),
+        tier=base.tier(usage["serviceTier"], usage["trafficType"]),
     )
     return base.reply(body, choices, counts, model="modelVersion", id="responseId")
+
+
+def tokens_of(modality: str, details: Node) -> int | None:
+    return base.total(
+        *(each["tokenCount"] or each["tokens"] for each in details if each["modality"].text.lower() == modality)
+    )
+
+
+def _web_searches(body: Node) -> int | None:
+    """Before Gemini 3, a grounded prompt is billed as one search however many it made."""
+    count = sum(len(list(each["groundingMetadata"]["webSearchQueries"])) for each in body["candidates"])
+    return (min(count, 1) if body["modelVersion"].text.startswith(("gemini-1", "gemini-2")) else count) or None
 
 
 def _choice(candidate: Node) -> Choice:
@@ -62,14 +79,17 @@ def fold(stream: Stream) -> tuple[Any, End]:
     body: dict[str, Any] = {}
     parts: dict[int, list[Any]] = defaultdict(list)
     reasons: dict[int, Any] = {}
+    grounding: dict[int, Any] = {}
     for event in stream.events:
         body.update(event.mapping)
         for candidate in event["candidates"]:
             index = candidate["index"].count or 0
             parts[index] += [part.value for part in candidate["content"]["parts"]]
             reasons[index] = candidate["finishReason"].value or reasons.get(index)
+            grounding[index] = candidate["groundingMetadata"].value or grounding.get(index)
     body["candidates"] = [
-        {"content": {"parts": parts[index]}, "finishReason": reasons[index]} for index in sorted(parts)
+        {"content": {"parts": parts[index]}, "finishReason": reasons[index], "groundingMetadata": grounding[index]}
+        for index in sorted(parts)
     ]
     blocked = Node(body)["promptFeedback"]["blockReason"]
     return body, End.PROPER if blocked or (reasons and all(reasons.values())) else End.MISSING

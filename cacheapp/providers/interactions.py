@@ -36,6 +36,10 @@ def read(body: Node) -> Reply:
         base.total(usage["total_output_tokens"], usage["total_thought_tokens"]),
         usage["total_thought_tokens"].count,
         usage["total_cached_tokens"].count,
+        input_audio=gemini.tokens_of("audio", usage["input_tokens_by_modality"]),
+        output_audio=gemini.tokens_of("audio", usage["output_tokens_by_modality"]),
+        output_image=gemini.tokens_of("image", usage["output_tokens_by_modality"]),
+        tier=base.tier(body["service_tier"]),
     )
     return base.reply(body, [choice], counts)
 

@@ -1,9 +1,9 @@
 """What calls cost: as their provider reported, or else offline at their host's list price of today."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from decimal import Decimal
 from functools import lru_cache
 from types import MappingProxyType
@@ -33,14 +33,18 @@ class OwnPrice(NamedTuple):
 _NO_PRICES: Mapping[str, OwnPrice] = MappingProxyType({})
 
 
-class _Rates(NamedTuple):
-    """Dollars for one token."""
+_Rates = dict[str, Decimal]
+"""Dollars for one token, or one search, by its counter."""
 
-    input: Decimal
-    cached_input: Decimal
-    cache_write: Decimal
-    cache_write_1h: Decimal
-    output: Decimal
+# For each kind of token within the input or the output, what genai-prices calls it.
+_INPUT_KINDS = {
+    "cached_input": ("cache_read_tokens",),
+    "cache_write_1h": ("cache_write_tokens", "cache_write_1h_tokens"),
+    "cache_write": ("cache_write_tokens",),
+    "input_audio": ("input_audio_tokens",),
+    "input_image": ("input_image_tokens",),
+}
+_OUTPUT_KINDS = {"output_audio": ("output_audio_tokens",), "output_image": ("output_image_tokens",)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,42 +103,56 @@ def cost(host: str | None, model: str, usage: Usage, own: Mapping[str, OwnPrice]
 
 def preload() -> None:
     """Load the price list, which takes half a second."""
-    _rates("", "gpt-4o", 1)
+    _rates(Tariff("gpt-4o"))
 
 
 def _dollars(tariff: Tariff, tokens: Saving, own: Mapping[str, OwnPrice]) -> Decimal | None:
     if tariff.band == PAID:
         return Decimal(tokens.nanodollars) / 10**9
-    length = int(tariff.band[:12]) if tariff.band.isdecimal() else 1000
-    rates = _rates(tariff.host, tariff.model, max(1, length))
+    rates = _rates(tariff)
     if rates is None and (price := own.get(tariff.model)):
-        fresh, read, output = (Decimal(str(each)) / 10**6 for each in price)
-        rates = _Rates(fresh, read, fresh, fresh, output)
+        rates = {name: Decimal(str(each)) / 10**6 for name, each in price._asdict().items()}
     if rates is None:
         return None
-    cached = min(tokens.cached_input, tokens.input)
-    written = min(tokens.cache_write, tokens.input - cached)
-    for_an_hour = min(tokens.cache_write_1h, written)
-    counts = tokens.input - cached - written, cached, written - for_an_hour, for_an_hour, tokens.output
-    return sum((count * rate for count, rate in zip(counts, rates, strict=True)), Decimal())
+    counts = asdict(tokens) | {"cache_write": max(0, tokens.cache_write - tokens.cache_write_1h)}
+    dollars = tokens.web_searches * rates.get("web_searches", Decimal())
+    for side, kinds in (("input", _INPUT_KINDS), ("output", _OUTPUT_KINDS)):
+        left = counts[side]
+        for kind in kinds:
+            count = min(counts[kind], left)
+            dollars, left = dollars + count * rates.get(kind, rates[side]), left - count
+        dollars += left * rates[side]
+    return dollars
 
 
 @lru_cache(maxsize=4096)
-def _rates(host: str, model: str, prompt_tokens: int) -> _Rates | None:
+def _rates(tariff: Tariff) -> _Rates | None:
+    if tariff.model.endswith(":free"):
+        return {"input": Decimal(), "output": Decimal()}
+    for name, where in _places(tariff.host, tariff.model):
+        with suppress(LookupError, ValueError):
+            return _listed_rates(name, where, tariff.prompt_tokens, tariff.service_tier)
+    return None
+
+
+def _listed_rates(model: str, where: dict[str, Any], length: int, tier: str) -> _Rates:
+    """Each rate is found from a call whose tokens are all of one kind."""
     from genai_prices import Usage, calc_price  # Large, and needed only when money is shown.
 
-    def priced(name: str, where: dict[str, Any], **kinds: int) -> Any:
-        return calc_price(Usage(input_tokens=prompt_tokens, output_tokens=1, **kinds), name, **where)
+    context = {"processing": tier} if tier == "batch" else {"service_tier": tier, "speed": tier}
 
-    if model.endswith(":free"):
-        return _Rates(*[Decimal()] * 5)
-    all_of = {"cache_write_tokens": prompt_tokens}
-    kinds = [{}, {"cache_read_tokens": prompt_tokens}, all_of, {**all_of, "cache_write_1h_tokens": prompt_tokens}]
-    for name, where in _places(host, model):
-        with suppress(LookupError, ValueError):
-            found = [priced(name, where, **each) for each in kinds]
-            return _Rates._make([*(each.input_price / prompt_tokens for each in found), found[0].output_price])
-    return None
+    def priced(names: Iterable[str] = (), count: int = 1) -> Any:
+        usage = Usage(input_tokens=length, output_tokens=1, **dict.fromkeys(names, count))
+        return calc_price(usage, model, price_context=context, **where)
+
+    plain = priced()
+    return {
+        "input": plain.input_price / length,
+        "output": plain.output_price,
+        "web_searches": priced(["web_searches"]).total_price - plain.total_price,
+        **{kind: priced(names, length).input_price / length for kind, names in _INPUT_KINDS.items()},
+        **{kind: priced(names).output_price for kind, names in _OUTPUT_KINDS.items()},
+    }
 
 
 def _places(host: str, model: str) -> Iterator[tuple[str, dict[str, Any]]]:

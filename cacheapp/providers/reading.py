@@ -210,7 +210,7 @@ def finish_reason(reported: Node) -> str | None:
 
 def with_raw(reply: Reply) -> Reply:
     """`reply` as its `raw` tells it, because what is replayed must be what is shown."""
-    if reply.raw is None:
+    if reply.raw is None or reply.is_read:
         return reply
     told = read(reply.raw)
     return replace(
@@ -224,6 +224,7 @@ def with_raw(reply: Reply) -> Reply:
         served_model=reply.served_model or told.model,
         response_id=reply.response_id or told.response_id,
         fingerprint=reply.fingerprint or told.fingerprint,
+        is_read=True,
     )
 
 

@@ -29,7 +29,11 @@ def read(body: Node) -> Reply:
         reasoning="\n\n".join(part["text"].text for item in items for part in _thoughts(item)),
         media=[media.encoded("image", call["result"].text) for call in calls if _is_image(call)],
     )
-    return base.reply(body, [choice], read_usage(body["usage"]))
+    searches = sum(
+        call["type"].text == "web_search_call" and call["action"]["type"].text in ("", "search") for call in calls
+    )
+    counts = read_usage(body["usage"], web_searches=searches or None, tier=base.tier(body["service_tier"]))
+    return base.reply(body, [choice], counts)
 
 
 def _thoughts(item: Node) -> list[Node]:
@@ -40,14 +44,17 @@ def _is_image(call: Node) -> bool:
     return call["type"].text == "image_generation_call" and bool(call["result"].text)
 
 
-def read_usage(usage: Node) -> Usage:
+def read_usage(usage: Node, **billing: Any) -> Usage:
     return base.reported(
         usage["input_tokens"].count,
         usage["output_tokens"].count,
         usage["output_tokens_details"]["reasoning_tokens"].count,
         usage["input_tokens_details"]["cached_tokens"].count,
         cache_write=usage["input_tokens_details"]["cache_write_tokens"].count,
+        input_image=usage["input_tokens_details"]["image_tokens"].count or None,
+        output_image=usage["output_tokens_details"]["image_tokens"].count or None,
         cost=base.reported_cost(usage),
+        **billing,
     )
 
 

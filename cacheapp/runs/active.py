@@ -12,13 +12,13 @@ from typing import Any
 from cacheapp.core import secrets
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, KeptRequest, Reply
+from cacheapp.runs import provenance
 from cacheapp.runs.draws import Draws
 from cacheapp.runs.earlier import EarlierEntries
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.hosts import RunHosts
 from cacheapp.runs.log import log_of
 from cacheapp.runs.precedents import Precedents
-from cacheapp.runs.provenance import MAX_CLIENTS, Provenance
 from cacheapp.runs.record import HIT, KEPT, UNCACHED, RunCall, RunHeader, RunRecord, check_name
 from cacheapp.runs.recorder import Recorder
 from cacheapp.runs.replay import Replay
@@ -33,7 +33,7 @@ _UNCACHEABLE = frozenset(
     | {"left-early", "upstream-failed", "not-json"}
 )
 UNKNOWN_WEIGHTS = "unknown-weights"
-_MOST_REQUEST_TEXT, _MOST_HOSTS = 256 * MIB, 200
+_MOST_REQUEST_TEXT, _MOST_HOSTS, _MOST_CLIENTS = 256 * MIB, 200, 20
 _LONGEST_WORD, _LONGEST_COMMAND = 20_000, 60_000
 
 
@@ -47,7 +47,9 @@ def new_header(
     header = replace(header, key_version=2)
     if source == "proxy" or flags.offline:
         return header
-    return replace(header, key_variables=key_variables, provenance=Provenance.here(), process=processes.own_name())
+    header = replace(header, key_variables=key_variables, user=provenance.user(), process=processes.own_name())
+    commit, tree_changed = provenance.commit()
+    return replace(header, commit=commit, tree_changed=tree_changed)
 
 
 class ActiveRun:
@@ -116,7 +118,7 @@ class ActiveRun:
             self.notes[what] += 1
 
     def note_client(self, user_agent: str) -> None:
-        if user_agent and user_agent not in self.clients and len(self.clients) < MAX_CLIENTS:
+        if user_agent and user_agent not in self.clients and len(self.clients) < _MOST_CLIENTS:
             self.clients.add(user_agent)
 
     def add(
@@ -177,8 +179,8 @@ class ActiveRun:
 
     def finish(self, exit_status: int | None, *, was_signalled: bool = False) -> RunRecord:
         now = self.now()
-        provenance = replace(self.header.provenance, clients=tuple(sorted(map(secrets.mask, self.clients.copy()))))
-        self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status, provenance=provenance)
+        clients = sorted(map(secrets.mask, self.clients.copy()))
+        self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status, clients=clients)
         named = self.hosts.called, self.hosts.reached, self.hosts.refused
         called, reached, refused = (sorted(each.copy())[:_MOST_HOSTS] for each in named)
         self.header = replace(self.header, hosts=called, reached=reached, refused=refused, was_signalled=was_signalled)

@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cacheapp.core import jsontypes
 from cacheapp.core.errors import BadInput
-from cacheapp.core.jsontext import Node
 from cacheapp.runs.flags import RunFlags
 from cacheapp.system import files
 
@@ -34,7 +34,7 @@ def find() -> Config:
     if cache is not None and (not isinstance(cache, str) or "://" in cache or cache.startswith(("\\\\", "//"))):
         raise BadInput(f"In {path}, `cache` must be a folder on this machine. Give a server or a bucket with --cache.")
     flags = {name: _checked(path, name, value) for name, value in given.items()}
-    return Config(path, RunFlags.from_json(Node(flags)), cache and str(path.parent / os.path.expanduser(cache)))
+    return Config(path, jsontypes.load(RunFlags, flags), cache and str(path.parent / os.path.expanduser(cache)))
 
 
 def save(rules: RunFlags) -> Path:

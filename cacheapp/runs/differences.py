@@ -4,7 +4,8 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from cacheapp.core import jsontext, secrets, textdiff
 from cacheapp.core.jsontext import Node
@@ -24,7 +25,8 @@ _VOLATILE_FIELD = re.compile(
 ).fullmatch
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Difference:
     """`path` reads as `temperature`, `messages[1].content` or `host`. What is absent on one side is None."""
 
     path: str
@@ -55,7 +57,7 @@ class Difference(NamedTuple):
 
     def rules(self) -> RunFlags | None:
         """The narrowest rules that make both sides alike, if the difference looks volatile."""
-        path, was, now = self
+        path, was, now = self.path, self.was, self.now
         if path == "host":
             (one, _, port), (other, _, other_port) = str(was).rpartition(":"), str(now).rpartition(":")
             if not (one and (one == other or {one, other} <= {*_LOOPBACK})):
@@ -81,7 +83,8 @@ class Difference(NamedTuple):
 
     def describe(self) -> tuple[str, str | None]:
         """A phrase that is the same for all misses with this cause, and a flag if the difference looks volatile."""
-        (path, was, now), rules = self.blanked(), self.rules()
+        shown, rules = self.blanked(), self.rules()
+        path, was, now = shown.path, shown.was, shown.now
         if rules:
             flag, kinds = (
                 " ".join(map(shlex.join, rules.rules)),

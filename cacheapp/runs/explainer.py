@@ -3,15 +3,15 @@
 Similarity only explains. It never serves a reply.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cacheapp.core import textdiff
-from cacheapp.core.errors import CacheappError
+from cacheapp.core import jsontypes, textdiff
+from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.reply import Entry, KeptRequest
@@ -74,12 +74,18 @@ class Explainer:
         misses = (call for call in record.calls if call.outcome == MISS or (call.group and call.group in missed))
         for batch in batches_of(misses, requests=server.keeps_prompts()):
             told = server.ask("POST", "/why", {"run": header.to_json(), "items": batch}, slow=len(batch) > 1)
-            yield from map(Explanation.from_json, Node(told)["explanations"])
+            yield from (jsontypes.load(Explanation, each.value) for each in Node(told)["explanations"])
 
 
 def record_of_one_miss(call: RunCall, header: RunHeader | None = None) -> RunRecord:
     """A record of one miss, which may belong to no run."""
     return RunRecord(header or RunHeader("none", call.time, source="none"), [call])
+
+
+def _saved(cause: Mapping[str, Any]) -> Explanation | None:
+    with suppress(BadInput):
+        return jsontypes.load(Explanation, cause)
+    return None
 
 
 def _is_as_near(one: _Nearest, best: _Nearest) -> bool:
@@ -114,7 +120,7 @@ class _RunExplainer:
         misses = [call for call in self._record.calls if call.outcome == MISS]
         is_all_saved = all(call.cause for call in misses)
         for call in misses:
-            saved = call.cause and Explanation.from_json(Node(call.cause))
+            saved = call.cause and _saved(call.cause)
             if saved and is_all_saved:
                 yield saved
                 continue

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Annotated, Any
 
+from cacheapp.core import jsontypes
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import about
 from cacheapp.core.wording import counted
 from cacheapp.runs.differences import Difference
 from cacheapp.runs.record import MISS, RunCall, RunRecord
@@ -17,13 +19,12 @@ class Explanation:
     """`message` is the same for all misses with one cause. `flag` would make this one hit."""
 
     key: str
-    reason: str
-    message: str
-    nearest: str | None = None
+    reason: Annotated[str, about("changed, new-draw, removed, not-stored or new")]
+    message: str = ""
+    nearest: Annotated[str | None, about("The key of the most similar kept request.")] = None
     differences: Sequence[Difference] = ()
     flag: str | None = None
-    follows: str | None = None
-    """The key of the earlier miss that this one followed from, as in an agent's loop."""
+    follows: Annotated[str | None, about("The earlier miss that it followed from, as in an agent's loop.")] = None
 
     @property
     def line(self) -> str:
@@ -31,15 +32,7 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         """An entry from elsewhere may hold a secret that was not blanked when it was stored."""
-        found = [each.blanked()._asdict() for each in self.differences]
-        core = {"key": self.key, "reason": self.reason, "nearest": self.nearest, "differences": found}
-        return core | {"message": self.message, "flag": self.flag, "follows": self.follows}
-
-    @classmethod
-    def from_json(cls, body: Node) -> Self:
-        found = [Difference(each["path"].text, each["was"].value, each["now"].value) for each in body["differences"]]
-        nearest, flag, follows = (body[name].text or None for name in ("nearest", "flag", "follows"))
-        return cls(body["key"].text, body["reason"].text, body["message"].text, nearest, found, flag, follows)
+        return jsontypes.dump(replace(self, differences=[each.blanked() for each in self.differences]))
 
 
 @dataclass(slots=True)

@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from cacheapp.core import secrets
-from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import Label
 
 _USER = re.compile(r"(?<![^/])[^/]*@").sub
 _LISTS = ("host", "passed", "header", "ignore", "mask", "unordered")
-_LONGEST = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +27,11 @@ class RunFlags:
     header: list[str] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
     """The hosts that it leaves alone."""
-    replicate: str | None = None
+    replicate: Label | None = None
     """As it was given or found. It is blank for none."""
-    continues: str | None = None
+    continues: Label | None = None
     """The id of the run whose counts it goes on from."""
-    replay: str | None = None
+    replay: Label | None = None
     """The id of the run that it replays. Such a run is offline, so no record has this."""
 
     @property
@@ -67,16 +66,6 @@ class RunFlags:
         return replace(
             self, passed=[_USER("", host) for host in self.passed], host=hosts, mask=masks, alias=alias, mask_in=within
         )
-
-    @classmethod
-    def from_json(cls, body: Node) -> Self:
-        given: Any = {name: body[name].value is True for name in ("offline", "refresh", "one_draw", "no_prompts")}
-        given |= {name: [each.text for each in body[name]] for name in _LISTS}
-        given |= {name: body[name].text[:_LONGEST] or None for name in ("continues", "replay")}
-        alias = {host: Node(name).text for host, name in body["alias"].mapping.items()}
-        within = {name: [each.text for each in Node(patterns)] for name, patterns in body["mask_in"].mapping.items()}
-        replicate = None if body["replicate"].value is None else body["replicate"].text[:_LONGEST]
-        return cls(**given, alias=alias, mask_in=within, replicate=replicate)
 
     def to_json(self) -> dict[str, Any]:
         unsaid: dict[str, object] = {"mask_in": {}, "unordered": [], "header": [], "passed": []}

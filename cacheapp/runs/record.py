@@ -5,18 +5,20 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
 
-from cacheapp.core import keys, secrets, wire
+from msgspec import Meta, Struct
+
+from cacheapp.core import jsontypes, keys, secrets, wire
 from cacheapp.core.counts import hit_rate
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import APART, Amount, Count, Label, Time, about
 from cacheapp.core.reply import KeptRequest, Reply, ReplyRef, Usage
 from cacheapp.formats import layout
 from cacheapp.providers import prices
 from cacheapp.runs.flags import RunFlags
-from cacheapp.runs.provenance import Provenance
 from cacheapp.runs.replicates import replicate_in
 from cacheapp.system import processes
 
@@ -32,8 +34,10 @@ MAX_NAME, MAX_CALLS = 200, 1_000_000
 HEARTBEAT_SECONDS = 10
 
 _IS_ID = re.compile(layout.RUN_ID_PATTERN).fullmatch
-_IS_HASH = re.compile("[0-9a-f]{64}").fullmatch
-_SAVED_APART = ("request", "cause", "recorded")
+_Key = Annotated[str, Meta(pattern=f"^({keys.KEY_PATTERN}|)$(?!\\n)")]
+_Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+_NOT_COUNTS = ("provenance", "cost")
+_UNSAID = ("user", "commit", "tree_changed", "clients", "process", "cloud_project")
 
 
 def check_name(name: str) -> str:
@@ -46,33 +50,27 @@ def check_name(name: str) -> str:
 class RunCall:
     """One model call. `reason` says why its reply was not stored."""
 
-    time: float
-    key: str
-    draw: int
-    outcome: str
-    reason: str | None = None
-    seconds: float = 0.0
-    host: str | None = None
-    model: str | None = None
+    time: Time
+    key: _Key = ""
+    draw: Count = 0
+    outcome: Annotated[str, Meta(extra_json_schema={"enum": OUTCOMES})] = MISS
+    reason: Label | None = None
+    seconds: Amount = 0.0
+    host: Label | None = None
+    model: Label | None = None
     usage: Usage | None = None
-    cost: float | None = None
-    """Dollars: spent on a miss, or saved by a hit. None if the price is not known, or not yet."""
-    group: str = ""
-    """The same for all draws of one request, and for the requests that the run's rules make alike."""
-    scope: str | None = None
-    """What its sample is for, where that is part of its key."""
-    caller: str | None = None
-    """Names the task or thread that made it, so that a rerun gives that one the same draw."""
-    served_model: str | None = None
-    own_key: str | None = None
-    """The key that the run gave the call, where an earlier run's entry under another key answered it."""
-    reply: str | None = None
-    """The hash of the reply that the program got. Records from before there were hashes name only the key."""
-    request: KeptRequest | None = None
+    cost: Annotated[Amount | None, about("Dollars: spent on a miss, or saved by a hit. Null if unknown.")] = None
+    group: Annotated[Label, about("The same for all draws of a request, and for those that rules make alike.")] = ""
+    scope: Annotated[Label | None, about("What its sample is for, where that is part of its key.")] = None
+    caller: Annotated[Label | None, about("The task or thread that made it. A rerun gives that the same draw.")] = None
+    served_model: Label | None = None
+    own_key: Annotated[_Key | None, about("Its own key, where an entry under another key answered it.")] = None
+    reply: Annotated[_Hash | None, about("The SHA-256 of the reply that it got. Older records have none.")] = None
+    request: Annotated[KeptRequest | None, APART] = None
     """Only for a call whose request no entry holds."""
-    cause: Mapping[str, Any] | None = None
+    cause: Annotated[Mapping[str, Any] | None, APART] = None
     """Why it missed, as that was told when the run ended. It is an `Explanation` as JSON."""
-    recorded: Reply | None = None
+    recorded: Annotated[Reply | None, APART] = None
     """For a step of a harnessr recording, what that says of the reply."""
 
     @property
@@ -110,57 +108,43 @@ class RunCall:
 
     def to_json(self) -> dict[str, Any]:
         """Without its request and its cause, which are saved apart so that a purge can delete them."""
-        usage = self.usage and {name: count for name, count in asdict(self.usage).items() if isinstance(count, int)}
-        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _SAVED_APART}
-        made = plain | {"time": wire.iso_time(self.time), "usage": usage}
-        return {name: value for name, value in made.items() if value is not None or name == "cost"}
+        made = {name: value for name, value in jsontypes.dump(self).items() if value is not None or name == "cost"}
+        if usage := made.get("usage"):
+            made["usage"] = {name: each for name, each in usage.items() if each is not None and name not in _NOT_COUNTS}
+        return made
 
     @classmethod
     def from_json(cls, value: object) -> Self:
-        body = Node(value)
-        if body["outcome"].text not in OUTCOMES or not (body["key"].text == "" or keys.is_key(body["key"].text)):
-            raise BadInput(f"A call needs a `key`, and an `outcome` that is one of {', '.join(OUTCOMES)}.")
-        usage = Usage.from_mapping(
-            {name: Node(count).count for name, count in body["usage"].mapping.items()} | {"cost": None}
-        )
-        return cls(
-            time=wire.parse_time(body["time"].text),
-            key=body["key"].text,
-            draw=body["draw"].count or 0,
-            outcome=body["outcome"].text,
-            reason=_label(body["reason"]),
-            seconds=wire.amount(body.mapping, "seconds") or 0.0,
-            host=_label(body["host"]),
-            model=_label(body["model"]),
-            usage=replace(usage, provenance=None) if usage.total is not None else None,
-            cost=wire.amount(body.mapping, "cost"),
-            group=_label(body["group"]) or "",
-            scope=_label(body["scope"]),
-            caller=_label(body["caller"]),
-            served_model=_label(body["served_model"]),
-            own_key=body["own_key"].text if keys.is_key(body["own_key"].text) else None,
-            reply=body["reply"].text if _IS_HASH(body["reply"].text) else None,
-            request=wire.request_from_json(body["request"].mapping or None),
-            cause=body["cause"].mapping or None,
-        )
+        call, body = jsontypes.load(cls, value), Node(value)
+        if body["outcome"].text not in OUTCOMES:
+            raise BadInput(f"A call needs an `outcome` that is one of {', '.join(OUTCOMES)}.")
+        if not (body["request"] or body["cause"]):
+            return call
+        text = jsontypes.convert(value, CallText)
+        return replace(call, request=wire.request_from_json(body["request"].value), cause=text.cause)
+
+
+class CallText(Struct):
+    """What a call has over REST beside its line in the record. It may hold the text of a prompt."""
+
+    request: wire.RequestJson | None = None
+    cause: Annotated[dict[str, Any] | None, about("Why it missed, in the form of an explanation.")] = None
 
 
 @dataclass(frozen=True, slots=True)
 class Totals:
     """`spent` and `saved` leave out the `unpriced` calls, and are None if those are all that there are."""
 
-    calls: int = 0
-    hits: int = 0
-    misses: int = 0
-    uncached: int = 0
-    spent: float | None = 0.0
-    saved: float | None = 0.0
-    unpriced: int = 0
-    repeats: int = 0
-    """Calls that were not the first of their group."""
-    borrowed: int = 0
-    """Hits on an entry under another key than the call's own."""
-    kept: int = 0
+    calls: Annotated[Count, about("The sum of the next three, unless the record is damaged.")] = 0
+    hits: Count = 0
+    misses: Count = 0
+    uncached: Annotated[Count, about("Calls whose replies no cache would keep, such as errors.")] = 0
+    spent: Amount | None = None
+    saved: Amount | None = None
+    unpriced: Count = 0
+    repeats: Annotated[Count, about("Calls that were not the first of their group.")] = 0
+    borrowed: Annotated[Count, about("Hits on an entry under another key than the call's own.")] = 0
+    kept: Annotated[Count, about("The uploads, jobs, lists and redirects. These are not counted as calls.")] = 0
 
     @classmethod
     def of(cls, calls: Sequence[RunCall]) -> Self:
@@ -179,46 +163,34 @@ class Totals:
         """As a cache's counters have it: a call that got an error was looked up too, and was not found."""
         return hit_rate(self.hits, self.misses + self.uncached)
 
-    @classmethod
-    def from_json(cls, body: Node) -> Self:
-        calls, hits, misses, uncached = (body[name].count or 0 for name in ("calls", "hits", "misses", "uncached"))
-        money = wire.amount(body.mapping, "spent"), wire.amount(body.mapping, "saved")
-        rest = (body[name].count or 0 for name in ("unpriced", "repeats", "borrowed", "kept"))
-        return cls(calls, hits, misses, uncached, *money, *rest)
-
 
 @dataclass(frozen=True, slots=True)
 class RunHeader:
     """`source` is `command`, `python`, `proxy` or `recording`."""
 
-    id: str
-    started: float
-    name: str | None = None
+    id: Annotated[str, APART]
+    started: Time
+    name: Label | None = None
     command: Sequence[str] = ()
-    source: str = "command"
+    source: Label = "command"
     flags: RunFlags = field(default_factory=RunFlags)
-    updated: float = 0.0
-    ended: float | None = None
-    exit_status: int | None = None
-    totals: Totals = Totals()
-    key_variables: Sequence[str] = ()
-    """The names of the providers' keys that its environment had."""
-    provenance: Provenance = field(default_factory=Provenance)
-    process: str | None = None
-    """Names its process until it ends, so that on the same machine a kill is known at once."""
-    key_version: int = 1
-    """From 2 on, keys may cover a scope, a model's weights and a conversation's history, and never cover rules."""
-    weights: Mapping[str, str] = field(default_factory=dict)
-    """By a self-hosted server and a model's name, what the server said that it serves."""
-    hosts: Sequence[str] = ()
-    """Those that it sent model calls to."""
-    reached: Sequence[str] = ()
-    """The hosts that were sent something that is not cached."""
-    refused: Sequence[str] = ()
-    cloud_project: str | None = None
-    """The project in its calls to Vertex, which a replay with no credentials must name too."""
-    was_signalled: bool = False
-    """Whether it was told to stop, as by Ctrl-C. A program may then still exit with 0."""
+    updated: Time = 0.0
+    ended: Annotated[Time | None, about("Null while it runs, and if it was killed.")] = None
+    exit_status: Annotated[int, Meta(gt=-(2**32), lt=2**32)] | None = None
+    totals: Annotated[Totals, APART] = Totals(spent=0.0, saved=0.0)
+    key_variables: Annotated[Sequence[str], about("The names of the providers' keys that it had.")] = ()
+    user: Annotated[Label | None, about("Who ran it. This and the next three are only claims.")] = None
+    commit: Label | None = None
+    tree_changed: Annotated[bool | None, about("Whether a file that git tracks differed from the commit.")] = None
+    clients: Annotated[Sequence[str], about("The User-Agent of each client that made a call.")] = ()
+    process: Annotated[Label | None, about("Names its process until it ends, so that a kill is known at once.")] = None
+    key_version: Annotated[Count, about("From 2 on, keys may cover a scope, weights and a history.")] = 1
+    weights: Annotated[Mapping[str, str], about("What each self-hosted server serves.")] = field(default_factory=dict)
+    hosts: Annotated[Sequence[str], about("Those that it sent model calls to.")] = ()
+    reached: Annotated[Sequence[str], about("The hosts that were sent something that is not cached.")] = ()
+    refused: Annotated[Sequence[str], about("Those that it refused, being offline.")] = ()
+    cloud_project: Annotated[Label | None, about("The project in its calls to Vertex, for a replay.")] = None
+    was_signalled: Annotated[bool, about("Whether it was told to stop, as by Ctrl-C, whatever its status.")] = False
 
     @property
     def state(self) -> str:
@@ -289,54 +261,31 @@ class RunHeader:
         return shlex.join(["cacheapp", "run", "--cache", cache, *flags, "--", *self.command])
 
     def to_json(self) -> dict[str, Any]:
-        times = {name: wire.iso_time(getattr(self, name)) for name in ("started", "ended", "updated")}
-        facts = {"id": self.id, "name": self.name, "command": list(self.command), **times}
-        rest: dict[str, Any] = {
-            "state": self.state,
-            "source": self.source,
-            "flags": self.flags.to_json(),
-        }
-        rest["key_variables"] = list(self.key_variables)
-        rest |= {"key_version": self.key_version, "weights": dict(self.weights), "hosts": list(self.hosts)}
-        rest |= {"replicate": self.flags.replicate or None, "was_signalled": self.was_signalled}
-        rest |= {"reached": list(self.reached), "refused": list(self.refused)}
-        rest |= {"cloud_project": self.cloud_project} if self.cloud_project else {}
-        return {**facts, "exit_status": self.exit_status, **asdict(self.totals), **rest, **self.provenance.to_json()}
+        """As `runs --json` and REST give it."""
+        shown = {"id": self.id, **jsontypes.dump(self), **jsontypes.dump(self.totals), "flags": self.flags.to_json()}
+        del shown["process"]
+        return shown | {"state": self.state, "replicate": self.flags.replicate or None}
 
     def to_stored_json(self) -> dict[str, Any]:
         """Without the state, which depends on when it is read."""
-        unknown = [name for name, value in self.provenance.to_json().items() if value in (None, [])]
-        made = {name: value for name, value in self.to_json().items() if name not in ("state", "replicate", *unknown)}
-        return made | ({"process": self.process} if self.process and self.ended is None else {})
+        made = self.to_json() | {"process": None if self.ended else self.process}
+        unsaid = ["state", "replicate", *(name for name in _UNSAID if made[name] in (None, [], ()))]
+        return {name: value for name, value in made.items() if name not in unsaid}
 
     @classmethod
     def from_json(cls, run_id: str, value: object) -> Self:
-        body, status = Node(value), Node(value)["exit_status"].value
         if not _IS_ID(run_id):
             raise BadInput(f"{run_id!r:.80} is not a run's id.")
-        started = wire.parse_time(body["started"].text)
-        return cls(
-            id=run_id,
-            started=started,
-            name=_label(body["name"]),
-            command=[each.text for each in body["command"]],
-            source=_label(body["source"]) or "command",
-            flags=RunFlags.from_json(body["flags"]),
-            updated=wire.parse_time(body["updated"].text) if body["updated"] else started,
-            ended=wire.parse_time(body["ended"].text) if body["ended"] else None,
-            exit_status=status if type(status) is int and abs(status) < 2**32 else None,
-            totals=Totals.from_json(body),
-            key_variables=[each.text for each in body["key_variables"]],
-            provenance=Provenance.from_json(body),
-            process=_label(body["process"]),
-            key_version=body["key_version"].count or 1,
-            weights={name: Node(value).text for name, value in body["weights"].mapping.items()},
-            hosts=[each.text[:MAX_NAME] for each in body["hosts"]],
-            reached=[each.text[:MAX_NAME] for each in body["reached"]],
-            refused=[each.text[:MAX_NAME] for each in body["refused"]],
-            cloud_project=_label(body["cloud_project"]),
-            was_signalled=body["was_signalled"].value is True,
-        )
+        header = jsontypes.load(cls, value, id=run_id)
+        return replace(header, updated=header.updated or header.started, totals=jsontypes.load(Totals, value))
+
+
+class RunState(Struct):
+    """What a run has over REST beside its header and its totals."""
+
+    id: str
+    state: Literal["running", "ended", "interrupted", "open"]
+    replicate: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -386,10 +335,6 @@ class RunRecord:
 
     def used_keys(self) -> list[str]:
         return sorted({call.key for call in self.answered})
-
-
-def _label(value: Node) -> str | None:
-    return value.text[:MAX_NAME] or None
 
 
 def _sum(costs: Sequence[float | None]) -> float | None:

@@ -29,6 +29,7 @@ class Recorder:
 
     def start(self) -> None:
         """Save the header, and again every few seconds, which tells a live run from a killed one."""
+        self._log.keep_open(self._header.id)
         self._beat()
         threading.Thread(target=self._keep_beating, name="run-heartbeat", daemon=True).start()
 
@@ -62,6 +63,8 @@ class Recorder:
         """Write what is waiting, and end the heartbeat."""
         self._ended.set()
         self.flush()
+        with self._writing:
+            self._log.close()
 
     def finish(self, record: RunRecord) -> bool:
         """Save the ended run. Returns whether that worked."""

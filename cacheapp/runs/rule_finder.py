@@ -109,7 +109,9 @@ def _merges(before: RunFlags, rule: RunFlags, requests: list[KeptRequest], stabl
             if rule.alias or (outline.question(one) != outline.question(two) and not rule.mask_in):
                 return True
             for each in differences(one, two):
-                if not {text for text in each[1:] if isinstance(text, str)}.isdisjoint(stable) or _is_asked_apart(each):
+                if not {text for text in (each.was, each.now) if isinstance(text, str)}.isdisjoint(
+                    stable
+                ) or _is_asked_apart(each):
                     return True
     return False
 

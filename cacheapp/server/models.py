@@ -51,8 +51,6 @@ class RegisteredCache(Counters):
     folder_id = models.CharField(max_length=64, blank=True)
     revision = models.BigIntegerField(default=0)
     indexed_at = models.DateTimeField(null=True)  # None while much of the cache is still to be indexed.
-    index_done = models.BigIntegerField(default=0)  # Unused, as is the next. Released columns stay.
-    index_total = models.BigIntegerField(default=0)
     index_error = models.TextField(blank=True)
     # Files of another tool's cache that could not be read, so that entries may be missing.
     index_gaps = models.TextField(blank=True)
@@ -224,6 +222,11 @@ class SavedTokens(models.Model):
     output = models.BigIntegerField(default=0)
     cache_write = models.BigIntegerField(db_default=0)
     cache_write_1h = models.BigIntegerField(db_default=0)
+    input_audio = models.BigIntegerField(db_default=0)
+    input_image = models.BigIntegerField(db_default=0)
+    output_audio = models.BigIntegerField(db_default=0)
+    output_image = models.BigIntegerField(db_default=0)
+    web_searches = models.BigIntegerField(db_default=0)
     nanodollars = models.BigIntegerField(db_default=0)
 
     class Meta:
@@ -274,9 +277,6 @@ class Audit(models.Model):
     error = models.TextField(blank=True)
     fingerprint = models.CharField(max_length=64, blank=True)
     finished = models.DateTimeField(null=True)
-    heartbeat = models.FloatField(default=0)  # Unused, as are the next two. Released columns stay.
-    done = models.BigIntegerField(default=0)
-    total = models.BigIntegerField(default=0)
 
 
 class Job(models.Model):

@@ -37,7 +37,6 @@ INSTALLED_APPS = ["cacheapp.server", "django.contrib.staticfiles", "django_htmx"
 # A hit must be cheap, so sign-in, CSRF and messages are applied by `pages.base.page`, to pages alone.
 MIDDLEWARE = ["cacheapp.server.middleware.guard", "whitenoise.middleware.WhiteNoiseMiddleware"]
 ROOT_URLCONF = "cacheapp.server.urls"
-WSGI_APPLICATION = "cacheapp.server.wsgi.application"
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BYTES + 1  # One more, so that the parser sees a chunked body pass the limit.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHandler"]
@@ -102,7 +101,7 @@ def _database() -> dict[str, Any]:
 
 
 DATABASES = {"default": _database()}
-# `serve` says how many workers it has. Any other web server may have several, and PostgreSQL may have other nodes.
+# `serve` says how many workers it has. PostgreSQL may have other nodes.
 HAS_OTHER_WORKERS = os.environ.get("_CACHEAPP_WORKERS") != "1" or "postgres" in DATABASES["default"]["ENGINE"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

@@ -115,10 +115,10 @@ def serve(address: Address, workers: int, when_ready: Callable[[], None]) -> Non
     get_resolver().check()
     boot.disconnect()
     Server(
-        "cacheapp.server.rsgi:application",
+        "cacheapp.server.asgi:application",
         address=address.ip,
         port=address.port,
-        interface=Interfaces.RSGI,
+        interface=Interfaces.ASGI,
         # By default Granian takes whichever loop happens to be installed.
         loop=Loops.asyncio if sys.platform == "win32" else Loops.uvloop,
         workers=workers,

@@ -11,7 +11,7 @@ from itertools import filterfalse
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from cacheapp import providers
-from cacheapp.core import storing, wire
+from cacheapp.core import storing
 from cacheapp.core.errors import Frozen, NotStorable, ReadOnly, Unavailable, Unusable
 from cacheapp.core.keys import is_legacy
 from cacheapp.core.limits import MIB
@@ -266,9 +266,7 @@ class Store:
 
 
 def admit(entry: Entry, *, expect_json: bool = False) -> Entry:
-    """The entry as it will be stored. Raises `NotStorable`, or `BadInput` for a malformed one."""
-    # Only what survives the flat JSON form can be held by every kind of store.
-    entry = wire.from_json(entry.key, wire.to_json(entry))
+    """The entry as it will be stored. Raises `NotStorable`."""
     reply = providers.with_raw(entry.reply)
     if not entry.as_seen:
         storing.check_storable(reply, expect_json=expect_json)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -104,7 +104,7 @@ class Bucket:
         with self._calling(changing=True) as client:
             client.put(self._prefix + path, data)
 
-    def append(self, path: str, data: bytes) -> None:
+    def open_to_append(self, path: str) -> FileIO:
         raise OSError(errno.EOPNOTSUPP, "An object in a bucket cannot be added to")
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:

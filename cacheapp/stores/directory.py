@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from io import BufferedReader
 from itertools import chain
 
@@ -27,7 +26,6 @@ from cacheapp.stores.base import (
     Written,
     admit,
 )
-from cacheapp.stores.decoding import read_entry
 from cacheapp.stores.file_store import DiskUse, FileStore
 from cacheapp.stores.medium import Info
 from cacheapp.stores.reader import Reader
@@ -55,9 +53,7 @@ class DirectoryStore(FileStore):
         self.is_on_disk, self.usage = self._medium.is_on_disk, UsageReports(self._medium)
         self.versions = Versions(self._medium)
         self.fallback = DirectoryStore(fallback) if fallback else None
-        self._places: list[Read] = [
-            partial(read_entry, each._medium) for each in (self, self.fallback) if isinstance(each, DirectoryStore)
-        ]
+        self._places: list[Read] = [each._read for each in (self, self.fallback) if isinstance(each, DirectoryStore)]
 
     def ignore_fallback(self) -> None:
         self._places = self._places[:1]
@@ -346,6 +342,13 @@ class DirectoryStore(FileStore):
         if self.frozen:
             with files.translate_os_errors(f"unfreeze {self.location}"), self._medium.locked():
                 self._medium.delete([_CHECKSUMS_NAME], layout.OWN)
+
+    def _read(self, key: str) -> Entry | None:
+        try:
+            data = self._medium.read(layout.relative_path(key))
+        except OSError as error:
+            raise files.translate_os_error(error, f"read from {self.location}") from error
+        return None if data is None else harnessr.decode(key, data, check_body=False).entry
 
     def _require_same_folder(self) -> None:
         """A quick `require_present`, for a look-up or a write, which would meet an unreadable folder by itself."""

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from typing import NamedTuple
 
 from cacheapp.core.errors import Unusable
@@ -69,9 +69,9 @@ class Disk:
         if sync:
             files.sync_folder(folder)
 
-    def append(self, path: str, data: bytes) -> None:
+    def open_to_append(self, path: str) -> FileIO:
         self._made_with_root(path.rpartition("/")[0])
-        files.append(self._full(path), data)
+        return files.open_to_append(self._full(path))
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         old, new, moved = self._full(source), self._made(target), []

@@ -13,6 +13,7 @@ from cacheapp import providers
 from cacheapp.core import jsontext, keys, wire
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_BYTES, MAX_BYTES
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr, layout
@@ -86,12 +87,12 @@ def unpack(path: str, folder: str, name: str) -> None:
 def _write_record(stem: str, run: Node, calls: list[dict[str, Any]]) -> None:
     """A record of what the lines say of their run, from which a rerun learns which reply each caller got."""
     counts = dict.fromkeys(("calls", "hits", "repeats", "borrowed"), len(calls))
-    header = {**run.mapping, **counts, "source": "export", "started": wire.iso_time(0), "ended": wire.iso_time(1)}
+    header = {**run.mapping, **counts, "source": "export", "started": iso_time(0), "ended": iso_time(1)}
     with open(f"{stem}.json", "x", encoding="utf-8") as file:
         json.dump(header, file)
     with open(f"{stem}.jsonl", "x", encoding="utf-8") as file:
         for number, call in enumerate(sorted(calls, key=lambda call: Node(call)["draw"].count or 0)):
-            file.write(json.dumps({**call, "time": wire.iso_time(number / 1e6), "outcome": "hit"}) + "\n")
+            file.write(json.dumps({**call, "time": iso_time(number / 1e6), "outcome": "hit"}) + "\n")
 
 
 def _lines(file: IO[str], name: str) -> Iterator[tuple[str, str]]:

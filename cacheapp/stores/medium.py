@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from itertools import compress
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -67,8 +67,8 @@ class Medium(Protocol):
 
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> AbstractContextManager[Staged]: ...
 
-    def append(self, path: str, data: bytes) -> None:
-        """Add to the end of a file, in one piece even if others add too. Only where `is_on_disk`."""
+    def open_to_append(self, path: str) -> FileIO:
+        """Only where `is_on_disk`."""
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         """Move files from one folder to another. Returns the names of those that were there, and unchanged."""

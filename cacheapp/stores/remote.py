@@ -116,12 +116,10 @@ class RemoteStore(Store):
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         path = f"/entries/{keys.current_key(entry.key)}"
         refuse_secret(entry := admit(entry, expect_json=expect_json))
-        body = wire.to_json(entry)
         # A prompt does not even leave this machine unless the server would keep it.
-        if (entry.prompt is not None or entry.request) and not self.keeps_prompts():
-            body |= {"prompt": None, "request": None}
+        body = wire.encode(entry.without_prompt() if entry.has_prompt and not self.keeps_prompts() else entry)
         params = {"replace": replace and "true", "expect": expect_json and "json", "as_seen": as_seen and "true"}
-        response = self._call("PUT", path, params, content=jsontext.dump(body).encode())
+        response = self._call("PUT", path, params, content=body)
         stored = replace or response.status_code == 201
         return Written(self._entry(response, cached=not stored), stored)
 

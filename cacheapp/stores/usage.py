@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from cacheapp.core import jsontext
+from cacheapp.core import jsontext, jsontypes
 from cacheapp.core.counts import Counts
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
@@ -44,7 +44,7 @@ class UsageReports:
     def write(self, run: str, totals: Counts) -> None:
         """Save one run's totals, except in a frozen or absent directory. Raises `OSError` or `Unavailable`."""
         if not self._medium.info(layout.CHECKSUMS):
-            self._write(f"{_FOLDER}/{run}.json", totals.to_json())
+            self._write(f"{_FOLDER}/{run}.json", jsontypes.dump(totals))
 
     def mark(self) -> object:
         """A cheap value that changes when a report is written. In a bucket there is none."""
@@ -58,7 +58,9 @@ class UsageReports:
             if seen.get(run) != found.stamp:
                 seen[run] = found.stamp
                 with suppress(Unusable, BadInput):
-                    totals = Counts.from_json(jsontext.parse(self._medium.read(f"{_FOLDER}/{run}.json", MIB) or b""))
+                    totals = jsontypes.load(
+                        Counts, jsontext.parse(self._medium.read(f"{_FOLDER}/{run}.json", MIB) or b"")
+                    )
                     reports.append(UsageReport(run, totals, found.modified))
         return reports
 
@@ -78,13 +80,17 @@ class UsageReports:
 
     def mark_cleared(self) -> None:
         """Note the time and what the reports say now, so that whoever reads them later counts from this clear."""
-        self._write(_CLEARED, {"time": time.time(), "runs": {each.run: each.totals.to_json() for each in self.read()}})
+        self._write(
+            _CLEARED, {"time": time.time(), "runs": {each.run: jsontypes.dump(each.totals) for each in self.read()}}
+        )
 
     def last_clear(self) -> Clear:
         with suppress(Unusable, BadInput):
             marked = Node(jsontext.parse(self._medium.read(_CLEARED) or b"{}"))
             if isinstance(when := marked["time"].value, float) and when < time.time():
-                return Clear(when, {run: Counts.from_json(totals) for run, totals in marked["runs"].mapping.items()})
+                return Clear(
+                    when, {run: jsontypes.load(Counts, totals) for run, totals in marked["runs"].mapping.items()}
+                )
         return Clear(0, {})
 
     def _listed(self) -> list[tuple[str, Info]]:

@@ -3,7 +3,8 @@
 import os
 import stat
 import sys
-from functools import cache
+import time
+from functools import lru_cache
 
 from cacheapp.system.files import children, status
 
@@ -30,8 +31,13 @@ def is_on_local_disk(path: str) -> bool:
     return bool(mounts) and max(mounts, key=lambda each: len(each[0]))[1]
 
 
-@cache
 def _mounts() -> list[tuple[str, bool]]:
+    """Each mount point, and whether it is local. The list is read again each second."""
+    return _mounts_at(int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _mounts_at(second: int) -> list[tuple[str, bool]]:
     import psutil
 
     found = reversed(psutil.disk_partitions(all=True))

@@ -8,7 +8,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from io import BufferedReader, FileIO
 
 from cacheapp.core.errors import Unavailable, Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
@@ -224,18 +224,15 @@ def staged(target: str, chunks: Iterable[bytes], *, sync: bool = True, mode: int
             os.unlink(path)
 
 
-def append(path: str, data: bytes) -> None:
-    """Add to the end of a regular file, or make it."""
-    descriptor = os.open(path, _APPEND, 0o666)
-    try:
-        if not is_regular(found := os.fstat(descriptor)):
-            raise OSError(errno.EINVAL, "It is not a regular file")
-        if not found.st_size:
-            follow_group(path)
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)
+def open_to_append(path: str) -> FileIO:
+    """Open a regular file, or make it. Each write goes to its end in one piece, even if others write too."""
+    file = FileIO(os.open(path, _APPEND, 0o666), "ab")
+    if not is_regular(found := os.fstat(file.fileno())):
+        file.close()
+        raise OSError(errno.EINVAL, "It is not a regular file")
+    if not found.st_size:
+        follow_group(path)
+    return file
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:

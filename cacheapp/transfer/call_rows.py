@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from cacheapp import providers
-from cacheapp.core import conversation, prompts, wire
+from cacheapp.core import conversation, prompts
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.reply import Entry
 from cacheapp.core.secrets import Blanker
 from cacheapp.runs.record import RunCall, RunRecord
@@ -47,7 +48,7 @@ def _row(store: Store, call: RunCall, blanker: Blanker | None) -> dict[str, Any]
     question = blanker.text(conversation.question(conversation.read(prompt_of(call, entry)))) if blanker else ""
     tool_calls = reply and [{"name": each.name, "arguments": each.arguments} for each in reply.parts.tool_calls]
     values = (
-        *(wire.iso_time(call.time), question or None, reply and reply.text, tool_calls or None),
+        *(iso_time(call.time), question or None, reply and reply.text, tool_calls or None),
         *(call.draw, call.scope or None, call.outcome, call.reason, call.seconds),
         *((usage.total, usage.input, usage.output) if usage else (None,) * 3),
         *(call.cost, call.model, reply and (reply.served_model or reply.model), reply and reply.finish_reason),

@@ -16,6 +16,7 @@ from cacheapp.audit.drift import FrozenList
 from cacheapp.core import jsontext, prompts, secrets, wire
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats import harnessr, layout
@@ -227,7 +228,7 @@ def _csv(files: _Files) -> Iterator[bytes]:
         cells = entry.key, reply.model, reply.finish_reason, entry.stored_by, reply.text, calls, prompt
         later = reply.parts.reasoning, parameters, " ".join(file.dangers)
         key, model, finish, *texts = map(spreadsheet.as_text, (*cells, *later))
-        facts = [key, entry.legacy, wire.iso_time(entry.created), reply.ok, model, finish]
+        facts = [key, entry.legacy, iso_time(entry.created), reply.ok, model, finish]
         yield spreadsheet.row([*facts, reply.usage.input, reply.usage.output, *texts])
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from cacheapp import Cache, CacheTransport
 from cacheapp.core.reply import Entry, KeptRequest, Reply
+from cacheapp.runs.differences import Difference
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
@@ -94,7 +95,7 @@ def test_one_change_is_named_alone_against_the_right_request(explainer, path, va
 
 def test_a_changed_host_is_named_and_another_question_is_new(explainer):
     told = explain(explainer, request_for(5), URL.replace("llm.", "other."))
-    assert (told.nearest, told.differences) == (key(5), [("host", "llm.example.org", "other.example.org")])
+    assert (told.nearest, told.differences) == (key(5), [Difference("host", "llm.example.org", "other.example.org")])
     other = explain(explainer, changed(request_for(5), ("messages", 1, "content"), "Où est la gare ?"))
     assert (other.reason, other.nearest, other.differences) == ("new", None, ())
 

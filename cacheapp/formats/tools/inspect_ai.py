@@ -10,8 +10,8 @@ from itertools import islice
 from cacheapp import providers
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import parse_time
 from cacheapp.core.reply import Reply
-from cacheapp.core.wire import parse_time
 from cacheapp.formats import layout, pickles, records
 from cacheapp.formats.pickles import Expected
 from cacheapp.formats.records import Container, Format, Movable, Moved, Problem, Reading, Record, Slot

@@ -36,6 +36,12 @@ class RunLog(ABC):
     def append(self, run_id: str, calls: Sequence[RunCall]) -> None:
         """Add calls. Of one that is added twice, the last is read."""
 
+    def keep_open(self, run_id: str) -> None:  # noqa: B027
+        """Expect many calls for this run, until `close`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Undo `keep_open`."""
+
     def finish(self, record: RunRecord) -> None:
         """Save the end of a run whose calls have all been added."""
         self.save_header(record.header)

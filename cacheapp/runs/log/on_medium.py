@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from io import FileIO
 from itertools import islice, starmap
 from typing import Any
 
@@ -21,6 +22,7 @@ from cacheapp.core import jsontext, wire
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput, Frozen, Unusable
 from cacheapp.core.jsontext import Node
+from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import layout
 from cacheapp.runs.explanation import without_text
@@ -42,6 +44,7 @@ _KEY = re.compile(rb'"key": ?"(\w+)"').search
 class FileRunLog(RunLog):
     def __init__(self, medium: Medium) -> None:
         self._medium, self.is_on_disk = medium, medium.is_on_disk
+        self._kept_open: dict[str, FileIO | None] = {}
 
     def headers(self, most: int | None = None) -> list[RunHeader]:
         return list(map(self.with_totals, self.stored_headers(most)))
@@ -115,7 +118,7 @@ class FileRunLog(RunLog):
             replace(
                 call,
                 request=kept.get(call.key) if holds_all or not call.has_entry else None,
-                cause=causes.get((wire.iso_time(call.time), call.key), call.cause),
+                cause=causes.get((iso_time(call.time), call.key), call.cause),
             )
             for call in calls
         ]
@@ -174,6 +177,14 @@ class FileRunLog(RunLog):
         self._add(run_id, layout.RUN_REQUESTS, _requests(self._less_purged(calls)))
         self.save_causes(run_id, calls)
 
+    def keep_open(self, run_id: str) -> None:
+        self._kept_open[f"{run_id}.jsonl"] = None
+
+    def close(self) -> None:
+        while self._kept_open:
+            if file := self._kept_open.popitem()[1]:
+                file.close()
+
     def save_causes(self, run_id: str, calls: Sequence[RunCall]) -> None:
         self._add(run_id, layout.RUN_CAUSES, list(_causes(self._less_purged(calls))))
 
@@ -225,9 +236,20 @@ class FileRunLog(RunLog):
         if values and self.is_on_disk:
             self._refuse_if_frozen()
             with files.translate_os_errors(f"record the run in {self._medium.root}"):
-                self._medium.append(f"{layout.RUNS}/{run_id}{kind}", b"".join(_as_lines(values)))
+                self._append(f"{run_id}{kind}", b"".join(_as_lines(values)))
         elif values:
             self._write(f"{run_id}.{time.time_ns():x}{os.urandom(3).hex()}{kind}", _as_lines(values))
+
+    def _append(self, name: str, data: bytes) -> None:
+        file = self._kept_open.get(name) or self._medium.open_to_append(f"{layout.RUNS}/{name}")
+        try:
+            while data:
+                data = data[file.write(data) :]
+        finally:
+            if name in self._kept_open:
+                self._kept_open[name] = file
+            else:
+                file.close()
 
     def _write(self, name: str, chunks: Iterable[bytes]) -> None:
         self._refuse_if_frozen()
@@ -275,7 +297,7 @@ def _causes(calls: Iterable[RunCall]) -> Iterator[dict[str, Any]]:
     for call in calls:
         if call.cause:
             cause = {name: value for name, value in call.cause.items() if name != "differences"}
-            line = {"time": wire.iso_time(call.time), "cause": cause}
+            line = {"time": iso_time(call.time), "cause": cause}
             if differences := call.cause.get("differences"):
                 line["id"] = name = hashlib.sha256(json.dumps(differences).encode()).hexdigest()[:16]
                 line |= {} if name in written else {"differences": differences}

@@ -1,6 +1,6 @@
 """What the routes share: the token and its role, and a JSON body."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, cast
 
 from django.http import HttpRequest
@@ -31,7 +31,7 @@ class BearerToken(HttpBearer):
         self._role, self._need = role, need
 
     def __call__(self, request: HttpRequest) -> Actor:
-        actor = bearer(request.META)
+        actor = bearer(request.META.get("HTTP_AUTHORIZATION", ""))
         if request.resolver_match and (name := request.resolver_match.kwargs.get("name")):
             cache = cast(ApiRequest, request).cache = registry.get(actor, name, self._role)
             cache.store.require(self._need)
@@ -42,9 +42,9 @@ class BearerToken(HttpBearer):
         return tokens.authenticate(token)
 
 
-def bearer(environ: Mapping[str, Any]) -> Actor:
-    """Authenticate a request from its WSGI environment. `request.headers` would copy all of that."""
-    scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+def bearer(authorization: str) -> Actor:
+    """Authenticate a request by the value of its `Authorization` header."""
+    scheme, _, token = authorization.partition(" ")
     if scheme.lower() != "bearer":
         raise AccessDenied("Send a token as `Authorization: Bearer TOKEN`.", "unauthorized")
     actor = tokens.authenticate(token)

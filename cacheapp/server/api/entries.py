@@ -4,14 +4,17 @@ from typing import Annotated, Any, Literal
 
 from django.http import HttpResponse, HttpResponseNotModified
 from django.utils.http import parse_etags
+from msgspec import Struct
+from msgspec.structs import asdict
 from ninja import Field, Query, Router
 
 from cacheapp.audit.hidden import printable
 from cacheapp.core import wire
 from cacheapp.core.errors import BadInput, CacheMiss
+from cacheapp.core.jsontypes import about, iso_time
 from cacheapp.core.limits import MAX_BATCH, MIB
 from cacheapp.core.reply import Entry, Reply
-from cacheapp.server.api import fast_path, schemas
+from cacheapp.server.api import fast_path, openapi, schemas
 from cacheapp.server.api.base import NO_ENTRY, ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, READ, WRITE
 from cacheapp.server.caches import registry
@@ -27,10 +30,21 @@ router = Router(exclude_unset=True)
 
 ENTRY = "/caches/{name}/entries/{key}"
 Expect = Literal["json"] | None
+_STORED = openapi.schema(wire.StoredEntry)
 _MOST_BATCH_TEXT, _MOST_PAGE_TEXT = 64 * MIB, 32 * MIB
 
 
-@router.get(ENTRY, response={200: schemas.EntryOut, 304: None})
+class EntryUse(Struct):
+    """What a listing adds to an entry."""
+
+    bytes: int
+    hits: int
+    last_used: str | None
+    findings: list[str]
+    unusable: Annotated[dict[str, str] | None, about("Why a look-up takes the file for a miss: `code` and `message`.")]
+
+
+@router.get(ENTRY, response={200: None, 304: None}, openapi_extra=openapi.route(gives=_STORED))
 def look_up_entry(
     request: ApiRequest,
     name: str,
@@ -67,19 +81,22 @@ def check_entry(
     return look_up_entry(request, name, key, legacy_key, expect, as_seen)
 
 
-@router.put(ENTRY, response={201: schemas.EntryOut, 200: schemas.EntryOut}, auth=BearerToken(WRITE, "write"))
+@router.put(
+    ENTRY,
+    auth=BearerToken(WRITE, "write"),
+    openapi_extra=openapi.route(takes=openapi.schema(wire.NewEntry), gives=_STORED, statuses=(200, 201)),
+)
 def store_entry(
     request: ApiRequest,
     name: str,
     key: str,
-    body: schemas.EntryIn,
     replace: bool = False,
     expect: Expect = None,
     as_seen: bool = False,
 ) -> HttpResponse:
     """The first writer wins: 201 and this entry, or 200 and the earlier one. `replace` overwrites."""
     status, held = fast_path.put(
-        request.auth, request.cache, body.to_entry(key), replace=replace, expect_json=bool(expect), as_seen=as_seen
+        request.auth, request.cache, key, request.body, replace=replace, expect_json=bool(expect), as_seen=as_seen
     )
     return _entry_answer(held, status)
 
@@ -110,8 +127,12 @@ def remove_keys(request: ApiRequest, name: str, body: schemas.RemoveIn) -> dict[
     return {"removed": done.count, "keys": list(done.keys), "batch": done.batch, "notes": done.notes}
 
 
-@router.post("/caches/{name}/lookup", response=schemas.LookupOut, auth=BearerToken(READ, "look_up"))
-def look_up_batch(request: ApiRequest, name: str, body: schemas.LookupIn, expect: Expect = None) -> dict[str, Any]:
+@router.post(
+    "/caches/{name}/lookup",
+    auth=BearerToken(READ, "look_up"),
+    openapi_extra=openapi.route(gives=openapi.schema(items=openapi.listed({"anyOf": [_STORED, {"type": "null"}]}))),
+)
+def look_up_batch(request: ApiRequest, name: str, body: schemas.LookupIn, expect: Expect = None) -> HttpResponse:
     """Up to 1,000 look-ups. The answers come in the same order, with null for a miss."""
     store, events, length = registry.counted_store(request.auth, request.cache), [], 0
     for wanted in body.items:
@@ -124,10 +145,14 @@ def look_up_batch(request: ApiRequest, name: str, body: schemas.LookupIn, expect
             raise BadInput("The answers are larger than the limit of 64 MiB. Ask for fewer at once.", "too-large")
     for event in events:
         store.record(event)
-    return {"items": [event.entry and wire.to_json(event.entry) for event in events]}
+    items = b",".join(wire.encode(event.entry) if event.entry else b"null" for event in events)
+    return HttpResponse(b'{"items":[%s]}' % items, content_type="application/json")
 
 
-@router.get("/caches/{name}/entries", response=schemas.EntryPage)
+@router.get(
+    "/caches/{name}/entries",
+    openapi_extra=openapi.route(gives=openapi.page_of(openapi.schema(wire.StoredEntry, EntryUse))),
+)
 def list_entries(
     request: ApiRequest,
     name: str,
@@ -179,7 +204,7 @@ def remove_entries(
 
 
 def _entry_answer(entry: Entry, status: int = 200) -> HttpResponse:
-    content, headers = fast_path.rendered(entry)
+    headers, content = fast_path.rendered(entry)
     return HttpResponse(content, status=status, headers=[*headers, ("Content-Length", str(len(content)))])
 
 
@@ -188,11 +213,6 @@ def _listed(details: EntryDetails, row: IndexedEntry) -> dict[str, Any]:
         shown = wire.to_json(Entry(details.key, Reply(ok=False))) | {"text": None}
     else:
         shown = wire.to_json(details.entry)
-    reason = details.reason
-    return shown | {
-        "bytes": details.record.size,
-        "hits": row.hits,
-        "last_used": wire.iso_time(row.last_used),
-        "findings": [finding.code for finding in details.findings],
-        "unusable": reason and {"code": reason.code, "message": reason.message},
-    }
+    unusable = {"code": details.reason.code, "message": details.reason.message} if details.reason else None
+    codes = [finding.code for finding in details.findings]
+    return shown | asdict(EntryUse(details.record.size, row.hits, iso_time(row.last_used), codes, unusable))

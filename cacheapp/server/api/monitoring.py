@@ -1,6 +1,7 @@
 """`/healthz`, which is open, and `/metrics` for Prometheus, which takes a token."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -38,7 +39,7 @@ class _Figures(Collector):
         self._actor = actor
 
     def collect(self) -> Iterator[Metric]:
-        described = [summarise(cache).to_json() for cache in registry.visible(self._actor)]
+        described = [asdict(summarise(cache).facts) for cache in registry.visible(self._actor)]
         for name in (*COUNTERS, *_GAUGES):
             kind = GaugeMetricFamily if name in _GAUGES else CounterMetricFamily
             meaning = _GAUGES.get(name, f"{name.replace('_', ' ').capitalize()} since the last clear.")

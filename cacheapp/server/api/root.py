@@ -14,7 +14,7 @@ from ninja.parser import Parser
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.server import problems
-from cacheapp.server.api import caches, entries, files, keys, limits, runs, schemas
+from cacheapp.server.api import caches, entries, files, keys, limits, openapi, runs, schemas
 from cacheapp.server.api.base import BearerToken, parse_body
 from cacheapp.server.middleware import CONTENT_SECURITY_POLICY, body_too_large
 
@@ -35,6 +35,7 @@ class _Rest(NinjaAPI):
         """Add the problem document that any route may answer with."""
         document = super().get_openapi_schema(**options)
         document["components"]["schemas"]["Problem"] = schemas.Problem.model_json_schema()
+        document["components"]["schemas"] |= openapi.components()
         problem = {
             "description": "A problem document. Its `code` is one of: " + ", ".join(problems.STATUSES),
             "content": {problems.CONTENT_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},

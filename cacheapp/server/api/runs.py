@@ -4,16 +4,18 @@ from typing import Annotated, Any
 
 from django.http import HttpResponse
 from ninja import Field, Router
+from pydantic import BaseModel
 
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH
-from cacheapp.runs.explanation import report
+from cacheapp.runs.explanation import Explanation, report
 from cacheapp.runs.log.on_server import batches_of
-from cacheapp.runs.record import RunCall, RunHeader, RunRecord
+from cacheapp.runs.record import CallText, RunCall, RunHeader, RunRecord, RunState, Totals
 from cacheapp.runs.replies import with_hashes
 from cacheapp.server import run_records
-from cacheapp.server.api import run_schemas as schemas
-from cacheapp.server.api.base import ApiRequest, BearerToken
+from cacheapp.server.api import openapi
+from cacheapp.server.api.base import ApiRequest, BearerToken, parse_body
 from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import runs
 from cacheapp.server.caches.registered import RegisteredHandle
@@ -23,9 +25,16 @@ router = Router(exclude_unset=True)
 
 RUN = "/caches/{name}/runs/{run}"
 Limit = Annotated[int, Field(ge=1, le=MAX_BATCH)]
+_HEADER, _CALL = openapi.schema(RunHeader, Totals), openapi.schema(RunCall, CallText)
+_RUN, _CALLS = openapi.schema(RunHeader, Totals, RunState), openapi.schema(items=openapi.listed(_CALL))
+_EXPLANATIONS = openapi.schema(explanations=openapi.listed(openapi.schema(Explanation)))
 
 
-@router.get("/caches/{name}/runs", response=schemas.RunPage)
+class RunDeleted(BaseModel):
+    versions: int = Field(description="The earlier versions that went with it, since no other run names them.")
+
+
+@router.get("/caches/{name}/runs", openapi_extra=openapi.route(gives=openapi.page_of(_RUN)))
 def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: str = "") -> dict[str, Any]:
     """The cache's runs, newest first. In an untrusted cache they are only a claim."""
     found, start = IndexedRunLog(request.cache).headers(), _offset(cursor)
@@ -33,13 +42,13 @@ def list_runs(request: ApiRequest, name: str, limit: Limit = MAX_BATCH, cursor: 
     return {"items": items, "next": str(start + limit) if start + limit < len(found) else None}
 
 
-@router.get(RUN, response=schemas.RunOut)
+@router.get(RUN, openapi_extra=openapi.route(gives=_RUN))
 def get_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """A run by its id, or the latest of a name."""
     return IndexedRunLog(request.cache).find(run).to_json()
 
 
-@router.delete(RUN, response=schemas.RunDeleted, auth=BearerToken(ADMIN, "write"))
+@router.delete(RUN, response=RunDeleted, auth=BearerToken(ADMIN, "write"))
 def delete_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """Delete a run's record, and the earlier versions that only it named. Its entries stay."""
     return {
@@ -47,14 +56,14 @@ def delete_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     }
 
 
-@router.put(RUN, response={204: None}, auth=BearerToken(WRITE, "write"))
-def save_run(request: ApiRequest, name: str, run: str, body: schemas.RunIn) -> HttpResponse:
+@router.put(RUN, response={204: None}, auth=BearerToken(WRITE, "write"), openapi_extra=openapi.route(takes=_HEADER))
+def save_run(request: ApiRequest, name: str, run: str) -> HttpResponse:
     """Begin a run's record under an id, show that it is alive, or end it for good. This counts no hit and no miss."""
-    runs.save_header(request.auth, request.cache, RunHeader.from_json(run, body.model_dump()))
+    runs.save_header(request.auth, request.cache, RunHeader.from_json(run, parse_body(request.body)))
     return HttpResponse(status=204)
 
 
-@router.get(RUN + "/calls", response=schemas.CallPage)
+@router.get(RUN + "/calls", openapi_extra=openapi.route(gives=openapi.page_of(_CALL)))
 def list_calls(
     request: ApiRequest, name: str, run: str, limit: Limit = MAX_BATCH, cursor: str = "", requests: bool = False
 ) -> dict[str, Any]:
@@ -69,26 +78,37 @@ def list_calls(
     return {"items": items, "next": str(start + len(items)) if len(items) < len(calls) else None}
 
 
-@router.post(RUN + "/calls", response={204: None}, auth=BearerToken(WRITE, "write"))
-def add_calls(request: ApiRequest, name: str, run: str, body: schemas.CallsIn) -> HttpResponse:
+@router.post(
+    RUN + "/calls", response={204: None}, auth=BearerToken(WRITE, "write"), openapi_extra=openapi.route(takes=_CALLS)
+)
+def add_calls(request: ApiRequest, name: str, run: str) -> HttpResponse:
     """Add calls to a run's record. One that is sent twice is read once."""
-    runs.append(request.auth, request.cache, run, [RunCall.from_json(each.model_dump()) for each in body.items])
+    runs.append(request.auth, request.cache, run, _calls_in(Node(parse_body(request.body))))
     return HttpResponse(status=204)
 
 
-@router.get(RUN + "/why", response=schemas.Why)
+@router.get(RUN + "/why", openapi_extra=openapi.route(gives={"allOf": [_RUN, _EXPLANATIONS]}))
 def explain_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """The run, with an explanation for each miss, in order."""
     record = run_records.read(request.cache, run, requests=True)
     return report(record, runs.explain_for_good(request.cache, record))
 
 
-@router.post("/caches/{name}/why", response=schemas.Explanations)
-def explain_calls(request: ApiRequest, name: str, body: schemas.WhyIn) -> dict[str, Any]:
+@router.post(
+    "/caches/{name}/why",
+    openapi_extra=openapi.route(takes={"allOf": [_CALLS, openapi.schema(run=_RUN)]}, gives=_EXPLANATIONS),
+)
+def explain_calls(request: ApiRequest, name: str) -> dict[str, Any]:
     """Explain misses that no record holds, as those of an offline run. Nothing is stored."""
-    header = RunHeader.from_json(body.run.id, body.run.model_dump())
-    record = RunRecord.of(header, (RunCall.from_json(each.model_dump()) for each in body.items))
+    body = Node(parse_body(request.body))
+    record = RunRecord.of(RunHeader.from_json(body["run"]["id"].text, body["run"].value), _calls_in(body))
     return {"explanations": [each.to_json() for each in runs.explain(request.cache, record)]}
+
+
+def _calls_in(body: Node) -> list[RunCall]:
+    if not isinstance(items := body["items"].value, list) or len(items) > MAX_BATCH:
+        raise BadInput(f"`items` must be a list of calls, up to the limit of {MAX_BATCH:,}.")
+    return list(map(RunCall.from_json, items))
 
 
 def _offset(cursor: str) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 
@@ -14,12 +15,12 @@ from cacheapp.core.errors import CacheappError, Cancelled
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.server import database
 from cacheapp.server.background import jobs
-from cacheapp.server.index import indexer
+from cacheapp.server.index import indexer, rows
 from cacheapp.server.models import Audit, RegisteredCache
 from cacheapp.server.recordings import steps
 from cacheapp.stores import locations
 from cacheapp.stores.opener import Source
-from cacheapp.stores.reader import Reader
+from cacheapp.stores.reader import WHOLE, Reader
 from cacheapp.system import files
 
 KEPT_PER_KIND = 100
@@ -41,9 +42,26 @@ def run(cache: RegisteredCache, progress: Progress = no_progress) -> Report:
             if not isinstance(error, Cancelled):
                 _save(cache, fingerprint, verdict="", report=None, drift={}, error=str(error))
             raise
-        drift, report = _drift(report), less_accepted(cache, report)
-        kept = report.shortened(KEPT_PER_KIND).to_json()
-        _save(cache, fingerprint, verdict=report.verdict, report=kept, drift=drift, error="")
+        return _keep(cache, fingerprint, report)
+
+
+def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Progress = no_progress) -> int:
+    """As `indexer.sync`. A large cache's first index reads every entry, so its audit comes from the same reading."""
+    is_first = cache.indexing and cache.store.medium and not (cache.groups.exists() or steps.attached(cache).exists())
+    if not is_first or indexer.is_small(cache):
+        return indexer.sync(cache, shards, progress)
+    stamp = _change_stamp(cache)
+    with files.translate_os_errors(f"index {cache.path}"), indexer.first_load(cache) as add_rows:
+        report = auditor.audit(source_of(cache), progress=progress, rider=auditor.Rider(rows.row_of, add_rows))
+    indexer.sync(cache)
+    _keep(cache, _fingerprint(cache, stamp), report)
+    return report.contents.entries
+
+
+def _keep(cache: RegisteredCache, fingerprint: str, report: Report) -> Report:
+    drift, report = _drift(report), less_accepted(cache, report)
+    kept = report.shortened(KEPT_PER_KIND).to_json()
+    _save(cache, fingerprint, verdict=report.verdict, report=kept, drift=drift, error="")
     return report
 
 
@@ -113,11 +131,18 @@ def refresh_if_small(cache: RegisteredCache) -> bool:
 
 def fingerprint_of(cache: RegisteredCache) -> str:
     """A hash that changes when a file is added or removed, when the indexer sees one change, and on a freeze."""
-    marks = None
+    return _fingerprint(cache, _change_stamp(cache))
+
+
+def _change_stamp(cache: RegisteredCache) -> object:
     with suppress(OSError, CacheappError):
-        marks = cache.store.change_stamp()
+        return cache.store.change_stamp()
+    return None
+
+
+def _fingerprint(cache: RegisteredCache, stamp: object) -> str:
     revision = RegisteredCache.objects.filter(pk=cache.pk).values_list("revision", flat=True).first()
-    return hashlib.sha256(repr((revision, marks)).encode()).hexdigest()
+    return hashlib.sha256(repr((revision, stamp)).encode()).hexdigest()
 
 
 def _save(cache: RegisteredCache, fingerprint: str, *, report: object, **fields: object) -> None:

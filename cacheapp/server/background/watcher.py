@@ -1,7 +1,7 @@
-"""Decides when to look at each registered cache, on as few threads as keep a slow one from delaying the rest.
+"""Runs each registered cache's due work, on as few threads as keep a slow one from delaying the rest.
 
-It polls, because change notices do not cross network file systems. A glance costs one `stat` for each shard and no
-query. Only a cache that has changed gets a look, and the others take turns at what is left of a small budget.
+It polls, because change notices do not cross network file systems. A poll costs one `stat` for each shard and no
+query. A cache that has changed is refreshed at once, and the others take turns at what is left of a small budget.
 """
 
 import logging
@@ -17,8 +17,8 @@ from cacheapp.server.models import Job, RegisteredCache
 
 _TICK_SECONDS = 0.5
 _LIST_SECONDS = 1.0
-# Shares of one core: for listing the caches, for glances at idle ones, and for looks that nothing has asked for.
-_LIST_SHARE, _GLANCE_SHARE, _LOOK_SHARE = 0.003, 0.008, 0.004
+# Shares of one core: for listing the caches, for polling idle ones, and for refreshes that nothing has asked for.
+_LIST_SHARE, _POLL_SHARE, _REFRESH_SHARE = 0.003, 0.008, 0.004
 _HANDOVER_SECONDS = 3
 _SETTINGS = ("pk", "trusted", "older_than", "unused_for", "max_size", "folder_id", "sweep_error")
 
@@ -39,7 +39,7 @@ class Watcher:
         self._watches: dict[int, Watch] = {}
         self._given_up: dict[int, float] = {}
         self._workers: list[threading.Thread] = []
-        self._last_step = self._next_listing = self._next_spare_look = 0.0
+        self._last_step = self._next_listing = self._next_spare_refresh = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._supervise, name="watcher", daemon=True).start()
@@ -89,7 +89,7 @@ class Watcher:
         ):
             watches[pk] = Watch(pk, self._sweep, self._announce)
         for pk in watches.keys() & rows.keys():
-            watches[pk].settings = rows[pk], paused and sorted(kind for cache, kind in paused if cache == pk)
+            watches[pk].note_settings((rows[pk], sorted(kind for cache, kind in paused if cache == pk)))
 
     def _start_worker(self) -> None:
         """Start one if there is work, and none is getting on with it."""
@@ -97,9 +97,9 @@ class Watcher:
         now, watches = time.monotonic(), [each for each in self._watches.values() if not each.busy.locked()]
         if self._workers and now - self._last_step < _TICK_SECONDS:
             return
-        if due := [each for each in watches if each.next_glance <= now or each.wants_look(now)]:
-            idle_pause = max(POLL_SECONDS, sum(each.glance_seconds for each in watches) / _GLANCE_SHARE)
-            spare = min(watches, key=lambda each: each.last_look) if now >= self._next_spare_look else None
+        if due := [each for each in watches if each.next_due <= now]:
+            idle_pause = max(POLL_SECONDS, sum(each.poll_seconds for each in watches) / _POLL_SHARE)
+            spare = min(watches, key=lambda each: each.last_refresh) if now >= self._next_spare_refresh else None
             self._last_step = now
             self._workers.append(
                 worker := threading.Thread(target=self._work, args=(due, idle_pause, spare), daemon=True)
@@ -108,13 +108,14 @@ class Watcher:
 
     def _work(self, due: list[Watch], idle_pause: float, spare: Watch | None) -> None:
         try:
-            for watch in sorted(due, key=lambda each: each.last_look > 0):
+            for watch in sorted(due, key=lambda each: each.last_refresh > 0):
                 self._last_step = time.monotonic()
                 if not self._stop.is_set():
-                    watch.visit(idle_pause)
-            if spare and time.monotonic() - spare.last_look >= POLL_SECONDS:
+                    watch.run_due(idle_pause)
+            if spare and time.monotonic() - spare.last_refresh >= POLL_SECONDS:
                 began = time.thread_time()
-                spare.visit(idle_pause, always=True)
-                self._next_spare_look = time.monotonic() + min(30, (time.thread_time() - began) / _LOOK_SHARE)
+                spare.refresh()
+                spare.run_due(idle_pause)
+                self._next_spare_refresh = time.monotonic() + min(30, (time.thread_time() - began) / _REFRESH_SHARE)
         finally:
             connection.close()

@@ -5,12 +5,13 @@ methods, and `remote` has a server do the work. None of this module needs Django
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cacheapp.core.counts import Counts, hit_rate
 from cacheapp.core.errors import NotFound, ReadOnly
+from cacheapp.core.jsontypes import about
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.providers import prices
 from cacheapp.runs import pins, purging, upkeep
@@ -39,6 +40,35 @@ if TYPE_CHECKING:
     from cacheapp.server.index.filters import Filter
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CacheFacts:
+    """A cache's size, state and counters."""
+
+    name: str
+    format: str
+    frozen: bool
+    trusted: bool = True
+    entries: Annotated[int, about("Entry files, usable or not.")]
+    bytes: Annotated[int, about("The sum of their sizes.")]
+    disk_bytes: Annotated[int | None, about("On the disk, trash included, as last measured.")] = None
+    trash_bytes: int | None = None
+    hits: int
+    misses: int
+    writes: int
+    legacy_hits: int
+    hit_rate: Annotated[float | None, about("Null when no look-up is recorded.")] = None
+    missing: bool = False
+    indexing: Annotated[bool, about("While true, `entries` and `bytes` are still growing.")] = False
+    keep_prompts: bool = False
+    verdict: Annotated[str | None, about("Of the last audit: clean, review or unsafe.")] = None
+
+    def state(self, store: Store) -> list[str]:
+        """In words, for people."""
+        flags = {"missing": self.missing, "untrusted": not self.trusted, "frozen": self.frozen}
+        flags |= {"read-only": not store.can.remove, "indexing": self.indexing}
+        return [word for word, holds in flags.items() if holds] or ["open"]
+
+
 class CacheHandle:
     trusted = True
 
@@ -64,13 +94,18 @@ class CacheHandle:
 
     # What it holds.
 
-    def describe(self) -> dict[str, Any]:
-        """The cache's size, state and counters, in the form that REST gives them."""
+    def describe(self) -> CacheFacts:
         store, use, counts = self.store, self.files.disk_use(), self._usage
-        state = {"frozen": store.frozen, "trusted": True, "missing": False, "indexing": False, "keep_prompts": False}
-        figures = {**asdict(store.size()), **counts.totals(), "hit_rate": hit_rate(counts.hits, counts.misses)}
-        figures |= {"disk_bytes": use.total, "trash_bytes": use.trash}
-        return {"name": self.name, "format": store.format.name, **state, **figures, "verdict": None}
+        return CacheFacts(
+            name=self.name,
+            format=store.format.name,
+            frozen=store.frozen,
+            **asdict(store.size()),
+            disk_bytes=use.total,
+            trash_bytes=use.trash,
+            **counts.totals(),
+            hit_rate=hit_rate(counts.hits, counts.misses),
+        )
 
     def savings(self) -> prices.Savings:
         return prices.savings(self._usage.saved, self._usage.hits)
@@ -261,9 +296,3 @@ class CacheHandle:
 
     def _unregistered(self) -> NotFound:
         return NotFound(f"{self.store.location} is not registered. Register it with `cacheapp add`.")
-
-
-def state_words(described: dict[str, Any], store: Store) -> list[str]:
-    """A cache's state for people, from the form that `describe` gives."""
-    flags = {**described, "untrusted": not described["trusted"], "read-only": not store.can.remove}
-    return [name for name in ("missing", "untrusted", "frozen", "read-only", "indexing") if flags[name]] or ["open"]

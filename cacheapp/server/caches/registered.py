@@ -30,7 +30,7 @@ from cacheapp.server.auth.access import ADMIN, WRITE, Actor
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import Tracker
 from cacheapp.server.caches import registry
-from cacheapp.server.caches.handle import CacheHandle
+from cacheapp.server.caches.handle import CacheFacts, CacheHandle
 from cacheapp.server.caches.summary import summarise_now
 from cacheapp.server.caches.sweeping import SWEEPER, Sweep
 from cacheapp.server.index import indexer, tables
@@ -61,8 +61,8 @@ class RegisteredHandle(CacheHandle):
     def keeps_prompts(self) -> bool:
         return self.cache.keep_prompts
 
-    def describe(self) -> dict[str, Any]:
-        return summarise_now(self.cache).to_json()
+    def describe(self) -> CacheFacts:
+        return summarise_now(self.cache).facts
 
     def savings(self) -> prices.Savings:
         return history.savings(self.cache)

@@ -3,11 +3,12 @@
 from typing import Any
 from urllib.parse import quote
 
+from cacheapp.core import jsontypes
 from cacheapp.core.jsontext import Node
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.runs.explanation import Explanation
 from cacheapp.runs.record import RunHeader, RunRecord
-from cacheapp.server.caches.handle import CacheHandle
+from cacheapp.server.caches.handle import CacheFacts, CacheHandle
 from cacheapp.stores.base import RestClient, Store
 from cacheapp.stores.retention import PruneRule
 from cacheapp.stores.trash import Restored
@@ -18,12 +19,12 @@ class RemoteHandle(CacheHandle):
         super().__init__(store)
         self._ask = server.ask
 
-    def describe(self) -> dict[str, Any]:
-        return self._ask("GET", "")
+    def describe(self) -> CacheFacts:
+        return jsontypes.load(CacheFacts, self._ask("GET", ""))
 
     def explain(self, record: RunRecord, progress: Progress = no_progress) -> list[Explanation]:
         told = Node(self._ask("GET", f"/runs/{record.header.id}/why"))
-        return list(map(Explanation.from_json, told["explanations"]))
+        return [jsontypes.load(Explanation, each.value) for each in told["explanations"]]
 
     def delete_run(self, header: RunHeader) -> int:
         return int(self._ask("DELETE", f"/runs/{header.id}", slow=True)["versions"])

@@ -77,8 +77,7 @@ def _is_final(run_id: str) -> BadInput:
 
 def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
     """The run that `Cacheapp-Run` names. Its id comes from its name, so every worker and node adds to one record."""
-    if not (name := unquote(name).strip()):
-        # The web server passes on no header that is not ASCII.
+    if not (name.isascii() and (name := unquote(name).strip())):
         raise BadInput("Cacheapp-Run must be a name in ASCII. Percent-encode any other character.")
     is_recorded = actor.can_write and not cache.store.frozen
 

@@ -13,7 +13,7 @@ from cacheapp.core.errors import Unavailable
 from cacheapp.formats import layout
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import JobStatus
-from cacheapp.server.caches.handle import state_words
+from cacheapp.server.caches.handle import CacheFacts
 from cacheapp.server.models import Audit, RegisteredCache
 from cacheapp.server.stats import sizes, usage
 
@@ -36,7 +36,7 @@ class Summary:
 
     @property
     def state(self) -> list[str]:
-        return state_words(self.to_json(), self.cache.store)
+        return self.facts.state(self.cache.store)
 
     @property
     def disk_bytes(self) -> int:
@@ -53,24 +53,18 @@ class Summary:
     def changeable(self) -> bool:
         return self.cache.store.can.remove and not (self.frozen or self.missing)
 
-    def to_json(self) -> dict[str, Any]:
-        cache = self.cache
-        return {
-            "name": cache.name,
-            "format": cache.format,
-            "frozen": self.frozen,
-            "trusted": cache.trusted,
-            "entries": self.entries,
-            "bytes": self.bytes,
-            "disk_bytes": cache.disk_bytes,
-            "trash_bytes": cache.trash_bytes,
-            **{name: getattr(cache, name) for name in COUNTERS},
-            "hit_rate": cache.hit_rate,
-            "missing": self.missing is not None,
-            "indexing": self.indexing,
-            "keep_prompts": cache.keep_prompts,
-            "verdict": self.verdict,
-        }
+    @property
+    def facts(self) -> CacheFacts:
+        stored = "name", "format", "trusted", "disk_bytes", "trash_bytes", *COUNTERS, "hit_rate", "keep_prompts"
+        return CacheFacts(
+            **{name: getattr(self.cache, name) for name in stored},
+            frozen=self.frozen,
+            entries=self.entries,
+            bytes=self.bytes,
+            missing=self.missing is not None,
+            indexing=self.indexing,
+            verdict=self.verdict,
+        )
 
 
 def summarise(cache: RegisteredCache) -> Summary:

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import islice
 
 from django.db import connection
@@ -73,6 +73,26 @@ def sync(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pro
     if total:
         progress(total, total)
     return total
+
+
+@contextmanager
+def first_load(cache: RegisteredCache) -> Iterator[Callable[[list[Row]], None]]:
+    """Take the rows of an empty index from someone else's reading. A `sync` must follow, to finish the index."""
+    waiting: list[Row] = []
+
+    def add(rows: list[Row], *, is_last: bool = False) -> None:
+        waiting.extend(rows)
+        if is_last or len(waiting) >= _TRANSACTION_ROWS or sum(row.length for row in waiting) >= _TRANSACTION_TEXT:
+            tables.put_rows(cache, reader, waiting)
+            waiting.clear()
+
+    with (
+        database.advisory_lock(database.INDEXING, cache.pk),
+        cache.store.reader() as reader,
+        database.bulk_load(IndexedEntry._meta.db_table, search.table(cache.pk)),
+    ):
+        yield add
+        add([], is_last=True)
 
 
 def _bound_to_folder(cache: RegisteredCache) -> Store:

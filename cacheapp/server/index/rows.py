@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cacheapp.audit import inspection, recording
+from cacheapp.audit.inspection import Inspection
 from cacheapp.audit.recording import Step
 from cacheapp.core import conversation, jsontext, keys, prompts
-from cacheapp.core.counts import MAX_LABEL
+from cacheapp.core.jsontypes import MAX_LABEL
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
@@ -84,7 +85,11 @@ def read_rows(batch: RowBatch) -> tuple[list[Row], RowBatch | None]:
 
 
 def read_row(record: Record, steps: Sequence[Step] = ()) -> Row:
-    found, key = inspection.inspect(record), record.key
+    return row_of(inspection.inspect(record), steps)
+
+
+def row_of(found: Inspection, steps: Sequence[Step] = ()) -> Row:
+    record, key = found.record, found.key
     entry, codes = found.entry, [code for code, _ in found.problems]
     created = (record.time or 0) if entry is None or entry.created is None else entry.created
     if entry is None:

@@ -13,6 +13,26 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.RemoveField(
+            model_name="audit",
+            name="done",
+        ),
+        migrations.RemoveField(
+            model_name="audit",
+            name="heartbeat",
+        ),
+        migrations.RemoveField(
+            model_name="audit",
+            name="total",
+        ),
+        migrations.RemoveField(
+            model_name="registeredcache",
+            name="index_done",
+        ),
+        migrations.RemoveField(
+            model_name="registeredcache",
+            name="index_total",
+        ),
         migrations.AddField(
             model_name="group",
             name="served_model",
@@ -37,6 +57,31 @@ class Migration(migrations.Migration):
             model_name="registeredcache",
             name="repeated_to",
             field=models.TextField(blank=True, db_default=""),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="input_audio",
+            field=models.BigIntegerField(db_default=0),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="input_image",
+            field=models.BigIntegerField(db_default=0),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="output_audio",
+            field=models.BigIntegerField(db_default=0),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="output_image",
+            field=models.BigIntegerField(db_default=0),
+        ),
+        migrations.AddField(
+            model_name="savedtokens",
+            name="web_searches",
+            field=models.BigIntegerField(db_default=0),
         ),
         migrations.CreateModel(
             name="IndexedRun",

@@ -204,7 +204,8 @@ def _shown(cache: RegisteredCache, cause: Cause, call: RunCall) -> ShownCause:
 
 
 def _marked(difference: Difference) -> tuple[list[compare.Piece], list[compare.Piece]]:
-    sides = ("" if each is None else each if isinstance(each, str) else jsontext.dump(each) for each in difference[1:])
+    values = difference.was, difference.now
+    sides = ("" if each is None else each if isinstance(each, str) else jsontext.dump(each) for each in values)
     return compare.marked(*sides)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import cache as memoised
 from functools import partial
@@ -29,17 +30,17 @@ from cacheapp.server import problems
 from cacheapp.server.auth import tokens
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches import registry, runs
+from cacheapp.server.http_call import HttpCall
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.proxy import forwarding, repeats, upstreams
 from cacheapp.server.proxy.forwarding import ProxyRequest, UpstreamRequest
 from cacheapp.server.proxy.upstreams import Destination
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.counted import CountedStore
-from cacheapp.system.event_loop import refuse_to_wait
+from cacheapp.system.event_loop import here_or_on_thread, refuse_to_wait
 
 RUN_HEADER = "cacheapp-run"
 Failure = CacheappError | DatabaseError
-FAILURES = (CacheappError, DatabaseError)
 
 _NETWORK_ERRORS = (httpx.HTTPError, OSError)
 _RETRY_SECONDS = 2
@@ -65,14 +66,44 @@ class Miss(NamedTuple):
     needs_claim: bool
 
 
-def admit(incoming: ProxyRequest) -> Admitted:
+async def serve(call: HttpCall) -> None:
+    incoming = ProxyRequest.of(call)
+    try:
+        admitted = await here_or_on_thread(_authorise, incoming)
+        found = await here_or_on_thread(_look_up, admitted, await call.body())
+    except (CacheappError, DatabaseError) as error:
+        found = _refusal(incoming, error)
+    if isinstance(found, Answer):
+        return await call.answer(found.head.status, _headers_of(found.head), found.body)
+    relaying, leaving = asyncio.create_task(_relay(found, call)), asyncio.create_task(call.wait_until_gone())
+    await asyncio.wait([relaying, leaving], return_when=asyncio.FIRST_COMPLETED)
+    leaving.cancel()
+    relaying.cancel()
+    with suppress(asyncio.CancelledError):
+        await relaying
+    return None
+
+
+async def _relay(miss: Miss, call: HttpCall) -> None:
+    """An answer that is left without its end breaks the connection, so the client sees that it is not whole."""
+    with suppress(ConnectionAbortedError):
+        async with aclosing(_forward(miss)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Answer):
+                    return await call.answer(piece.head.status, _headers_of(piece.head), piece.body)
+                await (call.begin(piece.status, _headers_of(piece)) if isinstance(piece, Head) else call.write(piece))
+        await call.write(b"", is_last=True)
+    return None
+
+
+def _authorise(incoming: ProxyRequest) -> Admitted:
     """Check the token, the cache and the upstream, before the body is read."""
     actor = tokens.authenticate(incoming.token())
     ledger.token_used(actor)
     return Admitted(incoming, actor, registry.recent(actor, incoming.cache), upstreams.recent(incoming.upstream))
 
 
-def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
+def _look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
     """A miss is not counted yet: the gateway looks it up again, when it knows that no other call is under way."""
     incoming, actor, cache, upstream = admitted
     store, name = registry.counted_store(actor, cache), incoming.headers.get(RUN_HEADER)
@@ -107,7 +138,7 @@ def look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
     return Miss(request, store, prepared, admitted, settings.HAS_OTHER_WORKERS and not (event and event.error))
 
 
-def refusal(incoming: ProxyRequest, error: Failure) -> Answer:
+def _refusal(incoming: ProxyRequest, error: Failure) -> Answer:
     """The API is guessed from the caller's part of the path, since the upstream may be the thing that is wrong."""
     failure = problems.as_ours(error)
     status = 400 if failure.code == "invalid" else problems.STATUSES.get(failure.code, 503)
@@ -115,7 +146,7 @@ def refusal(incoming: ProxyRequest, error: Failure) -> Answer:
     return messages.refusal(found and found.api, status, failure.code, str(failure))
 
 
-def headers_of(head: Head) -> list[tuple[str, str]]:
+def _headers_of(head: Head) -> list[tuple[str, str]]:
     return [*head.all_headers(), ("cache-control", "no-store")]
 
 
@@ -139,7 +170,7 @@ def _calls() -> _Calls:
     return _Calls(Outbound(timeout=timeout, direct_loopback=True), asyncio.Lock(), asyncio.Lock())
 
 
-async def forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
+async def _forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
     """Gives a whole answer, or a head and then chunks. Closing or cancelling it frees the call and its slot.
 
     It raises `ConnectionAbortedError` where only a broken connection can tell the client that a body is not whole.

@@ -3,8 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from urllib.parse import parse_qsl, quote, urlsplit
-from wsgiref.types import WSGIEnvironment
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import httpx
 
@@ -17,6 +16,7 @@ from cacheapp.gateway.upstream import Outgoing
 from cacheapp.providers.reply_headers import KEPT
 from cacheapp.providers.requests import VERSION_HEADERS
 from cacheapp.server.auth import tokens
+from cacheapp.server.http_call import HttpCall
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.proxy.upstreams import Destination
 
@@ -25,11 +25,9 @@ TOKEN_HEADER = "cacheapp-token"
 
 _QUERY_MARKS = "%&=+/:@,;$!*'()?[]"
 
-# WSGI has decoded the path once. Whatever an upstream might decode or resolve further is refused.
+# The path has been decoded once. Whatever an upstream might decode or resolve further is refused.
 _UNSAFE_PATH = re.compile(r"[\x00-\x1f\x7f\\%?#]|//|/\.\.|/\.(/|\Z)").search
 _IN_ARN = re.compile(r"(?<=/model/)arn:.*(?=/[\w-]+$)")
-# WSGI servers mix the process's environment in with the headers, and HTTP_PROXY may hold a password.
-_NOT_HEADERS = frozenset(name for name in os.environ if name.startswith("HTTP_"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,17 +42,11 @@ class ProxyRequest:
     headers: dict[str, str]
 
     @classmethod
-    def of(cls, environ: WSGIEnvironment) -> "ProxyRequest":
-        cache, _, rest = environ["PATH_INFO"].removeprefix(PREFIX).partition("/")
+    def of(cls, call: HttpCall) -> "ProxyRequest":
+        whole = unquote(call.scope["raw_path"].decode("latin-1"), "latin-1")
+        cache, _, rest = whole.removeprefix(PREFIX).partition("/")
         upstream, slash, path = rest.partition("/")
-        headers = {
-            name[5:].lower().replace("_", "-"): value
-            for name, value in environ.items()
-            if name[:5] == "HTTP_" and name not in _NOT_HEADERS
-        }
-        if content_type := environ.get("CONTENT_TYPE"):
-            headers["content-type"] = content_type
-        return cls(environ["REQUEST_METHOD"], cache, upstream, slash + path, environ.get("QUERY_STRING", ""), headers)
+        return cls(call.method, cache, upstream, slash + path, call.query, call.headers)
 
     def url_under(self, base: str) -> str:
         """`base` has no query, and what is added starts with a slash, so the host is always that of `base`."""
@@ -63,7 +55,7 @@ class ProxyRequest:
         if _UNSAFE_PATH(self.path):
             raise BadInput("The path has a dot segment, a doubled slash or a character that no model route has.")
         query = "&".join(pair for pair in self.query.split("&") if pair and not tokens.occurs_in(pair))
-        # WSGI has also decoded the slash inside an ARN, which Bedrock needs escaped.
+        # Bedrock needs the slash inside an ARN escaped.
         path = _IN_ARN.sub(lambda arn: arn[0].replace("/", "%2F"), quote(self.path, safe="/:@,=+", encoding="latin-1"))
         url = base + path
         return f"{url}?{quote(query, safe=_QUERY_MARKS, encoding='latin-1')}" if query else url
@@ -127,7 +119,9 @@ def prepare(
         raise AccessDenied(f"The upstream {upstream.name} is not set up for the cache {cache.name}.{advice}")
 
     headers = {
-        name: value for name, value in incoming.headers.items() if not (_NEVER_SENT(name) or tokens.occurs_in(value))
+        name: value
+        for name, value in incoming.headers.items()
+        if not (_NEVER_SENT(name.replace("_", "-")) or tokens.occurs_in(value))
     }
     key = _server_key(incoming, request, upstream) if upstream.key_env and not has_own_key else None
     if key:

@@ -1,8 +1,8 @@
 """The prices that an admin sets for models with no list price."""
 
 from cacheapp.audit.hidden import printable
-from cacheapp.core.counts import MAX_LABEL
 from cacheapp.core.errors import BadInput, NotFound
+from cacheapp.core.jsontypes import MAX_LABEL
 from cacheapp.providers.prices import OwnPrice
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import OWNER, Actor

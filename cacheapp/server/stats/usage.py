@@ -5,6 +5,7 @@ from collections import defaultdict
 from itertools import islice
 from typing import Any
 
+from cacheapp.core import jsontypes
 from cacheapp.core.counts import Counts
 from cacheapp.runs.log import log_of, uses
 from cacheapp.server import database
@@ -78,7 +79,7 @@ def disregard(cache: RegisteredCache) -> None:
 
 
 def _take_as_counted(cache: RegisteredCache, runs: dict[str, Counts]) -> None:
-    rows = [UsageRun(cache=cache, run=run, totals=totals.to_json()) for run, totals in runs.items()]
+    rows = [UsageRun(cache=cache, run=run, totals=jsontypes.dump(totals)) for run, totals in runs.items()]
     UsageRun.objects.bulk_create(rows, update_conflicts=True, unique_fields=["cache", "run"], update_fields=["totals"])
 
 
@@ -87,7 +88,7 @@ def _count(cache: RegisteredCache, reports: list[UsageReport], if_new: dict[str,
     counted, now = dict(if_new), time.time()
     for runs in indexer.batched([report.run for report in reports]):
         known = cache.runs.filter(run__in=runs).values_list("run", "totals")
-        counted |= {run: Counts.from_json(totals) for run, totals in known}
+        counted |= {run: jsontypes.load(Counts, totals) for run, totals in known}
     by_hour, activity = defaultdict[float, Counts](Counts), []
     for report in sorted(reports, key=lambda report: report.modified):
         if gain := report.totals.since(counted.get(report.run, Counts())):
