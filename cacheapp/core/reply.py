@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from cacheapp.core import jsontext, prompts
+from cacheapp.core import conversation, jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontypes import Amount, Count, Label
 from cacheapp.core.keys import is_legacy
@@ -264,7 +264,7 @@ class Entry:
 
     def question(self) -> Any:
         """What was asked: the prompt, or else the messages of the kept request. None if neither was kept."""
-        return prompts.prompt(self.request.fields()) if self.prompt is None and self.request else self.prompt
+        return conversation.prompt(self.request.fields()) if self.prompt is None and self.request else self.prompt
 
 
 def normal_finish_reason(reported: str | None) -> str | None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from cacheapp.core import jsontext, prompts
+from cacheapp.core import conversation, jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontypes import Amount, about, convert, iso_time, parse_time
 from cacheapp.core.limits import MAX_INTEGER
@@ -85,7 +85,7 @@ def to_json(entry: Entry) -> dict[str, Any]:
     """For people and other tools, so `prompt` also has the messages of a kept request."""
     request = _request_json(entry.request, entry.request.fields()) if entry.request else UNSET
     made = _stored(entry, request)
-    made.prompt = prompts.prompt(request.body) if request and entry.prompt is None else entry.prompt
+    made.prompt = conversation.prompt(request.body) if request and entry.prompt is None else entry.prompt
     return {"key": entry.key, "legacy": entry.legacy, **msgspec.to_builtins(made, builtin_types=[bytes, bytearray])}
 
 
@@ -125,7 +125,7 @@ def from_json(key: str, body: object, *, cached: bool = False) -> Entry:
         key,
         reply,
         created=None if given.created is None else parse_time(given.created),
-        prompt=None if given.request and prompt == prompts.prompt(given.request.body) else prompt,
+        prompt=None if given.request and prompt == conversation.prompt(given.request.body) else prompt,
         stored_by=given.stored_by,
         request=_kept(given.request) if given.request else None,
         as_seen=bool(given.as_seen),

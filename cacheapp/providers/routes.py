@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
-from cacheapp.core import prompts
+from cacheapp.core import conversation
 from cacheapp.providers import (
     anthropic,
     audio,
@@ -45,7 +45,7 @@ _USUAL_PREFIX = (
     r"(?:/api|/openai|/anthropic|/compatibility)?(?:/v\d\w*)?"
     r"(?:/openai|/deployments/[\w.-]+|(?:/projects/[\w.:-]+(?:/locations/[\w-]+)?)?(?:/publishers/[\w-]+|/endpoints/openapi)?)"
 )
-_QUESTIONS = frozenset([*prompts.CONVERSATION, "text"])
+_QUESTIONS = frozenset([*conversation.CONVERSATION, "text"])
 _FIRST_SEGMENT = r"(?:^|(?<=\|))(?:v[12]|v\[12\]|api)/"
 
 

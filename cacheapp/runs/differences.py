@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cacheapp.core import jsontext, secrets, textdiff
+from cacheapp.core.conversation import CONVERSATION, INSTRUCTIONS
 from cacheapp.core.jsontext import Node
-from cacheapp.core.prompts import CONVERSATION, INSTRUCTIONS
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.outline import Outline
 from cacheapp.runs.volatile_text import Volatile, volatile_values

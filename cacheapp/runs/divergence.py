@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from cacheapp.core.prompts import INSTRUCTIONS
+from cacheapp.core.conversation import INSTRUCTIONS
 from cacheapp.core.reply import Reply
 from cacheapp.runs.outline import Outline, texts, turns
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cacheapp.core.prompts import CONVERSATION
+from cacheapp.core import conversation
+from cacheapp.core.conversation import CONVERSATION
 from cacheapp.core.reply import KeptRequest
 from cacheapp.runs.volatile import NO_RULES, KeyRules
 
@@ -31,12 +32,7 @@ def turns(request: Outline) -> list[Any]:
 
 
 def question(request: Outline) -> str:
-    """The last thing that the user wrote, which a tool's result is not."""
-    items = turns(request)
-    if not any(isinstance(item, dict) and "role" in item for item in items):
-        return " ".join(texts(items))
-    asked = (item for item in reversed(items) if isinstance(item, dict) and item.get("role", "user") == "user")
-    return next(filter(None, (" ".join(texts(item, own_words=True)) for item in asked if "call_id" not in item)), "")
+    return conversation.question(conversation.read(conversation.prompt(request)))
 
 
 def texts(value: Any, *, own_words: bool = False) -> Iterator[str]:

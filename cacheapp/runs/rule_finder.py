@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from cacheapp.core.conversation import CONVERSATION
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
-from cacheapp.core.prompts import CONVERSATION
 from cacheapp.core.reply import KeptRequest
 from cacheapp.runs import outline
 from cacheapp.runs.differences import Difference, differences

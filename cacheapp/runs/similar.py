@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 from xxhash import xxh3_64_intdigest
 
-from cacheapp.core.prompts import CONVERSATION
+from cacheapp.core.conversation import CONVERSATION
 from cacheapp.core.reply import Entry
 from cacheapp.core.textdiff import WORD
 from cacheapp.runs import outline

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cacheapp import providers
-from cacheapp.core import conversation, prompts
+from cacheapp.core import conversation
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.reply import Entry
@@ -38,7 +38,7 @@ def export(
 
 def prompt_of(call: RunCall, entry: Entry | None) -> Any:
     """What a call asked. None if neither its record nor its entry kept that."""
-    return prompts.prompt(call.request.fields()) if call.request else entry and entry.question()
+    return conversation.prompt(call.request.fields()) if call.request else entry and entry.question()
 
 
 def _row(store: Store, call: RunCall, blanker: Blanker | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cacheapp import providers
 from cacheapp.audit import inspection, rules
 from cacheapp.audit.drift import FrozenList
-from cacheapp.core import jsontext, prompts, secrets, wire
+from cacheapp.core import conversation, jsontext, secrets, wire
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.jsontypes import iso_time
@@ -183,7 +183,7 @@ def _to_json(file: _File) -> dict[str, Any]:
     more = {
         "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in parts.tool_calls],
         "reasoning": parts.reasoning,
-        "parameters": prompts.parameters(line["request"]["body"]) if entry.request else None,
+        "parameters": conversation.parameters(line["request"]["body"]) if entry.request else None,
         "findings": file.dangers,
     }
     return line | {name: value for name, value in more.items() if value}

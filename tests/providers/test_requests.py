@@ -7,7 +7,7 @@ import math
 import httpx
 import pytest
 
-from cacheapp.core import jsontext, prompts
+from cacheapp.core import conversation, jsontext
 from cacheapp.core.secrets import Blanker
 from cacheapp.providers import requests
 from cacheapp.providers.credentials import kept_body
@@ -80,7 +80,7 @@ def test_a_form_reads_as_json():
     fields = call.fields()
     assert (call.model, call.streams, fields["include"]) == ("m", True, ["a", "b"])
     assert (fields["file"]["filename"], fields["file"]["size"]) == ("a.mp3", 260)
-    assert prompts.prompt(call.fields()) == {"file": fields["file"]}
+    assert conversation.prompt(call.fields()) == {"file": fields["file"]}
     assert requests.key(requests.target(f"{HOST}/v1/audio/transcriptions").keyed, {}, 0, fields) == call.key
 
 
@@ -119,7 +119,7 @@ def test_only_a_job_is_in_the_background(path, body, stateful, background):
     ],
 )
 def test_the_question_is_found_in_each_api(fields, prompt):
-    assert prompts.prompt(fields) == prompt
+    assert conversation.prompt(fields) == prompt
 
 
 @pytest.mark.parametrize(
@@ -149,8 +149,8 @@ def test_messages_and_schemas_that_speak_of_passwords_are_left_alone():
 
 def test_text_is_a_parameter_where_it_is_a_setting_and_not_the_question():
     setting = {"text": {"format": {"type": "json_object"}}}
-    assert prompts.parameters({"input": "Why?", **setting}) == setting
-    assert prompts.parameters({"text": "Say this.", "voice": "low"}) == {"voice": "low"}
+    assert conversation.parameters({"input": "Why?", **setting}) == setting
+    assert conversation.parameters({"text": "Say this.", "voice": "low"}) == {"voice": "low"}
 
 
 def test_a_gateways_credentials_are_blanked_in_the_kept_query_and_body():

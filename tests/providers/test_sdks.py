@@ -13,7 +13,7 @@ from google import genai
 from mistralai.client import Mistral
 
 from cacheapp import providers
-from cacheapp.core import prompts
+from cacheapp.core import conversation
 from cacheapp.providers import requests, streams
 from tests.support import replies
 from tests.support.provider import Provider
@@ -167,7 +167,7 @@ def test_a_call_has_one_key_and_we_read_what_the_sdk_reads(provider, ask):
     first, second = (read(provider, each) for each in provider.calls)
     assert (first.api.name, first.key, first.streams, first.stateful) == (api, second.key, ask in STREAMS, None)
     assert first.model in (ARN, "a1")
-    assert prompts.prompt(first.fields())
+    assert conversation.prompt(first.fields())
 
 
 @pytest.mark.parametrize("ask", CALLS)

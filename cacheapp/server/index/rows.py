@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cacheapp.audit import inspection, recording
 from cacheapp.audit.inspection import Inspection
 from cacheapp.audit.recording import Step
-from cacheapp.core import conversation, jsontext, keys, prompts
+from cacheapp.core import conversation, jsontext, keys
 from cacheapp.core.jsontypes import MAX_LABEL
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
@@ -126,7 +126,7 @@ def row_of(found: Inspection, steps: Sequence[Step] = ()) -> Row:
 def _prompt(entry: Entry, steps: Sequence[Step]) -> tuple[str, str, dict[str, str]]:
     """A prompt's question and short messages, their extra terms with the request's marks, and its long messages."""
     fields = entry.request.fields() if entry.request else {}
-    asked = entry.prompt if entry.prompt is not None or not entry.request else prompts.prompt(fields)
+    asked = entry.prompt if entry.prompt is not None or not entry.request else conversation.prompt(fields)
     turns = conversation.read(next((step.prompt for step in steps), None) if asked is None else asked)
     if not (turns or entry.request):
         return "", "", {}

@@ -8,8 +8,8 @@ from django.urls import reverse
 
 from cacheapp import providers
 from cacheapp.audit.findings import KINDS
+from cacheapp.core import jsontext, keys
 from cacheapp.core import conversation as turns
-from cacheapp.core import jsontext, keys, prompts
 from cacheapp.core.errors import NotFound
 from cacheapp.core.reply import Entry, KeptRequest, ReplyRef, reply_as_text
 from cacheapp.providers import prices, requests
@@ -132,7 +132,7 @@ def _content(view: ListView, cache: RegisteredCache, entry: Entry) -> dict[str, 
 
 def _parameters(kept: KeptRequest) -> dict[str, Any]:
     """The short settings as a list, and the rest, such as tools and schemas, as JSON."""
-    given = prompts.parameters(kept.fields()) | dict(kept.headers)
+    given = turns.parameters(kept.fields()) | dict(kept.headers)
     texts = {name: value if isinstance(value, str) else jsontext.dump(value) for name, value in given.items()}
     short = [(name, text) for name, text in texts.items() if len(name + text) <= _SHORT_VALUE and name != "model"]
     short = short[:_MOST_PARAMETERS]
