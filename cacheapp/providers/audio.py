@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply, Usage
-from cacheapp.providers import base, media
+from cacheapp.providers import base
 from cacheapp.providers.base import Api, End, Stream
 
 
@@ -16,10 +17,10 @@ def _read_speech(body: Node) -> Reply:
 
 def _read_sound(media_type: str, data: bytes) -> Reply | None:
     if media_type.startswith("audio/"):
-        return media.reply(media_type, data) if data else None
+        return base.media_reply(media_type, data) if data else None
     # Servers also label audio as bytes, or not at all.
     is_text = media_type.startswith("text/") or ("json" in media_type and (data[:1] in b"{[" or data.isascii()))
-    return None if is_text or not data else media.reply("audio", data)
+    return None if is_text or not data else base.media_reply("audio", data)
 
 
 def _fold_speech(stream: Stream) -> tuple[Any, End]:

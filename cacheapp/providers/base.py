@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_INTEGER
+from cacheapp.core.media import describe
 from cacheapp.core.reply import NO_USAGE, Parts, Reply, ToolCall, Usage
 
 STOP, TOOL_CALLS, LENGTH, FILTERED, ERROR = "stop", "tool_calls", "length", "content_filter", "error"
@@ -254,3 +255,8 @@ def result(body: Node, text: str | None, usage: Usage = NO_USAGE, media: Sequenc
 
 def first(items: Node) -> Node:
     return next(iter(items), Node(None))
+
+
+def media_reply(kind: str, data: bytes) -> Reply:
+    """The reply whose whole body is an image or audio."""
+    return Reply(parts=Parts(media=(describe(kind, data),)))

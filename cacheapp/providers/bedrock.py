@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import anthropic, base, media, tokens
+from cacheapp.providers import anthropic, base, tokens
 from cacheapp.providers.base import ERROR, FILTERED, Api, Choice, End, Stream
 
 FINISH = {

@@ -5,9 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply, ToolCall
-from cacheapp.providers import base, media
+from cacheapp.providers import base
 from cacheapp.providers.base import ERROR, FILTERED, STOP, TOOL_CALLS, Api, Choice, End, Stream
 
 FINISH = {"function_call": TOOL_CALLS}

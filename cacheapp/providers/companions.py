@@ -10,7 +10,7 @@ from cacheapp.core import jsontext, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import BILLED_COUNTS, NO_USAGE, Entry, Reply, reply_as_text
-from cacheapp.providers import base, hosted, interactions, limits, media, responses, streams
+from cacheapp.providers import base, hosted, interactions, limits, responses, streams
 from cacheapp.providers.base import Api, Role, Route
 
 # Gemini puts a prefix before each of these.
@@ -56,7 +56,7 @@ def _read_results(media_type: str, data: bytes) -> Reply:
     stream = streams.split("application/jsonl", data) if data.lstrip().startswith(b"{") else None
     if stream and stream.events and not stream.cut_off and all(map(_is_result, stream.events)):
         return _read_rows(stream.events)
-    return media.reply(media_type, data)
+    return base.media_reply(media_type, data)
 
 
 def _is_result(row: Node) -> bool:

@@ -5,9 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, embeddings, media, tokens
+from cacheapp.providers import base, embeddings, tokens
 from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, End, Stream
 
 _FILTERS = (

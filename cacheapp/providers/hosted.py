@@ -19,7 +19,6 @@ from cacheapp.providers import (
     embeddings,
     gemini,
     images,
-    media,
     ocr,
     responses,
     scoring,
@@ -100,7 +99,7 @@ def fold(stream: Stream) -> tuple[Any, End]:
 
 
 def _read_media(media_type: str, data: bytes) -> Reply | None:
-    return media.reply(media_type, data) if data and media_type.startswith(("image/", "audio/")) else None
+    return base.media_reply(media_type, data) if data and media_type.startswith(("image/", "audio/")) else None
 
 
 BEDROCK = Api(

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, media, responses
+from cacheapp.providers import base, responses
 from cacheapp.providers.base import FILTERED, Api, End, Stream
 
 

@@ -4,9 +4,10 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, gemini, media
+from cacheapp.providers import base, gemini
 from cacheapp.providers.base import ERROR, LENGTH, STOP, TOOL_CALLS, Api, Choice, End, Stream
 
 _STATUS = {

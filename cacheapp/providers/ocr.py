@@ -1,8 +1,9 @@
 """Mistral's OCR."""
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, media
+from cacheapp.providers import base
 from cacheapp.providers.base import Api
 
 

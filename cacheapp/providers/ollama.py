@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, embeddings, media
+from cacheapp.providers import base, embeddings
 from cacheapp.providers.base import Api, Choice, End, Stream
 
 

@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
-from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, media, reply_headers, streams
+from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, reply_headers, streams
 from cacheapp.providers.base import Api, End, Stream
 from cacheapp.providers.routes import APIS
 
@@ -141,7 +141,7 @@ def _read_other(api: Api, media_type: str, data: bytes) -> _Reading | None:
     if "json" in media_type or "html" in media_type or text.lstrip()[:1] in ("", "{", "["):
         return None
     if "\0" in text or "\ufffd" in text:
-        return _unproven(_Reading(media.reply(media_type, data), True))
+        return _unproven(_Reading(base.media_reply(media_type, data), True))
     return _Reading(Reply(text, ok=False), True)
 
 

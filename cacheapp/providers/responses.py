@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from cacheapp.core import wording
+from cacheapp.core import media, wording
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply, Usage
-from cacheapp.providers import base, media
+from cacheapp.providers import base
 from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, End, Stream
 
 _STATUS = {"completed": STOP, "failed": ERROR, "cancelled": ERROR}
