@@ -7,6 +7,7 @@ import re
 import tempfile
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -24,12 +25,12 @@ from cacheapp.stores import s3
 from cacheapp.stores.medium import AT_ONCE, BUCKET_SCHEME, Info, Staged, T, filter_concurrently
 from cacheapp.stores.reader import WHOLE, ListedReader, Reader, Size, Stamps
 from cacheapp.system import files
+from cacheapp.system.backoff import Backoff
 
 _RACE_SECONDS = 30
-_SHORTEST_PAUSE = 5
 _S3_MESSAGE = re.compile(r"<Code>([^<]*)</Code>(?:<Message>([^<]*))?").search
 
-_paused_until: dict[str, float] = {}
+_backoffs: defaultdict[str, Backoff] = defaultdict(Backoff)
 
 
 class Bucket:
@@ -194,14 +195,9 @@ class Bucket:
 
     @contextmanager
     def _calling(self, *, changing: bool = False) -> Iterator[Any]:
-        """Give the client, and translate its errors.
-
-        A server that did not answer is left alone for ten times as long as it made us wait, up to a minute.
-        """
+        """Give the client, and translate its errors."""
         s3.require_installed(self.root)
-        started = time.monotonic()
-        if started < _paused_until.get(self._bucket, 0):
-            raise Unavailable(f"The server of {self.root} is not answering.")
+        started, failure = (backoff := _backoffs[self._bucket]).begin(), None
         try:
             yield s3.client(self._bucket, changing=changing)
         except (s3.errors().PermissionDeniedError, s3.errors().UnauthenticatedError):
@@ -210,15 +206,17 @@ class Bucket:
             ) from None
         except (s3.errors().BaseError, FileNotFoundError) as error:
             said = _S3_MESSAGE(str(error))
-            if said is None:
-                now = time.monotonic()
-                _paused_until[self._bucket] = now + min(60, max(_SHORTEST_PAUSE, 10 * (now - started)))
             cause = " ".join(filter(None, said.groups())) if said else str(error).partition("\n")[0]
-            raise Unavailable(f"Cannot use {self.root}: {cause:.300}") from None
+            message = f"Cannot use {self.root}: {cause:.300}"
+            failure = None if said else backoff.failed(started, f"The server of {self.root} is not answering.")
+            raise Unavailable(message) from None
         except BaseException as error:
             if not s3.is_panic(error):
                 raise
             raise Unavailable(f"Cannot use {self.root}. Check the AWS_* variables for a stray character.") from None
+        finally:
+            if failure is None:
+                backoff.reset()
 
 
 def _absent() -> tuple[type[Exception], ...]:

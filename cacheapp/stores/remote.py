@@ -5,6 +5,7 @@ import io
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from io import BufferedReader
 from typing import Any
 from urllib.parse import urlsplit
@@ -38,12 +39,11 @@ from cacheapp.stores.removal import Purge, Removal
 from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.versions import HeldReply
 from cacheapp.system import network
+from cacheapp.system.backoff import Backoff, retrying
 
 _TIMEOUT = httpx.Timeout(10, connect=3)
 _JOB_TIMEOUT = httpx.Timeout(600, connect=3)
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 120
 _BATCH_TIMEOUT = httpx.Timeout(120, connect=3)
-_RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)
 _SLOW_SECONDS = 2
 _LARGEST_ANSWER = 512 * MIB
 _PROMPT_SETTING_SECONDS = 60
@@ -88,8 +88,7 @@ class RemoteStore(Store):
         self._resource = f"{server}{prefix}/api/v1/caches/{name}"
         self._token, self.rest = token, self
         self._clients: dict[int, httpx.Client] = {}
-        self._paused_until = 0.0
-        self._pause = 0.0
+        self._backoff = Backoff()
         self._keeps_prompts = (False, 0.0)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -169,15 +168,8 @@ class RemoteStore(Store):
     def files(self, method: str, path: str, body: object = None, **params: object) -> httpx.Response:
         """Each of these calls is safe to repeat, so a link that drops is waited for."""
         content = body if isinstance(body, bytes | None) else jsontext.dump(body).encode()
-        pauses = iter(_RETRY_SECONDS)
-        while True:
-            try:
-                return self._call(method, f"/files{path}", params, content=content, timeout=_BATCH_TIMEOUT)
-            except Unavailable as error:
-                if error.code not in ("unavailable", "busy") or (pause := next(pauses, None)) is None:
-                    raise
-                time.sleep(pause)
-                self._paused_until = 0
+        call = partial(self._call, method, f"/files{path}", params, content=content, timeout=_BATCH_TIMEOUT)
+        return retrying(call, self._backoff)
 
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         for item in self.pages("/entries"):
@@ -256,12 +248,7 @@ class RemoteStore(Store):
         return self._clients[os.getpid()]
 
     def _call(self, method: str, path: str, params: dict[str, Any] | None = None, **more: Any) -> httpx.Response:
-        started = time.monotonic()
-        if started < self._paused_until:
-            raise Unavailable(f"The server of {self.location} is not answering.")
-        if self._pause:
-            # One caller finds out whether the server is back. The others go on without it.
-            self._paused_until = started + self._pause
+        started = self._backoff.begin()
         given = {name: value for name, value in (params or {}).items() if value}
         try:
             with self._client().stream(method, self._resource + path, params=given, **more) as arriving:
@@ -274,7 +261,7 @@ class RemoteStore(Store):
         if response.is_server_error and time.monotonic() - started > _SLOW_SECONDS:
             # So it is while the server waits for a database or a bucket that is down.
             raise self._down(started, str(self._json(response).get("detail")).rstrip("."))
-        self._pause = self._paused_until = 0.0
+        self._backoff.reset()
         if response.is_success:
             return response
         if not is_problem:
@@ -294,11 +281,7 @@ class RemoteStore(Store):
         return httpx.Response(arriving.status_code, headers=arriving.headers, content=b"".join(chunks))
 
     def _down(self, started: float, cause: str) -> Unavailable:
-        """Leave the server alone for ten times as long as it made us wait, up to two minutes."""
-        now = time.monotonic()
-        self._pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, 10 * (now - started)))
-        self._paused_until = now + self._pause
-        return Unavailable(f"The server of {self.location} is not answering ({cause}).")
+        return self._backoff.failed(started, f"The server of {self.location} is not answering ({cause}).")
 
     def _json(self, response: httpx.Response) -> dict[str, Any]:
         try:

@@ -12,12 +12,12 @@ import shutil
 import sys
 import tempfile
 import threading
-import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from cacheapp.core.errors import Unavailable
 from cacheapp.system import network
+from cacheapp.system.backoff import Backoff, retrying
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -32,7 +32,7 @@ _CREDENTIALS_LIFE = timedelta(minutes=10)
 _clients: dict[int, dict[tuple[str, bool], "S3Store"]] = {}
 _locks: dict[int, threading.Lock] = {}
 _senders: dict[int, Any] = {}
-_failures: dict[str, tuple[float, str]] = {}
+_credential_search = Backoff()
 
 
 def require_installed(root: str) -> None:
@@ -68,19 +68,18 @@ def delete_if(store: "S3Store", path: str, tag: str) -> bool:
     url = importlib.import_module("obstore").sign(store, "DELETE", path, timedelta(minutes=5))
     if os.getpid() not in _senders:
         _senders[os.getpid()] = httpx.Client(verify=network.client_context(), timeout=60)
-    for pause in (0.2, 1, 3, None):
+
+    def delete() -> bool:
         try:
             answer = _senders[os.getpid()].delete(url, headers={"If-Match": tag})
         except httpx.HTTPError as error:
-            cause = type(error).__name__
-        else:
-            if answer.is_success or answer.status_code in (404, 409, 412):
-                return bool(answer.is_success)
-            cause = f"HTTP {answer.status_code}"
-            if not answer.is_server_error:
-                break
-        time.sleep(pause or 0)
-    raise Unavailable(f"Cannot delete {path} from its bucket: {cause}.")
+            raise Unavailable(f"Cannot delete {path} from its bucket: {type(error).__name__}.") from None
+        if answer.is_success or answer.status_code in (404, 409, 412):
+            return bool(answer.is_success)
+        code = "unavailable" if answer.is_server_error else "read-only"
+        raise Unavailable(f"Cannot delete {path} from its bucket: HTTP {answer.status_code}.", code)
+
+    return retrying(delete)
 
 
 def is_panic(error: BaseException) -> bool:
@@ -104,16 +103,17 @@ def _profile(bucket: str) -> dict[str, Any]:
 
     The search can take seconds, so a failure is remembered for a while.
     """
-    until, reason = _failures.get(bucket, (0.0, ""))
-    if time.monotonic() >= until:
-        try:
-            return _ask_boto3()
-        except ImportError:
-            reason = 'Without AWS_ACCESS_KEY_ID it needs boto3. In the checkout: pip install ".[s3]"'
-        except Exception as error:  # boto3's failures share no base class, and some are a helper program's.
-            reason = f"{error!s:.300}".rstrip(". ") + ". Set AWS_PROFILE or the AWS_* keys, or run `aws sso login`."
-        _failures[bucket] = time.monotonic() + _SILENCE.total_seconds(), reason
-    raise Unavailable(f"There are no credentials for s3://{bucket}. {reason}")
+    began = _credential_search.begin()
+    try:
+        settings = _ask_boto3()
+    except ImportError:
+        reason = 'Without AWS_ACCESS_KEY_ID it needs boto3. In the checkout: pip install ".[s3]"'
+    except Exception as error:  # boto3's failures share no base class, and some are a helper program's.
+        reason = f"{error!s:.300}".rstrip(". ") + ". Set AWS_PROFILE or the AWS_* keys, or run `aws sso login`."
+    else:
+        _credential_search.reset()
+        return settings
+    raise _credential_search.failed(began, f"There are no credentials for s3://{bucket}. {reason}")
 
 
 def _ask_boto3() -> dict[str, Any]:
