@@ -15,7 +15,7 @@ from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.reply import Entry, KeptRequest
-from cacheapp.runs import outline
+from cacheapp.runs import outline, similar
 from cacheapp.runs.differences import Difference, differences
 from cacheapp.runs.divergence import Divergence
 from cacheapp.runs.explanation import CHANGED, NEW, NEW_DRAW, NOT_STORED, REMOVED, Explanation
@@ -196,7 +196,7 @@ class _RunExplainer:
         # A run on the proxy has no end, so its own earlier calls may be an earlier execution's.
         before = call.time if header.source == "proxy" else header.started
         found = []
-        for candidate in self._explainer.index.search(outline.outline(kept), before):
+        for candidate in similar.nearest(self._explainer.index, outline.outline(kept), before):
             loaded = ((key, self._outline_of(key)) for key in candidate.keys if key != call.key)
             for key, other in islice((pair for pair in loaded if pair[1]), 1):
                 found.append(_Nearest(key, other or {}, differences(other or {}, request)))

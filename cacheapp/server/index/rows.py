@@ -142,7 +142,7 @@ def _prompt(entry: Entry, steps: Sequence[Step]) -> tuple[str, str, dict[str, st
         elif text or not short:
             short.append(text)
     own = SEPARATOR.join(short)
-    marks = [0, *similar.marks(outline.outline(entry.request, fields=fields))] if entry.request else []
+    marks = [0, *similar.signatures(outline.outline(entry.request, fields=fields), question)] if entry.request else []
     return own, " ".join([extra_terms(own), *map(terms.mark, marks)]), long_messages
 
 
