@@ -16,7 +16,6 @@ from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
 from cacheapp.runs import pins, upkeep
 from cacheapp.server.caches.handle import CacheHandle
-from cacheapp.transfer.agreements import Agreements
 from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.selected import Selected
 from cacheapp.transfer.sync import Sync
@@ -40,7 +39,8 @@ def push(reference: str, remote: str, run: str | None, no_prompts: bool, dry_run
     """
     source, target = _open(reference, remote)
     what = _selected(source, run, prompts=not no_prompts and target.keeps_prompts)
-    copied = _copy(_sync(source, target, what), source, target, what, "Pushing", dry_run=dry_run)
+    sync = Sync(source.store, Importer(target.store, what, dry_run=dry_run))
+    copied = _copy(sync, source, target, "Pushing", dry_run)
     report_import(copied, "Would push" if dry_run else "Pushed", as_json)
 
 
@@ -64,13 +64,13 @@ def pull(
     digest = None if expect is None else parse_digest(expect)
     source, target = _open(remote, context.as_new_folder(reference))
     what = replace(_selected(source, run, prompts=target.keeps_prompts), blanker=None)
-    sync = _sync(source, target, what)
+    sync = Sync(source.store, Importer(target.store, what, keep_removed=False, dry_run=dry_run))
     if digest:
         published = what if what.prompts else _selected(source, run, prompts=True)
         _with_progress("Checking", lambda progress: sync.expect(digest, progress, published))
     if mirror:
         _remove_surplus(sync, target, dry_run)
-    copied = _copy(sync, source, target, what, "Pulling", keep_removed=False, dry_run=dry_run)
+    copied = _copy(sync, source, target, "Pulling", dry_run)
     report_import(copied, "Would pull" if dry_run else "Pulled", as_json)
     if digest and (copied.skipped or copied.without_prompt):
         terminal.note("The source has that digest, but this is no exact copy of it, for the reasons above.")
@@ -92,17 +92,9 @@ def _selected(source: CacheHandle, run: str | None, *, prompts: bool) -> Selecte
     return source.select_run(source.read_run(run, requests=prompts), prompts=prompts)
 
 
-def _sync(source: CacheHandle, target: CacheHandle, what: Selected) -> Sync:
-    agreements = Agreements(source.store.location, target.store.location)
-    return Sync(source.store, target.store, what, agreements)
-
-
-def _copy(sync: Sync, source: CacheHandle, target: CacheHandle, what: Selected, label: str, **options: Any) -> Imported:
-    def work(progress: Progress) -> Imported:
-        return sync.copy(Importer(target.store, what, **options), progress)
-
+def _copy(sync: Sync, source: CacheHandle, target: CacheHandle, label: str, dry_run: bool) -> Imported:
     with terminal.progress(label) as progress:
-        return work(progress) if options["dry_run"] else target.copy_in(work, source.name, progress)
+        return sync.copy(progress) if dry_run else target.copy_in(sync.copy, source.name, progress)
 
 
 def _remove_surplus(sync: Sync, target: CacheHandle, dry_run: bool) -> None:

@@ -20,7 +20,6 @@ from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import Reader
 from cacheapp.transfer import call_rows, compare, importing, publishing
 from cacheapp.transfer import export as exporting
-from cacheapp.transfer.offers import read_source
 from cacheapp.transfer.selected import Selected
 
 _SHOWN = 20
@@ -117,11 +116,8 @@ def import_entries(source_reference: str, reference: str, as_json: bool) -> None
     entry stays.
     """
     cache, named = context.open_cache(reference, "write"), context.named(source_reference)
-    with (
-        read_source(named.path if named else source_reference, source_reference, _of_trusted) as (offers, what),
-        terminal.progress("Importing") as progress,
-    ):
-        imported = cache.import_entries(offers, source_reference, what, progress)
+    with terminal.progress("Importing") as progress:
+        imported = cache.import_from(named.path if named else source_reference, source_reference, progress, _of_trusted)
     report_import(imported, "Imported", as_json)
     malformed = (skip for skip in imported.skipped if skip.reason == "invalid")
     if first_bad := next(malformed, None):

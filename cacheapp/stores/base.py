@@ -61,10 +61,12 @@ EntryCopy = tuple[Entry, bytes]
 
 @dataclass(slots=True)
 class Receipt:
-    """What became of a batch of copies. Those whose key is in neither field were there already."""
+    """What became of a batch of copies. Those whose key is neither stored nor refused were there already."""
 
     stored: set[str] = field(default_factory=set)
     refused: dict[str, Problem] = field(default_factory=dict)
+    prompted: set[str] = field(default_factory=set)
+    """Of those that were there already, the ones that have now gained their prompts."""
 
 
 class RestClient(Protocol):

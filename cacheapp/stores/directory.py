@@ -1,5 +1,6 @@
 """A cache in harnessr's directory layout, which other programs may change while we use it."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -142,7 +143,20 @@ class DirectoryStore(FileStore):
                     receipt.stored.add(entry.key)
                 elif written.entry.reply_hash != entry.reply_hash:
                     receipt.refused[entry.key] = CONFLICT
+                elif entry.has_prompt and not written.entry.has_prompt and self._add_prompt(entry):
+                    receipt.prompted.add(entry.key)
         return receipt
+
+    def _add_prompt(self, twin: Entry) -> bool:
+        """Give an entry the prompt of a copy that has the same reply. Returns whether it did."""
+        path = layout.relative_path(twin.key)
+        with self._changing(f"write to {self.location}"):
+            found, held = self._medium.info(path), self._read(twin.key)
+            if not (found and held and held.ref == twin.ref) or self.tombstones().bars_request(twin.key):
+                return False
+            data = harnessr.encode(dataclasses.replace(held, prompt=twin.prompt, request=twin.request))
+            with self._medium.staged(path, [data]) as staged:
+                return staged.replace_if(found)
 
     def tombstones(self) -> Tombstones:
         with files.translate_os_errors(f"read {self.location}"):

@@ -36,7 +36,8 @@ class Hashes(NamedTuple):
     """Of an entry's file, and of its reply. `reply` is None if the entry answers nothing, or if none was asked for."""
 
     sha256: str | None
-    reply: str | None
+    reply: str | None = None
+    has_prompt: bool = False
 
 
 class Pending(Protocol):
@@ -107,15 +108,13 @@ class Reader(ABC):
 
     def hashes(self, keys: Sequence[str], *, replies: bool) -> dict[str, Hashes]:
         """For keys that it holds. Hashing the replies means decoding each entry."""
-        return {
-            each.key: Hashes(each.sha256, self.reply_hash(each) if replies else None) for each in self.records(keys)
-        }
+        return {each.key: self._hashes(each) if replies else Hashes(each.sha256) for each in self.records(keys)}
 
-    def reply_hash(self, record: Record) -> str | None:
+    def _hashes(self, record: Record) -> Hashes:
         with suppress(Unusable):
             if not record.problem and ((entry := self.format.decode(record).entry).reply.ok or entry.as_seen):
-                return entry.reply_hash
-        return None
+                return Hashes(record.sha256, entry.reply_hash, entry.has_prompt)
+        return Hashes(record.sha256)
 
     # The next two are asked inside the index's transactions, so they answer only where that takes no time.
 

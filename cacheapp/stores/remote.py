@@ -130,7 +130,7 @@ class RemoteStore(Store):
             self._json(self.files("POST", "", body, keep_removed=str(keep_removed).lower(), as_versions=as_versions))
         )
         refused = {each["key"].text: (each["reason"].text, each["message"].text) for each in answer["refused"]}
-        return Receipt({each.text for each in answer["stored"]}, refused)
+        return Receipt({each.text for each in answer["stored"]}, refused, {each.text for each in answer["prompted"]})
 
     def put_version(self, entry: Entry) -> None:
         """A model call waits for this, so a link that is down is not waited for."""

@@ -52,7 +52,10 @@ class RemoteReader(Reader):
 
     def hashes(self, keys: Sequence[str], *, replies: bool) -> dict[str, Hashes]:
         found = {key: Node(each) for key, each in self._ask("hashes", keys, MAX_BATCH, replies=replies).items()}
-        return {key: Hashes(each["sha256"].text or None, each["reply"].text or None) for key, each in found.items()}
+        return {
+            key: Hashes(each["sha256"].text or None, each["reply"].text or None, bool(each["has_prompt"]))
+            for key, each in found.items()
+        }
 
     def pending(self, keys: Iterable[str]) -> Iterator[Record]:
         """An answer that would be too large ends early, and says how many of the keys it covers."""

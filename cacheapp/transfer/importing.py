@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import Any, cast
 
 from cacheapp.audit.findings import KINDS, NOTE
@@ -34,6 +34,8 @@ class Imported:
     runs: int = 0
     without_prompt: int = 0
     """How many of the copied entries left their prompt behind."""
+    prompts_added: int = 0
+    """How many of the entries that were there already have now gained their prompts."""
     versions: int = 0
     """Replies that were kept for the copied runs, beside the entries under their keys."""
 
@@ -46,6 +48,7 @@ class Imported:
         counts = f"{self.already_there:,} already there, {len(self.skipped):,} skipped"
         runs = f" With them, the record{'s' * (self.runs > 1)} of {counted(self.runs, 'run')}." * bool(self.runs)
         prompts = f" The prompts of {self.without_prompt:,} were left out." * bool(self.without_prompt)
+        prompts += f" Added the prompts of {self.prompts_added:,} that were there." * bool(self.prompts_added)
         kept = f" Kept {counted(self.versions, 'earlier version')}, so that each run replays as its own."
         rest = f"{runs}{kept * bool(self.versions)}{prompts}"
         return f"{verb} {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{rest}"
@@ -58,6 +61,7 @@ class Imported:
         """`skipped` is an iterator, since it may be long."""
         skipped = (skip._asdict() for skip in islice(self.skipped, most_skips))
         counts = {"runs": self.runs, "without_prompt": self.without_prompt, "versions": self.versions}
+        counts["prompts_added"] = self.prompts_added
         return {"copied": self.copied, "already_there": self.already_there, "skipped": skipped, **counts}
 
 
@@ -81,6 +85,7 @@ class Importer:
     rewrite: Callable[[Entry], Entry] = lambda entry: entry
     """What a server does to an entry that it takes. It may raise `BadInput`."""
     on_stored: Callable[[str], None] = lambda key: None
+    on_prompted: Callable[[str], None] = lambda key: None
     result: Imported = field(default_factory=Imported)
 
     def __post_init__(self) -> None:
@@ -184,14 +189,6 @@ class Importer:
                 self.on_stored(key)
             else:
                 result.already_there += 1
-
-
-def import_entries(
-    offers: Iterable[Offer], store: Store, source: str, progress: Progress = no_progress, what: Selected | None = None
-) -> Imported:
-    """Copy all that a source offers. Raises `BadInput` if that is nothing."""
-    importer, rest = Importer(store, what or Selected()), iter(offers)
-    if (first := next(rest, None)) is None:
-        raise BadInput(f"{source} holds no entries.", "no-entries")
-    importer.add(chain([first], rest), progress)
-    return importer.result
+                if key in receipt.prompted:
+                    result.prompts_added += 1
+                    self.on_prompted(key)

@@ -1,9 +1,7 @@
 """Reads what a cache, an archive or a file of JSON offers to an import."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cacheapp.audit import inspection, run_records
@@ -16,9 +14,8 @@ from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Record
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import RunRecord
-from cacheapp.stores import discovery, entry_lines, locations
+from cacheapp.stores import entry_lines
 from cacheapp.stores.base import Store
-from cacheapp.stores.opener import Source, is_archive, open_source, open_store
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.versions import HeldReply
 from cacheapp.transfer.selected import Selected
@@ -50,37 +47,6 @@ class RunOffer(NamedTuple):
 
 Offer = EntryOffer | Skip | RunOffer
 """An entry and where it is in the source, or why none can be had from there, or a run."""
-
-
-@contextmanager
-def read_source(
-    location: str, name: str, select: Callable[[Source], Selected] = lambda source: Selected()
-) -> Iterator[tuple[Iterator[Offer], Selected]]:
-    """Read the entries that a cache, an archive or a file of JSON offers. `select` adds a cache's recordings."""
-    if locations.is_server(location):
-        yield from_cache(open_store(location, "look_up")), Selected()
-        return
-    place = locations.resolve(location)
-    if os.path.isfile(place) and not (is_archive(place) or discovery.at(discovery.whole_of(place))):
-        yield from_json(place, name), Selected()
-        return
-    with open_source(location, name) as source:
-        refused = (Skip(secrets.mask(one.path), one.code, one.message) for one in source.refused)
-        packed = _json_files(source.top) if os.path.isfile(place) and not source.caches else []
-        named = ((path, secrets.mask(os.path.relpath(path, source.top))) for path in packed)
-        inside = chain.from_iterable(from_json(path, f"{each} in {name}", f"{each}, ") for path, each in named)
-        what = Selected() if packed else select(source)
-        yield chain(refused, inside if packed else from_cache(source.only_cache(), what)), what
-
-
-def from_cache(cache: Store, what: Selected | None = None) -> Iterator[Offer]:
-    """Every entry of a cache, inspected, and then the records of its runs."""
-    require_native(cache)
-    cache.rest.ask("GET", "") if cache.rest else cache.require_present()
-    frozen, reader = FrozenList(cache), cache.reader()
-    yield from (Skip(path, *problem) for path, problem in reader.problems.items())
-    yield from inspected(reader, reader.all_keys(), frozen)
-    yield from run_offers(cache, frozen, None, what)
 
 
 def require_native(cache: Store) -> None:
@@ -138,7 +104,7 @@ def from_json(path: str, name: str, prefix: str = "") -> Iterator[Offer]:
     return (_offer(prefix + where, text) for where, text in entry_lines.items(path, name))
 
 
-def _json_files(folder: str) -> list[str]:
+def json_files(folder: str) -> list[str]:
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
     found = sorted(path for path in paths if path.lower().endswith(_JSON_NAMES))
     # Beside JSON Lines, a plain JSON file is more likely a manifest than a list of entries.

@@ -1,22 +1,27 @@
-"""Push and pull: finds what one cache lacks of another, and hands just that to the importer."""
+"""Import, push and pull: finds what one cache lacks of another, and hands just that to the importer."""
 
 import hashlib
+import os
 import re
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from cacheapp.audit.drift import FrozenList
+from cacheapp.core import secrets
 from cacheapp.core.errors import BadInput
+from cacheapp.core.jsontext import Node
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, is_cancelled
 from cacheapp.formats import layout
 from cacheapp.runs.log import log_of
 from cacheapp.runs.replies import reply_of
+from cacheapp.stores import discovery, locations
 from cacheapp.stores.base import CONFLICT, Store
+from cacheapp.stores.opener import Source, is_archive, open_source, open_store
 from cacheapp.stores.reader import Stamps
+from cacheapp.system.memo_file import MemoFile
 from cacheapp.transfer import export, offers
-from cacheapp.transfer.agreements import Agreements
 from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.offers import Skip
 from cacheapp.transfer.selected import Selected
@@ -37,9 +42,12 @@ class _Plan(NamedTuple):
 class Sync:
     """It keeps no progress of its own. After a kill, what had arrived is simply no longer missing."""
 
-    def __init__(self, source: Store, target: Store, what: Selected, agreements: Agreements) -> None:
+    def __init__(self, source: Store, importer: Importer, *, remember: bool = True) -> None:
+        """Without `remember`, nothing is kept to speed up the next copy from this source."""
         offers.require_native(source)
-        self._source, self._target, self._what, self._agreements = source, target, what, agreements
+        what, self._importer, self._remember = importer.what, importer, remember
+        self._source, self._target, self._what = source, importer.store, what
+        self._agreed = SyncCache(source.location, self._target.location, prompts=what.prompts)
         self._ours = source.reader()
         self._expected: FrozenList | None = None
         # A run's other replies are versions, or lie in the source's fallback.
@@ -57,7 +65,7 @@ class Sync:
         """
         running, listed, done = hashlib.sha256(), FrozenList(), 0
         for chunk in self._chunks():
-            for key, (sha256, _) in sorted(self._ours.hashes(keys := _keys(chunk), replies=False).items()):
+            for key, (sha256, *_) in sorted(self._ours.hashes(keys := _keys(chunk), replies=False).items()):
                 if sha256 and _IS_SHA256(sha256):
                     running.update(layout.checksum_line(layout.relative_path(key), sha256))
                     listed.add(key, sha256)
@@ -80,9 +88,9 @@ class Sync:
             progress(done := done + len(_keys(chunk)), self._total)
         return lacking, conflicts
 
-    def copy(self, importer: Importer, progress: Progress) -> Imported:
+    def copy(self, progress: Progress) -> Imported:
         """Copy what the target lacks, and then the records of runs. A conflict keeps what is there."""
-        result, theirs = importer.result, self._target.reader()
+        importer, result, theirs = self._importer, self._importer.result, self._target.reader()
         frozen = self._expected or FrozenList(self._source)
         result.skipped.extend(Skip(path, *problem) for path, problem in self._ours.problems.items())
         for chunk in self._chunks():
@@ -94,12 +102,12 @@ class Sync:
             importer.add(offers.inspected(self._ours, plan.missing, frozen), progress, self._total)
             if is_cancelled(progress, result.done, self._total):
                 return result
-            if self._what.keys is None and not importer.dry_run:
+            if self._remember and self._what.keys is None and not importer.dry_run:
                 held |= theirs.stamps_of([key for key in keys if key in stored])
                 exceptions = set(plan.missing).difference(stored).union(plan.conflicts)
                 for shard, stamps in chunk.items():
-                    self._agreements.note(shard, stamps, held, exceptions & held.keys() & stamps.keys())
-                self._agreements.save()
+                    self._agreed.note(shard, stamps, held, exceptions & held.keys() & stamps.keys())
+                self._agreed.save()
         others = filter(None, (reply_of(self._source, call) for call in self._elsewhere))
         importer.add(offers.reply_offer(held, frozen) for held in others)
         importer.add(offers.run_offers(self._source, frozen, self._target, self._what))
@@ -123,7 +131,7 @@ class Sync:
     def _plan(self, chunk: _Chunk, held: Stamps) -> _Plan:
         """What answers nothing on either side is offered, and so is either refused or takes the other's place."""
         keys = _keys(chunk)
-        in_doubt = [key for shard, stamps in chunk.items() for key in self._agreements.in_doubt(shard, stamps, held)]
+        in_doubt = [key for shard, stamps in chunk.items() for key in self._agreed.in_doubt(shard, stamps, held)]
         ours, theirs = (each.hashes(in_doubt, replies=True) for each in (self._ours, self._target.reader()))
         missing, conflicts = {key for key in keys if key not in held}, []
         for key in (key for key in in_doubt if key not in missing):
@@ -132,8 +140,65 @@ class Sync:
                 missing.add(key)
             elif replies[0] != replies[1]:
                 conflicts.append(key)
+            elif self._what.prompts and not theirs[key].has_prompt:
+                missing.update([key] if ours[key].has_prompt or key in self._what.recorded_prompts else ())
         return _Plan(sorted(missing), conflicts, len(keys) - len(missing) - len(conflicts))
+
+
+def import_source(
+    location: str, name: str, importer_for: Callable[[Source | None], Importer], progress: Progress
+) -> Imported:
+    """Copy in a cache, an archive or a file of JSON. `importer_for` is given the source, if that is a cache's files."""
+    if locations.is_server(location):
+        return Sync(open_store(location, "look_up"), importer_for(None)).copy(progress)
+    place = locations.resolve(location)
+    if os.path.isfile(place) and not (is_archive(place) or discovery.at(discovery.whole_of(place))):
+        return _import_lines(offers.from_json(place, name), name, importer_for(None), progress)
+    with open_source(location, name) as source:
+        refused = (Skip(secrets.mask(one.path), one.code, one.message) for one in source.refused)
+        if os.path.isfile(place) and not source.caches and (packed := offers.json_files(source.top)):
+            named = ((path, secrets.mask(os.path.relpath(path, source.top))) for path in packed)
+            inside = (offers.from_json(path, f"{each} in {name}", f"{each}, ") for path, each in named)
+            return _import_lines(chain(refused, *inside), name, importer_for(None), progress)
+        (importer := importer_for(source)).result.skipped.extend(refused)
+        return Sync(source.only_cache(), importer, remember=not os.path.isfile(place)).copy(progress)
+
+
+def _import_lines(lines: Iterable[offers.Offer], name: str, importer: Importer, progress: Progress) -> Imported:
+    importer.add(lines, progress)
+    if not (importer.result.done or is_cancelled(progress, 0, 0)):
+        raise BadInput(f"{name} holds no entries.", "no-entries")
+    return importer.result
 
 
 def _keys(chunk: _Chunk) -> list[str]:
     return [key for stamps in chunk.values() for key in sorted(stamps)]
+
+
+class SyncCache:
+    """Remembers which entries two caches agreed on, so that the next copy reads none of them.
+
+    For each shard it has a hash of both sides' stamps, and the keys that did not agree. Losing it only costs time.
+    """
+
+    def __init__(self, source: str, target: str, *, prompts: bool) -> None:
+        self._file = MemoFile("sync", [source, target, prompts])
+        self._shards = dict(self._file.read().mapping)
+
+    def in_doubt(self, shard: str, ours: Stamps, theirs: Stamps) -> list[str]:
+        """Of a shard's keys that both sides have, those whose replies must be compared."""
+        common, known = sorted(ours.keys() & theirs.keys()), Node(self._shards.get(shard))
+        if known["stamps"].text != _hash(common, ours, theirs):
+            return common
+        return sorted({each.text for each in known["except"]}.intersection(common))
+
+    def note(self, shard: str, ours: Stamps, theirs: Stamps, exceptions: Iterable[str]) -> None:
+        stamps = _hash(sorted(ours.keys() & theirs.keys()), ours, theirs)
+        self._shards[shard] = {"stamps": stamps, "except": sorted(exceptions)}
+
+    def save(self) -> None:
+        self._file.write(self._shards)
+
+
+def _hash(keys: list[str], ours: Stamps, theirs: Stamps) -> str:
+    return hashlib.sha256(repr([(key, ours[key], theirs[key]) for key in keys]).encode()).hexdigest()[:32]

@@ -9,7 +9,6 @@ import filelock
 import pytest
 
 from cacheapp.core.errors import Cancelled
-from cacheapp.transfer.offers import read_source
 from tests.support import samples
 from tests.support.programs import eventually
 from tests.support.samples import key, plant
@@ -48,8 +47,7 @@ def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, m
         handle.clear()
 
     def import_lines(progress):
-        with read_source(str(lines), lines.name) as (offers, what):
-            return handle.import_entries(offers, lines.name, what, progress)
+        return handle.import_from(str(lines), lines.name, progress)
 
     work = {
         "audit": lambda progress: audits.run(cache, progress),

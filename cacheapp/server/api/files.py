@@ -23,7 +23,6 @@ from cacheapp.server.index.filters import Filter
 from cacheapp.stores import bundle
 from cacheapp.stores.reader import Reader, Stamps
 from cacheapp.system import files
-from cacheapp.transfer.offers import read_source
 
 router = Router(exclude_unset=True)
 FILES = "/caches/{name}/files"
@@ -55,6 +54,7 @@ class StampPage(BaseModel):
 class FileHashes(BaseModel):
     sha256: str | None
     reply: str | None = Field(description="The same for the same reply, whoever stored it and when.")
+    has_prompt: bool
 
 
 class HashesOut(BaseModel):
@@ -77,6 +77,7 @@ class RefusedFile(BaseModel):
 
 class ReceiptOut(BaseModel):
     stored: list[str]
+    prompted: list[str] = Field(description="Entries that were there already, and have now gained their prompts.")
     refused: list[RefusedFile] = Field(description="A key that is in neither list was there already.")
 
 
@@ -87,6 +88,7 @@ class ImportedOut(BaseModel):
     skipped_count: int
     runs: int
     without_prompt: int
+    prompts_added: int
     versions: int = Field(description="Replies kept for the copied runs, beside the entries under their keys.")
 
 
@@ -121,7 +123,7 @@ def store_files(request: ApiRequest, name: str, keep_removed: bool = True, as_ve
     options = {"keep_removed": keep_removed, "as_versions": as_versions}
     receipt = receiving.receive(request.auth, request.cache, request.body, **options)
     refused = [{"key": key, "reason": reason, "message": text} for key, (reason, text) in receipt.refused.items()]
-    return {"stored": sorted(receipt.stored), "refused": refused}
+    return {"stored": sorted(receipt.stored), "prompted": sorted(receipt.prompted), "refused": refused}
 
 
 @router.post(FILES + "/stamps", response=StampPage, auth=_READER)
@@ -232,8 +234,7 @@ def import_entries(request: ApiRequest, name: str) -> dict[str, Any]:
                 if max(file.tell() + len(chunk), declared) > MAX_ARCHIVE_BYTES:
                     raise BadInput(f"The body is larger than the limit of {MAX_ARCHIVE_BYTES >> 30} GiB.", "too-large")
                 file.write(chunk)
-        with read_source(path, "The body") as (offers, what):
-            imported = RegisteredHandle(request.auth, request.cache).import_entries(offers, "a request", what)
+        imported = RegisteredHandle(request.auth, request.cache).import_from(path, "The body")
     told = imported.to_json(_MOST_SKIPS)
     return told | {"skipped": list(told["skipped"]), "skipped_count": len(imported.skipped)}
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from django.db import DatabaseError
 from django.db.models import QuerySet, Subquery
 
-from cacheapp.core.errors import BadInput, Cancelled, NotFound
+from cacheapp.core.errors import AccessDenied, BadInput, Cancelled, NotFound
 from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.models import LogLine, RegisteredCache
 
@@ -35,7 +35,7 @@ def unfinished(actor: Actor, verb: str, cache: RegisteredCache) -> Iterator[None
     line = LogLine.objects.filter(pk=event.pk) if event else LogLine.objects.none()
     try:
         yield
-    except (BadInput, Cancelled, NotFound):
+    except (AccessDenied, BadInput, Cancelled, NotFound):
         line.delete()
         raise
     line.delete()

@@ -4,7 +4,7 @@ This class is for a cache that is only files. `registered` adds access, jobs, th
 methods, and `remote` has a server do the work. None of this module needs Django.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,14 +27,15 @@ from cacheapp.stores import retention
 from cacheapp.stores.base import Store
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.file_store import FileStore
+from cacheapp.stores.opener import Source
 from cacheapp.stores.removal import Purge, Removal
 from cacheapp.stores.retention import PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
 from cacheapp.stores.versions import HASH_DIGITS
-from cacheapp.transfer import call_rows, importing
-from cacheapp.transfer.importing import Imported
-from cacheapp.transfer.offers import Offer
+from cacheapp.transfer import call_rows
+from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.selected import Selected
+from cacheapp.transfer.sync import import_source
 
 if TYPE_CHECKING:
     from cacheapp.server.index.filters import Filter
@@ -238,12 +239,19 @@ class CacheHandle:
 
     # Other changes.
 
-    def import_entries(
-        self, offers: Iterable[Offer], source: str, what: Selected, progress: Progress = no_progress
+    def import_from(
+        self,
+        location: str,
+        name: str,
+        progress: Progress = no_progress,
+        select: Callable[[Source], Selected] = lambda source: Selected(),
     ) -> Imported:
-        """Copy entries in. Their prompts come along only if the cache keeps prompts."""
-        what = replace(what, prompts=self.keeps_prompts)
-        return self.copy_in(partial(importing.import_entries, offers, self.store, source, what=what), source, progress)
+        """Copy in a cache, an archive or a file of JSON. Prompts come along only if this cache keeps them."""
+
+        def importer_for(source: Source | None) -> Importer:
+            return Importer(self.store, replace(select(source) if source else Selected(), prompts=self.keeps_prompts))
+
+        return self.copy_in(partial(import_source, location, name, importer_for), name, progress)
 
     def copy_in(self, work: Callable[[Progress], Imported], source: str, progress: Progress) -> Imported:
         """Run an import, a push or a pull that has this cache as its target."""

@@ -15,6 +15,7 @@ from cacheapp.server import database
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import WRITE, Actor
 from cacheapp.server.caches import registry
+from cacheapp.server.index import indexer
 from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores import bundle
@@ -44,10 +45,12 @@ def receive(actor: Actor, cache: RegisteredCache, body: bytes, *, keep_removed: 
 
     what = Selected(prompts=cache.keep_prompts)
     importer = Importer(cache.store, what, keep_removed, as_versions=as_versions, rewrite=rewrite, on_stored=on_stored)
+    importer.on_prompted = receipt.prompted.add
     try:
         importer.add(EntryOffer(record.key, inspection.inspect(record)) for record in records)
     finally:
         _log(actor, cache, 0 if as_versions else len(receipt.stored))
+    indexer.refresh(cache, receipt.prompted)
     receipt.refused = {skip.where: (skip.reason, skip.message) for skip in importer.result.skipped}
     return receipt
 

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
 from itertools import islice
 
 from django.core.files.move import file_move_safe
@@ -19,7 +18,6 @@ from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import POST, SMALL_ENTRIES, PageRequest, cache_page, in_background, page, tell
 from cacheapp.transfer import importing
-from cacheapp.transfer.offers import Offer, read_source
 from cacheapp.transfer.selected import Selected
 
 _SMALL_FILE = 100_000
@@ -48,7 +46,7 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
 
     def work() -> importing.Imported:
         with folder:
-            return RegisteredHandle(request.actor, cache).import_entries(_offers(path, name, what), name, what)
+            return RegisteredHandle(request.actor, cache).import_from(path, name, select=lambda source: what)
 
     if merged := in_background(cache, work, small_input=small):
         if merged.skipped:
@@ -56,9 +54,3 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
             return cache_page(request, "imported.html", cache, imported=merged, skipped=skipped)
         tell(request, merged.describe())
     return redirect("cache", cache.name)
-
-
-def _offers(path: str, name: str, what: Selected) -> Iterator[Offer]:
-    """Open the source when the job first asks, so that unpacking and its failure are part of the job."""
-    with read_source(path, name, lambda source: what) as (offers, _):
-        yield from offers
