@@ -15,7 +15,7 @@ from cacheapp.cli.output import check_not_input, write_file
 from cacheapp.cli.terminal import result, styled
 from cacheapp.core import secrets
 from cacheapp.stores import locations
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 _COLOURS = {"unsafe": "red", "review": "yellow", "clean": "green", DANGER: "red", WARNING: "yellow", NOTE: None}
 _SHOWN_PER_KIND = {DANGER: 5, WARNING: 3, NOTE: 3}
@@ -72,7 +72,7 @@ def audit(
 
 
 def _read_recording(path: str) -> list[recording.Step]:
-    with files.translate_os_errors(f"read the recording {path}"), open(locations.resolve(path), "rb") as file:
+    with os_errors.translated(f"read the recording {path}"), open(locations.resolve(path), "rb") as file:
         return recording.parse(file.read(recording.MAX_BYTES + 1), path)
 
 

@@ -28,7 +28,7 @@ def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep
     """
     place = locations.resolve(path)
     actor = context.start()
-    from cacheapp.server.caches import registry, uploads
+    from cacheapp.server.caches import registering, uploads
 
     if is_archive(place):
         if fallback or keep_prompts:
@@ -36,7 +36,7 @@ def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep
         added = uploads.add_archive(actor, place, path, name)
     else:
         options = {"untrusted": untrusted, "keep_prompts": keep_prompts}
-        added = registry.add_all(actor, path, name=name, fallback=fallback, start_over=True, **options)
+        added = registering.add_all(actor, path, name=name, fallback=fallback, start_over=True, **options)
     for cache in added:
         terminal.say(
             f"Registered {cache.name}: {cache.path}" + f" ({cache.store.format.title})" * (not cache.store.can.write)
@@ -52,9 +52,9 @@ def add(path: str, name: str | None, fallback: str | None, untrusted: bool, keep
 def remove(name: str) -> None:
     """Unregister a cache, and forget its history. No file is deleted."""
     cache = context.registered(name)
-    from cacheapp.server.caches import registry
+    from cacheapp.server.caches import registering
 
-    terminal.say(registry.remove(context.start(), cache))
+    terminal.say(registering.remove(context.start(), cache))
 
 
 @click.command("list")

@@ -9,7 +9,7 @@ import click
 
 from cacheapp.cli import terminal
 from cacheapp.core.errors import CacheappError
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 _BAD_CALL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 _COMMANDS = {
@@ -74,7 +74,7 @@ def main() -> None:
         status = _PIPE_CLOSED
     except OSError as error:
         status = _fail(
-            str(files.translate_os_error(error, f"use {error.filename}" if error.filename else "write the output"))
+            str(os_errors.translate(error, f"use {error.filename}" if error.filename else "write the output"))
         )
     except Exception as error:
         if "django.db" not in sys.modules or not isinstance(error, sys.modules["django.db"].DatabaseError):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from cacheapp.core.errors import BadInput
 from cacheapp.stores import locations
-from cacheapp.system import files
+from cacheapp.system import os_errors, writing
 
 
 def check_not_input(path: str | None, inputs: Iterable[str | None]) -> None:
@@ -20,11 +20,11 @@ def check_not_input(path: str | None, inputs: Iterable[str | None]) -> None:
 def write_file(path: str, chunks: Iterable[bytes]) -> None:
     """Write a file atomically. A failure half-way leaves any earlier file of that name as it was."""
     target = locations.resolve(path)
-    with files.translate_os_errors(f"write {path}"):
+    with os_errors.translated(f"write {path}"):
         if os.path.exists(path) and not os.path.isfile(path):
             # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
             with open(path, "wb") as stream:
                 stream.writelines(chunks)
             return
-        with files.staged(target, chunks) as staged:
+        with writing.staged(target, chunks) as staged:
             os.replace(staged, target)

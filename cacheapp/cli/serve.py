@@ -36,13 +36,13 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     from cacheapp.server import database
     from cacheapp.server.auth import tokens
     from cacheapp.server.background.watcher import Watcher
-    from cacheapp.server.caches import registered, registry, uploads
+    from cacheapp.server.caches import registered, registering, registry, uploads
     from cacheapp.server.demo import setup
     from cacheapp.server.index import indexer
 
     archives = [path for path in directories if is_archive(locations.resolve(path))]
     with database.write_transaction():
-        given = [cache for path in directories if path not in archives for cache in registry.add_all(actor, path)]
+        given = [cache for path in directories if path not in archives for cache in registering.add_all(actor, path)]
     given += [cache for path in archives for cache in uploads.add_once(actor, path)]
     if demo:
         with terminal.progress("Making the sample caches") as progress:
@@ -52,7 +52,7 @@ def serve(directories: Sequence[str], demo: bool, host: str, port: int, workers:
     for cache in registry.visible(actor):
         missing = cache.store.why_missing()
         terminal.note(f"{cache.name}: {cache.path}" + (f". {missing}" if missing else ""))
-    for root, format in [] if directories else registry.offered():
+    for root, format in [] if directories else registering.offered():
         terminal.note(f"Found a cache of {format.title}. Add it on the dashboard, or run: cacheapp add {root}")
     address = home.public_url() or socket_address.url
     home.remember_address(address)

@@ -25,7 +25,7 @@ from cacheapp.stores.locations import Location
 from cacheapp.stores.memory import MemoryStore
 from cacheapp.stores.opener import before_team, open_store
 from cacheapp.stores.reader import Size
-from cacheapp.system import files
+from cacheapp.system import writing
 
 if TYPE_CHECKING:
     import httpx2
@@ -74,7 +74,7 @@ class Cache:
         mode = _mode(read, write, offline, keep_prompts)
         if location is None:
             location = os.environ.get("CACHEAPP_LOCATION")
-        place = os.path.join(files.temporary_folder()[0], "cache") if location is None else location
+        place = os.path.join(writing.temporary_folder()[0], "cache") if location is None else location
         store = open_store(place, "look_up", token=token, fallback=fallback)
         with suppress(Unavailable):
             if (

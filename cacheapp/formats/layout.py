@@ -5,9 +5,9 @@ import re
 import sys
 
 from cacheapp.core.keys import KEY_PATTERN
-from cacheapp.system import files
+from cacheapp.system import files, writing
 
-OWN = files.OWN_FOLDER
+OWN = writing.OWN_FOLDER
 CHECKSUMS = f"{OWN}/SHA256SUMS"
 """The list of checksums whose presence makes a cache frozen, and whose hash is its digest."""
 RUNS = f"{OWN}/runs"

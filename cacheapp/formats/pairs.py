@@ -11,7 +11,7 @@ from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_FILES, MAX_BYTES, MAX_JSON_DEPTH, MIB
 from cacheapp.formats import records
 from cacheapp.formats.records import Container, Movable, Moved, Problem, Record, Slot
-from cacheapp.system import files
+from cacheapp.system import files, writing
 
 _MAX_FILE = 512 * MIB
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
@@ -159,7 +159,7 @@ class _Contents:
         mode = stat.S_IMODE(self._status.st_mode)
         if self._stamp is not None and not os.access(self._path, os.W_OK):
             raise Unusable(f"There is no permission to change {self._path}.")
-        with files.staged(self._path, pieces, mode=mode) as staged:
+        with writing.staged(self._path, pieces, mode=mode) as staged:
             # promptfoo writes in place, so whoever could write the old file must be able to write this one.
             with suppress(OSError):
                 os.chmod(staged, mode)
@@ -169,7 +169,7 @@ class _Contents:
             if files.stamp_of(self._path) != self._stamp:
                 raise Unusable(f"promptfoo wrote to {self._path} meanwhile. Try again when it has ended.")
             os.replace(staged, self._path)
-        files.sync_folder(os.path.dirname(self._path))
+        writing.sync_folder(os.path.dirname(self._path))
 
 
 def _key(pair: bytes) -> str:

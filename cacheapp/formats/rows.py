@@ -12,7 +12,7 @@ from cacheapp.core.limits import MIB
 from cacheapp.formats import sqlite, sqlite_writer
 from cacheapp.formats.records import Movable, Moved, by_request
 from cacheapp.formats.sqlite_writer import Row, Table, Writer
-from cacheapp.system import files
+from cacheapp.system import files, writing
 
 
 class RowEditor(ABC):
@@ -101,7 +101,7 @@ class RowEditor(ABC):
     def _make_like(self, original: str, target: str, part: str) -> None:
         path = self.locate(target, part)[0]
         if not files.status(path):
-            files.make_folder(*os.path.split(os.path.dirname(path)))
+            writing.make_folder(*os.path.split(os.path.dirname(path)))
             sqlite_writer.create(path, self.tables, stat.S_IMODE(os.stat(original).st_mode) | stat.S_IWUSR)
 
 
@@ -135,7 +135,7 @@ def _copy_file(source: str, target: str, path: str) -> None:
     old, found = os.path.join(source, path), files.status(os.path.join(source, path))
     if found is None or not files.is_regular(found):
         return
-    folder = files.make_folder(target, *folders)
+    folder = writing.make_folder(target, *folders)
     new = os.path.join(folder, name)
     try:
         os.link(old, new)
@@ -145,10 +145,10 @@ def _copy_file(source: str, target: str, path: str) -> None:
     except OSError:
         with (
             files.opened(old) as file,
-            files.staged(new, iter(partial(file.read, MIB), b""), mode=stat.S_IMODE(found.st_mode)) as staged,
+            writing.staged(new, iter(partial(file.read, MIB), b""), mode=stat.S_IMODE(found.st_mode)) as staged,
         ):
-            files.place(staged, new, is_ours=True)
-    files.sync_folder(folder)
+            writing.place(staged, new, is_ours=True)
+    writing.sync_folder(folder)
 
 
 def _delete_file(root: str, path: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import sqlite
-from cacheapp.system import files
+from cacheapp.system import files, writing
 
 LOCK_SECONDS = 10.0
 
@@ -147,7 +147,7 @@ class Writer(sqlite.Database):
 
 def create(path: str, tables: Sequence[Table], mode: int) -> None:
     """Make a database that appears whole or not at all. Its columns have no type, so no value is converted."""
-    with files.staged(path, [], mode=mode) as staged:
+    with writing.staged(path, [], mode=mode) as staged:
         try:
             with closing(sqlite3.connect(staged)) as connection:
                 connection.execute("PRAGMA journal_mode=OFF")
@@ -157,8 +157,8 @@ def create(path: str, tables: Sequence[Table], mode: int) -> None:
                     connection.execute(f"CREATE INDEX by_{table.name} ON {table.name} ({', '.join(table.request)})")
         except sqlite3.Error as error:
             raise Unusable(f"SQLite says: {error!s:.200}.") from None
-        files.place(staged, path, is_ours=True)
-    files.sync_folder(os.path.dirname(path))
+        writing.place(staged, path, is_ours=True)
+    writing.sync_folder(os.path.dirname(path))
 
 
 def _check_files(path: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cacheapp.core import jsontypes
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.flags import RunFlags
-from cacheapp.system import files
+from cacheapp.system import os_errors, writing
 
 NAME = "cacheapp.toml"
 # A stranger's project must not open an offline run to a host, so `--pass` is not among these.
@@ -61,15 +61,15 @@ def save(rules: RunFlags) -> Path:
             table = document.setdefault("mask-in" if "mask-in" in document else "mask_in", tomlkit.table())
             table[field] = list(map(literal, patterns))
     with (
-        files.translate_os_errors(f"write {path}"),
-        files.staged(str(path), [tomlkit.dumps(document).encode()]) as staged,
+        os_errors.translated(f"write {path}"),
+        writing.staged(str(path), [tomlkit.dumps(document).encode()]) as staged,
     ):
         os.replace(staged, path)
     return path
 
 
 def _text_of(path: Path) -> str:
-    with files.translate_os_errors(f"read {path}"):
+    with os_errors.translated(f"read {path}"):
         return path.read_text("utf-8-sig")
 
 

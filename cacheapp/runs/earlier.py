@@ -10,7 +10,7 @@ from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import KeptRequest
 from cacheapp.runs.volatile import KeyRules
 from cacheapp.stores.base import Store
-from cacheapp.system import files
+from cacheapp.system import os_errors
 from cacheapp.system.memo_file import MemoFile
 
 
@@ -48,7 +48,7 @@ class EarlierEntries:
         is_near = not is_teams and (store.medium.is_on_disk if store.medium else not store.rest)
         memo = None if is_near else MemoFile("rules", [store.location, self._rules.flags.rules])
         known, rows = memo.read() if memo else Node(None), {}
-        with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
+        with os_errors.translated(f"read {store.location}"), store.reader() as reader:
             stamps = {key: stamp for _, shard in reader.stamps_by_shard() for key, stamp in shard.items()}
             for key, stamp in stamps.items():
                 if stamp is not None and isinstance(row := known[key].value, list) and row[:1] == [stamp]:

@@ -26,7 +26,7 @@ from cacheapp.stores.base import Store
 from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Purge, Removal
 from cacheapp.stores.retention import PruneCandidate
 from cacheapp.stores.versions import Versions, path_of
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 UNRECORDED_SECONDS = 3 * HEARTBEAT_SECONDS
 """A run that is still going may have got a reply this long ago, and not have written that down yet."""
@@ -67,7 +67,7 @@ def listed(store: Store) -> list[Pin]:
     if not store.medium:
         return []
     found = []
-    with files.translate_os_errors(f"read the pins of {store.name}"):
+    with os_errors.translated(f"read the pins of {store.name}"):
         for run_id in sorted(each for each in store.medium.files(layout.PINS) if layout.is_record_file(f"{each}.json")):
             name = None
             with suppress(Unusable, BadInput):
@@ -82,7 +82,7 @@ def add(store: Store, pin: Pin) -> bool:
     assert medium is not None
     store.require_present()
     with (
-        files.translate_os_errors(f"pin a run in {store.name}"),
+        os_errors.translated(f"pin a run in {store.name}"),
         medium.locked(),
         medium.staged(f"{layout.PINS}/{pin.id}", [json.dumps({"name": pin.name}).encode(), b"\n"]) as staged,
     ):
@@ -95,7 +95,7 @@ def remove(store: Store, reference: str) -> None:
     if not (chosen and store.require("write").medium):
         raise NotFound(f"No run with the id or name {reference!r:.80} is pinned.")
     assert store.medium is not None
-    with files.translate_os_errors(f"unpin a run in {store.name}"):
+    with os_errors.translated(f"unpin a run in {store.name}"):
         store.medium.delete(chosen, layout.PINS)
 
 
@@ -111,7 +111,7 @@ def spared(store: Store) -> Spared:
         return Spared()
     log, now, live = FileRunLog(store.medium), time.time(), running(store)
     refs = {call.ref for pin in listed(store) for call in _record(store, pin).answered}
-    with files.translate_os_errors(f"read {store.name}"):
+    with os_errors.translated(f"read {store.name}"):
         # The key of a pinned reply that is safe as a version holds some other run's.
         versions = {each.path for each in Versions(store.medium).listed()} if refs else ()
     in_use = (

@@ -13,7 +13,7 @@ from cacheapp.runs.record import RunCall, RunRecord
 from cacheapp.stores.base import Store
 from cacheapp.stores.trash import Trash
 from cacheapp.stores.versions import HeldReply, path_of
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 # A record's times are rounded.
 _CLOCK_SECONDS = 0.001
@@ -47,7 +47,7 @@ def reply_of(store: Store, call: RunCall) -> HeldReply | None:
 def current_replies(store: Store, refs: Collection[ReplyRef]) -> set[ReplyRef]:
     """Those of the replies that are the entries under their keys."""
     keys, found = sorted({ref.key for ref in refs}), set()
-    with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
+    with os_errors.translated(f"read {store.location}"), store.reader() as reader:
         for start in range(0, len(keys), MAX_BATCH):
             hashes = reader.hashes(list(reader.stamps_of(keys[start : start + MAX_BATCH])), replies=True)
             found |= {ReplyRef(key, each.reply or "") for key, each in hashes.items()}

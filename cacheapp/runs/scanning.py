@@ -19,7 +19,7 @@ from cacheapp.formats import harnessr
 from cacheapp.runs import outline, similar
 from cacheapp.stores.base import Store
 from cacheapp.stores.reader import Pending, batches
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 _MAX_REQUESTS, _SEGMENT, _CELLS, _LOW = 1_000_000, 200_000, 1 << 23, (1 << 32) - 1
 _MOST_PHRASES = 24
@@ -133,7 +133,7 @@ class ScannedIndex:
         with self._lock:
             self._reading = None
             for store in self._stores:
-                with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
+                with os_errors.translated(f"read {store.location}"), store.reader() as reader:
                     keys = list(filterfalse(self._has_read, reader.all_keys()))
                     with closing(parallel_map(_sketch_all, batches(reader.pending(keys)), entries=len(keys))) as parts:
                         for sketch in (sketch for part in parts for sketch in part):

@@ -18,9 +18,10 @@ from cacheapp.runs.log import log_of
 from cacheapp.runs.log.on_medium import UNREADABLE, FileRunLog, parse_call
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
 from cacheapp.runs.replies import current_replies, lacking_replies, reply_of, with_hashes
-from cacheapp.stores.base import EntryCopy, Store
+from cacheapp.stores.base import Store
 from cacheapp.stores.versions import HeldReply, VersionFile, Versions, path_of
-from cacheapp.system import files
+from cacheapp.stores.writes import EntryCopy
+from cacheapp.system import os_errors
 
 _BATCH_BYTES = 8 * MIB
 
@@ -116,7 +117,7 @@ def delete_run(store: Store, header: RunHeader) -> int:
 def keep_as_versions(store: Store, keys: Iterable[str]) -> None:
     """Keep entries that are about to give way to other replies, in case runs name them."""
     if store.medium:
-        with files.translate_os_errors(f"write to {store.name}"):
+        with os_errors.translated(f"write to {store.name}"):
             for record in store.reader().records(keys):
                 Versions(store.medium).keep_for_runs(record)
 
@@ -125,7 +126,7 @@ def version_owners(store: Store) -> dict[VersionFile, set[str]]:
     """Each earlier version, with the ids of the runs that may need it."""
     if not store.medium:
         return {}
-    with files.translate_os_errors(f"read {store.name}"):
+    with os_errors.translated(f"read {store.name}"):
         versions = list(Versions(store.medium).listed())
     log, owners = FileRunLog(store.medium), defaultdict[VersionFile, set[str]](set)
     by_key = {key: list(group) for key, group in groupby(versions, lambda version: version.key)}
@@ -150,7 +151,7 @@ def drop_unnamed_versions(store: Store) -> int:
     owners = version_owners(store)
     unnamed = [each.path for each, runs in owners.items() if not runs and each.info.modified <= spared_since]
     if unnamed and store.medium:
-        with files.translate_os_errors(f"tidy {store.name}"), store.medium.locked():
+        with os_errors.translated(f"tidy {store.name}"), store.medium.locked():
             store.refuse_if_frozen()
             Versions(store.medium).delete(unnamed)
     return len(unnamed)

@@ -9,7 +9,7 @@ from functools import cache
 
 from cacheapp.core.errors import Unavailable
 from cacheapp.server import home
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 _OLDER_DJANGO = ' Django 5.2 works with SQLite 3.31 and PostgreSQL 14: python -m pip install "django<6"'
 
@@ -38,7 +38,7 @@ def migrate() -> None:
     atexit.register(disconnect)
     name = str(connection.settings_dict["NAME"])
     try:
-        with files.translate_os_errors(f"use the database {name}"), _one_at_a_time(name):
+        with os_errors.translated(f"use the database {name}"), _one_at_a_time(name):
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0, skip_checks=True)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from cacheapp.core.errors import BadInput
 from cacheapp.stores import locations
-from cacheapp.system import files
+from cacheapp.system import os_errors, writing
 from cacheapp.system.home import directory as directory
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
@@ -28,7 +28,7 @@ def prepare() -> Path:
     home = directory()
     if home.is_file():
         raise BadInput(f"The data directory {home} is a file. Set CACHEAPP_HOME to a folder.")
-    with files.translate_os_errors(f"use the data directory {home}"):
+    with os_errors.translated(f"use the data directory {home}"):
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return home
 
@@ -37,10 +37,10 @@ def secret_key() -> str:
     if given := os.environ.get("CACHEAPP_SECRET_KEY"):
         return given
     path = prepare() / "secret-key"
-    with files.translate_os_errors(f"use the data directory {path.parent}"):
+    with os_errors.translated(f"use the data directory {path.parent}"):
         if not path.exists():
-            with files.staged(str(path), [secrets.token_urlsafe(48).encode()], mode=0o600) as staged:
-                files.place(staged, str(path))
+            with writing.staged(str(path), [secrets.token_urlsafe(48).encode()], mode=0o600) as staged:
+                writing.place(staged, str(path))
         return path.read_text().strip()
 
 

@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MAX_ARCHIVE_FOLDERS, MIB
 from cacheapp.stores import zip_listing
-from cacheapp.system import files
+from cacheapp.system import os_errors
 from cacheapp.system.spool import Spool
 
 _TAR_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -100,7 +100,7 @@ def unpack(path: str, folder: str, shown_as: str, *, stop_at_first: bool = False
         raise BadInput(f"{shown_as} {error}", error.code) from None
     except (*_DAMAGE, NotImplementedError, RuntimeError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
-            raise files.translate_os_error(error, f"unpack {shown_as}") from None
+            raise os_errors.translate(error, f"unpack {shown_as}") from None
         cause = "it is encrypted" if "encrypted" in str(error) else str(error).partition("\n")[0]
         raise BadInput(f"{shown_as} cannot be unpacked: {cause:.200}") from None
     return refused

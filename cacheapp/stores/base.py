@@ -2,24 +2,19 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from itertools import filterfalse
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
-from cacheapp import providers
-from cacheapp.core import storing
-from cacheapp.core.errors import Frozen, NotStorable, ReadOnly, Unavailable, Unusable
+from cacheapp.core.errors import Frozen, ReadOnly, Unavailable, Unusable
 from cacheapp.core.keys import is_legacy
 from cacheapp.core.limits import MIB
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Problem
 from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader, Size
@@ -27,13 +22,11 @@ from cacheapp.stores.removal import Purge, Removal
 from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.usage import UsageReports
 from cacheapp.stores.versions import HeldReply
-from cacheapp.system import files
+from cacheapp.stores.writes import EntryCopy, Receipt, Written
+from cacheapp.system import os_errors
 
 Capability = Literal["list", "look_up", "write", "remove", "freeze"]
 
-
-CONFLICT = "conflict", "The cache has a different reply under this key, and keeps it."
-WAS_REMOVED = "removed", "Someone removed this reply from the cache. To allow it again, restore its batch there."
 
 _LONGEST_CHECKSUM_LINE = 1024
 
@@ -44,29 +37,6 @@ class Capabilities(NamedTuple):
     write: bool = False
     remove: bool = False
     freeze: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Written:
-    """`entry` is what the store now holds. `stored` is false if an earlier writer won."""
-
-    entry: Entry
-    stored: bool
-    replaced: bool = False
-
-
-EntryCopy = tuple[Entry, bytes]
-"""An entry from another cache, and its file."""
-
-
-@dataclass(slots=True)
-class Receipt:
-    """What became of a batch of copies. Those whose key is neither stored nor refused were there already."""
-
-    stored: set[str] = field(default_factory=set)
-    refused: dict[str, Problem] = field(default_factory=dict)
-    prompted: set[str] = field(default_factory=set)
-    """Of those that were there already, the ones that have now gained their prompts."""
 
 
 class RestClient(Protocol):
@@ -149,7 +119,7 @@ class Store:
 
     def digest(self) -> str:
         """The digest of the cache as it is now. It covers the files of runs if the frozen list does."""
-        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+        with os_errors.translated(f"read {self.location}"), self.reader() as reader:
             return reader.digest(self.run_checksums() if self.list_covers_runs() else ())
 
     def run_checksums(self) -> list[bytes]:
@@ -170,7 +140,7 @@ class Store:
         raise self._refused()
 
     def size(self) -> Size:
-        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+        with os_errors.translated(f"read {self.location}"), self.reader() as reader:
             return reader.size()
 
     def has_legacy_entries(self) -> bool:
@@ -226,7 +196,7 @@ class Store:
 
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         """Every entry that can be decoded, but for those whose key is skipped."""
-        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+        with os_errors.translated(f"read {self.location}"), self.reader() as reader:
             for record in reader.records(filterfalse(skip, reader.all_keys())):
                 if not record.problem:
                     with suppress(Unusable):
@@ -234,7 +204,7 @@ class Store:
 
     def find(self, key: str) -> Entry | None:
         """The entry under a key, whether or not it would answer. This is not a look-up, and counts nothing."""
-        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader, suppress(Unusable):
+        with os_errors.translated(f"read {self.location}"), self.reader() as reader, suppress(Unusable):
             if (record := reader.find(key)) and not record.problem:
                 return self.format.decode(record).entry
         return None
@@ -265,20 +235,3 @@ class Store:
 
     def _refused(self) -> ReadOnly:
         return ReadOnly(f"{self.name} is {self.refusal}.")
-
-
-def admit(entry: Entry, *, expect_json: bool = False) -> Entry:
-    """The entry as it will be stored. Raises `NotStorable`."""
-    reply = providers.with_raw(entry.reply)
-    if not entry.as_seen:
-        storing.check_storable(reply, expect_json=expect_json)
-    elif not providers.may_keep_as_seen(reply):
-        raise NotStorable("The provider did not finish the reply, so not even a run keeps it.", "failed")
-    created = round(time.time(), 6) if entry.created is None else entry.created
-    return replace(entry, reply=reply, created=created)
-
-
-def refuse_secret(entry: Entry) -> None:
-    """For an entry on its way to a cache that others read."""
-    if secret := providers.secret_in(entry):
-        raise NotStorable(f"The reply holds {secret}, so it is not shared.", "secret")

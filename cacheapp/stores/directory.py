@@ -18,15 +18,7 @@ from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
 from cacheapp.stores import locations, tombstones
-from cacheapp.stores.base import (
-    CONFLICT,
-    WAS_REMOVED,
-    Capabilities,
-    EntryCopy,
-    Receipt,
-    Written,
-    admit,
-)
+from cacheapp.stores.base import Capabilities
 from cacheapp.stores.file_store import DiskUse, FileStore
 from cacheapp.stores.medium import Info
 from cacheapp.stores.reader import Reader
@@ -36,7 +28,8 @@ from cacheapp.stores.trash import FOLDER as TRASH_FOLDER
 from cacheapp.stores.trash import REMOVED, Restored, Trash
 from cacheapp.stores.usage import UsageReports
 from cacheapp.stores.versions import HeldReply, Versions, path_of
-from cacheapp.system import files
+from cacheapp.stores.writes import CONFLICT, WAS_REMOVED, EntryCopy, Receipt, Written, storable
+from cacheapp.system import files, os_errors
 
 _WRITERS, _MOST_RACES = 8, 50
 _CHECKSUMS_NAME = os.path.basename(layout.CHECKSUMS)
@@ -86,7 +79,7 @@ class DirectoryStore(FileStore):
         return self._medium.reader()
 
     def disk_use(self) -> DiskUse:
-        with files.translate_os_errors(f"read {self.location}"):
+        with os_errors.translated(f"read {self.location}"):
             trash, own, total = self.trash.disk_bytes(), self._medium.disk_bytes(layout.OWN), self._medium.disk_bytes()
         return DiskUse(total, total - own, trash)
 
@@ -115,7 +108,7 @@ class DirectoryStore(FileStore):
         keys.current_key(entry.key)
         self.require("write")._require_same_folder()
         self.refuse_if_frozen()
-        entry = admit(entry, expect_json=expect_json)
+        entry = storable(entry, expect_json=expect_json)
         return self._write(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json, as_seen=as_seen)
 
     def put_file(self, entry: Entry, data: bytes) -> Written:
@@ -159,12 +152,12 @@ class DirectoryStore(FileStore):
                 return staged.replace_if(found)
 
     def tombstones(self) -> Tombstones:
-        with files.translate_os_errors(f"read {self.location}"):
+        with os_errors.translated(f"read {self.location}"):
             return tombstones.read(self._medium)
 
     def _add_missing_tombstones(self) -> None:
         """A trash from before there were tombstones has removals without them."""
-        with files.translate_os_errors(f"write to {self.location}"):
+        with os_errors.translated(f"write to {self.location}"):
             known = self.tombstones().by_batch
             for batch in (each for each in self.trash.batches() if each.reason == REMOVED and each.name not in known):
                 held = filter(None, map(HeldReply.read, batch.reader().records()))
@@ -178,11 +171,11 @@ class DirectoryStore(FileStore):
 
     def put_version(self, entry: Entry) -> None:
         self.require_changeable("write")
-        entry = admit(entry)
+        entry = storable(entry)
         self._write_version(entry, harnessr.encode(entry))
 
     def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
-        with files.translate_os_errors(f"read {self.location}"):
+        with os_errors.translated(f"read {self.location}"):
             current = HeldReply.read(self.reader().find(keys.any_key(key)))
             if current and reply in (None, current.entry.reply_hash):
                 yield current
@@ -193,7 +186,7 @@ class DirectoryStore(FileStore):
             yield from self.fallback.replies_under(key, reply)
 
     def version_paths(self, keys: Sequence[str]) -> set[str]:
-        with files.translate_os_errors(f"read {self.location}"):
+        with os_errors.translated(f"read {self.location}"):
             return {file.path for file in self.versions.listed(set(keys))}
 
     def _write_version(self, entry: Entry, data: bytes) -> Written:
@@ -205,7 +198,7 @@ class DirectoryStore(FileStore):
             is_current = current is not None and current.entry.reply_hash == entry.reply_hash
             return Written(entry, stored=not is_current and self.versions.keep(entry, data))
 
-        with files.translate_os_errors(f"write to {self.location}"):
+        with os_errors.translated(f"write to {self.location}"):
             return self._medium.run_under_lock(commit)
 
     def _write(self, entry: Entry, data: bytes, *, replace: bool, expect_json: bool, as_seen: bool) -> Written:
@@ -246,7 +239,7 @@ class DirectoryStore(FileStore):
 
         if winner := earlier():
             return Written(winner, stored=False)
-        with files.translate_os_errors(f"write to {self.location}"), self._medium.staged(path, [data]) as staged:
+        with os_errors.translated(f"write to {self.location}"), self._medium.staged(path, [data]) as staged:
             return self._medium.run_under_lock(commit)
 
     def remove(
@@ -315,7 +308,7 @@ class DirectoryStore(FileStore):
 
     @property
     def frozen(self) -> bool:
-        with files.translate_os_errors(f"read {self.location}"):
+        with os_errors.translated(f"read {self.location}"):
             return self._medium.info(layout.CHECKSUMS) is not None
 
     def open_checksums(self) -> BufferedReader | None:
@@ -340,7 +333,7 @@ class DirectoryStore(FileStore):
 
     def freeze(self, progress: Progress = no_progress) -> str:
         """Write the checksums. A frozen cache keeps its list, since a new one would hide any drift."""
-        with files.translate_os_errors(action := f"freeze {self.location}"):
+        with os_errors.translated(action := f"freeze {self.location}"):
             lines = chain(self.reader().checksums(progress), self._run_checksums())
             with suppress(Frozen), self._changing(action), self._medium.staged(layout.CHECKSUMS, lines) as staged:
                 staged.place()
@@ -354,14 +347,14 @@ class DirectoryStore(FileStore):
     def unfreeze(self) -> None:
         self.require("freeze").require_present()
         if self.frozen:
-            with files.translate_os_errors(f"unfreeze {self.location}"), self._medium.locked():
+            with os_errors.translated(f"unfreeze {self.location}"), self._medium.locked():
                 self._medium.delete([_CHECKSUMS_NAME], layout.OWN)
 
     def _read(self, key: str) -> Entry | None:
         try:
             data = self._medium.read(layout.relative_path(key))
         except OSError as error:
-            raise files.translate_os_error(error, f"read from {self.location}") from error
+            raise os_errors.translate(error, f"read from {self.location}") from error
         return None if data is None else harnessr.decode(key, data, check_body=False).entry
 
     def _require_same_folder(self) -> None:
@@ -375,7 +368,7 @@ class DirectoryStore(FileStore):
     def _changing(self, action: str) -> Iterator[None]:
         # The first check leaves no lock file in a frozen cache; the second closes the race with a freeze.
         self.require_changeable("remove")
-        with files.translate_os_errors(action), self._medium.locked():
+        with os_errors.translated(action), self._medium.locked():
             self.refuse_if_frozen()
             yield
 

@@ -15,7 +15,7 @@ from cacheapp.formats import harnessr, layout
 from cacheapp.formats.records import Problem, Record, moment
 from cacheapp.stores.medium import Info, Staged, T
 from cacheapp.stores.reader import Reader, Size
-from cacheapp.system import disks, files
+from cacheapp.system import disks, files, writing
 from cacheapp.system.locks import locked, run_under_lock
 
 
@@ -57,21 +57,21 @@ class Disk:
     @contextmanager
     def staged(self, path: str, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
         folder, target = self._made_with_root(path.rpartition("/")[0]), self._full(path)
-        with files.staged(target, chunks, sync=sync) as staged:
+        with writing.staged(target, chunks, sync=sync) as staged:
 
             def replace_if(known: Info) -> bool:
                 os.replace(staged, target)
                 return True
 
             yield Staged(
-                partial(files.place, staged, target, is_ours=True), partial(os.replace, staged, target), replace_if
+                partial(writing.place, staged, target, is_ours=True), partial(os.replace, staged, target), replace_if
             )
         if sync:
-            files.sync_folder(folder)
+            writing.sync_folder(folder)
 
     def open_to_append(self, path: str) -> FileIO:
         self._made_with_root(path.rpartition("/")[0])
-        return files.open_to_append(self._full(path))
+        return writing.open_to_append(self._full(path))
 
     def move(self, names: Sequence[str], source: str, target: str) -> list[str]:
         old, new, moved = self._full(source), self._made(target), []
@@ -79,15 +79,15 @@ class Disk:
             with suppress(FileNotFoundError):
                 os.rename(os.path.join(old, name), os.path.join(new, name))
                 moved.append(name)
-        files.sync_folder(new)
-        files.sync_folder(old)
+        writing.sync_folder(new)
+        writing.sync_folder(old)
         return moved
 
     def copy(self, names: Sequence[str], source: str, target: str) -> list[str]:
         """Link files into a folder, or move them where there are no hard links. Callers drop the old names."""
         old, new = self._full(source), self._made(target)
-        placed = [name for name in names if files.place(os.path.join(old, name), os.path.join(new, name))]
-        files.sync_folder(new)
+        placed = [name for name in names if writing.place(os.path.join(old, name), os.path.join(new, name))]
+        writing.sync_folder(new)
         return placed
 
     def delete(self, names: Sequence[str], folder: str) -> None:
@@ -95,7 +95,7 @@ class Disk:
             for name in names:
                 with suppress(FileNotFoundError):
                     os.unlink(self._full(f"{folder}/{name}"))
-            files.sync_folder(self._full(folder))
+            writing.sync_folder(self._full(folder))
 
     def delete_folder(self, folder: str) -> None:
         if self._reaches(folder):
@@ -124,13 +124,13 @@ class Disk:
         return f"{self.root}{os.sep}{path}"
 
     def _made(self, folder: str) -> str:
-        return files.make_folder(self.root, *folder.split("/"))
+        return writing.make_folder(self.root, *folder.split("/"))
 
     def _made_with_root(self, folder: str) -> str:
         try:
             return self._made(folder)
         except FileNotFoundError:
-            files.make_root(self.root)
+            writing.make_root(self.root)
             return self._made(folder)
 
     def _children(self, folder: str) -> list[os.DirEntry[str]]:

@@ -17,7 +17,7 @@ from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_BYTES, MAX_BYTES
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr, layout
-from cacheapp.system import files
+from cacheapp.system import files, os_errors
 
 LINES_NAMES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 # Escaped, an entry's text takes more room.
@@ -63,7 +63,7 @@ def parse(text: str) -> tuple[Entry, Node]:
 
 def unpack(path: str, folder: str, name: str) -> None:
     """Write a file's entries into the empty `folder`, as a harnessr cache. Of two under one key, the first counts."""
-    with files.translate_os_errors(f"read {name}"):
+    with os_errors.translated(f"read {name}"):
         os.makedirs(os.path.join(folder, layout.RUNS))
         run, calls = Node(None), list[dict[str, Any]]()
         for where, text in items(path, name):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.stores.base import Store
 from cacheapp.stores.trash import Batch, Restored, Trash, parse_batch_names
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 
 class DiskUse(NamedTuple):
@@ -45,7 +45,7 @@ class FileStore(Store, ABC):
 
     def expire_trash(self) -> None:
         """Delete the batches that are past their time, where that is allowed."""
-        with files.translate_os_errors(action := f"tidy the trash of {self.location}"):
+        with os_errors.translated(action := f"tidy the trash of {self.location}"):
             if self.can.remove and not self.frozen and self.trash.expired():
                 with self._changing(action):
                     self.trash.expire()

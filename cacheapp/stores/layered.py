@@ -12,13 +12,14 @@ from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.stores import tombstones
-from cacheapp.stores.base import WAS_REMOVED, Store, Written, admit, refuse_secret
+from cacheapp.stores.base import Store
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.removal import Removal
 from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.versions import HeldReply
-from cacheapp.system import files
+from cacheapp.stores.writes import WAS_REMOVED, Written, refuse_secret, storable
+from cacheapp.system import os_errors
 
 _TOMBSTONE_SECONDS = 60
 
@@ -45,7 +46,7 @@ class LayeredStore(Store):
     def drop_retracted(self) -> int:
         """Learn what the team has removed, and move the local copies of that to the trash. Returns how many."""
         self._removed_until = 0
-        with self._local.reader() as reader, files.translate_os_errors(f"read {self.location}"):
+        with self._local.reader() as reader, os_errors.translated(f"read {self.location}"):
             held = map(HeldReply.read, reader.records(reader.held(list(self._team_tombstones().keys()))))
             return self._trash([each for each in held if each and self._is_retracted(each.entry)])
 
@@ -79,7 +80,7 @@ class LayeredStore(Store):
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         """The team is asked first, since its first writer wins."""
         options = {"replace": replace, "expect_json": expect_json, "as_seen": as_seen}
-        entry, shared = admit(entry, expect_json=expect_json), None
+        entry, shared = storable(entry, expect_json=expect_json), None
         try:
             self._check_shareable(entry)
             shared = self._team.put(entry if self._team.takes_prompts else entry.without_prompt(), **options)
@@ -156,7 +157,7 @@ class LayeredStore(Store):
         own = [each for each in retracted if each.is_current]
         if not (own and self._copies_hits) or self._local.frozen:
             return 0
-        with files.translate_os_errors(f"write to {self.location}"):
+        with os_errors.translated(f"write to {self.location}"):
             for each in own:
                 self._local.versions.keep_for_runs(each.record)
         return self._local.remove(KeySet(each.entry.key for each in own), reason="retracted").count

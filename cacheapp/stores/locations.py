@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.formats import layout
 from cacheapp.stores.disk import Disk
 from cacheapp.stores.medium import BUCKET_SCHEME, Medium
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 if TYPE_CHECKING:
     from cacheapp.stores.bucket import Bucket
@@ -83,7 +83,7 @@ def check_existing(root: str) -> None:
     except (FileNotFoundError, NotADirectoryError):
         raise BadInput(f"There is no folder {root}") from None
     except OSError as error:
-        raise BadInput(str(files.translate_os_error(error, f"read {root}"))) from None
+        raise BadInput(str(os_errors.translate(error, f"read {root}"))) from None
 
 
 def folder_id(root: str) -> str:

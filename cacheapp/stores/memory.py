@@ -6,10 +6,11 @@ from cacheapp.core import keys
 from cacheapp.core.lookup import OnDamage, look_up, refuse_to_replace_as_seen
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.stores.base import Capabilities, Store, Written, admit
+from cacheapp.stores.base import Capabilities, Store
 from cacheapp.stores.reader import Size
 from cacheapp.stores.removal import Removal
 from cacheapp.stores.versions import HeldReply
+from cacheapp.stores.writes import Written, storable
 
 
 class MemoryStore(Store):
@@ -35,7 +36,7 @@ class MemoryStore(Store):
 
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         key = keys.current_key(entry.key)
-        entry = admit(entry, expect_json=expect_json)
+        entry = storable(entry, expect_json=expect_json)
         data = harnessr.encode(entry)
         held = (harnessr.decode(key, data).entry, len(data))
         # `setdefault` is atomic, so the first writer wins without a lock that a fork could leave held.

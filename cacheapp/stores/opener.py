@@ -16,7 +16,7 @@ from cacheapp.stores.base import Capabilities, Capability, Store
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.locations import Location
-from cacheapp.system import files
+from cacheapp.system import os_errors, writing
 
 if TYPE_CHECKING:
     from cacheapp.stores.archive import Refused
@@ -123,7 +123,7 @@ def open_source(location: Location, name: str | None = None) -> Source:
         if not caches and os.path.isfile(top):
             raise BadInput(f"{name} is not a cache in a known format, nor a zip or tar archive. {KNOWN}")
         return Source(name, top, caches)
-    folder, clean_up = files.temporary_folder()
+    folder, clean_up = writing.temporary_folder()
     try:
         refused: Iterable[Refused] = ()
         if is_text:
@@ -146,7 +146,7 @@ def is_archive(root: str) -> bool:
         return False
     from cacheapp.stores import archive, discovery
 
-    with files.translate_os_errors(f"read {root}"):
+    with os_errors.translated(f"read {root}"):
         return archive.is_archive(root) and not discovery.at(root)
 
 

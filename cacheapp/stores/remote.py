@@ -32,12 +32,13 @@ from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
 from cacheapp.providers import with_raw
 from cacheapp.stores import bundle
-from cacheapp.stores.base import Capabilities, EntryCopy, Receipt, Store, Written, admit, refuse_secret
+from cacheapp.stores.base import Capabilities, Store
 from cacheapp.stores.reader import Size
 from cacheapp.stores.remote_reader import RemoteReader
 from cacheapp.stores.removal import Purge, Removal
 from cacheapp.stores.tombstones import Tombstones
 from cacheapp.stores.versions import HeldReply
+from cacheapp.stores.writes import EntryCopy, Receipt, Written, refuse_secret, storable
 from cacheapp.system import network
 from cacheapp.system.backoff import Backoff, retrying
 
@@ -114,7 +115,7 @@ class RemoteStore(Store):
 
     def put(self, entry: Entry, *, replace: bool = False, expect_json: bool = False, as_seen: bool = False) -> Written:
         path = f"/entries/{keys.current_key(entry.key)}"
-        refuse_secret(entry := admit(entry, expect_json=expect_json))
+        refuse_secret(entry := storable(entry, expect_json=expect_json))
         # A prompt does not even leave this machine unless the server would keep it.
         body = wire.encode(entry.without_prompt() if entry.has_prompt and not self.keeps_prompts() else entry)
         params = {"replace": replace and "true", "expect": expect_json and "json", "as_seen": as_seen and "true"}
@@ -134,7 +135,7 @@ class RemoteStore(Store):
 
     def put_version(self, entry: Entry) -> None:
         """A model call waits for this, so a link that is down is not waited for."""
-        entry = admit(entry if not entry.has_prompt or self.keeps_prompts() else entry.without_prompt())
+        entry = storable(entry if not entry.has_prompt or self.keeps_prompts() else entry.without_prompt())
         refuse_secret(entry)
         self._call("POST", "/files", {"as_versions": True}, content=bundle.pack(entry.key, harnessr.encode(entry)))
 

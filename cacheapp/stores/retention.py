@@ -13,7 +13,7 @@ from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.keyset import KeySet
 from cacheapp.formats.records import Record
 from cacheapp.stores.base import Store
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 FREED_LATER = "Their space is freed only when the trash is emptied."
 OPTIONS = ("older_than", "unused_for", "max_size")
@@ -139,7 +139,7 @@ def candidates_in(store: Store, uses: Iterable[tuple[str, float]] = ()) -> Calla
 
     table = sqlite3.connect("")
     table.execute("CREATE TABLE entries (key TEXT PRIMARY KEY, created, used, size) WITHOUT ROWID")
-    with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
+    with os_errors.translated(f"read {store.location}"), store.reader() as reader:
         table.executemany(
             "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", map(_candidate, repeat(store), reader.records())
         )

@@ -16,7 +16,7 @@ from cacheapp.stores.disk import Disk
 from cacheapp.stores.tool_moves import MoveResult, move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.trash import REPLACED, Batch, OnConflict, Restored, Trash, parse_batch_names
-from cacheapp.system import files
+from cacheapp.system import writing
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ class ToolTrash(Trash):
 
     def prepare(self) -> None:
         """Undo what a killed change left half done, and make the folder that marks the cache as this tool's."""
-        files.make_folder(self._medium.root, *self.folder.split("/"))
+        writing.make_folder(self._medium.root, *self.folder.split("/"))
         self._editor.recover(self._root)
         for batch in self._batches():
             if batch.is_bare:
@@ -78,7 +78,7 @@ class ToolTrash(Trash):
     def move_in(self, source: str, slots: Sequence[Movable], batch: ToolBatch, progress: Progress) -> MoveResult:
         if not slots:
             return MoveResult()
-        files.make_folder(self._medium.root, *batch.folder.split("/"))
+        writing.make_folder(self._medium.root, *batch.folder.split("/"))
         outcome = move(self._editor, source, batch.root, slots, progress, into_trash=True)
         if not outcome.done:
             self._drop_if_empty(batch)
@@ -118,7 +118,7 @@ class ToolTrash(Trash):
     def empty(self) -> int:
         entries = self.count()
         self._medium.delete_folder(self.folder)
-        files.make_folder(self._medium.root, *self.folder.split("/"))
+        writing.make_folder(self._medium.root, *self.folder.split("/"))
         return entries
 
     def _batch(self, time: datetime, reason: str) -> ToolBatch:

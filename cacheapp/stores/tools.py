@@ -17,7 +17,7 @@ from cacheapp.stores.tool_moves import move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.tool_trash import ToolTrash
 from cacheapp.stores.trash import Restored
-from cacheapp.system import files
+from cacheapp.system import os_errors
 from cacheapp.system.locks import locked
 
 _MOST_NOTES = 5
@@ -43,7 +43,7 @@ class ToolStore(FileStore):
             return reader.marks()
 
     def disk_use(self) -> DiskUse:
-        with files.translate_os_errors(f"read {self.location}"), self.reader() as reader:
+        with os_errors.translated(f"read {self.location}"), self.reader() as reader:
             entries, trash = reader.disk_bytes(), self.trash.disk_bytes()
         return DiskUse(entries + trash, entries, trash)
 
@@ -140,7 +140,7 @@ class ToolStore(FileStore):
         """Hold cacheapp's lock, which orders our own changes. The editor takes the tool's, where it has one."""
         self.require_changeable("remove")
         try:
-            with files.translate_os_errors(action), locked(self._folder):
+            with os_errors.translated(action), locked(self._folder):
                 trash = self.trash
                 trash.prepare()
                 yield trash

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from cacheapp.core.errors import Unavailable
-from cacheapp.system import files
+from cacheapp.system import writing
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def locked(root: str) -> Iterator[None]:
     if not queue.acquire(timeout=patience):
         raise _busy(root)
     try:
-        path = os.path.join(files.make_folder(root, files.OWN_FOLDER), "lock")
+        path = os.path.join(writing.make_folder(root, writing.OWN_FOLDER), "lock")
         is_first = path not in _file_locks or not os.path.exists(path)
         lock = _file_locks.get(path) or _file_locks.setdefault(path, filelock.FileLock(path, thread_local=False))
         try:
@@ -48,8 +48,8 @@ def locked(root: str) -> Iterator[None]:
         _stuck.discard(root)
         try:
             if is_first:
-                files.follow_group(path)
-                files.write_git_files(os.path.dirname(path))
+                writing.follow_group(path)
+                writing.write_git_files(os.path.dirname(path))
             yield
         finally:
             lock.release()

@@ -8,7 +8,7 @@ from pathlib import Path
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
-from cacheapp.system import files, home
+from cacheapp.system import home, writing
 
 
 class MemoFile:
@@ -25,5 +25,5 @@ class MemoFile:
         with suppress(OSError):
             self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.parent.mkdir(exist_ok=True)
-            with files.staged(str(self._path), [json.dumps(value).encode()], sync=False) as staged:
+            with writing.staged(str(self._path), [json.dumps(value).encode()], sync=False) as staged:
                 Path(staged).replace(self._path)

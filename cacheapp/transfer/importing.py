@@ -17,7 +17,8 @@ from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr
 from cacheapp.runs import upkeep
 from cacheapp.runs.log import log_of
-from cacheapp.stores.base import CONFLICT, EntryCopy, Receipt, Store
+from cacheapp.stores.base import Store
+from cacheapp.stores.writes import CONFLICT, EntryCopy, Receipt
 from cacheapp.system.spool import Spool
 from cacheapp.transfer.offers import EntryOffer, Offer, RunOffer, Skip, reply_offer
 from cacheapp.transfer.selected import Selected

@@ -17,9 +17,10 @@ from cacheapp.formats import layout
 from cacheapp.runs.log import log_of
 from cacheapp.runs.replies import reply_of
 from cacheapp.stores import discovery, locations
-from cacheapp.stores.base import CONFLICT, Store
+from cacheapp.stores.base import Store
 from cacheapp.stores.opener import Source, is_archive, open_source, open_store
 from cacheapp.stores.reader import Stamps
+from cacheapp.stores.writes import CONFLICT
 from cacheapp.system.memo_file import MemoFile
 from cacheapp.transfer import export, offers
 from cacheapp.transfer.importing import Imported, Importer

@@ -28,7 +28,7 @@ def texts_in(root, *patterns):
 
 
 def history_machine(admin, serve, provider, tmp_path):
-    from cacheapp.server.caches import registered, registry
+    from cacheapp.server.caches import registered, registering
     from cacheapp.server.caches.registered import RegisteredHandle
 
     folders = (tmp_path / str(number) for number in itertools.count())
@@ -155,10 +155,10 @@ def history_machine(admin, serve, provider, tmp_path):
 
         @rule(place=places, share=st.sampled_from([0.6, 0.9]))
         def sweep(self, place, share):
-            (cache,) = registry.add_all(admin, str(self.roots[place]))
+            (cache,) = registering.add_all(admin, str(self.roots[place]))
             RegisteredHandle(admin, cache).set_limit(PruneRule(None, None, share * cache.store.disk_use().total))
             self.removing(place, lambda: registered.sweep(cache))
-            registry.remove(admin, cache)
+            registering.remove(admin, cache)
 
         @rule(place=places, number=numbers)
         def publish(self, place, number):

@@ -128,7 +128,7 @@ def test_old_usage_reports_go_once_they_are_counted(start_server, clean):
 
 
 def test_progress_reaches_its_end_although_an_entry_goes_meanwhile(admin, tmp_path):
-    from cacheapp.server.caches import registry
+    from cacheapp.server.caches import registering
     from cacheapp.server.index import indexer
 
     doomed, *_ = (samples.path_of(tmp_path, each) for each in [plant(tmp_path, key(number)) for number in range(3)])
@@ -138,27 +138,27 @@ def test_progress_reaches_its_end_although_an_entry_goes_meanwhile(admin, tmp_pa
         told.append((done, total))
         doomed.unlink(missing_ok=True)
 
-    indexer.sync(registry.add_all(admin, str(tmp_path))[0], progress=progress)
+    indexer.sync(registering.add_all(admin, str(tmp_path))[0], progress=progress)
     assert told == [(0, 3), (2, 3), (3, 3)]
 
 
 def test_an_index_is_built_where_an_insert_returns_no_ids_as_on_sqlite_3_34(admin, clean, monkeypatch):
     from django.db import connection
 
-    from cacheapp.server.caches import registry
+    from cacheapp.server.caches import registering
     from cacheapp.server.index import indexer
 
     monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", False)
-    (cache,) = registry.add_all(admin, str(clean))
+    (cache,) = registering.add_all(admin, str(clean))
     indexer.sync(cache)
     assert sum(group.entries for group in cache.groups.all()) == 25
 
 
 def test_a_disk_that_goes_during_a_first_index_keeps_its_history(admin, clean):
-    from cacheapp.server.caches import registry
+    from cacheapp.server.caches import registering, registry
     from cacheapp.server.index import indexer
 
-    (cache,) = registry.add_all(admin, str(clean))
+    (cache,) = registering.add_all(admin, str(clean))
     waiting = registry.get(admin, cache.name)
     indexer.sync(cache)
     clean.rename(clean.with_name("away"))

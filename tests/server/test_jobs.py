@@ -36,11 +36,11 @@ def job_form(page, kind):
 @pytest.mark.slow
 def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, monkeypatch):
     from cacheapp.server.background import audits, jobs
-    from cacheapp.server.caches import registry
+    from cacheapp.server.caches import registering
     from cacheapp.server.caches.registered import RegisteredHandle
 
     monkeypatch.setattr(jobs, "_BEAT_SECONDS", 0.01)
-    (cache,) = registry.add_all(admin, str(root), name=f"job-{kind}")
+    (cache,) = registering.add_all(admin, str(root), name=f"job-{kind}")
     handle, lines = RegisteredHandle(admin, cache), root.with_name("more.jsonl")
     lines.write_text("".join(json.dumps({"key": key(-n), "text": "New."}) + "\n" for n in range(1, ENTRIES)))
     if kind == "restore":

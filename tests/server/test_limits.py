@@ -71,12 +71,12 @@ def test_a_hit_in_a_run_on_the_directory_is_a_use(aged, cli):
 
 def test_a_frozen_cache_takes_no_limit_and_is_never_swept(admin, tmp_path):
     from cacheapp.core.errors import Frozen
-    from cacheapp.server.caches import registered, registry
+    from cacheapp.server.caches import registered, registering
     from cacheapp.server.caches.registered import RegisteredHandle
     from cacheapp.stores.retention import PruneRule
 
     plant(tmp_path / "kept", key(1))
-    (cache,) = registry.add_all(admin, str(tmp_path / "kept"))
+    (cache,) = registering.add_all(admin, str(tmp_path / "kept"))
     RegisteredHandle(admin, cache).set_limit(PruneRule(DAY, None, None))
     cache.store.freeze()
     registered.sweep(cache)
@@ -90,7 +90,7 @@ def test_a_frozen_cache_takes_no_limit_and_is_never_swept(admin, tmp_path):
 
 def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
     from cacheapp.server import run_records
-    from cacheapp.server.caches import registered, registry
+    from cacheapp.server.caches import registered, registering
     from cacheapp.server.caches.registered import RegisteredHandle
     from cacheapp.stores.retention import PruneRule
 
@@ -99,7 +99,7 @@ def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
         for number in range(40):
             with client.run(str(number)):
                 client.fetch(key(number % 4), lambda: "Paid for.")
-    (cache,) = registry.add_all(admin, str(root))
+    (cache,) = registering.add_all(admin, str(root))
     RegisteredHandle(admin, cache).pin("0")
     (root / ".cacheapp/runs/headless.jsonl").write_text("\n")
     preview = RegisteredHandle(admin, cache).preview_limit(rule := PruneRule(None, None, du(root) * 0.6))
@@ -144,11 +144,11 @@ def test_a_pin_holds_against_a_prune_that_was_previewed_before_it_and_needs_a_wh
 
 
 def test_the_free_pages_of_a_tools_database_cost_it_no_entry(admin, tmp_path):
-    from cacheapp.server.caches import registered, registry
+    from cacheapp.server.caches import registered, registering
     from cacheapp.server.caches.registered import RegisteredHandle
     from cacheapp.stores.retention import PruneRule
 
-    (cache,) = registry.add_all(admin, str(peers.copy("langchain", tmp_path)))
+    (cache,) = registering.add_all(admin, str(peers.copy("langchain", tmp_path)))
     before = cache.store.disk_use().total
     with closing(sqlite3.connect(cache.path)) as database:
         database.executescript("CREATE TABLE gone AS SELECT zeroblob(5000000); DROP TABLE gone")

@@ -37,10 +37,10 @@ def holding(root, text):
 
 @pytest.fixture
 def handle_on(admin):
-    from cacheapp.server.caches import registry
+    from cacheapp.server.caches import registering
     from cacheapp.server.caches.registered import RegisteredHandle
 
-    return lambda root: RegisteredHandle(admin, *registry.add_all(admin, str(root)))
+    return lambda root: RegisteredHandle(admin, *registering.add_all(admin, str(root)))
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from cacheapp.formats.pickles import Expected
 from cacheapp.formats.records import Container, Format, Movable, Moved, Problem, Reading, Record, Slot
 from cacheapp.providers import base
 from cacheapp.providers.base import Choice
-from cacheapp.system import files
+from cacheapp.system import files, writing
 
 EXPECTED = Expected(
     packages=(
@@ -136,23 +136,23 @@ class _Editor:
             if target is None:
                 copied.append(old)
             else:
-                new = os.path.join(files.make_folder(target, *folders), name)
+                new = os.path.join(writing.make_folder(target, *folders), name)
                 touched.add(os.path.dirname(new))
                 if into_trash and not files.status(new):
                     os.rename(old, new)
-                elif files.place(old, new) or files.sha256(old) == files.sha256(new):
+                elif writing.place(old, new) or files.sha256(old) == files.sha256(new):
                     copied.append(old)
                 else:
                     moved.in_the_way.append(slot)
                     continue
             moved.done.append(slot)
         for folder in touched:
-            files.sync_folder(folder)
+            writing.sync_folder(folder)
         for old in copied:
             with suppress(FileNotFoundError):
                 os.unlink(old)
         for folder in {posixpath.dirname(slot.place) for slot in moved.done}:
-            files.sync_folder(os.path.join(source, folder))
+            writing.sync_folder(os.path.join(source, folder))
         return moved
 
     def recover(self, root: str) -> None:

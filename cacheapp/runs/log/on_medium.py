@@ -30,7 +30,7 @@ from cacheapp.runs.log.base import History, RunLog
 from cacheapp.runs.record import MAX_CALLS, PURGED, RunCall, RunHeader, RunRecord
 from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Info, Medium
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 MAX_RUNS, MAX_RECORD_BYTES = 10_000, 512 * MIB
 UNREADABLE = b"\n"
@@ -82,7 +82,7 @@ class FileRunLog(RunLog):
         for name in sorted(name for name in unread if (name.endswith(kind) if kind else holds_calls(name))):
             room = MAX_RECORD_BYTES - sum(offsets.values()) + offsets.get(name, 0)
             try:
-                with files.translate_os_errors(f"read the runs of {self._medium.root}"):
+                with os_errors.translated(f"read the runs of {self._medium.root}"):
                     if file := self._medium.open(f"{layout.RUNS}/{name}", room):
                         with file:
                             file.seek(offsets.setdefault(name, 0))
@@ -160,12 +160,12 @@ class FileRunLog(RunLog):
         """Delete records for good. The headers go last, so that what a kill leaves is still listed."""
         self._refuse_if_frozen()
         names = [name for name in self.files() if name.partition(".")[0] in run_ids]
-        with files.translate_os_errors(f"delete runs of {self._medium.root}"):
+        with os_errors.translated(f"delete runs of {self._medium.root}"):
             self._medium.delete(sorted(names, key=lambda name: name.endswith(".json")), layout.RUNS)
 
     def save_header(self, header: RunHeader) -> None:
         """What was purged from the command stays purged, though a run that is still going knows nothing of that."""
-        with files.translate_os_errors(f"read {self._medium.root}"), suppress(Unusable, BadInput):
+        with os_errors.translated(f"read {self._medium.root}"), suppress(Unusable, BadInput):
             stored = Node(jsontext.parse(self._medium.read(f"{layout.RUNS}/{header.id}.json", MIB) or b"{}"))
             purged = {place for place, word in enumerate(stored["command"]) if word.text == PURGED}
             words = [PURGED if place in purged else word for place, word in enumerate(header.command)]
@@ -192,7 +192,7 @@ class FileRunLog(RunLog):
         """The calls that hold text, less that of a purged key."""
         if not (with_text := [call for call in calls if call.request or call.cause]):
             return ()
-        with files.translate_os_errors(f"read {self._medium.root}"):
+        with os_errors.translated(f"read {self._medium.root}"):
             is_purged = tombstones.read(self._medium).bars_request
         return [
             replace(call, request=None, cause=call.cause and without_text(call.cause)) if is_purged(call.key) else call
@@ -209,7 +209,7 @@ class FileRunLog(RunLog):
 
     def files(self, run_id: str | None = None) -> dict[str, Info]:
         """The files of one record, or of all, by name."""
-        with files.translate_os_errors(f"read the runs of {self._medium.root}"):
+        with os_errors.translated(f"read the runs of {self._medium.root}"):
             found = self._medium.files(layout.RUNS, f"{run_id}." if run_id else "")
         return {name: info for name, info in found.items() if layout.is_record_file(name)}
 
@@ -223,7 +223,7 @@ class FileRunLog(RunLog):
         if (info := own_files.get(f"{run_id}.json")) is None:
             return None
         if (header := _headers.get(version := (self._medium.root, run_id, info.stamp))) is None:
-            with files.translate_os_errors(f"read the runs of {self._medium.root}"), suppress(Unusable, BadInput):
+            with os_errors.translated(f"read the runs of {self._medium.root}"), suppress(Unusable, BadInput):
                 data = self._medium.read(f"{layout.RUNS}/{run_id}.json", MIB)
                 _headers.put(version, header := RunHeader.from_json(run_id, jsontext.parse(data or b"")), 4 * info.size)
         if header and header.source == "proxy":
@@ -235,7 +235,7 @@ class FileRunLog(RunLog):
     def _add(self, run_id: str, kind: str, values: Sequence[object]) -> None:
         if values and self.is_on_disk:
             self._refuse_if_frozen()
-            with files.translate_os_errors(f"record the run in {self._medium.root}"):
+            with os_errors.translated(f"record the run in {self._medium.root}"):
                 self._append(f"{run_id}{kind}", b"".join(_as_lines(values)))
         elif values:
             self._write(f"{run_id}.{time.time_ns():x}{os.urandom(3).hex()}{kind}", _as_lines(values))
@@ -254,13 +254,13 @@ class FileRunLog(RunLog):
     def _write(self, name: str, chunks: Iterable[bytes]) -> None:
         self._refuse_if_frozen()
         with (
-            files.translate_os_errors(f"record the run in {self._medium.root}"),
+            os_errors.translated(f"record the run in {self._medium.root}"),
             self._medium.staged(f"{layout.RUNS}/{name}", chunks, sync=False) as staged,
         ):
             staged.replace()
 
     def _refuse_if_frozen(self) -> None:
-        with files.translate_os_errors(f"read {self._medium.root}"):
+        with os_errors.translated(f"read {self._medium.root}"):
             if self._medium.info(layout.CHECKSUMS):
                 raise Frozen("The cache is frozen, and its digest covers the records of its runs.")
 

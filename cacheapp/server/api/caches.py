@@ -18,7 +18,7 @@ from cacheapp.server.api import openapi, schemas
 from cacheapp.server.api.base import ApiRequest, BearerToken, parse_body, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, OWNER, WRITE
 from cacheapp.server.background import audits
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import registering, registry
 from cacheapp.server.caches.handle import CacheFacts
 from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.caches.summary import summarise
@@ -44,7 +44,7 @@ def list_caches(request: ApiRequest) -> dict[str, Any]:
 )
 def create_cache(request: ApiRequest, response: HttpResponse, body: schemas.CacheIn) -> Status[dict[str, Any]]:
     """A new, empty cache in the server's storage."""
-    cache = registry.create(request.auth, body.name, keep_prompts=bool(body.keep_prompts))
+    cache = registering.create(request.auth, body.name, keep_prompts=bool(body.keep_prompts))
     response["Location"] = f"{request.path}/{cache.name}"
     return Status(201, asdict(summarise(cache).facts))
 

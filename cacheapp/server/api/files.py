@@ -22,7 +22,7 @@ from cacheapp.server.index import filters
 from cacheapp.server.index.filters import Filter
 from cacheapp.stores import bundle
 from cacheapp.stores.reader import Reader, Stamps
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 router = Router(exclude_unset=True)
 FILES = "/caches/{name}/files"
@@ -106,7 +106,7 @@ def list_files(request: ApiRequest, name: str, cursor: str = "00") -> dict[str, 
     if not layout.is_shard(cursor):
         raise BadInput(f"{cursor!r:.60} is not a cursor. Use the `next` of an earlier page.")
     found: Stamps = {}
-    with files.translate_os_errors(f"read {name}"):
+    with os_errors.translated(f"read {name}"):
         for shard, stamps in _reader(request).stamps_by_shard(layout.SHARDS[int(cursor, 16) :]):
             if len(found) >= MAX_LISTED:
                 return {"stamps": found, "next": shard}
@@ -129,7 +129,7 @@ def store_files(request: ApiRequest, name: str, keep_removed: bool = True, as_ve
 @router.post(FILES + "/stamps", response=StampPage, auth=_READER)
 def find_files(request: ApiRequest, name: str, body: KeyList) -> dict[str, Any]:
     """Which of these keys have a file. The others are missing."""
-    with files.translate_os_errors(f"read {name}"):
+    with os_errors.translated(f"read {name}"):
         return {"stamps": _reader(request).stamps_of(body.keys)}
 
 
@@ -137,7 +137,7 @@ def find_files(request: ApiRequest, name: str, body: KeyList) -> dict[str, Any]:
 def hash_files(request: ApiRequest, name: str, body: HashesIn) -> dict[str, Any]:
     """The hashes of these entries' files, and with `replies` of their replies."""
     reader = _reader(request)
-    with files.translate_os_errors(f"read {name}"):
+    with os_errors.translated(f"read {name}"):
         found = reader.hashes(list(reader.stamps_of(body.keys)), replies=body.replies)
     return {"hashes": {key: each._asdict() for key, each in found.items()}}
 
@@ -146,7 +146,7 @@ def hash_files(request: ApiRequest, name: str, body: HashesIn) -> dict[str, Any]
 def fetch_files(request: ApiRequest, name: str, body: KeyBatch) -> HttpResponse:
     """A bundle of these files, byte for byte. It ends at about 8 MiB: `Cacheapp-Covered` says after how many keys."""
     reader, packed, covered = _reader(request), bytearray(), len(body.keys)
-    with files.translate_os_errors(f"read {name}"):
+    with os_errors.translated(f"read {name}"):
         held = reader.stamps_of(body.keys)
         for record in reader.records(key for key in dict.fromkeys(body.keys) if key in held):
             packed += bundle.pack(record.key, record.data, record.problem and record.problem[1])
@@ -183,7 +183,7 @@ def list_tombstones(request: ApiRequest, name: str) -> dict[str, Any]:
 def get_run_checksums(request: ApiRequest, name: str) -> HttpResponse:
     """The lines that a freeze would now write for the records of runs and the earlier versions."""
     _reader(request)
-    with files.translate_os_errors(f"read {name}"):
+    with os_errors.translated(f"read {name}"):
         return HttpResponse(b"".join(request.cache.store.run_checksums()), content_type="text/plain")
 
 
@@ -228,7 +228,7 @@ def import_entries(request: ApiRequest, name: str) -> dict[str, Any]:
     """The body is a file that `cacheapp import` takes: an archive, JSON Lines or a JSON array."""
     request.cache.store.require_changeable("write")
     declared = 0 if "cacheapp.chunked" in request.META else int(request.META.get("CONTENT_LENGTH") or 0)
-    with files.translate_os_errors("take the file"), tempfile.TemporaryDirectory(prefix="cacheapp-") as folder:
+    with os_errors.translated("take the file"), tempfile.TemporaryDirectory(prefix="cacheapp-") as folder:
         with open(path := os.path.join(folder, "upload"), "wb") as file:
             while chunk := request.read(MIB):
                 if max(file.tell() + len(chunk), declared) > MAX_ARCHIVE_BYTES:

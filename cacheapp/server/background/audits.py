@@ -21,7 +21,7 @@ from cacheapp.server.recordings import steps
 from cacheapp.stores import locations
 from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import WHOLE, Reader
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 KEPT_PER_KIND = 100
 _START_SECONDS = 0.05
@@ -36,7 +36,7 @@ def run(cache: RegisteredCache, progress: Progress = no_progress) -> Report:
     recorded = [steps.from_row(row) for row in steps.attached(cache)]
     with jobs.tracked(cache, jobs.AUDIT, also=progress) as job:
         try:
-            with files.translate_os_errors(f"audit {cache.path}"):
+            with os_errors.translated(f"audit {cache.path}"):
                 report = auditor.audit(source_of(cache), steps=recorded or None, progress=job)
         except CacheappError as error:
             if not isinstance(error, Cancelled):
@@ -51,7 +51,7 @@ def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pr
     if not is_first or indexer.is_small(cache):
         return indexer.sync(cache, shards, progress)
     stamp = _change_stamp(cache)
-    with files.translate_os_errors(f"index {cache.path}"), indexer.first_load(cache) as add_rows:
+    with os_errors.translated(f"index {cache.path}"), indexer.first_load(cache) as add_rows:
         report = auditor.audit(source_of(cache), progress=progress, rider=auditor.Rider(rows.row_of, add_rows))
     indexer.sync(cache)
     _keep(cache, _fingerprint(cache, stamp), report)

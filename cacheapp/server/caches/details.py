@@ -13,7 +13,7 @@ from cacheapp.formats.records import Record, Slot
 from cacheapp.runs.replies import reply_of
 from cacheapp.server.models import IndexedEntry, RegisteredCache
 from cacheapp.server.recordings import as_runs, steps
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ def read_details(cache: RegisteredCache, keys: list[str]) -> Iterator[EntryDetai
     hints = {row[0]: Slot(*row) for row in indexed}
     with cache.store.reader() as reader:
         for key in keys:
-            with files.translate_os_errors(f"read {cache.path}"):
+            with os_errors.translated(f"read {cache.path}"):
                 record = reader.find(key, hints.get(key))
             if record:
                 found = inspection.inspect(record)

@@ -18,7 +18,7 @@ from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.background import audits
 from cacheapp.server.models import Audit, RegisteredCache, SetAsideFile
 from cacheapp.stores import locations
-from cacheapp.system import files
+from cacheapp.system import os_errors, writing
 
 
 def accept(actor: Actor, cache: RegisteredCache, targets: Collection[str]) -> int:
@@ -60,8 +60,8 @@ def set_aside(actor: Actor, cache: RegisteredCache, paths: Collection[str]) -> i
     try:
         for path in flagged:
             original = _full_path(cache, path)
-            with files.translate_os_errors(f"set {path} aside"):
-                stored = os.path.join(tempfile.mkdtemp(dir=files.make_folder(str(home.prepare()), "aside")), "file")
+            with os_errors.translated(f"set {path} aside"):
+                stored = os.path.join(tempfile.mkdtemp(dir=writing.make_folder(str(home.prepare()), "aside")), "file")
                 _take(original, stored)
             cache.set_aside.create(path=path, original=original, stored=stored)
             log.record(actor, "set a file aside", cache, path)
@@ -82,7 +82,7 @@ def put_back(actor: Actor, cache: RegisteredCache, file_id: int) -> str:
     bucket = locations.bucket_at(folder) if locations.in_bucket(original) else None
     if bucket.info(name) if bucket else os.path.lexists(original):
         raise BadInput(f"There is a new file at {found.path}, so the old one stays aside.", "exists")
-    with files.translate_os_errors(f"put {found.path} back"):
+    with os_errors.translated(f"put {found.path} back"):
         if bucket:
             bucket.overwrite(name, Path(found.stored))
         else:
@@ -100,7 +100,7 @@ def delete_aside(actor: Actor, cache: RegisteredCache, file: SetAsideFile) -> No
     actor.require(ADMIN)
     if not os.path.lexists(file.stored):
         raise Unavailable(f"{file.path} is not in this node's data directory. Another node may have set it aside.")
-    with files.translate_os_errors(f"delete {file.path}"):
+    with os_errors.translated(f"delete {file.path}"):
         shutil.rmtree(os.path.dirname(file.stored))
     file.delete()
     log.record(actor, "deleted a file", cache, file.path)

@@ -19,7 +19,7 @@ from cacheapp.server.index import indexer
 from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores import bundle
-from cacheapp.stores.base import Receipt, admit
+from cacheapp.stores.writes import Receipt, storable
 from cacheapp.transfer.importing import Importer
 from cacheapp.transfer.offers import EntryOffer
 from cacheapp.transfer.selected import Selected
@@ -36,7 +36,7 @@ def receive(actor: Actor, cache: RegisteredCache, body: bytes, *, keep_removed: 
         if not actor.is_admin:
             # A 64-bit key can be made to collide, so only an admin may plant one.
             keys.current_key(entry.key)
-        return replace(admit(entry), stored_by=actor.name)
+        return replace(storable(entry), stored_by=actor.name)
 
     def on_stored(key: str) -> None:
         receipt.stored.add(key)

@@ -17,13 +17,13 @@ from cacheapp.core.errors import BadInput, Unavailable
 from cacheapp.formats.registry import KNOWN
 from cacheapp.server import database, home, names
 from cacheapp.server.auth.access import OWNER, Actor
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import registering, registry
 from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.stores import archive, discovery, locations
 from cacheapp.stores.discovery import Found
 from cacheapp.stores.medium import AT_ONCE
 from cacheapp.stores.opener import open_source
-from cacheapp.system import files
+from cacheapp.system import files, os_errors, writing
 
 _MOST_CACHES = 50
 _DOUBLE_CLICK = timedelta(seconds=5)
@@ -39,7 +39,7 @@ def add_once(actor: Actor, path: str) -> list[RegisteredCache]:
 
 def _mark(path: str) -> str:
     """Part of the name of the folder that an archive is unpacked into."""
-    with files.translate_os_errors(f"read {path}"):
+    with os_errors.translated(f"read {path}"):
         return f"-{files.sha256(path)!s:.16}-"
 
 
@@ -47,14 +47,14 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
     """Unpack and register. One link or stray path refuses the whole archive, and nothing is left behind."""
     actor.require(OWNER)
     if name is not None:
-        registry.check_free(name)
+        registering.check_free(name)
     mark = _mark(path)
     label = name or names.suggest(_EXTENSION.sub("", os.path.basename(shown_as)))
-    with files.translate_os_errors(f"unpack {shown_as}"):
+    with os_errors.translated(f"unpack {shown_as}"):
         if not archive.is_archive(path):
             raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
         storage = home.storage()
-        parent = files.make_folder(str(home.directory()) if locations.in_bucket(storage) else storage, "uploads")
+        parent = writing.make_folder(str(home.directory()) if locations.in_bucket(storage) else storage, "uploads")
         folder = tempfile.mkdtemp(prefix=label + mark, dir=parent)
     try:
         for refused in archive.unpack(path, folder, shown_as, stop_at_first=True):
@@ -96,8 +96,8 @@ def _just_added(folder_prefix: str) -> list[RegisteredCache]:
 
 
 def _register(actor: Actor, found: Found, folder: str, label: str, *, several: bool) -> RegisteredCache:
-    wanted = f"{label}-{registry.label_of(found)}" if several and found.root != folder else label
-    cache = registry.add(actor, found, name=registry.free_name(wanted), untrusted=True)
+    wanted = f"{label}-{registering.label_of(found)}" if several and found.root != folder else label
+    cache = registering.add(actor, found, name=registering.free_name(wanted), untrusted=True)
     registry.update(cache, archive_root=folder)
     return cache
 

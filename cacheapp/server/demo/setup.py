@@ -12,7 +12,7 @@ from cacheapp.core.progress import Progress
 from cacheapp.core.reply import Entry
 from cacheapp.server import database, home
 from cacheapp.server.auth.access import Actor
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import registering
 from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.demo import samples, story, texts
 from cacheapp.server.index import indexer
@@ -20,7 +20,7 @@ from cacheapp.server.models import RegisteredCache
 from cacheapp.server.stats import history, usage
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.discovery import Found
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 _MODELS = ("gpt-4o-mini", "claude-sonnet-4-5", "gpt-5-mini", "gemini-2.5-flash", "gpt-4.1", "llama3.1:8b")
 _WRITERS = ("nightly-job", "analysis-team", "ci")
@@ -42,11 +42,11 @@ def make(actor: Actor, progress: Progress) -> None:
         if not held:
             story.make(root)
         if untrusted:
-            with files.translate_os_errors(f"write to {root}"):
+            with os_errors.translated(f"write to {root}"):
                 samples.spoil(store, held)
         with database.write_transaction():
             options = {"untrusted": untrusted, "keep_prompts": name == "demo-reports", "demo": True}
-            cache = registry.add(actor, Found(root), name=registry.free_name(name), fallback=None, **options)
+            cache = registering.add(actor, Found(root), name=registering.free_name(name), fallback=None, **options)
             indexer.sync(cache)
             usage.collect(cache)
             if name in _LOOKUPS_AN_HOUR:

@@ -23,7 +23,7 @@ from cacheapp.server.recordings import steps
 from cacheapp.stores import locations
 from cacheapp.stores.base import Store
 from cacheapp.stores.reader import WHOLE, Reader, batches
-from cacheapp.system import files
+from cacheapp.system import os_errors
 from cacheapp.system.parallel import parallel_map
 
 BATCH = 1_000
@@ -37,7 +37,7 @@ def sync(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pro
     row, shards = RegisteredCache.objects.filter(pk=cache.pk), layout.SHARDS if WHOLE in shards else shards
     with (
         database.advisory_lock(database.INDEXING, cache.pk),
-        files.translate_os_errors(f"index {cache.path}"),
+        os_errors.translated(f"index {cache.path}"),
         cache.store.reader() as reader,
     ):
         pinned = _bound_to_folder(cache)

@@ -6,13 +6,13 @@ from cacheapp.formats.records import Record
 from cacheapp.server.index import rows, terms
 from cacheapp.server.index.filters import Filter
 from cacheapp.stores.base import Store
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 
 def matching(store: Store, chosen: Filter, among: Iterable[str] | None = None) -> list[str]:
     """The keys that match, sorted, as the index would give them. The filter's `run` is left to `among`."""
     by_text, by_key, text_matches = [], [], False
-    with files.translate_os_errors(f"read {store.location}"), store.reader() as reader:
+    with os_errors.translated(f"read {store.location}"), store.reader() as reader:
         query, prefix = chosen.query(reader.count()), chosen.key_prefix(text_matches=False)
         for row in map(rows.read_row, reader.records(None if among is None else reader.held(sorted(among)))):
             matches = _has_text(query, row)

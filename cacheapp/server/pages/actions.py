@@ -5,7 +5,7 @@ from django.shortcuts import redirect
 
 from cacheapp.server.auth.access import ADMIN, OWNER
 from cacheapp.server.background import jobs
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import registering, registry
 from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, go_back, in_background, page, tell
@@ -50,7 +50,7 @@ def keep_prompts(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def unregister(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     if request.method != "POST":
         return cache_page(request, "confirm/unregister.html", cache)
-    tell(request, registry.remove(request.actor, cache))
+    tell(request, registering.remove(request.actor, cache))
     return redirect("overview")
 
 

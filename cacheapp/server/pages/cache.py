@@ -26,7 +26,7 @@ from cacheapp.server.stats import history, sizes
 from cacheapp.stores import locations
 from cacheapp.stores.opener import open_files
 from cacheapp.stores.trash import Batch
-from cacheapp.system import files
+from cacheapp.system import os_errors
 from cacheapp.transfer import compare
 
 # Hours in a bar, the number of bars, and how a bar's time is written.
@@ -77,7 +77,7 @@ def manage(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 
 
 def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200, **context: object) -> HttpResponse:
-    with files.translate_os_errors(f"read the trash of {cache.name}"):
+    with os_errors.translated(f"read the trash of {cache.name}"):
         batches = cache.store.trash.batches() if cache.store.can.remove and not cache.store.why_missing() else []
         shown = Paginator(batches, _BATCHES_SHOWN).get_page(request.GET.get("page"))
         lines = {

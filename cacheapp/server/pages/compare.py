@@ -22,7 +22,7 @@ from cacheapp.server.pages import runs
 from cacheapp.server.pages.base import PageRequest, page
 from cacheapp.server.recordings import steps
 from cacheapp.server.run_records import IndexedRunLog
-from cacheapp.system import files
+from cacheapp.system import os_errors
 from cacheapp.transfer import compare
 from cacheapp.transfer.compare_runs import Pair, RunComparison, RunSide, compare_runs
 
@@ -137,7 +137,7 @@ def _current_comparison(a: Side, b: Side) -> tuple[compare.Comparison | RunCompa
     is_small = indexer.is_small(a.cache) and indexer.is_small(b.cache)
     totals = [IndexedRunLog(side.cache).find(side.run).totals for side in (a, b) if side.run]
     version = audits.fingerprint_of(a.cache) + audits.fingerprint_of(b.cache) + repr(totals)
-    with files.translate_os_errors(f"compare {a.label} with {b.label}"):
+    with os_errors.translated(f"compare {a.label} with {b.label}"):
         return (_compare.__wrapped__ if is_small else _compare)(a, b, version)
 
 

@@ -8,8 +8,8 @@ from django.urls import reverse
 
 from cacheapp import providers
 from cacheapp.audit.findings import KINDS
-from cacheapp.core import jsontext, keys
 from cacheapp.core import conversation as turns
+from cacheapp.core import jsontext, keys
 from cacheapp.core.errors import NotFound
 from cacheapp.core.reply import Entry, KeptRequest, ReplyRef, reply_as_text
 from cacheapp.providers import prices, requests

@@ -15,7 +15,7 @@ from cacheapp.formats import layout
 from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import RunHeader
 from cacheapp.server.auth.access import OWNER
-from cacheapp.server.caches import registry, uploads
+from cacheapp.server.caches import registering, registry, uploads
 from cacheapp.server.caches.summary import summarise
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
@@ -36,7 +36,7 @@ def overview(request: PageRequest) -> HttpResponse:
     context = {
         "rows": rows,
         "page": shown,
-        "offered": [(each.root, each.format.title) for each in registry.offered()] if request.actor.is_owner else [],
+        "offered": [(each.root, each.format.title) for each in registering.offered()] if request.actor.is_owner else [],
         "has_demo": any(summary.cache.demo for summary, _ in rows),
         "runs": [(*each, main_cause(*each)) for each in _latest_runs(caches if shown.number == 1 else [])],
         "busy": any(summary.indexing for summary, _ in rows),
@@ -54,9 +54,9 @@ def add(request: PageRequest) -> HttpResponse:
         if kind == "directory" and not _pasted_path(form.get("path", "")):
             raise BadInput("The path is blank. Give the folder that holds the cache.")
         if kind == "create":
-            added = [registry.create(request.actor, name, keep_prompts=keep_prompts)]
+            added = [registering.create(request.actor, name, keep_prompts=keep_prompts)]
         else:
-            added = registry.add_all(
+            added = registering.add_all(
                 request.actor,
                 _pasted_path(form.get("path", "")),
                 name=name or None,

@@ -13,7 +13,7 @@ from cacheapp.server.index import indexer
 from cacheapp.server.models import IndexedEntry, RegisteredCache, UsageRun
 from cacheapp.server.stats import history
 from cacheapp.stores.usage import UsageReport
-from cacheapp.system import files
+from cacheapp.system import os_errors
 
 KEPT_REPORTS = 10_000
 """For reports over REST, and for those in the directory. An older run that reports again is counted from zero."""
@@ -36,7 +36,7 @@ def collect(cache: RegisteredCache, seen: dict[str, int] | None = None) -> None:
         return
     seen = {} if seen is None else seen
     now_seen = dict(seen)
-    with files.translate_os_errors(f"read the usage reports in {cache.path}"):
+    with os_errors.translated(f"read the usage reports in {cache.path}"):
         if reports.read(dict(seen)) or reports.last_clear().time > cache.cleared_at:
             # Read again under the write lock: an older report counted after a newer would look like a reset.
             with database.write_transaction():
@@ -51,7 +51,7 @@ def collect(cache: RegisteredCache, seen: dict[str, int] | None = None) -> None:
 def trim(cache: RegisteredCache, seen: dict[str, int]) -> None:
     """Delete the oldest reports, if `collect` has `seen` them. Their counts stay."""
     if cache.store.usage and not cache.store.frozen:
-        with files.translate_os_errors(f"tidy the usage reports in {cache.path}"):
+        with os_errors.translated(f"tidy the usage reports in {cache.path}"):
             dropped = cache.store.usage.drop_old(seen, KEPT_REPORTS)
         for runs in indexer.batched(dropped):
             cache.runs.filter(run__in=runs).delete()
@@ -73,7 +73,7 @@ def note_uses_by_runs(cache: RegisteredCache) -> None:
 
 def disregard(cache: RegisteredCache) -> None:
     """Take the reports as they stand for counted, so that trusting a cache adopts none of its claims."""
-    with files.translate_os_errors(f"read the usage reports in {cache.path}"):
+    with os_errors.translated(f"read the usage reports in {cache.path}"):
         reports = cache.store.usage.read() if cache.store.usage else []
     _take_as_counted(cache, {report.run: report.totals for report in reports})
 
