@@ -11,8 +11,7 @@ from cacheapp.audit.findings import DANGER, NOTE, SEVERITIES, WARNING, check_cod
 from cacheapp.audit.report import Report
 from cacheapp.cli import context, terminal
 from cacheapp.cli.options import json_option
-from cacheapp.cli.output import check_not_input, write_file
-from cacheapp.cli.terminal import result, styled
+from cacheapp.cli.terminal import check_not_input, result, styled, write_file
 from cacheapp.core import secrets
 from cacheapp.stores import locations
 from cacheapp.system import os_errors

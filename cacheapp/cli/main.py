@@ -21,7 +21,7 @@ _COMMANDS = {
     "audit": "audit",
     "transfer": "export import diff",
     "sync": "push pull",
-    "limits": "limit",
+    "retention": "limit",
     "prices": "price",
     "tokens": "token link",
     "upstreams": "upstream",

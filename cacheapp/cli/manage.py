@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from cacheapp.audit.drift import parse_digest
-from cacheapp.cli import context, filters, terminal
+from cacheapp.cli import context, options, terminal
 from cacheapp.cli.options import cache_argument, purge_option, yes_option
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, CacheMiss
@@ -77,12 +77,12 @@ def clear(reference: str, yes: bool, purge: bool) -> None:
 @click.command()
 @cache_argument
 @click.argument("keys", nargs=-1, metavar="[KEY]...")
-@filters.filter_options
+@options.filter_options
 @yes_option
 @purge_option
 def delete(reference: str, keys: Sequence[str], yes: bool, purge: bool, **chosen: str | None) -> None:
     """Move entries to the trash: by key, or all that match every filter given."""
-    cache, by_filter = context.open_cache(reference, "remove"), filters.parse(chosen)
+    cache, by_filter = context.open_cache(reference, "remove"), options.parse_filters(chosen)
     if bool(keys) == bool(by_filter):
         raise BadInput("Give either keys or a filter, to say which entries to remove.")
     if by_filter:

@@ -10,7 +10,7 @@ from django.template import Context, Engine
 from django.utils.safestring import mark_safe
 
 from cacheapp.audit.report import Report
-from cacheapp.server import assets
+from cacheapp.server import home
 
 _MOST_PER_KIND = 1_000
 
@@ -19,8 +19,8 @@ def render(report: Report, name: str) -> str:
     if not settings.configured:
         # Not the server's settings, which would make the data directory.
         settings.configure(USE_I18N=False)
-    engine = Engine(dirs=[str(assets.TEMPLATES)], builtins=["cacheapp.server.templatetags.figures"])
-    style = "".join((assets.STATIC / "css" / sheet).read_text("utf-8") for sheet in ("base.css", "components.css"))
+    engine = Engine(dirs=[str(home.TEMPLATES)], builtins=["cacheapp.server.templatetags.figures"])
+    style = "".join((home.STATIC / "css" / sheet).read_text("utf-8") for sheet in ("base.css", "components.css"))
     context = {
         "report": report.shortened(_MOST_PER_KIND),
         "name": name,

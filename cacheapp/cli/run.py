@@ -16,12 +16,12 @@ from urllib.request import getproxies
 import click
 
 from cacheapp.cli import run_summary, terminal
-from cacheapp.cli.output import write_file
+from cacheapp.cli.terminal import write_file
 from cacheapp.client.session import Mode, Session
 from cacheapp.core.errors import BadInput, NotFound, Unavailable
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.gateway.forward import environment, hooked, placeholders
-from cacheapp.gateway.forward.certificates import Authority
+from cacheapp.gateway.forward.environment import Authority
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.hook import callers

@@ -1,7 +1,8 @@
-"""Everything that the command prints. No text from a cache gets out as a control character."""
+"""Everything that a command prints or writes. No text from a cache reaches a terminal as a control character."""
 
 import io
 import json
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,8 @@ from cacheapp.audit.hidden import printable
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress
+from cacheapp.stores import locations
+from cacheapp.system import os_errors, writing
 
 _PLAIN_PROGRESS_SECONDS = 5
 
@@ -109,3 +112,25 @@ def plain_progress(label: str, every: float = _PLAIN_PROGRESS_SECONDS) -> Progre
             note(f"{label}: {done:,}" + (f" of {total:,}" if total else ""))
 
     return report
+
+
+def check_not_input(path: str | None, inputs: Iterable[str | None]) -> None:
+    """Refuse to write over a file that the command reads."""
+    if path is None or not os.path.isfile(target := locations.resolve(path)):
+        return
+    for each in map(locations.resolve, filter(None, inputs)):
+        if os.path.isfile(each) and os.path.samefile(each, target):
+            raise BadInput(f"{path} is what this command reads, and would be lost. Name another file to write.")
+
+
+def write_file(path: str, chunks: Iterable[bytes]) -> None:
+    """Write a file atomically. A failure half-way leaves any earlier file of that name as it was."""
+    target = locations.resolve(path)
+    with os_errors.translated(f"write {path}"):
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
+            with open(path, "wb") as stream:
+                stream.writelines(chunks)
+            return
+        with writing.staged(target, chunks) as staged:
+            os.replace(staged, target)

@@ -9,10 +9,8 @@ from dataclasses import asdict
 import click
 
 from cacheapp.cli import context, terminal
-from cacheapp.cli.filters import filter_options, parse
-from cacheapp.cli.options import json_option
-from cacheapp.cli.output import check_not_input, write_file
-from cacheapp.cli.terminal import result, styled
+from cacheapp.cli.options import filter_options, json_option, parse_filters
+from cacheapp.cli.terminal import check_not_input, result, styled, write_file
 from cacheapp.core.errors import BadInput
 from cacheapp.core.wording import counted
 from cacheapp.runs.replies import RunReplies
@@ -53,7 +51,7 @@ def export(
     to_terminal = output in (None, "-") and sys.stdout.isatty()
     if to_terminal and format == "zip":
         raise BadInput("A zip cannot be shown in a terminal. Name a file with -o.")
-    chosen = parse(filters)
+    chosen = parse_filters(filters)
     if calls and not (chosen and chosen.params().keys() - {"in"} == {"run"}):
         raise BadInput("--calls lists the calls of one run, so it takes --run and no other filter.")
     result, what = exporting.ExportResult(), Selected()

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cacheapp.gateway import messages
-from cacheapp.gateway.compression import decoded
-from cacheapp.gateway.messages import CacheRequest
+from cacheapp.gateway.messages import CacheRequest, decoded
 from cacheapp.gateway.upstream import Outgoing
 from cacheapp.providers import companions, hosts, requests, routes
 from cacheapp.providers.base import Role

@@ -12,7 +12,6 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_INTEGER
 from cacheapp.core.reply import Entry
 from cacheapp.core.secrets import KEY_HEADERS
-from cacheapp.gateway.compression import decoded
 from cacheapp.providers import companions, reply_headers, requests
 from cacheapp.providers.base import Api, Route
 from cacheapp.providers.chat import CHAT
@@ -21,6 +20,11 @@ from cacheapp.runs.draws import NO_HINTS, Hints
 
 if TYPE_CHECKING:
     from cacheapp.runs.active import ActiveRun
+import gzip
+import io
+import zlib
+
+from cacheapp.core.limits import MAX_BYTES
 
 _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
 
@@ -186,3 +190,21 @@ def strict_miss(request: CacheRequest, explanation: str = "") -> Answer:
     )
     told = f" Why: {explanation}" if explanation else ""
     return refusal(request.api, 412, "miss", f"{why}, and strict replay calls no model.{told}")
+
+
+def decoded(encoding: str | None, body: bytes) -> bytes:
+    """The body as it came if it cannot be unpacked within the limit. It then reads as no JSON."""
+    if not encoding:
+        return body
+    import zstandard
+
+    readers = {
+        "gzip": lambda: gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BYTES + 1),
+        "deflate": lambda: zlib.decompressobj().decompress(body, MAX_BYTES + 1),
+        "zstd": lambda: zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(MAX_BYTES + 1),
+    }
+    try:
+        data = readers.get(encoding.strip().lower(), lambda: body)()
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        return body
+    return data if len(data) <= MAX_BYTES else body

@@ -23,8 +23,7 @@ from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.core.reply import Entry
 from cacheapp.gateway import messages
-from cacheapp.gateway.compression import decoded
-from cacheapp.gateway.messages import Answer, Head, Headers
+from cacheapp.gateway.messages import Answer, Head, Headers, decoded
 from cacheapp.gateway.upstream import Outgoing, UpstreamCall, fetch
 from cacheapp.providers import companions, mistral, responses
 from cacheapp.providers.base import Role

@@ -7,7 +7,7 @@ from typing import Any
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, text_models, tokens
+from cacheapp.providers import base, scoring, text_models
 from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, TOOL_CALLS, Api, Choice, End, Stream
 
 FINISH = {
@@ -108,7 +108,7 @@ COMPLETE = replace(
     end_marker=None,
 )
 COUNT = replace(
-    tokens.COUNT,
+    scoring.COUNT,
     name="anthropic-tokens",
     path="v1/messages/count_tokens|publishers/anthropic/models/count-tokens:rawPredict",
     shapes=(),

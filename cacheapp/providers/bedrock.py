@@ -7,7 +7,7 @@ from typing import Any
 from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import anthropic, base, tokens
+from cacheapp.providers import anthropic, base, scoring
 from cacheapp.providers.base import ERROR, FILTERED, Api, Choice, End, Stream
 
 FINISH = {
@@ -83,7 +83,7 @@ CONVERSE = Api(
     error=base.plain_error,
 )
 COUNT = replace(
-    tokens.COUNT,
+    scoring.COUNT,
     name="bedrock-tokens",
     path=f"{MODEL}/count-tokens",
     volatile_parameters=base.SIGNING_PARAMETERS,

@@ -10,7 +10,7 @@ from cacheapp.core import jsontext, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import BILLED_COUNTS, NO_USAGE, Entry, Reply, reply_as_text
-from cacheapp.providers import base, hosted, interactions, limits, responses, streams
+from cacheapp.providers import base, hosted, interactions, responses, streams
 from cacheapp.providers.base import Api, Role, Route
 
 # Gemini puts a prefix before each of these.
@@ -69,7 +69,7 @@ def _read_rows(rows: list[Node]) -> Reply:
     texts, replies = [], []
     for number, row in enumerate(rows, 1):
         body = row["response"]["body"] or row["result"]["message"] or row["response"]
-        limits.check_items([body])
+        streams.check_items([body])
         replies.append(reply := hosted.read(body) if body and not base.is_error(body) else Reply(ok=False))
         said = reply_as_text(Entry("", reply, as_seen=bool(body)))
         problem = row["error"] or body["error"] or row["result"]["error"]

@@ -8,7 +8,7 @@ from typing import Any
 from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, embeddings, tokens
+from cacheapp.providers import base, embeddings, scoring
 from cacheapp.providers.base import ERROR, FILTERED, LENGTH, STOP, Api, Choice, End, Stream
 
 _FILTERS = (
@@ -139,4 +139,4 @@ def sibling(api: Api, name: str, path: str) -> Api:
 
 
 EMBED = sibling(embeddings.EMBEDDINGS, "gemini-embed", f"{MODEL}:(?:embedContent|batchEmbedContents)")
-COUNT = sibling(tokens.COUNT, "gemini-tokens", f"{MODEL}:(?:countTokens|computeTokens)")
+COUNT = sibling(scoring.COUNT, "gemini-tokens", f"{MODEL}:(?:countTokens|computeTokens)")

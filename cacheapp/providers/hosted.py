@@ -19,11 +19,9 @@ from cacheapp.providers import (
     embeddings,
     gemini,
     images,
-    ocr,
     responses,
     scoring,
     text_models,
-    tokens,
 )
 from cacheapp.providers.base import FILTERED, Api, End, Stream
 
@@ -51,8 +49,8 @@ def _reader(body: Node) -> Callable[[Node], Reply]:
         (body["images"] or body["artifacts"] or body["finish_reasons"], images.read),
         (any(prediction[name] for name in ("bytesBase64Encoded", "gcsUri", "raiFilteredReason")), images.read),
         (scoring.score(base.first(body["results"])) is not None, scoring.read_ranking),
-        (body["pages"], ocr.read),
-        (body["input_tokens"], tokens.read),
+        (body["pages"], images.read_ocr),
+        (body["input_tokens"], scoring.read_count),
     ]
     return next((reader for matches, reader in readers if matches), text_models.read)
 

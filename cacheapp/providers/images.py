@@ -1,4 +1,4 @@
-"""Image generation and edits, in the shapes of OpenAI, Imagen and the models on Bedrock."""
+"""Image generation and edits, in the shapes of OpenAI, Imagen and the models on Bedrock, and OCR."""
 
 from dataclasses import replace
 from typing import Any
@@ -43,4 +43,24 @@ IMAGES = Api(
     end_marker=base.DONE,
     expects_json=base.never,
     ordinary_fields=("background",),
+)
+
+
+def read_ocr(body: Node) -> Reply:
+    pages = list(body["pages"])
+    texts = [*(page["markdown"].text for page in pages), body["document_annotation"].text]
+    pictures = [image["image_base64"].text for page in pages for image in page["images"] if image["image_base64"].text]
+    return base.result(
+        body,
+        "\n\n".join(filter(None, texts)) if pages else None,
+        media=[(media.linked if each.startswith("data:") else media.encoded)("image", each) for each in pictures],
+    )
+
+
+OCR = Api(
+    name="ocr",
+    path="v1/ocr|providers/mistral/azure/ocr",
+    shapes=base.NAMES_A_MODEL,
+    read=read_ocr,
+    expects_json=base.never,
 )

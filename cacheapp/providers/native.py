@@ -6,7 +6,7 @@ from typing import Any
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.providers import base, embeddings, tokens
+from cacheapp.providers import base, embeddings, scoring
 from cacheapp.providers.base import ERROR, LENGTH, STOP, Api, Choice, End, Stream
 
 _FINISH = {"word": STOP, "limit": LENGTH, "abort": ERROR}
@@ -86,9 +86,9 @@ VALUES = Api(
     expects_json=base.never,
 )
 TOKENIZE = replace(
-    tokens.COUNT,
+    scoring.COUNT,
     name="tokenize",
     path="tokenize|detokenize|apply-template",
     shapes=("inputs", "content", "tokens", "messages"),
-    read=lambda body: told if (told := tokens.read(body)).ok else _read_values(body),
+    read=lambda body: told if (told := scoring.read_count(body)).ok else _read_values(body),
 )

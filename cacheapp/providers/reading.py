@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
-from cacheapp.providers import anthropic, base, chat, eventstream, gemini, limits, reply_headers, streams
+from cacheapp.providers import anthropic, base, chat, eventstream, gemini, reply_headers, streams
 from cacheapp.providers.base import Api, End, Stream
 from cacheapp.providers.routes import APIS
 
@@ -105,7 +105,7 @@ def _parse(data: bytes) -> Node:
 def _read_json(api: Api, body: Node) -> _Reading:
     if isinstance(body.value, list) and api.fold and not api.sends_lists:
         return _read_stream(api, Stream(list(body)), closed=True)
-    limits.check_items([body if body.mapping else Node({"results": body.value})])
+    streams.check_items([body if body.mapping else Node({"results": body.value})])
     reply, failed = api.read(body), base.is_error(body) or base.is_error(base.first(body))
     if failed:
         reply = replace(reply, ok=False, finish_reason=base.ERROR)
@@ -116,7 +116,7 @@ def _read_stream(api: Api, stream: Stream, *, closed: bool = False) -> _Reading:
     """Reads a stream. `closed` is for a JSON array of events, whose last bracket shows that none is missing."""
     if api.fold is None:
         raise BadInput(f"a stream, which the {api.name} API never sends")
-    limits.check_items(stream.events)
+    streams.check_items(stream.events)
     folded, end = api.fold(stream)
     body = Node(folded)
     broken = stream.cut_off or any(map(base.is_error, (*stream.events, body)))

@@ -22,11 +22,9 @@ from cacheapp.providers import (
     interactions,
     mistral,
     native,
-    ocr,
     ollama,
     responses,
     scoring,
-    tokens,
 )
 from cacheapp.providers.base import Api, Route
 
@@ -36,7 +34,7 @@ MODEL_APIS = (
     *(anthropic.MESSAGES, anthropic.COUNT, anthropic.COMPLETE, gemini.GENERATE, gemini.EMBED, gemini.COUNT),
     *(ollama.GENERATE, ollama.EMBED, cohere.CHAT, cohere.V1, cohere.EMBED, bedrock.CONVERSE, bedrock.COUNT),
     *(hosted.BEDROCK, hosted.VERTEX, hosted.SAGEMAKER, hosted.DATABRICKS),
-    *(tokens.COUNT, scoring.RERANK, scoring.MODERATION, ocr.OCR, images.IMAGES, audio.SPEECH, audio.TRANSCRIPTION),
+    *(scoring.COUNT, scoring.RERANK, scoring.MODERATION, images.OCR, images.IMAGES, audio.SPEECH, audio.TRANSCRIPTION),
     *(interactions.INTERACTIONS, mistral.CONVERSATIONS),
     *(native.GENERATE, native.LLAMA, native.VALUES, native.TOKENIZE, native.ROOT),
 )

@@ -1,5 +1,6 @@
-"""APIs that score their input: rerank and moderation. The text has one line for each result."""
+"""The APIs that score or measure a text: reranking, moderation and token counts."""
 
+from cacheapp.core import wording
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply, Usage
 from cacheapp.providers import base
@@ -63,4 +64,17 @@ MODERATION = Api(
     expects_json=base.never,
     volatile_parameters=base.SIGNING_PARAMETERS,
     error=_error,
+)
+
+
+def read_count(body: Node) -> Reply:
+    count = base.total(body["input_tokens"], body["inputTokens"], body["totalTokens"])
+    lists = [body["tokens"], body["token_ids"], *(item["tokenIds"] for item in body["tokensInfo"])]
+    if count is None and (lengths := [len(each.value) for each in lists if isinstance(each.value, list)]):
+        count = sum(lengths)
+    return base.result(body, None if count is None else wording.counted(count, "token"))
+
+
+COUNT = Api(
+    name="tokens", path="responses/input_tokens|v1/tokenize|v1/tokenize-text", read=read_count, expects_json=base.never
 )

@@ -1,9 +1,11 @@
-"""Splits a streamed body into its events: server-sent events, one JSON value a line, or AWS's binary frames."""
+"""Splits a body into its events, within limits: server-sent events, one JSON value a line, or AWS's binary frames."""
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
+from typing import Any
 
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
@@ -20,6 +22,17 @@ _MAX_LINES = 1_000_000
 _SERVER_SENT = "text/event-stream"
 _LINES = ("application/x-ndjson", "application/stream+json", "application/jsonl", "application/x-jsonlines")
 _STREAMS = (_SERVER_SENT, *_LINES, eventstream.MEDIA_TYPE)
+
+
+MAX_LIST = 50_000
+MAX_ITEMS = 500_000
+"""Over all of a body's lists, or all of a stream's events."""
+# The lists that are read item by item. Others, such as vectors and log-probabilities, cost next to nothing.
+_READ_LISTS = frozenset(
+    {"choices", "candidates", "generations", "completions", "output", "outputs", "predictions", "results", "data"}
+    | {"content", "parts", "pieces", "tool_calls", "summary", "thinking", "text", "reasoning_details", "bytes"}
+    | {"images", "artifacts", "audio", "audio_data", "pages", "records", "rankings", "embeddings", "videoEmbeddings"}
+)
 
 
 def media_type(content_type: str) -> str:
@@ -127,3 +140,21 @@ def error_event(api: Api, content_type: str, error: bytes) -> bytes:
     if kind == _SERVER_SENT:
         return api.error_event + b"data: " + error + b"\n\n"
     return error + b"\n" if kind in _LINES else b""
+
+
+def check_items(events: Iterable[Node]) -> None:
+    """Raise `BadInput` if these events of a stream, or this one plain body, are past a limit."""
+    waiting: list[Any] = [event.value for event in events]
+    count = len(waiting)
+    while waiting and count <= MAX_ITEMS:
+        value = waiting.pop()
+        for name, item in value.items() if isinstance(value, dict) else ():
+            if isinstance(item, dict) and name != "logprobs":
+                waiting.append(item)
+            elif isinstance(item, list) and name in _READ_LISTS:
+                if len(item) > MAX_LIST:
+                    raise BadInput(f"past the limit of {MAX_LIST:,} items in `{name}`", "too-large")
+                count += len(item)
+                waiting += item
+    if count > MAX_ITEMS:
+        raise BadInput(f"past the limit of {MAX_ITEMS:,} events, choices and parts", "too-large")

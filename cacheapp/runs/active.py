@@ -1,10 +1,14 @@
 """A run that is under way: what its calls share, and the notes of what became of them."""
 
+import getpass
 import os
+import re
+import subprocess
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -12,7 +16,6 @@ from typing import Any
 from cacheapp.core import secrets
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, KeptRequest, Reply
-from cacheapp.runs import provenance
 from cacheapp.runs.draws import Draws
 from cacheapp.runs.earlier import EarlierEntries
 from cacheapp.runs.flags import RunFlags
@@ -37,6 +40,10 @@ _MOST_REQUEST_TEXT, _MOST_HOSTS, _MOST_CLIENTS = 256 * MIB, 200, 20
 _LONGEST_WORD, _LONGEST_COMMAND = 20_000, 60_000
 
 
+_GIT_SECONDS = 2
+_COMMIT = re.compile(r"^# branch\.oid ([0-9a-f]{40,64})$", re.MULTILINE).search
+
+
 def new_header(
     name: str | None, command: Sequence[str], source: str, flags: RunFlags, key_variables: Sequence[str] = ()
 ) -> RunHeader:
@@ -47,8 +54,8 @@ def new_header(
     header = replace(header, key_version=2)
     if source == "proxy" or flags.offline:
         return header
-    header = replace(header, key_variables=key_variables, user=provenance.user(), process=processes.own_name())
-    commit, tree_changed = provenance.commit()
+    header = replace(header, key_variables=key_variables, user=_user(), process=processes.own_name())
+    commit, tree_changed = _git_commit()
     return replace(header, commit=commit, tree_changed=tree_changed)
 
 
@@ -210,3 +217,19 @@ def _shortened(command: list[str]) -> list[str]:
     ends = accumulate(len(word) + 3 for word in words)
     kept = [word for word, end in zip(words, ends, strict=True) if end <= _LONGEST_COMMAND]
     return kept + [f"[{len(words) - len(kept):,} more arguments]"] * (len(kept) < len(words))
+
+
+def _user() -> str | None:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None
+
+
+def _git_commit() -> tuple[str | None, bool | None]:
+    """The commit of the repository that the current folder is in, and whether a tracked file differs from it."""
+    command = "git --no-optional-locks -c core.fsmonitor=false status --porcelain=v2 --branch --untracked-files=no"
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(command.split(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
+        if found := _COMMIT(status := done.stdout.decode(errors="replace")):
+            return found[1], any(not line.startswith("#") for line in status.splitlines())
+    return None, None

@@ -11,7 +11,7 @@ from cacheapp.core.reply import KeptRequest
 from cacheapp.runs.volatile import KeyRules
 from cacheapp.stores.base import Store
 from cacheapp.system import os_errors
-from cacheapp.system.memo_file import MemoFile
+from cacheapp.system.home import MemoFile
 
 
 class Stored(NamedTuple):

@@ -1,9 +1,10 @@
-"""The data directory and the server's address, as the environment sets them. Needs no Django."""
+"""The server's folders and its address, as the installation and the environment set them. Needs no Django."""
 
 import hashlib
 import os
 import secrets
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +14,16 @@ from cacheapp.system import os_errors, writing
 from cacheapp.system.home import directory as directory
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_BASE = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+TEMPLATES = _BASE / "templates"
+STATIC = _BASE / "static"
+# For the API's page. As an installed app, django-ninja would be imported by every command.
+_ninja = find_spec("ninja")
+assert _ninja is not None
+NINJA = Path(str(_ninja.origin)).parent
 
 
 def database_file() -> Path:

@@ -9,7 +9,7 @@ import dj_database_url
 
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_BYTES
-from cacheapp.server import assets, home
+from cacheapp.server import home
 
 DEBUG = False
 HOME = home.prepare()
@@ -44,7 +44,7 @@ FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHand
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [assets.TEMPLATES, assets.NINJA / "templates"],
+        "DIRS": [home.TEMPLATES, home.NINJA / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": ["cacheapp.server.templatetags.figures"],
@@ -57,7 +57,7 @@ TEMPLATES = [
 ]
 
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [assets.STATIC, assets.NINJA / "static"]
+STATICFILES_DIRS = [home.STATIC, home.NINJA / "static"]
 WHITENOISE_USE_FINDERS = True
 WHITENOISE_ALLOW_ALL_ORIGINS = False
 

@@ -4,19 +4,30 @@ Every method that changes it expects the caller to hold the cache's lock.
 """
 
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from cacheapp.core.errors import NotFound, Unavailable
-from cacheapp.core.progress import Progress, no_progress
+from cacheapp.core.errors import NotFound, Unavailable, Unusable
+from cacheapp.core.progress import Progress, is_cancelled, no_progress
+from cacheapp.core.wording import counted
 from cacheapp.formats import layout
-from cacheapp.formats.records import Format, Movable
+from cacheapp.formats.records import Editor, Format, Movable, by_request
 from cacheapp.stores.disk import Disk
-from cacheapp.stores.tool_moves import MoveResult, move
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.trash import REPLACED, Batch, OnConflict, Restored, Trash, parse_batch_names
 from cacheapp.system import writing
+
+
+@dataclass(slots=True)
+class MoveResult:
+    done: list[Movable] = field(default_factory=list)
+    in_the_way: list[Movable] = field(default_factory=list)
+    """Left because the target holds another entry for the same request."""
+    failures: list[str] = field(default_factory=list)
+    """Why any others were left."""
+    cancelled: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,3 +153,43 @@ class ToolTrash(Trash):
                     return False
         self._medium.delete_folder(batch.folder)
         return True
+
+
+def move(
+    editor: Editor, source: str, target: str | None, slots: Sequence[Movable], progress: Progress, *, into_trash: bool
+) -> MoveResult:
+    """Move entries, or delete them if there is no target. A part that cannot be changed does not stop the others."""
+    outcome, changed = MoveResult(), 0
+    parts: dict[str, list[Movable]] = defaultdict(list)
+    for slot in slots:
+        parts[editor.part(slot)].append(slot)
+    for part in parts.values():
+        for step in _steps(part, editor.at_once):
+            if is_cancelled(progress, len(outcome.done) + len(outcome.in_the_way), len(slots)):
+                outcome.cancelled = True
+                break
+            try:
+                moved = editor.move(source, target, step, into_trash=into_trash)
+            except Unusable as error:
+                outcome.failures.append(str(error))
+                break
+            outcome.done += moved.done
+            outcome.in_the_way += moved.in_the_way
+            changed += len(step) - len(moved.done) - len(moved.in_the_way)
+        if outcome.cancelled:
+            break
+    if changed:
+        outcome.failures.append(f"Left {counted(changed)} that another program changed meanwhile. Try again.")
+    return outcome
+
+
+def _steps(slots: Sequence[Movable], size: int) -> Iterator[list[Movable]]:
+    """The entries for one request stay in one step, so that a kill never leaves half of a reply."""
+    step: list[Movable] = []
+    for group in by_request(slots):
+        step += group
+        if len(step) >= size:
+            yield step
+            step = []
+    if step:
+        yield step

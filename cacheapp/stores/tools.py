@@ -13,9 +13,8 @@ from cacheapp.stores import locations
 from cacheapp.stores.base import Capabilities
 from cacheapp.stores.file_store import DiskUse, FileStore
 from cacheapp.stores.removal import Purge, Removal
-from cacheapp.stores.tool_moves import move
 from cacheapp.stores.tool_reader import ToolReader
-from cacheapp.stores.tool_trash import ToolTrash
+from cacheapp.stores.tool_trash import ToolTrash, move
 from cacheapp.stores.trash import Restored
 from cacheapp.system import os_errors
 from cacheapp.system.locks import locked

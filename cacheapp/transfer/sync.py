@@ -21,7 +21,7 @@ from cacheapp.stores.base import Store
 from cacheapp.stores.opener import Source, is_archive, open_source, open_store
 from cacheapp.stores.reader import Stamps
 from cacheapp.stores.writes import CONFLICT
-from cacheapp.system.memo_file import MemoFile
+from cacheapp.system.home import MemoFile
 from cacheapp.transfer import export, offers
 from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.offers import Skip

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from cacheapp import providers
 from cacheapp.core.errors import BadInput
 from cacheapp.core.reply import Raw
-from cacheapp.providers import limits, streams
+from cacheapp.providers import streams
 from tests.support import replies
 from tests.support.replies import FRAMES, JSON, LINES, SSE, event, frame, raw
 
@@ -146,9 +146,9 @@ def test_events_of_any_shape_never_crash_a_reader(events):
 @pytest.mark.parametrize(
     "body",
     [
-        raw("chat", {"choices": [0] * (limits.MAX_LIST + 1)}),
-        raw("rerank", [0] * (limits.MAX_LIST + 1)),
-        raw("chat", [event({"choices": [0] * limits.MAX_LIST})] * 11, SSE),
+        raw("chat", {"choices": [0] * (streams.MAX_LIST + 1)}),
+        raw("rerank", [0] * (streams.MAX_LIST + 1)),
+        raw("chat", [event({"choices": [0] * streams.MAX_LIST})] * 11, SSE),
     ],
     ids=["list", "bare list", "stream"],
 )
@@ -159,6 +159,6 @@ def test_too_many_items_are_refused_by_the_name_of_the_limit(body):
 
 def test_long_vectors_and_log_probabilities_are_within_the_limits():
     body = replies.chat("Hi.")
-    body["choices"][0]["logprobs"] = {"content": [{}] * (limits.MAX_LIST + 1)}
+    body["choices"][0]["logprobs"] = {"content": [{}] * (streams.MAX_LIST + 1)}
     assert providers.read(raw("chat", body)).ok
-    assert providers.read(raw("embeddings", {"data": [{"embedding": [0] * (limits.MAX_ITEMS + 1)}]})).ok
+    assert providers.read(raw("embeddings", {"data": [{"embedding": [0] * (streams.MAX_ITEMS + 1)}]})).ok

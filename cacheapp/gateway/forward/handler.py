@@ -19,9 +19,9 @@ from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.gateway import intake, messages, probing, stand_ins
 from cacheapp.gateway.attempt import Attempt, Explain
-from cacheapp.gateway.forward import hooked, offline
-from cacheapp.gateway.forward.certificates import BUNDLE_VARIABLES, OFFLINE_BUNDLE_VARIABLES
+from cacheapp.gateway.forward import hooked, placeholders
 from cacheapp.gateway.forward.connection import Connection, Origin, splice
+from cacheapp.gateway.forward.environment import BUNDLE_VARIABLES, OFFLINE_BUNDLE_VARIABLES
 from cacheapp.gateway.forward.hooked import Handover
 from cacheapp.gateway.forward.placeholders import Placeholders
 from cacheapp.gateway.messages import Answer, CacheRequest, Head, Headers
@@ -159,7 +159,9 @@ class Handler:
     async def _other_request(self, incoming: _Incoming, outgoing: Outgoing) -> None:
         if self.placeholders:
             is_for_a_provider = self._is_for_a_provider(incoming)
-            if answer := offline.answer(incoming.where, outgoing, self.placeholders, to_provider=is_for_a_provider):
+            if answer := placeholders.offline_answer(
+                incoming.where, outgoing, self.placeholders, to_provider=is_for_a_provider
+            ):
                 if answer.head.status != 200:
                     self.hosts.refused[incoming.where.address] += 1
                 return await _answer(incoming.connection, answer)
@@ -256,7 +258,7 @@ class Handler:
             )
         if is_for_a_model and self.offline:
             self.hosts.refused[where.address] += 1
-            return await _answer(incoming.connection, offline.refusal(where))
+            return await _answer(incoming.connection, placeholders.refusal(where))
         self.hosts.note_reached(where.address, may_cost=is_for_a_model)
         if incoming.told.can_resend:
             return await hooked.hand_back(incoming.connection)

@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 import h11
 
 from cacheapp.gateway.forward import hooked, placeholders
-from cacheapp.gateway.forward.certificates import Authority
 from cacheapp.gateway.forward.connection import CHUNK, Connection, Origin, splice
+from cacheapp.gateway.forward.environment import Authority
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.hooked import Handover
 

@@ -14,7 +14,7 @@ from ninja.parser import Parser
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.server import problems
-from cacheapp.server.api import caches, entries, files, keys, limits, openapi, runs, schemas
+from cacheapp.server.api import caches, entries, files, keys, openapi, retention, runs, schemas
 from cacheapp.server.api.base import BearerToken, parse_body
 from cacheapp.server.middleware import CONTENT_SECURITY_POLICY, body_too_large
 
@@ -69,7 +69,7 @@ api = _Rest(
 api.add_router("", entries.router, tags=["entries"])
 api.add_router("", caches.router, tags=["caches"])
 api.add_router("", files.router, tags=["files"])
-api.add_router("", limits.router, tags=["limits"])
+api.add_router("", retention.router, tags=["limits"])
 api.add_router("", runs.router, tags=["runs"])
 api.add_router("", keys.router, tags=["keys"])
 

@@ -19,7 +19,7 @@ from cacheapp.server import database, run_records
 from cacheapp.server.background import audits, jobs
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.stats import history, sizes, usage
+from cacheapp.server.stats import history, usage
 from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.reader import WHOLE
 from cacheapp.system.parallel import WORTH_PROCESSES
@@ -231,7 +231,7 @@ class Watch:
         state = audits.fingerprint_of(cache), rule, cache.trusted, cache.sweep_error == ""
         if state != self._measured or time.monotonic() >= self._next_sweep:
             waits_for_a_run = self._apply_limit(cache)
-            sizes.measure(cache)
+            history.measure(cache)
             ages = [age / 10 for age in (rule.older_than, rule.unused_for) if age is not None] if rule else []
             pause = min([*ages, POLL_SECONDS if waits_for_a_run else _TIDY_SECONDS])
             self._measured, self._next_sweep = state, time.monotonic() + pause if rule else math.inf

@@ -39,7 +39,7 @@ from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, LogLine, RegisteredCache, ShelvedUse
 from cacheapp.server.recordings import steps
 from cacheapp.server.run_records import IndexedRunLog
-from cacheapp.server.stats import history, sizes, usage
+from cacheapp.server.stats import history, usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Capability
 from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Purge, Removal
@@ -226,7 +226,7 @@ class RegisteredHandle(CacheHandle):
             count = super().empty_trash(selection)
             self._scrub()
             self._log("emptied the trash", counted(count))
-        sizes.measure_if_small(self.cache)
+        history.measure_if_small(self.cache)
         return count
 
     def delete_run(self, header: RunHeader) -> int:
@@ -234,7 +234,7 @@ class RegisteredHandle(CacheHandle):
         versions = super().delete_run(header)
         self.runs.drop_deleted()
         self._log("deleted a run", printable(header.label))
-        sizes.measure_if_small(self.cache)
+        history.measure_if_small(self.cache)
         return versions
 
     def copy_in(self, work: Callable[[Progress], Imported], source: str, progress: Progress) -> Imported:
@@ -297,7 +297,7 @@ class RegisteredHandle(CacheHandle):
         tracked = jobs.tracked(self.cache, kind, self.actor.name, progress) if kind else nullcontext(Tracker(progress))
         with tracked as job, log.unfinished(self.actor, verb, self.cache):
             yield job
-        sizes.measure_if_small(self.cache)
+        history.measure_if_small(self.cache)
 
     def _log(self, action: str, detail: str = "") -> None:
         log.record(self.actor, action, self.cache, detail)

@@ -15,7 +15,7 @@ from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import JobStatus
 from cacheapp.server.caches.handle import CacheFacts
 from cacheapp.server.models import Audit, RegisteredCache
-from cacheapp.server.stats import sizes, usage
+from cacheapp.server.stats import history, usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +107,7 @@ def summarise_now(cache: RegisteredCache) -> Summary:
         usage.collect(cache)
         cache.refresh_from_db()
         size = cache.store.size()
-        sizes.measure(cache)
+        history.measure(cache)
     except Unavailable as error:
         return replace(summarise(cache), missing=str(error))
     return replace(summarise(cache), entries=size.entries, bytes=size.bytes, indexing=False)

@@ -20,7 +20,7 @@ from cacheapp.server.caches import registry
 from cacheapp.server.caches.handle import CacheHandle
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.stats import sizes
+from cacheapp.server.stats import history
 from cacheapp.stores.retention import PrunePlan, PruneRule
 from cacheapp.stores.trash import REPLACED, Batch
 
@@ -113,7 +113,7 @@ class Sweep:
 
     def _excess(self) -> float:
         """Measure the cache, and say by how many bytes it is over its size."""
-        total, size = sizes.measure(self._cache).total, self._rule.max_size
+        total, size = history.measure(self._cache).total, self._rule.max_size
         return -1 if size is None else total - self._protected_bytes() - size
 
     def _protected_bytes(self) -> int:
@@ -135,7 +135,7 @@ class Sweep:
         """The trash goes first, and then old runs, so the entries may have all the room that nothing else takes."""
         cache, rule = self._cache, self._rule
         indexer.sync(cache)
-        use, padding, old_records, has_room = sizes.measure(cache), 0.0, dict[str, int](), True
+        use, padding, old_records, has_room = history.measure(cache), 0.0, dict[str, int](), True
         if rule.max_size is not None:
             held = cache.groups.aggregate(count=Sum("entries", default=0), size=Sum("bytes", default=0))
             padding = max(0, use.entries - held["size"]) / max(1, held["count"])

@@ -22,7 +22,7 @@ from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import PageRequest, address, cache_page, page
 from cacheapp.server.proxy import upstreams
-from cacheapp.server.stats import history, sizes
+from cacheapp.server.stats import history
 from cacheapp.stores import locations
 from cacheapp.stores.opener import open_files
 from cacheapp.stores.trash import Batch
@@ -45,7 +45,7 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     models = [(model or NONE, count, f"{100 * count / total:.1f}") for model, count in by_model]
     digest = None
     if request.htmx.trigger != "live":
-        sizes.measure_if_small(cache)
+        history.measure_if_small(cache)
     with suppress(Unavailable):
         if cache.store.frozen and request.htmx.trigger != "live":
             audits.refresh_if_small(cache)
@@ -88,7 +88,7 @@ def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200,
     context["tombstones"] = [] if cache.store.why_missing() else cache.store.bare_tombstones()[:_BATCHES_SHOWN]
     context["pins"] = run_records.pinned(cache)
     context.setdefault("limit", cache.limit.as_typed() if cache.limit else {})
-    sizes.measure_if_small(cache)
+    history.measure_if_small(cache)
     return cache_page(request, "manage.html", cache, status, batches=rows, page=shown, **context)
 
 

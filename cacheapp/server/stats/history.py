@@ -1,7 +1,8 @@
-"""A cache's counters in the database: totals, by hour, by model and by entry."""
+"""A cache's figures in the database: its size, and its counters in all, by hour, by model and by entry."""
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -10,15 +11,21 @@ from django.db.models import F, Model, Sum
 from django.utils import timezone
 
 from cacheapp.core.counts import COUNTERS, MAX_TARIFFS, SAVING_COUNTERS, Counts, Saving, hit_rate
+from cacheapp.core.errors import Unavailable
 from cacheapp.providers import prices
 from cacheapp.server import database
+from cacheapp.server.index import indexer
 from cacheapp.server.models import Activity, IndexedEntry, RegisteredCache, SavedTokens, ShelvedUse, Traffic
 from cacheapp.server.stats import own_prices
+from cacheapp.stores.file_store import DiskUse
 from cacheapp.stores.trash import KEEP
 
 HOUR = 60 * 60
 KEPT_HOURS = 400 * 24
 KEPT_ACTIVITY = 200
+
+
+_SMALL_BYTES = 20_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,3 +112,18 @@ def periods(cache: RegisteredCache, hours_each: int, count: int) -> list[Period]
 def savings(cache: RegisteredCache) -> prices.Savings:
     rows = cache.savings.values_list("model", *SAVING_COUNTERS)
     return prices.savings({model: Saving(*numbers) for model, *numbers in rows}, cache.hits, own_prices.listed())
+
+
+def measure(cache: RegisteredCache) -> DiskUse:
+    use = cache.store.disk_use()
+    if (cache.disk_bytes, cache.trash_bytes) != (use.total, use.trash):
+        cache.disk_bytes, cache.trash_bytes = use.total, use.trash
+        RegisteredCache.objects.filter(pk=cache.pk).update(disk_bytes=use.total, trash_bytes=use.trash)
+    return use
+
+
+def measure_if_small(cache: RegisteredCache) -> None:
+    """Measure now if nobody would notice the wait. The rest is left to the watcher."""
+    with suppress(Unavailable):
+        if cache.store.is_on_disk and (cache.disk_bytes or 0) < _SMALL_BYTES and indexer.is_small(cache):
+            measure(cache)
