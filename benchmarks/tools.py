@@ -31,7 +31,7 @@ def measure(bench):
 def generate(root, entries):
     """Each value is a chat reply from the DSPy sample, with another text wherever that has its own."""
     with open_store(DATA / "peers/dspy/cache").reader() as reader:
-        values = [pickle.loads(record.data) for record in reader.records()]
+        values = [pickle.loads(record.data) for record in reader.read_all()]
     model = next(value for value in values if "Paris" in str(value) and len(value["responses"]) == 1)
     old = model["responses"][0]["message"]["parts"][0]["text"]
 

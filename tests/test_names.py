@@ -5,14 +5,20 @@ from collections import defaultdict
 
 from tests.support.samples import ROOT
 
+SOURCES = [path for path in (ROOT / "cacheapp").rglob("*.py") if path.parent.name != "migrations"]
+
+
+def twins(sources):
+    """The public classes that are defined more than once, with their files."""
+    places = defaultdict(list)
+    for name, text in sources:
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                places[node.name].append(name)
+    return {name: files for name, files in places.items() if len(files) > 1}
+
 
 def test_no_two_classes_share_a_name():
-    """REST's schemas are named in the OpenAPI document, and each migration is a `Migration`."""
-    places = defaultdict(list)
-    for path in (ROOT / "cacheapp").rglob("*.py"):
-        if not path.name.endswith("schemas.py") and path.parent.name != "migrations":
-            for node in ast.parse(path.read_text("utf-8")).body:
-                if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
-                    places[node.name].append(path.name)
-    assert {name: files for name, files in places.items() if len(files) > 1} == {}
-    assert places["Cache"] == ["cache.py"]
+    sources = [(path.name, path.read_text("utf-8")) for path in SOURCES]
+    assert twins(sources) == {}
+    assert twins([*sources, ("twin.py", "class Reply: ...")]) == {"Reply": ["reply.py", "twin.py"]}

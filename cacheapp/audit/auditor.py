@@ -197,15 +197,15 @@ def _batches(reader: Reader, matcher: StepMatcher, rider: Rider | None) -> Itera
 def _check(batch: _Batch) -> _Checked:
     part, room = _Checked(batch.shard), _RIDER_TEXT
     for found in inspection.inspect_all(batch.entries):
-        record, key, entry, problems = found.record, found.key, found.entry, found.problems
+        stored, key, entry, problems = found.stored, found.key, found.entry, found.problems
         if batch.also and (room := room - (entry.length if entry else 0)) > 0:
             part.also_made.append(batch.also(found))
         part.contents.entries += 1
         part.contents.legacy += keys.is_legacy(key)
-        part.contents.bytes += record.size
-        if FORMATS[record.format].is_native:
-            part.checksums[key] = record.sha256
-            if record.problem and record.problem[0] == "too-large":
+        part.contents.bytes += stored.size
+        if FORMATS[stored.format].is_native:
+            part.checksums[key] = stored.sha256
+            if stored.problem and stored.problem[0] == "too-large":
                 part.oversized.append(key)
         if found.classes is not None:
             part.classes = (part.classes or set()) | found.classes
@@ -217,7 +217,7 @@ def _check(batch: _Batch) -> _Checked:
                 part.vouched += difference is None and entry.reply.ok
             elif batch.match_text and entry.reply.ok:
                 part.text_matches.append(recording.text_match(entry.reply.model, entry.reply.text))
-        part.findings += [Finding(code, record.path, key, message) for code, message in problems]
+        part.findings += [Finding(code, stored.path, key, message) for code, message in problems]
     return part
 
 

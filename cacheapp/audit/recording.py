@@ -17,7 +17,7 @@ from cacheapp.core.jsontypes import parse_time, whole_number
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, Reply, Usage
 from cacheapp.core.request import Request
-from cacheapp.formats.records import Problem
+from cacheapp.formats.interface import Problem
 
 MAX_BYTES = 128 * MIB
 

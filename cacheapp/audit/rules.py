@@ -12,7 +12,7 @@ from cacheapp.core import jsontext, secrets, storing, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.reply import Entry
-from cacheapp.formats.records import Problem, Reading
+from cacheapp.formats.interface import DecodedEntry, Problem
 
 DAY = 24 * 60 * 60
 _KEPT_BY_RUNS = ("failed", "empty", "truncated", "broken-json")
@@ -23,7 +23,7 @@ _PROSE = re.compile(
 ).match
 
 
-def check_claims(reading: Reading) -> list[Problem]:
+def check_claims(reading: DecodedEntry) -> list[Problem]:
     """Compare a harnessr file's fields with one another."""
     entry, claims, problems = reading.entry, reading.claims, list[Problem]()
     if claims is None:
@@ -41,7 +41,7 @@ def check_claims(reading: Reading) -> list[Problem]:
     return problems
 
 
-def check_reading(reading: Reading) -> list[Problem]:
+def check_reading(reading: DecodedEntry) -> list[Problem]:
     """Apply the rules for any entry, and those for what its format keeps with it."""
     entry = reading.entry
     if reading.claims:

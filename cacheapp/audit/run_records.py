@@ -8,7 +8,7 @@ from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import layout
-from cacheapp.formats.records import Problem
+from cacheapp.formats.interface import Problem
 from cacheapp.runs.log.on_medium import MAX_RECORD_BYTES
 from cacheapp.runs.record import RunHeader
 from cacheapp.stores.medium import Medium
@@ -31,7 +31,7 @@ def check(medium: Medium) -> Iterator[Finding]:
 
 def check_versions(medium: Medium) -> Iterator[Finding]:
     """A replay serves these, so they are held to the rules for entries."""
-    for record in Versions(medium).records():
+    for record in Versions(medium).read_all():
         for code, message in inspection.inspect(record).problems:
             if KINDS[code].severity != NOTE and code != "symlink":
                 yield Finding(code, record.path, None, f"{message} It is in an earlier version that a run got.")

@@ -9,7 +9,7 @@ from cacheapp.audit.findings import Finding
 from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.wording import counted
 from cacheapp.formats import diskcache, layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.formats.registry import FORMATS
 from cacheapp.stores import archive, locations, trash
 from cacheapp.stores.base import Store
@@ -134,7 +134,7 @@ def _check_tool_trash(tool: ToolTrash, place: str, top: str) -> Iterator[Finding
     for batch in tool.batches():
         with batch.reader() as reader:
             folder = _relative(os.path.join(place, batch.name), top)
-            for record in reader.records():
+            for record in reader.read_all():
                 count += 1
                 yield from _secrets_in_trash(record, f"{folder}/{record.path}")
             for path, (_, message) in reader.problems.items():
@@ -143,7 +143,7 @@ def _check_tool_trash(tool: ToolTrash, place: str, top: str) -> Iterator[Finding
         yield Finding("trash", _relative(place, top), None, f"The trash holds {counted(count)}.")
 
 
-def _secrets_in_trash(record: Record, path: str) -> Iterator[Finding]:
+def _secrets_in_trash(record: EntryBytes, path: str) -> Iterator[Finding]:
     for code, message in inspection.inspect(record).problems:
         if code == "secret":
             yield Finding(code, path, None, f"{message} It is in the trash.")
@@ -161,7 +161,7 @@ def _check_bucket(top: str, roots: set[str]) -> Iterator[Finding]:
     for root in sorted(roots):
         count = 0
         for batch in trash.Trash(locations.medium_at(root)).batches():
-            for record in batch.reader().records():
+            for record in batch.reader().read_all():
                 count += 1
                 yield from _secrets_in_trash(record, _relative(f"{root}/{batch.folder}/{record.path}", top))
         if count:

@@ -2,6 +2,9 @@
 
 An SDK checks its client's class, and some that are built on httpx2 refuse any class that derives from httpx's. So these
 are httpx2's clients, which pass for httpx's in `isinstance`, and hand an SDK on httpx to a twin that is one.
+
+LIBRARY INTERNALS: this reads its caller's frame, and calls the setter of httpx2's `timeout`.
+`tests/test_library_internals.py` fails when either stops working.
 """
 
 import sys

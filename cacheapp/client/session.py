@@ -116,7 +116,7 @@ class Session:
     def begin_run(self, run: "ActiveRun") -> None:
         """Make every call from now on part of a run, and record it if the cache may be written."""
         from cacheapp.runs.log import log_of
-        from cacheapp.runs.recorder import Recorder
+        from cacheapp.runs.writer import RecordWriter
 
         with self._lock:
             if self.run is not None:
@@ -129,13 +129,13 @@ class Session:
                     run.header.id, f"Moved {counted(count)} to the trash, since the team has removed those replies."
                 )
             if store and self.mode.write and (store.medium or store.rest) and not store.frozen:
-                run.recorder = Recorder(log_of(store), run.header, self._warn_unrecorded)
-                run.recorder.start()
-            if store and store.team and run.recorder:
+                run.writer = RecordWriter(log_of(store), run.header, self._warn_unrecorded)
+                run.writer.start()
+            if store and store.team and run.writer:
                 # Whatever stops this stops writes too, and those warn.
                 with suppress(CacheappError):
-                    run.team_recorder = Recorder(log_of(store.team), run.header, lambda error: None, may_block=False)
-                    run.team_recorder.start()
+                    run.team_writer = RecordWriter(log_of(store.team), run.header, lambda error: None, may_block=False)
+                    run.team_writer.start()
         except CacheappError as error:
             if is_fatal(error):
                 self.run = None

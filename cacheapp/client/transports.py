@@ -12,10 +12,10 @@ from cacheapp.client.session import HasSession
 from cacheapp.core.errors import AccessDenied, CacheappError, NotFound
 from cacheapp.core.jsontext import Node
 from cacheapp.gateway import intake, messages, probing, stand_ins
-from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM
+from cacheapp.gateway.lookup import CacheLookup
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
-from cacheapp.gateway.relay import Subscriber
+from cacheapp.gateway.shared_calls import Subscriber
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, Outgoing, UpstreamCall, run_to_end
 from cacheapp.hook import callers
 from cacheapp.providers import requests
@@ -102,11 +102,11 @@ class _Transport:
 
     def _subscriber(self, request: Any, parsed: CacheRequest, outgoing: Outgoing) -> Subscriber:
         self._session.raise_deferred()
-        attempt = Attempt(parsed, self._session.counted_store(), self._session.explain)
+        lookup = CacheLookup(parsed, self._session.counted_store(), self._session.explain)
         patience = request.extensions.get("timeout", {}).get("read")
-        claim = attempt.claim() if parsed.run else NO_CLAIM
-        upstream = self._upstream(request, self._to_send(outgoing, attempt.request.call))
-        return Subscriber(self._session, attempt, upstream, patience=patience, claim=claim)
+        claim = lookup.claim() if parsed.run else NO_CLAIM
+        upstream = self._upstream(request, self._to_send(outgoing, lookup.request.call))
+        return Subscriber(self._session, lookup, upstream, patience=patience, claim=claim)
 
     def _passes_through(self, request: Any, parsed: CacheRequest) -> bool:
         if self._session.store is None or not parsed.bypass:
@@ -117,7 +117,7 @@ class _Transport:
         passes = not parsed.offline or not (is_for_a_provider or where.route is None)
         if run and passes:
             run.hosts.note_reached(where.address, may_cost=is_for_a_provider and request.method == "POST")
-            Attempt(parsed, self._session.counted_store()).end(delivered=False)
+            CacheLookup(parsed, self._session.counted_store()).end(delivered=False)
         elif run:
             run.hosts.refused[where.address] += 1
         return passes

@@ -16,8 +16,8 @@ COUNTERS = ("hits", "misses", "writes", "legacy_hits")
 _BILLED = ("input", "cached_input", "output", *BILLED_COUNTS)
 SAVING_COUNTERS = ("hits", *_BILLED, "nanodollars")
 MAX_COUNT = 10**12
-MAX_MODELS, MAX_TARIFFS = 200, 1_000
-"""In one set of counts, savings are kept for so many tariffs. Hits beyond them are still counted."""
+MAX_MODELS, MAX_PRICE_TIERS = 200, 1_000
+"""In one set of counts, savings are kept for so many price tiers. Hits beyond them are still counted."""
 
 _Total = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 PAID = "paid"
@@ -27,7 +27,7 @@ _BAND, _SHORT = 8_000, 32_000
 _billed_in = attrgetter(*_BILLED)
 
 
-class Tariff(NamedTuple):
+class PriceTier(NamedTuple):
     """What calls have in common whose tokens cost the same, and so can be added up before they are priced."""
 
     model: str
@@ -36,7 +36,7 @@ class Tariff(NamedTuple):
     """`paid` if the cost was reported. Otherwise the service tier, and a long prompt's length, rounded up."""
 
     @classmethod
-    def of(cls, model: str | None, host: str | None, usage: Usage) -> "Tariff":
+    def of(cls, model: str | None, host: str | None, usage: Usage) -> "PriceTier":
         # A batch's count is that of all its prompts together.
         length = 0 if usage.tier == "batch" else -(-(usage.input or 0) // _BAND) * _BAND
         band = PAID if usage.cost is not None else f"{usage.tier or ''}{length if length > _SHORT else ''}"
@@ -52,7 +52,7 @@ class Tariff(NamedTuple):
         return max(1, int(self.band.removeprefix(self.service_tier)[:12] or 1000))
 
     @classmethod
-    def parse(cls, name: str) -> "Tariff":
+    def parse(cls, name: str) -> "PriceTier":
         return cls(*parts) if len(parts := name.rsplit("|", 2)) == 3 else cls(name)
 
     @property
@@ -62,7 +62,7 @@ class Tariff(NamedTuple):
 
 @dataclass(slots=True)
 class Saving:
-    """The tokens that were not asked for at one tariff, and their cost where providers reported it."""
+    """The tokens that were not asked for in one price tier, and their cost where providers reported it."""
 
     hits: _Total = 0
     input: _Total = 0
@@ -113,8 +113,8 @@ class Counts:
         self.legacy_hits += found.legacy
         usage = found.reply.usage
         if usage.total is not None:
-            tariff = Tariff.of(found.reply.model, host or (found.request.host if found.request else None), usage)
-            if saving := self._saving(tariff.name):
+            price_tier = PriceTier.of(found.reply.model, host or (found.request.host if found.request else None), usage)
+            if saving := self._saving(price_tier.name):
                 saving.count(usage)
 
     def add(self, other: "Counts", sign: int = 1) -> None:
@@ -138,10 +138,10 @@ class Counts:
     def __post_init__(self) -> None:
         """A report may be a stranger's."""
         known = ((name[: 3 * MAX_LABEL], each) for name, each in self.saved.items() if name.isprintable())
-        self.saved = dict(islice(known, MAX_TARIFFS))
+        self.saved = dict(islice(known, MAX_PRICE_TIERS))
 
     def _saving(self, model: str) -> Saving | None:
-        if model not in self.saved and len(self.saved) < MAX_TARIFFS:
+        if model not in self.saved and len(self.saved) < MAX_PRICE_TIERS:
             self.saved[model] = Saving()
         return self.saved.get(model)
 

@@ -52,21 +52,21 @@ def load(kind: type[T], value: object, **apart: object) -> T:
     if not isinstance(value, Mapping):
         raise BadInput("It must be a JSON object.")
     body = dict(apart)
-    for name, mark in _marks(kind).items():  # type: ignore[arg-type]
-        if (given := value.get(name)) is not None and mark is not APART:
-            if mark is _TIME:
+    for name, form in _forms(kind).items():  # type: ignore[arg-type]
+        if (given := value.get(name)) is not None and form is not APART:
+            if form is _TIME:
                 body[name] = parse_time(Node(given).text)
             else:
-                body[name] = Node(given).text[:MAX_LABEL] if mark is _LABEL and type(given) is str else _plain(given)
+                body[name] = Node(given).text[:MAX_LABEL] if form is _LABEL and type(given) is str else _plain(given)
     return convert(body, kind)
 
 
 def dump(value: Any) -> dict[str, Any]:
     made = {}
-    for name, mark in _marks(type(value)).items():  # type: ignore[arg-type]
-        if mark is not APART:
+    for name, form in _forms(type(value)).items():  # type: ignore[arg-type]
+        if form is not APART:
             held = getattr(value, name)
-            made[name] = iso_time(held) if mark is _TIME else held
+            made[name] = iso_time(held) if form is _TIME else held
     return dict(msgspec.to_builtins(made))
 
 
@@ -108,12 +108,12 @@ def _plain(value: Any) -> Any:
 
 
 @cache
-def _marks(kind: type) -> dict[str, Meta | None]:
+def _forms(kind: type) -> dict[str, Meta | None]:
     """For each field, how its JSON differs from its value, if it does."""
 
-    def mark_of(hint: object) -> Meta | None:
-        marks = (mark for mark in (APART, _TIME, _LABEL) if mark is hint)
-        return next(marks, None) or next(filter(None, map(mark_of, reversed(get_args(hint)))), None)
+    def form_of(hint: object) -> Meta | None:
+        forms = (form for form in (APART, _TIME, _LABEL) if form is hint)
+        return next(forms, None) or next(filter(None, map(form_of, reversed(get_args(hint)))), None)
 
     hints = get_type_hints(kind, include_extras=True)
-    return {field.name: mark_of(hints[field.name]) for field in dataclasses.fields(kind)}
+    return {field.name: form_of(hints[field.name]) for field in dataclasses.fields(kind)}

@@ -9,10 +9,10 @@ from itertools import islice
 from typing import Any
 
 from cacheapp.core.errors import Unusable
-from cacheapp.formats import layout, pickles, records, sqlite
+from cacheapp.formats import interface, layout, pickles, sqlite
+from cacheapp.formats.interface import Container, EntryBytes, EntryRef, Problem
 from cacheapp.formats.pickles import Expected, Unpickled, arrays
 from cacheapp.formats.pickles.machine import NPY_MAGIC
-from cacheapp.formats.records import Container, Problem, Record, Slot
 from cacheapp.formats.rows import RowEditor
 from cacheapp.formats.sqlite_writer import Row, Table
 from cacheapp.system import files
@@ -40,10 +40,10 @@ def first_keys(folder: str) -> list[tuple[bytes, bool]] | None:
     return []
 
 
-def read(record: Record, expected: Expected) -> tuple[Unpickled, Unpickled]:
+def read(stored: EntryBytes, expected: Expected) -> tuple[Unpickled, Unpickled]:
     """The key and the value, each read as diskcache would."""
-    key, raw, mode = record.columns
-    data = record.data or b""
+    key, raw, mode = stored.columns
+    data = stored.data or b""
     unpickled_key = _plain(key) if raw else pickles.read(key, expected)
     if mode != _PICKLE_MODE:
         return unpickled_key, _plain(data)
@@ -61,48 +61,48 @@ class DiskCache(Container):
         self._paths = [posixpath.join(folder, DATABASE) for folder in folders]
         self._databases = sqlite.Databases(root)
 
-    def mark(self) -> int:
-        return records.stamp([sqlite.mark(os.path.join(self._root, path)) for path in self._paths])
+    def change_stamp(self) -> int:
+        return interface.stamp([sqlite.mark(os.path.join(self._root, path)) for path in self._paths])
 
-    def slots(self) -> Iterator[Slot]:
+    def slots(self) -> Iterator[EntryRef]:
         for path in self._paths:
             try:
                 self._databases[path].require_table(_TABLE, _COLUMNS)
                 for rowid, row in self._databases[path].scan(_TABLE, _LISTED):
                     place = f"{path}#{rowid}"
                     key = place.encode() if row is None else _as_bytes(row[0])
-                    yield Slot(records.short_key(key), _stamp(self._root, path, rowid, row), place)
+                    yield EntryRef(interface.short_key(key), _stamp(self._root, path, rowid, row), place)
             except Unusable as error:
                 self.problems[path] = error.code, str(error)
                 self.unfinished |= isinstance(error, sqlite.Changing)
 
-    def load(self, slot: Slot) -> Record | None:
+    def load(self, slot: EntryRef) -> EntryBytes | None:
         path, _, rowid = slot.place.rpartition("#")
-        record = Record(self._format, slot.key, path, slot.stamp, 0, None, place=slot.place)
+        stored = EntryBytes(self._format, slot.key, path, slot.stamp, 0, None, place=slot.place)
         try:
             row = self._databases[path].row(_TABLE, f"{_LISTED}, value", int(rowid))
             if row is None:
                 return None
-            key, raw, stored, expires, mode, filename, _, value = row
-            record = record._replace(
+            key, raw, stored_at, expires, mode, filename, _, value = row
+            stored = stored._replace(
                 stamp=_stamp(self._root, path, int(rowid), row[:-1]),
-                time=records.moment(stored),
-                expires=records.moment(expires),
+                time=interface.moment(stored_at),
+                expires=interface.moment(expires),
                 columns=(_as_bytes(key), raw, mode),
             )
             # As in diskcache, a pickle is read from the row if there is a value, and else from the file.
             if filename is None or (mode in (1, _PICKLE_MODE) and value is not None):
                 data: bytes | None = _as_bytes(value)
             else:
-                record = record._replace(path=_side_file(self._root, path, filename))
-                data = files.read(os.path.join(self._root, record.path))
+                stored = stored._replace(path=_side_file(self._root, path, filename))
+                data = files.read(os.path.join(self._root, stored.path))
             if data is None:
                 raise Unusable("The file that holds its value is missing.")
         except sqlite.Changing:
             return None
         except Unusable as error:
-            return record._replace(problem=(error.code, str(error)))
-        return record._replace(size=len(data), data=data)
+            return stored._replace(problem=(error.code, str(error)))
+        return stored._replace(size=len(data), data=data)
 
     def files(self) -> Iterator[str]:
         for path in self._paths:
@@ -153,7 +153,7 @@ def _stamp(root: str, path: str, rowid: int, row: tuple[Any, ...] | None) -> int
     if row and row[5] is not None:
         with suppress(Unusable, OSError):
             side = files.stamp_of(os.path.join(root, _side_file(root, path, row[5])))
-    return records.stamp(path, rowid, row and row[1:], side)
+    return interface.stamp(path, rowid, row and row[1:], side)
 
 
 def _side_file(root: str, database: str, filename: object) -> str:

@@ -29,6 +29,7 @@ from cacheapp.core.reply import (
     normal_finish_reason,
 )
 from cacheapp.formats import layout
+from cacheapp.formats.interface import Claims, DecodedEntry, Format
 from cacheapp.formats.rds import reader, shapes, writer
 from cacheapp.formats.rds.unpack import unpack
 from cacheapp.formats.rds.values import (
@@ -44,14 +45,13 @@ from cacheapp.formats.rds.values import (
     scalar,
     strings,
 )
-from cacheapp.formats.records import Claims, Format, Reading
 
 _Fields = Mapping[Any, Any]
 _NO_FIELDS: _Fields = {}
 _BILLING = (*BILLED_COUNTS, "tier", "cost")
 
 
-def decode(key: str, data: bytes, *, check_body: bool = True) -> Reading:
+def decode(key: str, data: bytes, *, check_body: bool = True) -> DecodedEntry:
     """Read the file named for `key`. Raises `Unusable`. A failed call decodes, with `ok` false.
 
     Without `check_body`, the fields that were read from the HTTP body when it was stored are not read from it again.
@@ -100,9 +100,9 @@ def decode(key: str, data: bytes, *, check_body: bool = True) -> Reading:
     entry = Entry(key, reply, *facts, request=request, as_seen=as_seen, secret=_string(top.get("secret")))
     claims = Claims(_string(top.get("key")), text, raw_error)
     if not rest:
-        return Reading(entry, contents, claims=claims)
+        return DecodedEntry(entry, contents, claims=claims)
     problem = "unreadable", f"The file goes on after the entry's end, for {len(rest):,} B. R reads only the entry."
-    return Reading(entry, chain(contents, [rest.decode("utf-8", "replace")]), problems=[problem], claims=claims)
+    return DecodedEntry(entry, chain(contents, [rest.decode("utf-8", "replace")]), problems=[problem], claims=claims)
 
 
 def encode(entry: Entry) -> bytes:
@@ -300,7 +300,7 @@ FORMAT = Format(
     "harnessr",
     recognise=layout.is_cache,
     open=None,
-    decode=lambda record: decode(record.key, record.data or b""),
+    decode=lambda stored: decode(stored.key, stored.data or b""),
     usual_places=lambda: map(layout.usual_location, ("harnessr", "readgpt")),
     owns=lambda root, name: layout.is_shard(name),
     unpack=lambda data: unpack(data)[0],

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import BYTES_LIMIT, MAX_ARCHIVE_FILES, MAX_BYTES, MAX_JSON_DEPTH, MIB
-from cacheapp.formats import records
-from cacheapp.formats.records import Container, Movable, Moved, Problem, Record, Slot
+from cacheapp.formats import interface
+from cacheapp.formats.interface import Container, EntryBytes, EntryRef, MovableEntry, Moved, Problem
 from cacheapp.system import files, writing
 
 _MAX_FILE = 512 * MIB
@@ -35,10 +35,10 @@ class Pairs(Container):
         self.unfinished = False
         self._path, self._name = path, os.path.basename(path)
 
-    def mark(self) -> int:
+    def change_stamp(self) -> int:
         return files.stamp_of(self._path) or 0
 
-    def slots(self) -> Iterator[Slot]:
+    def slots(self) -> Iterator[EntryRef]:
         spans: list[tuple[int, int]] = []
         try:
             data = files.read(self._path, _MAX_FILE) or b""
@@ -51,18 +51,18 @@ class Pairs(Container):
         # Of two pairs with one key, promptfoo uses the last.
         for start, end in reversed(spans):
             if pair := data[start:end].strip():
-                yield Slot(_key(pair), _stamp(start, data[start:end]), f"{start}-{end}")
+                yield EntryRef(_key(pair), _stamp(start, data[start:end]), f"{start}-{end}")
 
-    def load(self, slot: Slot) -> Record | None:
+    def load(self, slot: EntryRef) -> EntryBytes | None:
         start, end = _span(slot)
-        record = Record("promptfoo", slot.key, self._name, slot.stamp, end - start, None, place=slot.place)
-        if record.size > MAX_BYTES:
-            return record._replace(problem=("too-large", f"It is larger than {BYTES_LIMIT}."))
+        stored = EntryBytes("promptfoo", slot.key, self._name, slot.stamp, end - start, None, place=slot.place)
+        if stored.size > MAX_BYTES:
+            return stored._replace(problem=("too-large", f"It is larger than {BYTES_LIMIT}."))
         with suppress(FileNotFoundError, Unusable), files.opened(self._path) as file:
             file.seek(start)
-            data = file.read(record.size)
+            data = file.read(stored.size)
             # promptfoo rewrites the file in place, so other bytes may be there by now.
-            return record._replace(data=data) if _stamp(start, data) == slot.stamp else None
+            return stored._replace(data=data) if _stamp(start, data) == slot.stamp else None
         return None
 
     def files(self) -> list[str]:
@@ -79,14 +79,14 @@ class PairEditor:
     at_once = 2 * MAX_ARCHIVE_FILES
     caveat = "A promptfoo that is running now writes its own copy of the cache back, removed entries included."
 
-    def part(self, slot: Movable) -> str:
+    def part(self, slot: MovableEntry) -> str:
         return ""
 
-    def move(self, source: str, target: str | None, slots: Sequence[Movable], *, into_trash: bool) -> Moved:
+    def move(self, source: str, target: str | None, slots: Sequence[MovableEntry], *, into_trash: bool) -> Moved:
         old, moved, added = _Contents(source), Moved([], []), list[bytes]()
         new = _Contents(target, old if into_trash else None) if target else None
         there = new.by_key() if new else {}
-        for group in records.by_request(slots):
+        for group in interface.by_request(slots):
             spans = sorted((_span(slot), slot.stamp) for slot in group)
             if any(_stamp(start, old.data[start:end]) != stamp for (start, end), stamp in spans):
                 continue
@@ -173,16 +173,16 @@ class _Contents:
 
 
 def _key(pair: bytes) -> str:
-    return records.short_key(match[1] if (match := _PAIR_KEY(pair)) else pair)
+    return interface.short_key(match[1] if (match := _PAIR_KEY(pair)) else pair)
 
 
-def _span(slot: Slot | Movable) -> tuple[int, int]:
+def _span(slot: EntryRef | MovableEntry) -> tuple[int, int]:
     start, _, end = slot.place.partition("-")
     return int(start), int(end)
 
 
 def _stamp(start: int, pair: bytes) -> int:
-    return records.stamp(start, len(pair), zlib.crc32(pair))
+    return interface.stamp(start, len(pair), zlib.crc32(pair))
 
 
 def _find_pairs(data: bytes, spans: list[tuple[int, int]]) -> bool:

@@ -1,7 +1,7 @@
 """Every format that cacheapp reads, by name. A program that only uses its own cache never imports this."""
 
 from cacheapp.formats import harnessr
-from cacheapp.formats.records import Format
+from cacheapp.formats.interface import Format
 from cacheapp.formats.tools import ag2, dspy, inspect_ai, langchain, litellm, promptfoo
 
 FORMATS: dict[str, Format] = {

@@ -10,7 +10,7 @@ from functools import partial
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.formats import sqlite, sqlite_writer
-from cacheapp.formats.records import Movable, Moved, by_request
+from cacheapp.formats.interface import MovableEntry, Moved, by_request
 from cacheapp.formats.sqlite_writer import Row, Table, Writer
 from cacheapp.system import files, writing
 
@@ -39,10 +39,10 @@ class RowEditor(ABC):
         """The file that holds a row's value, relative to the cache."""
         return None
 
-    def part(self, slot: Movable) -> str:
+    def part(self, slot: MovableEntry) -> str:
         return slot.place.rpartition("#")[0]
 
-    def move(self, source: str, target: str | None, slots: Sequence[Movable], *, into_trash: bool) -> Moved:
+    def move(self, source: str, target: str | None, slots: Sequence[MovableEntry], *, into_trash: bool) -> Moved:
         part, moved = self.part(slots[0]), Moved([], [])
         path, table = self.locate(source, part)
         with ExitStack() as outer:
@@ -91,7 +91,7 @@ class RowEditor(ABC):
                 failures.append(f"Deleted text may remain in {path}. {error}")
         return failures
 
-    def _is_current(self, database: Writer, table: Table, root: str, slot: Movable) -> bool:
+    def _is_current(self, database: Writer, table: Table, root: str, slot: MovableEntry) -> bool:
         """Whether the row is still the one that was listed. SQLite gives a deleted row's id to the next."""
         if not database.row(table.name, "1", _rowid(slot)):
             return False
@@ -105,7 +105,7 @@ class RowEditor(ABC):
             sqlite_writer.create(path, self.tables, stat.S_IMODE(os.stat(original).st_mode) | stat.S_IWUSR)
 
 
-def _rowid(slot: Movable) -> int:
+def _rowid(slot: MovableEntry) -> int:
     return int(slot.place.rpartition("#")[2])
 
 

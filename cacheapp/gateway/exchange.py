@@ -6,8 +6,8 @@ from functools import partial
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.gateway import messages
-from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM, Claim
+from cacheapp.gateway.lookup import CacheLookup
 from cacheapp.gateway.messages import Answer, Head
 from cacheapp.gateway.upstream import UpstreamCall
 from cacheapp.providers import eventstream, streams
@@ -28,10 +28,10 @@ class ExchangeState(Enum):
     """Nothing more will be stored. The rest, if any, is only passed on."""
 
 
-class Exchange:
-    def __init__(self, attempt: Attempt, upstream: UpstreamCall, claim: Claim) -> None:
+class UpstreamExchange:
+    def __init__(self, lookup: CacheLookup, upstream: UpstreamCall, claim: Claim) -> None:
         self.claim = claim
-        self.attempt, self.request, self.upstream = attempt, attempt.request, upstream
+        self.lookup, self.request, self.upstream = lookup, lookup.request, upstream
         self.state = ExchangeState.NEW
         self._head: Head
         self._body = bytearray()
@@ -61,13 +61,13 @@ class Exchange:
         return await self._look_up() or await self._forward()
 
     async def _look_up(self) -> list[Piece] | None:
-        attempt, event = self.attempt, None
-        if self.claim is not NO_CLAIM and not (event := await self.upstream.run_blocking(attempt.peek)).entry:
+        lookup, event = self.lookup, None
+        if self.claim is not NO_CLAIM and not (event := await self.upstream.run_blocking(lookup.peek)).entry:
             await self.claim.take(self.upstream)
             event = None
-        if attempt.reads and (answer := await self.upstream.run_blocking(partial(attempt.look_up, event))):
+        if lookup.reads and (answer := await self.upstream.run_blocking(partial(lookup.look_up, event))):
             return self._answer(answer)
-        return self._answer(await self.upstream.run_blocking(attempt.refuse)) if self.request.offline else None
+        return self._answer(await self.upstream.run_blocking(lookup.refuse)) if self.request.offline else None
 
     async def _forward(self) -> list[Piece]:
         request = self.request
@@ -82,7 +82,7 @@ class Exchange:
         # A plain reply is read to its end first, so that its head can say what became of it.
         while len(self._body) <= MAX_BYTES:
             if (chunk := await self.upstream.read()) is None:
-                return self._finish_plain(self.attempt.decline(reason) if reason else await self._store())
+                return self._finish_plain(self.lookup.decline(reason) if reason else await self._store())
             self._body += chunk
         self._decline("too-large")
         return [head._replace(cache_status=messages.forwarded_status(request, detail="too-large")), bytes(self._body)]
@@ -92,7 +92,7 @@ class Exchange:
             # Another process stored first, and every caller gets the winner's reply.
             winner = messages.replay(event.entry)
             return self._answer(Answer(winner.head._replace(cache_status=self._head.cache_status), winner.body))
-        status = messages.forwarded_status(self.request, stored=bool(self.attempt.held), detail=event.reason)
+        status = messages.forwarded_status(self.request, stored=bool(self.lookup.held), detail=event.reason)
         body, self._body = bytes(self._body), bytearray()
         return self._answer(Answer(self._head._replace(cache_status=status), body))
 
@@ -115,7 +115,7 @@ class Exchange:
         elif (not is_open or (at_marker and not api.ends_at_close)) and len(self._body) != self._stored_length:
             event = await self._store()
             self._stored_length = len(self._body)
-            is_kept = event.wrote or self.attempt.has_lost
+            is_kept = event.wrote or self.lookup.has_lost
             self.state = ExchangeState.STORED if is_kept else ExchangeState.PASSING
         return pieces if is_open else [*pieces, None]
 
@@ -139,11 +139,11 @@ class Exchange:
 
     async def _store(self) -> CacheEvent:
         is_sent = self.state is not ExchangeState.NEW
-        return await self.upstream.run_blocking(partial(self.attempt.put, self._head, self._body, is_sent=is_sent))
+        return await self.upstream.run_blocking(partial(self.lookup.put, self._head, self._body, is_sent=is_sent))
 
     def _decline(self, reason: str) -> None:
         if self.state in (ExchangeState.NEW, ExchangeState.RECORDING):
-            self.attempt.decline(reason)
+            self.lookup.decline(reason)
         self.state = ExchangeState.PASSING
 
     def _answer(self, answer: Answer) -> list[Piece]:

@@ -7,39 +7,39 @@ from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.gateway import intake, stand_ins
-from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM, Claim
-from cacheapp.gateway.exchange import Exchange, Piece
+from cacheapp.gateway.exchange import Piece, UpstreamExchange
+from cacheapp.gateway.lookup import CacheLookup
 from cacheapp.gateway.messages import Head
 from cacheapp.gateway.upstream import UpstreamCall
 from cacheapp.providers import companions, requests
 from cacheapp.providers.base import Role
 
 
-class RunExchange(Exchange):
-    def __init__(self, attempt: Attempt, upstream: UpstreamCall, claim: Claim) -> None:
-        super().__init__(attempt, upstream, claim)
-        assert attempt.request.run is not None
-        assert attempt.request.call is not None
-        self._run, self._call, self._asked = attempt.request.run, attempt.request.call, upstream.outgoing
+class RunExchange(UpstreamExchange):
+    def __init__(self, lookup: CacheLookup, upstream: UpstreamCall, claim: Claim) -> None:
+        super().__init__(lookup, upstream, claim)
+        assert lookup.request.run is not None
+        assert lookup.request.call is not None
+        self._run, self._call, self._asked = lookup.request.run, lookup.request.call, upstream.outgoing
         self._stand_ins = stand_ins.of(self._run)
         self._is_noted = False
 
     async def advance(self) -> list[Piece]:
         pieces = await super().advance()
-        if (entry := self.attempt.held) and not self._is_noted:
+        if (entry := self.lookup.held) and not self._is_noted:
             self._is_noted = True
             if not self.request.offline:
-                self._stand_ins.note(self._call, self._asked, entry, hit=self.attempt.was_hit)
+                self._stand_ins.note(self._call, self._asked, entry, hit=self.lookup.was_hit)
             if self._call.role is Role.JOB:
-                self._run.jobs[self._state_path()] = self.attempt.give_back
+                self._run.jobs[self._state_path()] = self.lookup.give_back
         if self._call.role is Role.RESULT and _has_failed(pieces):
             # A program that submits the job again then replaces the one that failed.
             self._run.jobs.pop(self._call.target.path, lambda: None)()
         return pieces
 
     async def _look_up(self) -> list[Piece] | None:
-        pieces, entry = await super()._look_up(), self.attempt.held
+        pieces, entry = await super()._look_up(), self.lookup.held
         if not (pieces and entry and entry.reply.raw and self._call.role is Role.JOB):
             return pieces
         if not companions.is_running(providers.plain_body(entry.reply.raw)):
@@ -47,7 +47,7 @@ class RunExchange(Exchange):
         state = await self._last_state()
         if not _has_failed(state):
             return state if state and isinstance(state[0], Head) and state[0].status == 200 else pieces
-        self.attempt.start_over()
+        self.lookup.start_over()
         self.start_over()
         return None
 
@@ -60,7 +60,7 @@ class RunExchange(Exchange):
         return await super()._forward()
 
     def _state_path(self) -> str:
-        job = self.attempt.held.reply.response_id if self.attempt.held else None
+        job = self.lookup.held.reply.response_id if self.lookup.held else None
         return companions.state_path(self._call.target.path, job or "")
 
     async def _last_state(self) -> list[Piece]:
@@ -72,17 +72,19 @@ class RunExchange(Exchange):
         request = intake.recognise("GET", target, headers, b"", self._run)
         if not request.call:
             return []
-        attempt = Attempt(request.under(True, self.request.write, self.request.offline, self._run), self.attempt.store)
-        exchange = Exchange(attempt, self.upstream.beside(asking), NO_CLAIM)
-        if self.request.offline and not (await self.upstream.run_blocking(attempt.peek)).entry:
+        lookup = CacheLookup(
+            request.under(True, self.request.write, self.request.offline, self._run), self.lookup.store
+        )
+        exchange = UpstreamExchange(lookup, self.upstream.beside(asking), NO_CLAIM)
+        if self.request.offline and not (await self.upstream.run_blocking(lookup.peek)).entry:
             return []
         try:
             pieces = await exchange.advance()
         except Exception:  # Each HTTP library has errors of its own. The program meets this one when it asks.
             pieces = []
         await exchange.upstream.close()
-        if attempt.held:
-            await self.upstream.run_blocking(partial(attempt.end, delivered=True))
+        if lookup.held:
+            await self.upstream.run_blocking(partial(lookup.end, delivered=True))
         return pieces if pieces[-1:] == [None] else []
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from cacheapp.core.counts import PAID, Saving, Tariff
+from cacheapp.core.counts import PAID, PriceTier, Saving
 from cacheapp.core.reply import Usage
 
 _SAME_HOSTS = {"api.together.ai": "api.together.xyz", "codestral.mistral.ai": "api.mistral.ai"}
@@ -85,32 +85,32 @@ def savings(saved: Mapping[str, Saving], hits: int, own: Mapping[str, OwnPrice] 
     rows: dict[tuple[str, bool], ModelSaving] = {}
     for name, each in saved.items():
         if each.hits:
-            tariff = Tariff.parse(name)
-            dollars = _dollars(tariff, each, own)
+            price_tier = PriceTier.parse(name)
+            dollars = _dollars(price_tier, each, own)
             # A model that has a price on one host and none on another gets a row for each.
-            row = rows.get((tariff.model, dollars is None)) or ModelSaving(tariff.model, 0, 0, None)
+            row = rows.get((price_tier.model, dollars is None)) or ModelSaving(price_tier.model, 0, 0, None)
             total = None if dollars is None else dollars + (row.dollars or 0)
             tokens = row.tokens + each.input + each.output
-            rows[tariff.model, dollars is None] = ModelSaving(tariff.model, row.hits + each.hits, tokens, total)
+            rows[price_tier.model, dollars is None] = ModelSaving(price_tier.model, row.hits + each.hits, tokens, total)
     models = sorted(rows.values(), key=lambda each: (each.dollars or 0, each.tokens), reverse=True)
     return Savings(models, max(0, hits - sum(each.hits for each in models)))
 
 
 def cost(host: str | None, model: str, usage: Usage, own: Mapping[str, OwnPrice] = _NO_PRICES) -> Decimal | None:
     """What one call costs. None if that is not known."""
-    return None if usage.total is None else _dollars(Tariff.of(model, host, usage), Saving().count(usage), own)
+    return None if usage.total is None else _dollars(PriceTier.of(model, host, usage), Saving().count(usage), own)
 
 
 def preload() -> None:
     """Load the price list, which takes half a second."""
-    _rates(Tariff("gpt-4o"))
+    _rates(PriceTier("gpt-4o"))
 
 
-def _dollars(tariff: Tariff, tokens: Saving, own: Mapping[str, OwnPrice]) -> Decimal | None:
-    if tariff.band == PAID:
+def _dollars(price_tier: PriceTier, tokens: Saving, own: Mapping[str, OwnPrice]) -> Decimal | None:
+    if price_tier.band == PAID:
         return Decimal(tokens.nanodollars) / 10**9
-    rates = _rates(tariff)
-    if rates is None and (price := own.get(tariff.model)):
+    rates = _rates(price_tier)
+    if rates is None and (price := own.get(price_tier.model)):
         rates = {name: Decimal(str(each)) / 10**6 for name, each in price._asdict().items()}
     if rates is None:
         return None
@@ -126,12 +126,12 @@ def _dollars(tariff: Tariff, tokens: Saving, own: Mapping[str, OwnPrice]) -> Dec
 
 
 @lru_cache(maxsize=4096)
-def _rates(tariff: Tariff) -> _Rates | None:
-    if tariff.model.endswith(":free"):
+def _rates(price_tier: PriceTier) -> _Rates | None:
+    if price_tier.model.endswith(":free"):
         return {"input": Decimal(), "output": Decimal()}
-    for name, where in _places(tariff.host, tariff.model):
+    for name, where in _places(price_tier.host, price_tier.model):
         with suppress(LookupError, ValueError):
-            return _listed_rates(name, where, tariff.prompt_tokens, tariff.service_tier)
+            return _listed_rates(name, where, price_tier.prompt_tokens, price_tier.service_tier)
     return None
 
 

@@ -33,7 +33,7 @@ _ANY_FINISH = {
 }
 
 
-class _Reading(NamedTuple):
+class _Parsed(NamedTuple):
     reply: Reply
     finished: bool
 
@@ -63,7 +63,7 @@ def may_keep_as_seen(reply: Reply) -> bool:
     return is_finished(reply.raw) and (reply.status or 0) < 400 if reply.raw else storing.was_answered(reply)
 
 
-def _read(raw: Raw) -> _Reading:
+def _read(raw: Raw) -> _Parsed:
     api = APIS.get(raw.api)
     if api is None:
         raise BadInput(f"`raw` names the API {raw.api!r:.40}; the known ones are {', '.join(APIS)}.")
@@ -76,9 +76,9 @@ def _read(raw: Raw) -> _Reading:
         raise BadInput(f"The body in `raw` is {error}.", error.code) from None
 
 
-def _read_body(api: Api, media_type: str, data: bytes) -> _Reading:
+def _read_body(api: Api, media_type: str, data: bytes) -> _Parsed:
     if api.read_whole:
-        return _Reading(api.read_whole(media_type, data), True)
+        return _Parsed(api.read_whole(media_type, data), True)
     if (stream := streams.split(media_type, data)) is not None:
         if stream.cut_off and not stream.events:
             # A server that cannot stream may send a plain body under a stream's content type.
@@ -94,7 +94,7 @@ def _read_body(api: Api, media_type: str, data: bytes) -> _Reading:
             return reading
         raise
     if not isinstance(body.value, dict) and (reply := api.read_bytes(media_type, data)):
-        return _Reading(reply, True)
+        return _Parsed(reply, True)
     return _read_json(api, body)
 
 
@@ -102,17 +102,17 @@ def _parse(data: bytes) -> Node:
     return Node(jsontext.parse_loosely(data))
 
 
-def _read_json(api: Api, body: Node) -> _Reading:
+def _read_json(api: Api, body: Node) -> _Parsed:
     if isinstance(body.value, list) and api.fold and not api.sends_lists:
         return _read_stream(api, Stream(list(body)), closed=True)
     streams.check_items([body if body.mapping else Node({"results": body.value})])
     reply, failed = api.read(body), base.is_error(body) or base.is_error(base.first(body))
     if failed:
         reply = replace(reply, ok=False, finish_reason=base.ERROR)
-    return _Reading(reply, not failed and not api.is_unfinished(body))
+    return _Parsed(reply, not failed and not api.is_unfinished(body))
 
 
-def _read_stream(api: Api, stream: Stream, *, closed: bool = False) -> _Reading:
+def _read_stream(api: Api, stream: Stream, *, closed: bool = False) -> _Parsed:
     """Reads a stream. `closed` is for a JSON array of events, whose last bracket shows that none is missing."""
     if api.fold is None:
         raise BadInput(f"a stream, which the {api.name} API never sends")
@@ -120,18 +120,16 @@ def _read_stream(api: Api, stream: Stream, *, closed: bool = False) -> _Reading:
     folded, end = api.fold(stream)
     body = Node(folded)
     broken = stream.cut_off or any(map(base.is_error, (*stream.events, body)))
-    reading = _Reading(
-        api.read(body), (closed or end is not End.MISSING) and not broken and not api.is_unfinished(body)
-    )
+    reading = _Parsed(api.read(body), (closed or end is not End.MISSING) and not broken and not api.is_unfinished(body))
     return reading if end is End.PROPER and not broken and not stream.irregular else _unproven(reading)
 
 
-def _read_other(api: Api, media_type: str, data: bytes) -> _Reading | None:
+def _read_other(api: Api, media_type: str, data: bytes) -> _Parsed | None:
     """Reads a body that does not parse as JSON. None if it should have."""
     if api.fold and (stream := streams.split_unlabelled(data)):
         return _unproven(_read_stream(api, stream))
     if reply := api.read_bytes(media_type, data):
-        return _Reading(reply, True)
+        return _Parsed(reply, True)
     text = data.decode(errors="replace")
     if "\ufffd" in text:
         # Servers of open models can cut a character in two at the token cap.
@@ -141,13 +139,13 @@ def _read_other(api: Api, media_type: str, data: bytes) -> _Reading | None:
     if "json" in media_type or "html" in media_type or text.lstrip()[:1] in ("", "{", "["):
         return None
     if "\0" in text or "\ufffd" in text:
-        return _unproven(_Reading(base.media_reply(media_type, data), True))
-    return _Reading(Reply(text, ok=False), True)
+        return _unproven(_Parsed(base.media_reply(media_type, data), True))
+    return _Parsed(Reply(text, ok=False), True)
 
 
-def _unproven(reading: _Reading) -> _Reading:
+def _unproven(reading: _Parsed) -> _Parsed:
     """The same reading, marked as not known to be whole."""
-    return _Reading(replace(reading.reply, ok=False), reading.finished)
+    return _Parsed(replace(reading.reply, ok=False), reading.finished)
 
 
 def plain_body(raw: Raw) -> Node:

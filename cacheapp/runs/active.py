@@ -23,10 +23,10 @@ from cacheapp.runs.hosts import RunHosts
 from cacheapp.runs.log import log_of
 from cacheapp.runs.precedents import Precedents
 from cacheapp.runs.record import HIT, KEPT, UNCACHED, RunCall, RunHeader, RunRecord, check_name
-from cacheapp.runs.recorder import Recorder
 from cacheapp.runs.replay import Replay
 from cacheapp.runs.volatile import KeyRules
 from cacheapp.runs.weights import Weights
+from cacheapp.runs.writer import RecordWriter
 from cacheapp.stores.base import Store
 from cacheapp.system import processes
 
@@ -74,8 +74,8 @@ class ActiveRun:
         self.header, self.keep_prompts, self._remember = header, keep_prompts, remember
         self.rules = KeyRules(flags)
         self.replay = replay
-        self.recorder: Recorder | None = None
-        self.team_recorder: Recorder | None = None
+        self.writer: RecordWriter | None = None
+        self.team_writer: RecordWriter | None = None
         """Tells the team's cache of the calls as they are made, so that its limit spares their replies."""
         self.is_recorded = False
         self.has_replaced = False
@@ -107,8 +107,8 @@ class ActiveRun:
 
     def _note_weights(self, server_and_model: str, weights: str) -> None:
         self.header = replace(self.header, weights={**self.header.weights, server_and_model: weights})
-        for recorder in filter(None, (self.recorder, self.team_recorder)):
-            recorder.change_header(self.header)
+        for writer in filter(None, (self.writer, self.team_writer)):
+            writer.change_header(self.header)
 
     def note_cloud_project(self, project: str) -> None:
         if not self.header.cloud_project:
@@ -175,8 +175,8 @@ class ActiveRun:
         return call if not call.request or (self.keep_prompts and not call.has_entry) else replace(call, request=None)
 
     def _write_down(self, call: RunCall) -> None:
-        for recorder in filter(None, (self.recorder, self.team_recorder)):
-            recorder.add(self.as_recorded(call))
+        for writer in filter(None, (self.writer, self.team_writer)):
+            writer.add(self.as_recorded(call))
 
     def record(self) -> RunRecord:
         """The run so far."""
@@ -191,11 +191,11 @@ class ActiveRun:
         named = self.hosts.called, self.hosts.reached, self.hosts.refused
         called, reached, refused = (sorted(each.copy())[:_MOST_HOSTS] for each in named)
         self.header = replace(self.header, hosts=called, reached=reached, refused=refused, was_signalled=was_signalled)
-        record, recorder, team_recorder = self.record(), self.recorder, self.team_recorder
-        self.calls, self.recorder, self.team_recorder = list(record.calls), None, None
-        self.is_recorded = bool(recorder and recorder.finish(record))
-        if team_recorder:
-            team_recorder.stop()
+        record, writer, team_writer = self.record(), self.writer, self.team_writer
+        self.calls, self.writer, self.team_writer = list(record.calls), None, None
+        self.is_recorded = bool(writer and writer.finish(record))
+        if team_writer:
+            team_writer.stop()
         return record
 
 

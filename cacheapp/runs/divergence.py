@@ -21,19 +21,19 @@ class Divergence:
         *earlier, whole = _prefixes(request)
         lines = {hash(line.strip()) for text in texts(request) for line in text.split("\n")}
         known = self._roots.keys() & lines
-        root = next((self._roots[mark] for mark in (*reversed(earlier), *known) if mark in self._roots), None)
+        root = next((self._roots[hashed] for hashed in (*reversed(earlier), *known) if hashed in self._roots), None)
         self._roots.setdefault(whole, root or key)
-        for mark in set(map(hash, _quotable(reply))) - lines:
-            self._roots.setdefault(mark, root or key)
+        for hashed in set(map(hash, _quotable(reply))) - lines:
+            self._roots.setdefault(hashed, root or key)
         return None if root == key else root
 
 
 def _prefixes(request: Outline) -> list[int]:
     """A hash of the conversation up to each of its turns."""
-    marks = [hash(json.dumps([request.get(name) for name in ("model", *INSTRUCTIONS)]))]
+    hashes = [hash(json.dumps([request.get(name) for name in ("model", *INSTRUCTIONS)]))]
     for turn in turns(request):
-        marks.append(hash((marks[-1], *texts(turn, own_words=True))))
-    return marks[1:] or [hash(json.dumps(request))]
+        hashes.append(hash((hashes[-1], *texts(turn, own_words=True))))
+    return hashes[1:] or [hash(json.dumps(request))]
 
 
 def _quotable(reply: Reply | None) -> Iterator[str]:

@@ -53,7 +53,7 @@ class EarlierEntries:
             for key, stamp in stamps.items():
                 if stamp is not None and isinstance(row := known[key].value, list) and row[:1] == [stamp]:
                     rows[key] = row
-            for record in reader.records(sorted(stamps.keys() - rows.keys())):
+            for record in reader.read_all(sorted(stamps.keys() - rows.keys())):
                 rows[record.key] = [stamps[record.key]]
                 with suppress(Unusable):
                     entry = None if record.problem else store.format.decode(record).entry

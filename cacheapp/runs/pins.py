@@ -129,7 +129,7 @@ def warning(store: Store, keys: Container[str] | None, *, purge: Purge | None) -
     taken, labels, pinned = set[ReplyRef](), list[str](), listed(store)
     matched = set[str]()
     if pinned and purge and purge.matches and store.medium:
-        matched = {record.path for record in filter(purge.matches, Versions(store.medium).records())}
+        matched = {record.path for record in filter(purge.matches, Versions(store.medium).read_all())}
     for pin in pinned:
         try:
             calls = with_hashes(store, _record(store, pin))

@@ -177,6 +177,6 @@ def _sketch_all(entries: list[Pending]) -> list[_Sketch]:
     made, counts = [], _own_counts() if multiprocessing.parent_process() else _Counts()
     for each in entries:
         with suppress(Unusable):
-            if (record := each.load()) and record.data:
-                made.append(counts.sketch(harnessr.decode(record.key, record.data, check_body=False).entry))
+            if (stored := each.load()) and stored.data:
+                made.append(counts.sketch(harnessr.decode(stored.key, stored.data, check_body=False).entry))
     return made

@@ -118,7 +118,7 @@ def keep_as_versions(store: Store, keys: Iterable[str]) -> None:
     """Keep entries that are about to give way to other replies, in case runs name them."""
     if store.medium:
         with os_errors.translated(f"write to {store.name}"):
-            for record in store.reader().records(keys):
+            for record in store.reader().read_all(keys):
                 Versions(store.medium).keep_for_runs(record)
 
 

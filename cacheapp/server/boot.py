@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 
 from cacheapp.core.errors import Unavailable
 from cacheapp.server import home
@@ -79,7 +80,7 @@ def _one_at_a_time(name: str) -> Iterator[None]:
     if database.is_postgres():
         # Once without the pool, which would retry in silence and then hide the cause.
         with connection.wrap_database_errors:
-            connection.Database.connect(**connection.get_connection_params()).close()  # type: ignore[attr-defined]
+            import_module("psycopg").connect(**connection.get_connection_params()).close()
         with database.advisory_lock(database.MIGRATING):
             yield
         return

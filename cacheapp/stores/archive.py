@@ -1,4 +1,8 @@
-"""Unpacks a stranger's zip or tar: regular files only, inside one folder, within the limits."""
+"""Unpacks a stranger's zip or tar: regular files only, inside one folder, within the limits.
+
+LIBRARY INTERNALS: this empties `TarFile.members`, which would otherwise hold every header.
+`tests/test_library_internals.py` fails when `tarfile` keeps them elsewhere.
+"""
 
 import bz2
 import errno

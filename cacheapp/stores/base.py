@@ -197,16 +197,16 @@ class Store:
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         """Every entry that can be decoded, but for those whose key is skipped."""
         with os_errors.translated(f"read {self.location}"), self.reader() as reader:
-            for record in reader.records(filterfalse(skip, reader.all_keys())):
-                if not record.problem:
+            for stored in reader.read_all(filterfalse(skip, reader.all_keys())):
+                if not stored.problem:
                     with suppress(Unusable):
-                        yield self.format.decode(record).entry
+                        yield self.format.decode(stored).entry
 
     def find(self, key: str) -> Entry | None:
         """The entry under a key, whether or not it would answer. This is not a look-up, and counts nothing."""
         with os_errors.translated(f"read {self.location}"), self.reader() as reader, suppress(Unusable):
-            if (record := reader.find(key)) and not record.problem:
-                return self.format.decode(record).entry
+            if (stored := reader.find(key)) and not stored.problem:
+                return self.format.decode(stored).entry
         return None
 
     def open_checksums(self) -> BufferedReader | None:

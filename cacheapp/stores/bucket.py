@@ -20,7 +20,7 @@ from typing import Any
 from cacheapp.core.errors import Unavailable, Unusable
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MAX_BYTES, MIB
 from cacheapp.formats import layout
-from cacheapp.formats.records import Record, Slot
+from cacheapp.formats.interface import EntryBytes, EntryRef
 from cacheapp.stores import s3
 from cacheapp.stores.medium import AT_ONCE, BUCKET_SCHEME, Info, Staged, T, filter_concurrently
 from cacheapp.stores.reader import WHOLE, ListedReader, Reader, Size, Stamps
@@ -237,7 +237,7 @@ class BucketReader(ListedReader):
         super().__init__(root)
         self._bucket = Bucket(root)
 
-    def marks(self) -> dict[str, int | None]:
+    def change_stamps(self) -> dict[str, int | None]:
         """Nothing short of a listing shows that a bucket has changed."""
         return {WHOLE: time.time_ns()}
 
@@ -255,19 +255,21 @@ class BucketReader(ListedReader):
                         {key: info.stamp for name, info in found.items() if (key := layout.key_of(shard, name))},
                     )
 
-    def pending(self, keys: Iterable[str]) -> Iterator[Record]:
+    def pending(self, keys: Iterable[str]) -> Iterator[EntryBytes]:
         wanted = iter(keys)
         with ThreadPoolExecutor(AT_ONCE) as pool:
             while batch := list(islice(wanted, AT_ONCE)):
                 yield from filter(None, pool.map(self.find, batch))
 
-    def find(self, key: str, hint: Slot | None = None) -> Record | None:
+    def find(self, key: str, hint: EntryRef | None = None) -> EntryBytes | None:
         path, data, problem = layout.relative_path(key), None, None
         try:
             data, info = self._bucket.read_with_info(path) or (None, None)
         except Unusable as error:
             problem, info = (error.code, str(error)), self._bucket.info(path)
-        return info and Record(self.format.name, key, path, info.stamp, info.size, data, problem, time=info.modified)
+        return info and EntryBytes(
+            self.format.name, key, path, info.stamp, info.size, data, problem, time=info.modified
+        )
 
     def holds(self, key: str) -> bool:
         return self._bucket.info(layout.relative_path(key)) is not None
@@ -294,5 +296,5 @@ class BucketReader(ListedReader):
             if key := layout.key_of(shard, name):
                 yield key, info
 
-    def _list(self) -> Iterator[Slot]:
-        return (Slot(key, info.stamp, "") for key, info in self._entries())
+    def _list(self) -> Iterator[EntryRef]:
+        return (EntryRef(key, info.stamp, "") for key, info in self._entries())

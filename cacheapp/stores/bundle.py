@@ -11,7 +11,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 
 CONTENT_TYPE = "application/octet-stream"
 _LONGEST_LINE = 4096
@@ -22,7 +22,7 @@ def pack(key: str, data: bytes | None, problem: str | None = None) -> bytes:
     return json.dumps(head).encode() + b"\n" + (data or b"")
 
 
-def unpack(body: bytes) -> Iterator[Record]:
+def unpack(body: bytes) -> Iterator[EntryBytes]:
     """Raises `BadInput` at the first thing that is not as described above."""
     start = 0
     for _ in range(MAX_BATCH):
@@ -38,6 +38,6 @@ def unpack(body: bytes) -> Iterator[Record]:
             raise BadInput(f"The bundle ends inside the file of {key}.")
         start, problem = end + size, ("uninspectable", head["problem"].text) if head["problem"] else None
         data = None if problem else body[end:start]
-        yield Record(harnessr.FORMAT.name, key, layout.relative_path(key), 0, size, data, problem)
+        yield EntryBytes(harnessr.FORMAT.name, key, layout.relative_path(key), 0, size, data, problem)
     if start < len(body):
         raise BadInput(f"The bundle holds more than the limit of {MAX_BATCH:,} files.", "too-large")

@@ -88,7 +88,7 @@ class DirectoryStore(FileStore):
             return self._medium.info(layout.CHECKSUMS)
         watched = layout.CHECKSUMS, "", TRASH_FOLDER, layout.PINS, layout.VERSIONS
         others = (files.stamp_of(os.path.join(self.location, path)) for path in watched)
-        return self.reader().marks(), list(others)
+        return self.reader().change_stamps(), list(others)
 
     def lookup(
         self,
@@ -160,7 +160,7 @@ class DirectoryStore(FileStore):
         with os_errors.translated(f"write to {self.location}"):
             known = self.tombstones().by_batch
             for batch in (each for each in self.trash.batches() if each.reason == REMOVED and each.name not in known):
-                held = filter(None, map(HeldReply.read, batch.reader().records()))
+                held = filter(None, map(HeldReply.read, batch.reader().read_all()))
                 tombstones.add(self._medium, batch.name, (tombstones.line_for(each.entry) for each in held))
 
     def _allowed(self, entry: Entry, data: bytes) -> tuple[Entry, bytes]:
@@ -265,7 +265,7 @@ class DirectoryStore(FileStore):
         if removal.cancelled:
             return removal
         with suppress(OSError):
-            UsageReports(self._medium).mark_cleared()
+            UsageReports(self._medium).note_cleared()
         removal.notes.extend(f"{shard} is a link, and what it leads to stays." for shard in self.reader().problems)
         if self.fallback and self.fallback.reader().shards():
             removal.notes.append("The fallback directory is as it was, and will answer for the entries that it holds.")

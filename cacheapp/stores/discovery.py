@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cacheapp.core.errors import BadInput
 from cacheapp.formats import diskcache, harnessr, layout
-from cacheapp.formats.records import Format
+from cacheapp.formats.interface import Format
 from cacheapp.formats.registry import FORMATS, KNOWN
 from cacheapp.stores import locations
 from cacheapp.system import files

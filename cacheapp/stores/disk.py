@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Problem, Record, moment
+from cacheapp.formats.interface import EntryBytes, Problem, moment
 from cacheapp.stores.medium import Info, Staged, T
 from cacheapp.stores.reader import Reader, Size
 from cacheapp.system import disks, files, writing
@@ -163,7 +163,7 @@ class EntryFile(NamedTuple):
     root: str
     key: str
 
-    def load(self) -> Record | None:
+    def load(self) -> EntryBytes | None:
         path, data, problem = layout.entry_path(self.root, self.key), None, None
         try:
             data, status = files.read_with_status(path) or (None, None)
@@ -174,13 +174,13 @@ class EntryFile(NamedTuple):
         if status is None:
             return None
         facts = layout.relative_path(self.key), files.stamp(status), status.st_size
-        return Record(harnessr.FORMAT.name, self.key, *facts, data, problem, time=moment(status.st_mtime))
+        return EntryBytes(harnessr.FORMAT.name, self.key, *facts, data, problem, time=moment(status.st_mtime))
 
 
 class FolderReader(Reader):
     """Always sees the folder as it is now."""
 
-    def marks(self) -> dict[str, int | None]:
+    def change_stamps(self) -> dict[str, int | None]:
         """Adding, removing or renaming a file changes its folder's time."""
         names = filter(layout.is_shard, os.listdir(self.root) if os.path.isdir(self.root) else ())
         return dict.fromkeys(layout.SHARDS) | {name: files.stamp_of(f"{self.root}{os.sep}{name}") for name in names}

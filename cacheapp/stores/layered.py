@@ -47,7 +47,7 @@ class LayeredStore(Store):
         """Learn what the team has removed, and move the local copies of that to the trash. Returns how many."""
         self._removed_until = 0
         with self._local.reader() as reader, os_errors.translated(f"read {self.location}"):
-            held = map(HeldReply.read, reader.records(reader.held(list(self._team_tombstones().keys()))))
+            held = map(HeldReply.read, reader.read_all(reader.held(list(self._team_tombstones().keys()))))
             return self._trash([each for each in held if each and self._is_retracted(each.entry)])
 
     def lookup(
@@ -159,7 +159,7 @@ class LayeredStore(Store):
             return 0
         with os_errors.translated(f"write to {self.location}"):
             for each in own:
-                self._local.versions.keep_for_runs(each.record)
+                self._local.versions.keep_for_runs(each.stored)
         return self._local.remove(KeySet(each.entry.key for each in own), reason="retracted").count
 
     def _check_shareable(self, entry: Entry) -> None:

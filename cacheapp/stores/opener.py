@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from cacheapp.core.errors import BadInput, NotFound, ReadOnly
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Format
+from cacheapp.formats.interface import Format
 from cacheapp.stores import entry_lines, locations
 from cacheapp.stores.base import Capabilities, Capability, Store
 from cacheapp.stores.directory import DirectoryStore

@@ -14,10 +14,10 @@ from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Problem, Record, Slot
+from cacheapp.formats.interface import EntryBytes, EntryRef, Problem
 
 WHOLE = ""
-"""In `marks`, stands for every shard."""
+"""In `change_stamps`, stands for every shard."""
 
 _BATCH_ENTRIES, _BATCH_BYTES = 1_000, 4 * MIB
 
@@ -46,7 +46,7 @@ class Pending(Protocol):
     @property
     def key(self) -> str: ...
 
-    def load(self) -> Record | None:
+    def load(self) -> EntryBytes | None:
         """Read the record. None if it has gone."""
 
 
@@ -63,7 +63,7 @@ class Reader(ABC):
         """What the paths of records are relative to. It differs from `root` where the cache is one file."""
 
     @abstractmethod
-    def marks(self) -> dict[str, int | None]:
+    def change_stamps(self) -> dict[str, int | None]:
         """A cheap value for each shard, which changes when an entry is added to it or removed."""
 
     @abstractmethod
@@ -91,9 +91,9 @@ class Reader(ABC):
     def file_sha256(self, path: str) -> str | None:
         """A file's SHA-256. None for a link, a pipe, or a file that has gone."""
 
-    def find(self, key: str, hint: Slot | None = None) -> Record | None:
+    def find(self, key: str, hint: EntryRef | None = None) -> EntryBytes | None:
         """One entry. `hint` is where the index last saw it, which can spare a listing."""
-        return next(self.records([key]), None) if self.holds(key) else None
+        return next(self.read_all([key]), None) if self.holds(key) else None
 
     def held(self, keys: Sequence[str]) -> list[str]:
         return list(filter(self.holds, keys))
@@ -108,13 +108,13 @@ class Reader(ABC):
 
     def hashes(self, keys: Sequence[str], *, replies: bool) -> dict[str, Hashes]:
         """For keys that it holds. Hashing the replies means decoding each entry."""
-        return {each.key: self._hashes(each) if replies else Hashes(each.sha256) for each in self.records(keys)}
+        return {each.key: self._hashes(each) if replies else Hashes(each.sha256) for each in self.read_all(keys)}
 
-    def _hashes(self, record: Record) -> Hashes:
+    def _hashes(self, stored: EntryBytes) -> Hashes:
         with suppress(Unusable):
-            if not record.problem and ((entry := self.format.decode(record).entry).reply.ok or entry.as_seen):
-                return Hashes(record.sha256, entry.reply_hash, entry.has_prompt)
-        return Hashes(record.sha256)
+            if not stored.problem and ((entry := self.format.decode(stored).entry).reply.ok or entry.as_seen):
+                return Hashes(stored.sha256, entry.reply_hash, entry.has_prompt)
+        return Hashes(stored.sha256)
 
     # The next two are asked inside the index's transactions, so they answer only where that takes no time.
 
@@ -143,18 +143,18 @@ class Reader(ABC):
     def count(self) -> int:
         return sum(len(self.keys(shard)) for shard in self.shards())
 
-    def records(self, keys: Iterable[str] | None = None) -> Iterator[Record]:
+    def read_all(self, keys: Iterable[str] | None = None) -> Iterator[EntryBytes]:
         loaded = (each.load() for each in self.pending(self.all_keys() if keys is None else keys))
-        return (record for record in loaded if record)
+        return (stored for stored in loaded if stored)
 
     def checksums(self, progress: Progress = no_progress) -> Iterator[bytes]:
         """The lines of a `SHA256SUMS` for the cache as it is now."""
         done, total = 0, 0 if progress is no_progress else self.count()
         for shard in self.shards():
-            for record in self.records(keys := self.keys(shard)):
-                sha256 = self.file_sha256(record.path) if record.data is None else record.sha256
+            for stored in self.read_all(keys := self.keys(shard)):
+                sha256 = self.file_sha256(stored.path) if stored.data is None else stored.sha256
                 if sha256:
-                    yield layout.checksum_line(record.path, sha256)
+                    yield layout.checksum_line(stored.path, sha256)
             progress(done := done + len(keys), total)
 
     def digest(self, more_lines: Iterable[bytes] = ()) -> str:
@@ -179,7 +179,7 @@ def batches(entries: Iterable[Pending]) -> Iterator[list[Pending]]:
     size = 0
     for each in entries:
         batch.append(each)
-        size += each.size if isinstance(each, Record) else 0
+        size += each.size if isinstance(each, EntryBytes) else 0
         if len(batch) >= _BATCH_ENTRIES or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
@@ -190,10 +190,10 @@ def batches(entries: Iterable[Pending]) -> Iterator[list[Pending]]:
 class ListedReader(Reader):
     """For caches that can only be listed whole. It lists once, and keeps that view."""
 
-    _unpacked: tuple[str, dict[str, Slot]] = ("", {})
+    _unpacked: tuple[str, dict[str, EntryRef]] = ("", {})
 
     @abstractmethod
-    def _list(self) -> Iterator[Slot]: ...
+    def _list(self) -> Iterator[EntryRef]: ...
 
     def shards(self) -> list[str]:
         return sorted(self._packed)
@@ -212,14 +212,14 @@ class ListedReader(Reader):
             packed[slot.key[:2]] += f"{slot.key} {slot.stamp} {slot.place}\0".encode()
         return dict(packed)
 
-    def _slots(self, shard: str) -> dict[str, Slot]:
+    def _slots(self, shard: str) -> dict[str, EntryRef]:
         if self._unpacked[0] != shard:
-            slots: dict[str, Slot] = {}
+            slots: dict[str, EntryRef] = {}
             for line in self._packed.get(shard, b"").decode().split("\0")[:-1]:
                 key, stamp, place = line.split(" ", 2)
                 if key in slots:
                     # A second entry under one key must not escape the audit, so it gets a key of its own.
                     key = shard + hashlib.sha256(f"{key} {place}".encode()).hexdigest()[2:]
-                slots[key] = Slot(key, int(stamp), place)
+                slots[key] = EntryRef(key, int(stamp), place)
             self._unpacked = shard, slots
         return self._unpacked[1]

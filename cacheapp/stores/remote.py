@@ -141,7 +141,7 @@ class RemoteStore(Store):
 
     def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
         files = bundle.unpack(self.files("GET", f"/replies/{keys.any_key(key)}", reply=reply).content)
-        found = filter(None, (HeldReply.read(record) for record in files if record.key == key))
+        found = filter(None, (HeldReply.read(stored) for stored in files if stored.key == key))
         return (held for held in found if reply in (None, held.entry.reply_hash))
 
     def version_paths(self, keys: Sequence[str]) -> set[str]:

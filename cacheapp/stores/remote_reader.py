@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BATCH, MAX_LISTED
 from cacheapp.formats import layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores import bundle
 from cacheapp.stores.reader import WHOLE, Hashes, Reader, Size, Stamps
 
@@ -29,7 +29,7 @@ class RemoteReader(Reader):
         self._server = server
         self._page: dict[str, Stamps] = {}
 
-    def marks(self) -> Stamps:
+    def change_stamps(self) -> Stamps:
         return {WHOLE: None}
 
     def shards(self) -> list[str]:
@@ -57,7 +57,7 @@ class RemoteReader(Reader):
             for key, each in found.items()
         }
 
-    def pending(self, keys: Iterable[str]) -> Iterator[Record]:
+    def pending(self, keys: Iterable[str]) -> Iterator[EntryBytes]:
         """An answer that would be too large ends early, and says how many of the keys it covers."""
         rest, batch = iter(keys), list[str]()
         while batch := batch + list(islice(rest, MAX_BATCH - len(batch))):
@@ -66,7 +66,7 @@ class RemoteReader(Reader):
             if not (covered.isdecimal() and int(covered)):
                 raise BadInput(f"{self.root} answered with no bundle of files.")
             asked, batch = set(batch[: int(covered)]), batch[int(covered) :]
-            yield from (record for record in bundle.unpack(response.content) if record.key in asked)
+            yield from (stored for stored in bundle.unpack(response.content) if stored.key in asked)
 
     def holds(self, key: str) -> bool:
         return key in self.stamps_of([key])

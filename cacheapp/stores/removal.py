@@ -10,7 +10,7 @@ from cacheapp.core.progress import Progress, is_cancelled
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.trash import REMOVED, Trash
@@ -24,7 +24,7 @@ CHOSEN_BY_A_PERSON = ("removed", "cleared")
 class Purge:
     """Has a removal delete for good, and says how far that reaches beyond the keys."""
 
-    matches: Callable[[Record], bool] | None = None
+    matches: Callable[[EntryBytes], bool] | None = None
     """Chooses further copies in the trash, and earlier versions."""
     before: Callable[[Iterator[Entry]], None] = lambda entries: None
     """Told of all that is about to go."""
@@ -106,7 +106,7 @@ class Remover:
 
         def doomed() -> Iterator[Entry]:
             held = (self._versions.load(each.key, each.path) for each in versions)
-            old = (each.records(key for key in each.all_keys() if self._is_wanted(key)) for each in copies.values())
+            old = (each.read_all(key for key in each.all_keys() if self._is_wanted(key)) for each in copies.values())
             return _entries(chain(self._live(), filter(None, held), matched, chain.from_iterable(old)))
 
         if reason in CHOSEN_BY_A_PERSON:
@@ -115,7 +115,7 @@ class Remover:
             lines = ((tombstones.line_for(each), *[each.key] * (reason == REMOVED)) for each in doomed())
             tombstones.add(self._medium, trash.new_batch(tombstones.PURGED).name, chain.from_iterable(lines))
         self._delete_copies_of_secrets()
-        paths = {each.path for each in versions} | {record.path for record in matched}
+        paths = {each.path for each in versions} | {stored.path for stored in matched}
         self._versions.delete(paths)
         version_count = sum(path.startswith(layout.VERSIONS) for path in paths)
         removal = replace(self._each_shard(delete), purged=True)
@@ -134,23 +134,23 @@ class Remover:
     def _is_wanted(self, key: str) -> bool:
         return self._wanted is None or key in self._wanted
 
-    def _live(self) -> Iterator[Record]:
+    def _live(self) -> Iterator[EntryBytes]:
         reader = self._reader
         if self._wanted is None:
-            return reader.records()
+            return reader.read_all()
         groups = (list(group) for _, group in groupby(self._wanted, lambda key: key[:2]))
-        return reader.records(key for group in groups for key in reader.held(group))
+        return reader.read_all(key for group in groups for key in reader.held(group))
 
-    def _old_copies(self) -> Iterator[Record]:
+    def _old_copies(self) -> Iterator[EntryBytes]:
         """What the trash and the earlier versions hold, each with its path in the cache."""
         for batch in self._trash.batches():
-            yield from (each._replace(path=f"{batch.folder}/{each.path}") for each in batch.reader().records())
-        yield from self._versions.records()
+            yield from (each._replace(path=f"{batch.folder}/{each.path}") for each in batch.reader().read_all())
+        yield from self._versions.read_all()
 
     def _delete_twins(self) -> None:
         """A reply that came back to its key is also a version. It must not go on answering replays from there."""
         keys = self._reader.held(sorted({each.key for each in self._versions.listed(self._wanted)}))
-        held = filter(None, map(HeldReply.read, self._reader.records(keys)))
+        held = filter(None, map(HeldReply.read, self._reader.read_all(keys)))
         self._versions.delete(path_of(each.entry.ref) for each in held)
 
     def _delete_copies_of_secrets(self) -> None:
@@ -176,5 +176,5 @@ class Remover:
         return Removal(count, listed)
 
 
-def _entries(records: Iterable[Record]) -> Iterator[Entry]:
+def _entries(records: Iterable[EntryBytes]) -> Iterator[Entry]:
     return (held.entry for held in map(HeldReply.read, records) if held)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cacheapp.core import wording
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.keyset import KeySet
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores.base import Store
 from cacheapp.system import os_errors
 
@@ -141,18 +141,18 @@ def candidates_in(store: Store, uses: Iterable[tuple[str, float]] = ()) -> Calla
     table.execute("CREATE TABLE entries (key TEXT PRIMARY KEY, created, used, size) WITHOUT ROWID")
     with os_errors.translated(f"read {store.location}"), store.reader() as reader:
         table.executemany(
-            "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", map(_candidate, repeat(store), reader.records())
+            "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", map(_candidate, repeat(store), reader.read_all())
         )
     table.executemany("UPDATE entries SET used = max(used, ?) WHERE key = ?", ((when, key) for key, when in uses))
     return lambda: map(PruneCandidate._make, table.execute("SELECT * FROM entries ORDER BY used > 0, used DESC"))
 
 
-def _candidate(store: Store, record: Record) -> PruneCandidate:
+def _candidate(store: Store, stored: EntryBytes) -> PruneCandidate:
     created = None
     with suppress(Unusable):
-        created = None if record.problem else store.format.decode(record).entry.created
-    created = (record.time or 0) if created is None else created
-    return PruneCandidate(record.key, created, created, record.size)
+        created = None if stored.problem else store.format.decode(stored).entry.created
+    created = (stored.time or 0) if created is None else created
+    return PruneCandidate(stored.key, created, created, stored.size)
 
 
 def _span(seconds: float) -> str:

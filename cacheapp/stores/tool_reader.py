@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from cacheapp.core import secrets
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import layout
-from cacheapp.formats.records import Format, Movable, Problem, Record, Slot
+from cacheapp.formats.interface import EntryBytes, EntryRef, Format, MovableEntry, Problem
 from cacheapp.stores.reader import WHOLE, ListedReader, Size
 from cacheapp.system import disks, files
 
@@ -17,26 +17,26 @@ class ToolReader(ListedReader):
         assert format.open is not None
         self.format, self._container = format, format.open(root)
         self.folder = os.path.dirname(root) if os.path.isfile(root) else root
-        self._listing: list[Movable] | None = None
+        self._listing: list[MovableEntry] | None = None
 
-    def marks(self) -> dict[str, int | None]:
-        return {WHOLE: self._container.mark()}
+    def change_stamps(self) -> dict[str, int | None]:
+        return {WHOLE: self._container.change_stamp()}
 
-    def pending(self, keys: Iterable[str]) -> Iterator[Record]:
+    def pending(self, keys: Iterable[str]) -> Iterator[EntryBytes]:
         """Loaded here, because a database with a live log is copied each time that it is opened."""
         for key in keys:
             if slot := self._slots(key[:2]).get(key):
-                if record := self._container.load(slot):
-                    yield record
+                if stored := self._container.load(slot):
+                    yield stored
                 else:
                     self._container.unfinished = True
 
     def holds(self, key: str) -> bool:
         return key in self._slots(key[:2])
 
-    def find(self, key: str, hint: Slot | None = None) -> Record | None:
-        record = self._container.load(hint) if hint else None
-        return record if hint and record and record.stamp == hint.stamp else super().find(key)
+    def find(self, key: str, hint: EntryRef | None = None) -> EntryBytes | None:
+        stored = self._container.load(hint) if hint else None
+        return stored if hint and stored and stored.stamp == hint.stamp else super().find(key)
 
     @property
     def problems(self) -> Mapping[str, Problem]:
@@ -48,7 +48,7 @@ class ToolReader(ListedReader):
         self.shards()
         return self._container.unfinished
 
-    def select(self, keys: Collection[str] | None, requests: Collection[str] | None = None) -> list[Movable]:
+    def select(self, keys: Collection[str] | None, requests: Collection[str] | None = None) -> list[MovableEntry]:
         """Entries to move: those under `keys` or for `requests`, or all if both are None. Call this first.
 
         An entry brings along the others for its request, since the tool would answer with those.
@@ -72,7 +72,7 @@ class ToolReader(ListedReader):
         ]
 
     def size(self) -> Size:
-        sizes = [record.size for record in self.records()]
+        sizes = [stored.size for stored in self.read_all()]
         return Size(len(sizes), sum(sizes))
 
     def disk_bytes(self) -> int:
@@ -90,5 +90,5 @@ class ToolReader(ListedReader):
     def close(self) -> None:
         self._container.close()
 
-    def _list(self) -> Iterator[Slot]:
-        return self._container.slots() if self._listing is None else (Slot(*each[:3]) for each in self._listing)
+    def _list(self) -> Iterator[EntryRef]:
+        return self._container.slots() if self._listing is None else (EntryRef(*each[:3]) for each in self._listing)

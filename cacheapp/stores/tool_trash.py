@@ -13,7 +13,7 @@ from cacheapp.core.errors import NotFound, Unavailable, Unusable
 from cacheapp.core.progress import Progress, is_cancelled, no_progress
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
-from cacheapp.formats.records import Editor, Format, Movable, by_request
+from cacheapp.formats.interface import Editor, Format, MovableEntry, by_request
 from cacheapp.stores.disk import Disk
 from cacheapp.stores.tool_reader import ToolReader
 from cacheapp.stores.trash import REPLACED, Batch, OnConflict, Restored, Trash, parse_batch_names
@@ -22,8 +22,8 @@ from cacheapp.system import writing
 
 @dataclass(slots=True)
 class MoveResult:
-    done: list[Movable] = field(default_factory=list)
-    in_the_way: list[Movable] = field(default_factory=list)
+    done: list[MovableEntry] = field(default_factory=list)
+    in_the_way: list[MovableEntry] = field(default_factory=list)
     """Left because the target holds another entry for the same request."""
     failures: list[str] = field(default_factory=list)
     """Why any others were left."""
@@ -86,7 +86,7 @@ class ToolTrash(Trash):
             else:
                 self._editor.recover(batch.root)
 
-    def move_in(self, source: str, slots: Sequence[Movable], batch: ToolBatch, progress: Progress) -> MoveResult:
+    def move_in(self, source: str, slots: Sequence[MovableEntry], batch: ToolBatch, progress: Progress) -> MoveResult:
         if not slots:
             return MoveResult()
         writing.make_folder(self._medium.root, *batch.folder.split("/"))
@@ -95,7 +95,7 @@ class ToolTrash(Trash):
             self._drop_if_empty(batch)
         return outcome
 
-    def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda record: None) -> Restored:
+    def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda stored: None) -> Restored:
         batch = self.find(name)
         with batch.reader() as reader:
             slots = reader.select(None)
@@ -156,11 +156,17 @@ class ToolTrash(Trash):
 
 
 def move(
-    editor: Editor, source: str, target: str | None, slots: Sequence[Movable], progress: Progress, *, into_trash: bool
+    editor: Editor,
+    source: str,
+    target: str | None,
+    slots: Sequence[MovableEntry],
+    progress: Progress,
+    *,
+    into_trash: bool,
 ) -> MoveResult:
     """Move entries, or delete them if there is no target. A part that cannot be changed does not stop the others."""
     outcome, changed = MoveResult(), 0
-    parts: dict[str, list[Movable]] = defaultdict(list)
+    parts: dict[str, list[MovableEntry]] = defaultdict(list)
     for slot in slots:
         parts[editor.part(slot)].append(slot)
     for part in parts.values():
@@ -183,9 +189,9 @@ def move(
     return outcome
 
 
-def _steps(slots: Sequence[Movable], size: int) -> Iterator[list[Movable]]:
+def _steps(slots: Sequence[MovableEntry], size: int) -> Iterator[list[MovableEntry]]:
     """The entries for one request stay in one step, so that a kill never leaves half of a reply."""
-    step: list[Movable] = []
+    step: list[MovableEntry] = []
     for group in by_request(slots):
         step += group
         if len(step) >= size:

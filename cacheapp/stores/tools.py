@@ -8,7 +8,7 @@ from cacheapp.core import keys
 from cacheapp.core.errors import Unavailable, Unusable
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.wording import counted
-from cacheapp.formats.records import Format
+from cacheapp.formats.interface import Format
 from cacheapp.stores import locations
 from cacheapp.stores.base import Capabilities
 from cacheapp.stores.file_store import DiskUse, FileStore
@@ -39,7 +39,7 @@ class ToolStore(FileStore):
 
     def change_stamp(self) -> object:
         with self.reader() as reader:
-            return reader.marks()
+            return reader.change_stamps()
 
     def disk_use(self) -> DiskUse:
         with os_errors.translated(f"read {self.location}"), self.reader() as reader:
@@ -94,7 +94,7 @@ class ToolStore(FileStore):
             if purge and purge.matches:
                 for each in trash.batches():
                     with each.reader() as old:
-                        shared |= {copy.key for copy in filter(purge.matches, old.records())}.difference(wanted or ())
+                        shared |= {copy.key for copy in filter(purge.matches, old.read_all())}.difference(wanted or ())
             failures += trash.delete_copies(shared, set()).failures if shared else []
             if purge and wanted:
                 # The copies go first: after an interruption, the entry itself says what is left to do.

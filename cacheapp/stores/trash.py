@@ -16,7 +16,7 @@ from cacheapp.core.errors import BadInput, NotFound, Unusable
 from cacheapp.core.progress import Progress, is_cancelled
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.reader import Reader
 
@@ -24,7 +24,7 @@ FOLDER = f"{layout.OWN}/trash"
 KEEP = timedelta(days=30)
 REMOVED, REPLACED = "removed", "replaced"
 
-OnConflict = Callable[[Record], None]
+OnConflict = Callable[[EntryBytes], None]
 """Told of each file that gives way to another under its key."""
 _TIME_FORMAT = "%Y%m%dT%H%M%S%fZ"
 _BATCH_NAME = re.compile(r"(\d{8}T\d{12}Z)-([a-z]+)").fullmatch
@@ -105,7 +105,7 @@ class Trash:
             batch, is_recent = self.new_batch(REPLACED), True
             _replacements[self._medium.root] = batch
 
-    def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda record: None) -> Restored:
+    def restore(self, name: str | None, progress: Progress, on_conflict: OnConflict = lambda stored: None) -> Restored:
         """Bring back a batch, by default the last removal. Nothing is overwritten."""
         batch, medium, count, skipped = self.find(name), self._medium, 0, 0
         reader, superseded = batch.reader(), Batch(self._medium, batch.time, REPLACED)
@@ -118,8 +118,8 @@ class Trash:
             taken = set(names).difference(medium.copy(names, folder, shard))
             left = {name for name in taken if not self._same(f"{folder}/{name}", f"{shard}/{name}")}
             medium.delete([name for name in names if name not in left], folder)
-            for record in reader.records(name.partition(".")[0] for name in left):
-                on_conflict(record)
+            for stored in reader.read_all(name.partition(".")[0] for name in left):
+                on_conflict(stored)
             if left and batch.reason != REPLACED:
                 # These must not stand in the way of the next restore.
                 medium.move(sorted(left), folder, f"{superseded.folder}/{shard}")
@@ -186,18 +186,18 @@ class Trash:
     def sharing_a_secret(self, live: Reader, keys: Iterable[str]) -> dict[Batch, list[str]]:
         """By batch, the trashed entries that hold a credential which one of these live entries holds."""
         batches, wanted = self.batches(), set[bytes]()
-        for record in live.records(keys) if batches else ():
+        for stored in live.read_all(keys) if batches else ():
             with suppress(Unusable):
-                text = jsontext.unescape(jsontext.dump(wire.to_json(live.format.decode(record).entry)))
+                text = jsontext.unescape(jsontext.dump(wire.to_json(live.format.decode(stored).entry)))
                 wanted.update(text[each.start : each.end].encode() for each in secrets.find(text))
         found: dict[Batch, list[str]] = {}
         for batch in batches if wanted else ():
             with batch.reader() as reader:
-                for record in reader.records():
+                for stored in reader.read_all():
                     with suppress(Unusable):
-                        data = reader.format.unpack(record.data or b"")
+                        data = reader.format.unpack(stored.data or b"")
                         if any(secret in data for secret in wanted):
-                            found.setdefault(batch, []).append(record.key)
+                            found.setdefault(batch, []).append(stored.key)
         return found
 
     def make_way(self, name: str, on_conflict: OnConflict) -> None:
@@ -205,8 +205,8 @@ class Trash:
         reader, newer = self.find(name).reader(), self.new_batch(REPLACED)
         for shard in reader.shards():
             held = self._medium.reader().held(reader.keys(shard))
-            for record in self._medium.reader().records(held):
-                on_conflict(record)
+            for stored in self._medium.reader().read_all(held):
+                on_conflict(stored)
             self.take(shard, held, newer)
 
     def empty(self) -> int:

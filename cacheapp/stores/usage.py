@@ -46,7 +46,7 @@ class UsageReports:
         if not self._medium.info(layout.CHECKSUMS):
             self._write(f"{_FOLDER}/{run}.json", jsontypes.dump(totals))
 
-    def mark(self) -> object:
+    def change_stamp(self) -> object:
         """A cheap value that changes when a report is written. In a bucket there is none."""
         return self._medium.is_on_disk and files.stamp_of(f"{self._medium.root}/{_FOLDER}")
 
@@ -78,7 +78,7 @@ class UsageReports:
         self._medium.delete([f"{run}.json" for run in old], _FOLDER)
         return old
 
-    def mark_cleared(self) -> None:
+    def note_cleared(self) -> None:
         """Note the time and what the reports say now, so that whoever reads them later counts from this clear."""
         self._write(
             _CLEARED, {"time": time.time(), "runs": {each.run: jsontypes.dump(each.totals) for each in self.read()}}

@@ -13,7 +13,7 @@ from cacheapp.core.errors import Unusable
 from cacheapp.core.keys import KEY_PATTERN
 from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores.medium import Info, Medium
 
 HASH_DIGITS = 16
@@ -25,24 +25,24 @@ class HeldReply(NamedTuple):
     """A reply that a cache holds, with its file."""
 
     entry: Entry
-    record: Record
+    stored: EntryBytes
 
     @classmethod
-    def read(cls, record: Record | None) -> Self | None:
+    def read(cls, stored: EntryBytes | None) -> Self | None:
         """None for a file that holds no entry."""
         with suppress(Unusable):
-            if record and record.data is not None:
-                return cls(harnessr.decode(record.key, record.data).entry, record)
+            if stored and stored.data is not None:
+                return cls(harnessr.decode(stored.key, stored.data).entry, stored)
         return None
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
         data = harnessr.encode(entry)
-        return cls(entry, Record(harnessr.FORMAT.name, entry.key, path_of(entry.ref), 0, len(data), data))
+        return cls(entry, EntryBytes(harnessr.FORMAT.name, entry.key, path_of(entry.ref), 0, len(data), data))
 
     @property
     def is_current(self) -> bool:
-        return not self.record.path.startswith(layout.OWN)
+        return not self.stored.path.startswith(layout.OWN)
 
 
 class VersionFile(NamedTuple):
@@ -66,11 +66,11 @@ class Versions:
         with self._medium.staged(path_of(entry.ref), [data]) as staged:
             return staged.place()
 
-    def keep_for_runs(self, record: Record | None) -> None:
+    def keep_for_runs(self, stored: EntryBytes | None) -> None:
         """Keep a file that is losing its place, in case a run names it. `runs.upkeep` drops it if none does."""
         has_runs = not self._medium.is_on_disk or self._medium.info(layout.RUNS)
-        if has_runs and (held := HeldReply.read(record)) and (held.entry.reply.ok or held.entry.as_seen):
-            self.keep(held.entry, held.record.data or b"")
+        if has_runs and (held := HeldReply.read(stored)) and (held.entry.reply.ok or held.entry.as_seen):
+            self.keep(held.entry, held.stored.data or b"")
 
     def listed(self, keys: Collection[str] | None = None) -> Iterator[VersionFile]:
         """All versions, or those under some keys, by path."""
@@ -80,19 +80,19 @@ class Versions:
     def under(self, key: str) -> list[VersionFile]:
         return self._in_shard(key[:2], f"{key}.")
 
-    def load(self, key: str, path: str) -> Record | None:
+    def load(self, key: str, path: str) -> EntryBytes | None:
         try:
             data = self._medium.read(path)
         except Unusable as error:
-            return Record(harnessr.FORMAT.name, key, path, 0, 0, None, (error.code, str(error)))
-        return None if data is None else Record(harnessr.FORMAT.name, key, path, 0, len(data), data)
+            return EntryBytes(harnessr.FORMAT.name, key, path, 0, 0, None, (error.code, str(error)))
+        return None if data is None else EntryBytes(harnessr.FORMAT.name, key, path, 0, len(data), data)
 
     def delete(self, paths: Iterable[str]) -> None:
         for folder, group in groupby(sorted(paths), lambda path: path.rpartition("/")[0]):
             self._medium.delete([path.rpartition("/")[2] for path in group], folder)
         self._medium.drop_if_empty(layout.VERSIONS)
 
-    def records(self) -> Iterator[Record]:
+    def read_all(self) -> Iterator[EntryBytes]:
         return filter(None, (self.load(each.key, each.path) for each in self.listed()))
 
     def _in_shard(self, shard: str, prefix: str = "") -> list[VersionFile]:

@@ -7,7 +7,7 @@ from cacheapp import providers
 from cacheapp.core import storing
 from cacheapp.core.errors import NotStorable
 from cacheapp.core.reply import Entry
-from cacheapp.formats.records import Problem
+from cacheapp.formats.interface import Problem
 
 CONFLICT = "conflict", "The cache has a different reply under this key, and keeps it."
 WAS_REMOVED = "removed", "Someone removed this reply from the cache. To allow it again, restore its batch there."

@@ -30,9 +30,9 @@ def find(file: IO[bytes]) -> Listing:
     end, (count, size, offset) = tail_start + at, _END.unpack_from(tail, at)[4:7]
     if end >= (length := _END64.size + _LOCATOR.size):
         file.seek(end - length)
-        record, locator = _END64.unpack(file.read(_END64.size)), _LOCATOR.unpack(file.read(_LOCATOR.size))
-        if (record[0], locator[0]) == (b"PK\6\6", b"PK\6\7"):
-            end, (count, size, offset) = end - length, record[7:]
+        stored, locator = _END64.unpack(file.read(_END64.size)), _LOCATOR.unpack(file.read(_LOCATOR.size))
+        if (stored[0], locator[0]) == (b"PK\6\6", b"PK\6\7"):
+            end, (count, size, offset) = end - length, stored[7:]
     if size + offset > end:
         raise zipfile.BadZipFile("its list of files is out of place")
     return Listing(count, end - size, end, end - size - offset)
@@ -55,9 +55,9 @@ def slices(file: IO[bytes], listing: Listing) -> Iterator[tuple[int, int, int]]:
 
 def open_slice(file: IO[bytes], listing: Listing, start: int, end: int, count: int) -> zipfile.ZipFile:
     """The zip as if its list had only this slice."""
-    record = _END64.pack(b"PK\6\6", _END64.size - 12, 45, 45, 0, 0, count, count, end - start, start - listing.shift)
+    stored = _END64.pack(b"PK\6\6", _END64.size - 12, 45, 45, 0, 0, count, count, end - start, start - listing.shift)
     ending = _LOCATOR.pack(b"PK\6\7", 0, end - listing.shift, 1) + _END.pack(b"PK\5\6", 0, 0, 0, 0, 0, 0, 0)
-    return zipfile.ZipFile(_Spliced(file, end, record + ending))
+    return zipfile.ZipFile(_Spliced(file, end, stored + ending))
 
 
 class _Spliced(io.RawIOBase):

@@ -9,7 +9,7 @@ from cacheapp.core.errors import Unusable
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry, reply_as_text
 from cacheapp.formats import layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores.reader import Reader
 
 Piece = tuple[str, bool]
@@ -40,7 +40,7 @@ def compare(a: Reader, b: Reader, progress: Progress = no_progress) -> Compariso
         result.only_a += sorted(in_a - in_b)
         result.only_b += sorted(in_b - in_a)
         for key in sorted(in_a & in_b):
-            first, second = next(a.records([key]), None), next(b.records([key]), None)
+            first, second = next(a.read_all([key]), None), next(b.read_all([key]), None)
             (result.same if _agree(first, second) else result.different).append(key)
         progress(done, len(layout.SHARDS))
     result.unread = [
@@ -72,9 +72,9 @@ def telling_texts(a: Entry, b: Entry) -> tuple[str, str]:
 
 
 def _entry(reader: Reader, key: str) -> Entry | str:
-    record = reader.find(key)
+    stored = reader.find(key)
     try:
-        return "[gone]" if record is None else decode(record)
+        return "[gone]" if stored is None else decode(stored)
     except Unusable as error:
         return f"[{error.code}: {error}]"
 
@@ -122,7 +122,7 @@ def marked(a: str, b: str) -> tuple[list[Piece], list[Piece]]:
     return sides
 
 
-def _agree(first: Record | None, second: Record | None) -> bool:
+def _agree(first: EntryBytes | None, second: EntryBytes | None) -> bool:
     if first is None or second is None:
         return first is second
     if first.data is not None and first.data == second.data:

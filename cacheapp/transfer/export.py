@@ -20,7 +20,7 @@ from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.runs import upkeep
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log.on_medium import MAX_RECORD_BYTES, FileRunLog, record_files
@@ -156,7 +156,7 @@ def _decoded(cache: Store, what: Selected, outcome: ExportResult, *, versions: b
             raise BadInput(f"There is nothing to export: {outcome.unread[0]}")
 
 
-def _records(cache: Store, reader: Reader, what: Selected, versions: bool) -> Iterator[tuple[Record, bool, bool]]:
+def _records(cache: Store, reader: Reader, what: Selected, versions: bool) -> Iterator[tuple[EntryBytes, bool, bool]]:
     """Each file, whether it is the cache's own entry, and whether it goes as an earlier version."""
     if what.run:
         # The first reply that the run got under a key is the entry, whatever the cache has there now.
@@ -164,14 +164,14 @@ def _records(cache: Store, reader: Reader, what: Selected, versions: bool) -> It
         for before, call in zip([None, *calls], calls, strict=False):
             if (held := reply_of(cache, call)) is None:
                 raise BadInput(f"{cache.name} has just lost the reply under {call.key}, which the run got.", "changed")
-            yield held.record, call.ref in what.run.current, before is not None and before.key == call.key
+            yield held.stored, call.ref in what.run.current, before is not None and before.key == call.key
     elif what.keys is None:
-        yield from ((record, True, False) for record in reader.records())
+        yield from ((record, True, False) for record in reader.read_all())
         if versions and cache.medium:
-            yield from ((record, False, True) for record in Versions(cache.medium).records())
+            yield from ((record, False, True) for record in Versions(cache.medium).read_all())
             # Where the cache has another reply, only the recording holds its own.
             own = (held for recording in what.recordings for held in upkeep.replies_to_copy(recording, cache, cache))
-            yield from ((held.record, False, True) for held in {each.entry.ref: each for each in own}.values())
+            yield from ((held.stored, False, True) for held in {each.entry.ref: each for each in own}.values())
     else:
         yield from ((record, True, False) for key in what.keys if (record := reader.find(key)))
 

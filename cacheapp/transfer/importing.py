@@ -129,7 +129,7 @@ class Importer:
 
         def copy_replies() -> None:
             lacking = upkeep.replies_to_copy(record, offer.source, self.store)
-            versions.add(reply_offer(held, offer.frozen) for held in lacking if held.record.path not in skipped)
+            versions.add(reply_offer(held, offer.frozen) for held in lacking if held.stored.path not in skipped)
 
         self.result.runs += upkeep.copy_record(
             record, self.store, requests=self.what.prompts, copy_replies=copy_replies
@@ -166,10 +166,10 @@ class Importer:
             if KINDS[code].severity != NOTE:
                 return Skip(where, code, secrets.mask(message))
         assert found.entry is not None, "an unusable file always has a finding"
-        assert found.record.data is not None
+        assert found.stored.data is not None
         try:
             entry = self.rewrite(self.what.as_sent(found.entry))
-            return entry, found.record.data if entry is found.entry else harnessr.encode(entry)
+            return entry, found.stored.data if entry is found.entry else harnessr.encode(entry)
         except BadInput as error:
             return Skip(where, error.code, str(error))
 

@@ -11,7 +11,7 @@ from cacheapp.audit.inspection import Inspection
 from cacheapp.core import secrets
 from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.formats import harnessr, layout
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import RunRecord
 from cacheapp.stores import entry_lines
@@ -60,14 +60,14 @@ def inspected(reader: Reader, sorted_keys: Iterable[str], frozen: FrozenList) ->
     for found in inspection.inspect_all(reader.pending(sorted_keys)):
         if shard != found.key[:2]:
             listed = frozen.take(shard := found.key[:2])
-        if frozen.usable and listed.get(found.key) != found.record.sha256:
+        if frozen.usable and listed.get(found.key) != found.stored.sha256:
             found.problems.append(_DRIFT)
-        yield EntryOffer(found.record.path, found)
+        yield EntryOffer(found.stored.path, found)
 
 
 def reply_offer(held: HeldReply, frozen: FrozenList) -> EntryOffer:
     """Inspect one reply of a run, which may be an earlier version."""
-    record, found = held.record, inspection.inspect(held.record)
+    record, found = held.stored, inspection.inspect(held.stored)
     if (
         frozen.usable
         and frozen.run_files
@@ -118,7 +118,7 @@ def _offer(where: str, text: str) -> Offer:
     except (BadInput, Unusable) as error:
         return Skip(where, "other-tool" if error.code == "other-tool" else "invalid", secrets.mask(str(error)))
     found = inspection.inspect(
-        Record(harnessr.FORMAT.name, entry.key, layout.relative_path(entry.key), 0, len(data), data)
+        EntryBytes(harnessr.FORMAT.name, entry.key, layout.relative_path(entry.key), 0, len(data), data)
     )
     codes = (each.text for each in fields["findings"])
     dangers = (code for code in codes if code in KINDS and KINDS[code].severity == DANGER)

@@ -76,13 +76,16 @@ def test_a_push_is_checked_logged_and_credited_like_any_write(sync, team, mine):
 
 @pytest.mark.slow
 def test_the_server_trusts_no_clients_checks(team, suspect):
+    for number in range(3):
+        plant(suspect, key(number))
     files = {path.stem: path.read_bytes() for path in suspect.glob("*/*.rds") if path.stem[:2] == path.parent.name}
     body = b"".join(
         json.dumps({"key": name, "size": len(data)}).encode() + b"\n" + data for name, data in files.items()
     )
     told = team.api.post(f"{team.url}/files", content=body).json()
     assert {"code", "key-mismatch", "secret", "truncated"} <= {each["reason"] for each in told["refused"]}
-    assert not told["stored"] or team.api.get(f"{team.url}/audit").json()["verdict"] == "clean"
+    assert len(told["stored"]) >= 3
+    assert team.api.get(f"{team.url}/audit").json()["verdict"] == "clean"
     assert team.api.post(f"{team.url}/files", content=body[:-1]).status_code == 422
     assert team.api.post(f"{team.url}/files/fetch", json={"keys": ["../secret-key"]}).status_code == 422
 
@@ -156,3 +159,14 @@ def test_rest_exports_and_imports(served, empty, format):
     assert served.api.get(f"{served.url}/export", params={"modle": "x"}).status_code == 422
     writer = empty.server.api(empty.server.token("write"))
     assert writer.post(f"{empty.url}/import", content=exported).status_code == 403
+
+
+@pytest.mark.parametrize("verb", ["push", "import"])
+def test_a_second_copy_brings_the_prompts_that_the_first_left_out(cli, team, tmp_path, verb):
+    plant(tmp_path / "mine", key(1), prompt="A private question")
+    target, env = team.location, {"CACHEAPP_TOKEN": team.server.admin_token}
+    team.api.patch(team.url, json={"keep_prompts": False})
+    assert "The prompts of 1 were left out" in cli(verb, "./mine", target, env=env).stdout
+    team.api.patch(team.url, json={"keep_prompts": True})
+    assert "Added the prompts of 1" in cli(verb, "./mine", target, env=env).stdout
+    assert [each["prompt"] for each in team.listed()] == ["A private question"]

@@ -31,13 +31,13 @@ def imported_by_python(data):
     """What the real unpickler asks for, as far as it gets. It is handed stand-ins."""
     asked = set()
 
-    class Recorder(pickle._Unpickler):
+    class RecordWriter(pickle._Unpickler):
         def find_class(self, module, name):
             asked.add(f"{module}.{name}")
             return lambda *arguments: None
 
     with suppress(Exception):
-        Recorder(io.BytesIO(data)).load()
+        RecordWriter(io.BytesIO(data)).load()
     return asked
 
 

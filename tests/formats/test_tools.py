@@ -10,7 +10,7 @@ import pytest
 from cacheapp import BadInput, Cache
 from cacheapp.audit import inspection
 from cacheapp.core.limits import MAX_BYTES
-from cacheapp.formats.records import Slot
+from cacheapp.formats.interface import EntryRef
 from cacheapp.formats.registry import FORMATS
 from cacheapp.stores import discovery
 from cacheapp.stores.opener import open_store
@@ -119,16 +119,16 @@ def test_entries_expire_by_the_clock(sample, monkeypatch):
 def test_a_rescan_sees_the_same_stamps_and_a_hint_finds_the_entry(sample):
     store = open_store(sample)
     with store.reader() as reader:
-        records = list(reader.records())
+        records = list(reader.read_all())
     with store.reader() as reader:
         stamps = {key: stamp for shard in reader.shards() for key, stamp in reader.stamps(shard).items()}
         assert stamps == {record.key: record.stamp for record in records}
     with store.reader() as reader:
         last = records[-1]
-        assert inspection.decode(reader.find(last.key, Slot(last.key, last.stamp, last.place))) == inspection.decode(
-            last
-        )
-        assert reader.find(last.key, Slot(last.key, 0, records[0].place)) == last
+        assert inspection.decode(
+            reader.find(last.key, EntryRef(last.key, last.stamp, last.place))
+        ) == inspection.decode(last)
+        assert reader.find(last.key, EntryRef(last.key, 0, records[0].place)) == last
 
 
 @pytest.mark.slow

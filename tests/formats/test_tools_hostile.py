@@ -82,7 +82,7 @@ def test_no_side_file_is_read_from_outside_the_cache(tmp_path, filename):
     (path / "aa").symlink_to(tmp_path)
     planted = peers.plant_row(path / "cache.db", None, filename=filename.format(outside=outside))
     (found,) = (each for each in peers.inspected(path) if each.key == planted)
-    assert (found.record.data, found.problems[0][0]) == (None, "symlink" if "aa/" in filename[:3] else "uninspectable")
+    assert (found.stored.data, found.problems[0][0]) == (None, "symlink" if "aa/" in filename[:3] else "uninspectable")
 
 
 def test_rows_in_a_live_log_are_seen_and_nothing_is_left_behind(tmp_path):

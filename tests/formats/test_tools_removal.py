@@ -41,7 +41,7 @@ def impatient(monkeypatch):
 def held(source):
     """What a store or a batch holds, by key."""
     with source.reader() as reader:
-        return {record.key: (record.data, record.columns, record.time) for record in reader.records()}
+        return {record.key: (record.data, record.columns, record.time) for record in reader.read_all()}
 
 
 def largest(store):

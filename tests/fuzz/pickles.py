@@ -13,7 +13,7 @@ import atheris
 with atheris.instrument_imports(include=["cacheapp", "pickletools"]):
     from cacheapp.audit import inspection
     from cacheapp.core import jsontext, wire
-    from cacheapp.formats.records import Record
+    from cacheapp.formats.interface import EntryBytes
     from cacheapp.stores.opener import open_source
 
 FORMATS = ("dspy", "litellm", "ag2", "inspect")
@@ -23,7 +23,7 @@ def try_one(data):
     """The first byte chooses the format. AG2 gets the pickle as its key too."""
     format, pickled = FORMATS[data[0] % 4 if data else 0], data[1:]
     columns = (pickled, 0, 4) if format == "ag2" else (b"key", 1, 4)
-    found = inspection.inspect(Record(format, "0" * 64, "file", 0, len(pickled), pickled, columns=columns))
+    found = inspection.inspect(EntryBytes(format, "0" * 64, "file", 0, len(pickled), pickled, columns=columns))
     jsontext.dump([found.problems, found.entry and wire.to_json(found.entry)])
 
 
@@ -31,7 +31,7 @@ def seed(corpus):
     corpus.mkdir(exist_ok=True)
     for store in open_source(Path(__file__).resolve().parents[1] / "data/peers").caches:
         with store.reader() as reader:
-            for record in reader.records() if store.format.name in FORMATS else ():
+            for record in reader.read_all() if store.format.name in FORMATS else ():
                 (corpus / f"{store.format.name}-{record.key}").write_bytes(
                     bytes([FORMATS.index(store.format.name)]) + record.data[:8192]
                 )

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from cacheapp import Cache, CacheTransport
-from cacheapp.gateway import relay
+from cacheapp.gateway import shared_calls
 from tests.support.server import Server
 
 SERVER_KEY = "provider-key-Zq7Lm2Vx9Rt4Kp8Wn3Bc"
@@ -36,7 +36,7 @@ class Door:
     client: httpx.Client
     root: Path
     name: str | None = None
-    waiting: Callable[[], int] = relay.waiting_callers
+    waiting: Callable[[], int] = shared_calls.waiting_callers
 
     @property
     def entries(self):

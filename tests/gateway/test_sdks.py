@@ -16,7 +16,7 @@ import pytest
 from google import genai
 
 from cacheapp import AsyncCacheTransport, Cache, CacheTransport, CacheWarning
-from cacheapp.gateway import relay
+from cacheapp.gateway import shared_calls
 from cacheapp.stores.directory import DirectoryStore
 from tests.support import replies
 from tests.support.programs import eventually, run_r
@@ -152,7 +152,7 @@ def test_threads_and_tasks_share_one_call_even_if_its_first_task_is_cancelled(pr
             others = [client.post(url, json=body) for _ in range(5)]
             others += [asyncio.wrap_future(threads.submit(cache.http_client().post, url, json=body)) for _ in range(3)]
             answers = asyncio.gather(*others)
-            await asyncio.to_thread(eventually, lambda: relay.waiting_callers() == 9)
+            await asyncio.to_thread(eventually, lambda: shared_calls.waiting_callers() == 9)
             first.cancel()
             provider.gate.set()
             return {answer.content for answer in await answers}
@@ -174,7 +174,7 @@ def test_a_cancelled_call_frees_the_upstream_and_a_failure_reaches_every_caller(
             await asyncio.to_thread(eventually, lambda: provider.calls[0].left)
             provider.will_send([BREAK], replies.JSON, before=provider.gate)
             answers = asyncio.gather(*(client.post(url, json={}) for _ in range(4)), return_exceptions=True)
-            await asyncio.to_thread(eventually, lambda: relay.waiting_callers() == 4)
+            await asyncio.to_thread(eventually, lambda: shared_calls.waiting_callers() == 4)
             provider.gate.set()
             return await answers
 

@@ -77,7 +77,7 @@ def test_a_cancelled_job_stops_says_so_and_can_be_run_again(admin, root, kind, m
 def test_a_prune_and_a_restore_do_not_block_the_page_and_end_with_undo(serve, root):
     cache, before = serve(root), samples.entry_files(root)
     url = f"{cache.url}/prune?older_than=1d"
-    confirmed = {"seal": field(cache.web.get(url).text, r'name="seal" value="(\w+)"')}
+    confirmed = {"selection": field(cache.web.get(url).text, r'name="selection" value="(\w+)"')}
     with filelock.FileLock(root / ".cacheapp/lock"):
         assert "Pruning" in cache.web.submit(url, confirmed).text
     page = eventually(lambda: f"Moved {ENTRIES} entries" in (text := cache.web.get(cache.url).text) and text)

@@ -136,9 +136,9 @@ def test_a_pin_holds_against_a_prune_that_was_previewed_before_it_and_needs_a_wh
     (aged.root / f".cacheapp/runs/{run.id}.jsonl").write_text("")
     assert "is damaged" in aged.api.put(f"{aged.url}/runs/cut/pin").json()["detail"]
     url = f"{aged.url}/prune?older_than=38d"
-    seal = re.search(r'name="seal" value="(\w+)"', aged.web.get(url).text)[1]
+    seal = re.search(r'name="selection" value="(\w+)"', aged.web.get(url).text)[1]
     aged.api.put(f"{aged.url}/runs/paper/pin")
-    aged.web.submit(url, {"seal": seal})
+    aged.web.submit(url, {"selection": seal})
     eventually(lambda: key(38) not in held(aged.root))
     assert held(aged.root) == {key(number) for number in [*range(38), 39]}
 

@@ -222,7 +222,7 @@ def test_in_a_bucket_no_reply_is_lost_to_a_race_of_replacements_and_removals():
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
     readers = [store.reader(), *(batch.reader() for batch in store.trash.batches())]
-    kept = {store.format.decode(each).entry.reply.text for reader in readers for each in reader.records()}
+    kept = {store.format.decode(each).entry.reply.text for reader in readers for each in reader.read_all()}
     assert kept == {f"{number} {turn}" for number in range(2, 6) for turn in range(8)}
 
 

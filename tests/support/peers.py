@@ -34,7 +34,7 @@ def expected(sample):
 
 def inspected(path):
     with open_store(path).reader() as reader:
-        return [inspection.inspect(record) for record in reader.records()]
+        return [inspection.inspect(record) for record in reader.read_all()]
 
 
 def audit(path):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from cacheapp import providers
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.formats import diskcache, records
+from cacheapp.formats import diskcache, interface
+from cacheapp.formats.interface import DecodedEntry, EntryBytes, Format
 from cacheapp.formats.pickles import Expected, recipes
 from cacheapp.formats.pickles.classes import PRIVATE
-from cacheapp.formats.records import Format, Reading, Record
 from cacheapp.providers import base
 from cacheapp.providers.base import Choice
 from cacheapp.system import files
@@ -31,19 +31,19 @@ def _recognise(path: str) -> bool:
     return any(pickled or key.startswith(b"{") for key, pickled in keys)
 
 
-def _decode(record: Record) -> Reading:
-    key, value = diskcache.read(record, EXPECTED)
+def _decode(stored: EntryBytes) -> DecodedEntry:
+    key, value = diskcache.read(stored, EXPECTED)
     request, body = Node(key.value), Node(value.value)
     if request.text.startswith("{"):
-        request = records.parsed(request.text)
+        request = interface.parsed(request.text)
     if body.value == _TIMED_OUT:
         reply = Reply(finish_reason=base.ERROR)
     else:
-        reply = _unified(body) if body["messages"] else records.provider_reply(body)
+        reply = _unified(body) if body["messages"] else interface.provider_reply(body)
     prompt = (request["messages"] or request["input"] or request["prompt"]).value
     options = {name: item for name, item in request.mapping.items() if item is not prompt}
-    return Reading(
-        records.entry_of(record, reply, prompt=prompt),
+    return DecodedEntry(
+        interface.entry_of(stored, reply, prompt=prompt),
         contents=[key.texts, value.texts],
         settings=[options, body[PRIVATE].value],
         classes=key.classes | value.classes,

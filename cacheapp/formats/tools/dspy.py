@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from cacheapp import providers
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.formats import diskcache, records
+from cacheapp.formats import diskcache, interface
+from cacheapp.formats.interface import DecodedEntry, EntryBytes, Format
 from cacheapp.formats.pickles import Expected, recipes
 from cacheapp.formats.pickles.classes import PRIVATE
-from cacheapp.formats.records import Format, Reading, Record
 from cacheapp.providers import base, embeddings
 from cacheapp.providers.base import Choice
 from cacheapp.system import files
@@ -25,8 +25,8 @@ def _shards(root: str) -> list[str]:
     return sorted(child.name for child in named if files.status(os.path.join(child.path, diskcache.DATABASE)))
 
 
-def _decode(record: Record) -> Reading:
-    key, value = diskcache.read(record, EXPECTED)
+def _decode(stored: EntryBytes) -> DecodedEntry:
+    key, value = diskcache.read(stored, EXPECTED)
     body = Node(value.value)
     if body["_dspy_format"]:
         reply = _result(body)
@@ -36,9 +36,11 @@ def _decode(record: Record) -> Reading:
         # What ColBERTv2 retrieved.
         reply = Reply("\n\n".join(f"passage {rank}: {each['text'].text}" for rank, each in enumerate(body, 1)))
     else:
-        reply = records.provider_reply(body)
+        reply = interface.provider_reply(body)
     settings = [body[name].value for name in (PRIVATE, "_hidden_params", "_response_headers")]
-    return Reading(records.entry_of(record, reply), [key.texts, value.texts], settings, key.classes | value.classes)
+    return DecodedEntry(
+        interface.entry_of(stored, reply), [key.texts, value.texts], settings, key.classes | value.classes
+    )
 
 
 def _result(body: Node) -> Reply:

@@ -12,9 +12,18 @@ from cacheapp.core.errors import BadInput, Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.jsontypes import parse_time
 from cacheapp.core.reply import Reply
-from cacheapp.formats import layout, pickles, records
+from cacheapp.formats import interface, layout, pickles
+from cacheapp.formats.interface import (
+    Container,
+    DecodedEntry,
+    EntryBytes,
+    EntryRef,
+    Format,
+    MovableEntry,
+    Moved,
+    Problem,
+)
 from cacheapp.formats.pickles import Expected
-from cacheapp.formats.records import Container, Format, Movable, Moved, Problem, Reading, Record, Slot
 from cacheapp.providers import base
 from cacheapp.providers.base import Choice
 from cacheapp.system import files, writing
@@ -75,11 +84,11 @@ class _Files(Container):
                         pending.append(path)
                     yield path, child
 
-    def mark(self) -> int:
+    def change_stamp(self) -> int:
         folders = (child.path for _, child in self.walk() if child.is_dir(follow_symlinks=False))
-        return records.stamp([files.stamp_of(path) for path in (os.path.join(self._root, self._top), *folders)])
+        return interface.stamp([files.stamp_of(path) for path in (os.path.join(self._root, self._top), *folders)])
 
-    def slots(self) -> Iterator[Slot]:
+    def slots(self) -> Iterator[EntryRef]:
         for path, child in self.walk():
             if not child.is_file(follow_symlinks=False):
                 continue
@@ -87,20 +96,20 @@ class _Files(Container):
             if is_trashed or not path.isprintable() or not (match := _ENTRY_NAME(child.name)):
                 self._check_other_file(path)
             elif stamp := files.stamp_of(child.path):
-                yield Slot(match[1], stamp, path)
+                yield EntryRef(match[1], stamp, path)
 
-    def load(self, slot: Slot) -> Record | None:
+    def load(self, slot: EntryRef) -> EntryBytes | None:
         if not _is_reachable(self._root, slot.place.split("/")[:-1]):
             return None
         found = files.status(os.path.join(self._root, slot.place))
         if found is None:
             return None
         facts = ("inspect", slot.key, slot.place, files.stamp(found), found.st_size)
-        record = Record(*facts, None, place=slot.place, time=records.moment(found.st_mtime))
+        stored = EntryBytes(*facts, None, place=slot.place, time=interface.moment(found.st_mtime))
         try:
-            return record._replace(data=files.read(os.path.join(self._root, slot.place)) or b"")
+            return stored._replace(data=files.read(os.path.join(self._root, slot.place)) or b"")
         except Unusable as error:
-            return record._replace(problem=(error.code, str(error)))
+            return stored._replace(problem=(error.code, str(error)))
 
     def files(self) -> Iterator[str]:
         return (slot.place for slot in self.slots())
@@ -123,10 +132,10 @@ class _Editor:
     at_once = 500
     caveat = ""
 
-    def part(self, slot: Movable) -> str:
+    def part(self, slot: MovableEntry) -> str:
         return ""
 
-    def move(self, source: str, target: str | None, slots: Sequence[Movable], *, into_trash: bool) -> Moved:
+    def move(self, source: str, target: str | None, slots: Sequence[MovableEntry], *, into_trash: bool) -> Moved:
         moved, copied, touched = Moved([], []), list[str](), set[str]()
         for slot in slots:
             *folders, name = slot.place.split("/")
@@ -167,16 +176,16 @@ def _is_reachable(root: str, folders: Sequence[str]) -> bool:
     return all(files.is_folder(os.path.join(root, *folders[: level + 1])) for level in range(len(folders)))
 
 
-def _decode(record: Record) -> Reading:
-    data, problems = record.data or b"", []
-    if record.path.endswith(".jsonl"):
+def _decode(stored: EntryBytes) -> DecodedEntry:
+    data, problems = stored.data or b"", []
+    if stored.path.endswith(".jsonl"):
         first, _, second = data.partition(b"\n")
         try:
-            header, output = records.parsed(first), records.parsed(second)
+            header, output = interface.parsed(first), interface.parsed(second)
         except Unusable:
             _refuse_code(data)
             raise
-        if header["key"].text != posixpath.basename(record.path).removesuffix(".jsonl"):
+        if header["key"].text != posixpath.basename(stored.path).removesuffix(".jsonl"):
             problems.append(("key-mismatch", f"Inside, the entry has the key {header['key'].text!r:.80}."))
         expiry, contents, classes = header["expiry"], [header.value, output.value], None
     else:
@@ -185,8 +194,8 @@ def _decode(record: Record) -> Reading:
         contents, classes = [unpickled.texts], unpickled.classes
     if not isinstance(output["choices"].value, list):
         raise Unusable("It is plain data, but not a model's output with `choices`.", "wrong-shape")
-    entry = records.entry_of(record, _reply(output), expires=_seconds(expiry))
-    return Reading(entry, contents, [output["metadata"].value], classes, problems)
+    entry = interface.entry_of(stored, _reply(output), expires=_seconds(expiry))
+    return DecodedEntry(entry, contents, [output["metadata"].value], classes, problems)
 
 
 def _refuse_code(data: bytes) -> None:

@@ -12,8 +12,8 @@ from cacheapp import providers
 from cacheapp.core.errors import Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.formats import records, sqlite
-from cacheapp.formats.records import Format, Movable, Problem, Reading, Record, Slot
+from cacheapp.formats import interface, sqlite
+from cacheapp.formats.interface import DecodedEntry, EntryBytes, EntryRef, Format, MovableEntry, Problem
 from cacheapp.formats.rows import RowEditor
 from cacheapp.formats.sqlite_writer import Row, Table
 from cacheapp.providers import base
@@ -58,13 +58,13 @@ class _Rows:
         self._path, self._name = path, os.path.basename(path)
         self._databases = sqlite.Databases(os.path.dirname(path))
 
-    def mark(self) -> int:
-        return records.stamp(sqlite.mark(self._path))
+    def change_stamp(self) -> int:
+        return interface.stamp(sqlite.mark(self._path))
 
-    def slots(self) -> Iterator[Slot]:
-        return (Slot(*each[:3]) for each in self.movables())
+    def slots(self) -> Iterator[EntryRef]:
+        return (EntryRef(*each[:3]) for each in self.movables())
 
-    def movables(self) -> Iterator[Movable]:
+    def movables(self) -> Iterator[MovableEntry]:
         for table in _TABLES.values():
             try:
                 database = self._databases[self._name]
@@ -75,20 +75,20 @@ class _Rows:
                 self.problems[self._name] = error.code, str(error)
                 self.unfinished |= isinstance(error, sqlite.Changing)
 
-    def load(self, slot: Slot) -> Record | None:
+    def load(self, slot: EntryRef) -> EntryBytes | None:
         table, _, rowid = slot.place.partition("#")
-        record = Record("langchain", slot.key, self._name, slot.stamp, 0, None, place=slot.place)
+        stored = EntryBytes("langchain", slot.key, self._name, slot.stamp, 0, None, place=slot.place)
         try:
             row = self._databases[self._name].row(table, _TABLES[table].listed, int(rowid))
         except sqlite.Changing:
             return None
         except Unusable as error:
-            return record._replace(problem=(error.code, str(error)))
+            return stored._replace(problem=(error.code, str(error)))
         if row is None:
             return None
         prompt, llm, _, response = (value if isinstance(value, bytes) else b"" for value in row)
         stamp, size = _slot(table, int(rowid), row).stamp, len(prompt) + len(llm) + len(response)
-        return record._replace(stamp=stamp, size=size, data=response, columns=(prompt, llm))
+        return stored._replace(stamp=stamp, size=size, data=response, columns=(prompt, llm))
 
     def files(self) -> list[str]:
         return self._databases.with_side_files(self._name)
@@ -110,20 +110,20 @@ class _Editor(RowEditor):
         return _slot(part, rowid, listed).stamp
 
 
-def _slot(table: str, rowid: int, row: tuple[Any, ...] | None) -> Movable:
+def _slot(table: str, rowid: int, row: tuple[Any, ...] | None) -> MovableEntry:
     """A row has no time, so only its content shows that it has changed."""
     place = f"{table}#{rowid}"
     parts = [value if isinstance(value, bytes) else str(value).encode() for value in row or [place]]
     key = hashlib.sha256(b"\0".join(parts[:3])).hexdigest()
     request = hashlib.sha256(b"\0".join(parts[:2])).hexdigest()
-    return Movable(key, records.stamp(place, key, hashlib.sha256(parts[-1]).digest()), place, request)
+    return MovableEntry(key, interface.stamp(place, key, hashlib.sha256(parts[-1]).digest()), place, request)
 
 
-def _decode(record: Record) -> Reading:
-    prompt, llm, response = (text.decode("utf-8", "replace") for text in (*record.columns, record.data or b""))
+def _decode(stored: EntryBytes) -> DecodedEntry:
+    prompt, llm, response = (text.decode("utf-8", "replace") for text in (*stored.columns, stored.data or b""))
     problems, created = [], None
     try:
-        generation = records.parsed(response, _refuse_code)
+        generation = interface.parsed(response, _refuse_code)
         if "kwargs" not in generation.mapping:
             raise Unusable("It is JSON, but not a generation.", "wrong-shape")
     except Unusable as error:
@@ -145,8 +145,8 @@ def _decode(record: Record) -> Reading:
         generation["kwargs"]["generation_info"]["headers"].value,
     ]
     reply = replace(reply, model=reply.model or _model(llm))
-    entry = records.entry_of(record, reply, created=created, prompt=_messages(prompt))
-    return Reading(entry, [prompt, llm, generation.value], settings, problems=problems)
+    entry = interface.entry_of(stored, reply, created=created, prompt=_messages(prompt))
+    return DecodedEntry(entry, [prompt, llm, generation.value], settings, problems=problems)
 
 
 def _model(llm: str) -> str | None:
@@ -154,7 +154,7 @@ def _model(llm: str) -> str | None:
     serialised, mark, options = llm.rpartition("}---")
     named: dict[str, Any] = {}
     with suppress(Unusable):
-        named = records.parsed(serialised + "}")["kwargs"].mapping if mark else {}
+        named = interface.parsed(serialised + "}")["kwargs"].mapping if mark else {}
     named |= dict(_OPTION.findall(options))
     return next(filter(None, (Node(named.get(name)).text for name in _MODEL_FIELDS)), None)
 
@@ -202,7 +202,7 @@ def _text(content: Node) -> str:
 def _messages(prompt: str) -> Any:
     """A chat model's prompt is a list of serialised messages. Any other is the text itself."""
     with suppress(Unusable):
-        messages = [message["kwargs"] for message in records.parsed(prompt)] if prompt.startswith("[{") else []
+        messages = [message["kwargs"] for message in interface.parsed(prompt)] if prompt.startswith("[{") else []
         if messages and all(messages):
             return [
                 {"role": _ROLES.get(each["type"].text, each["type"].text), "content": each["content"].value}

@@ -4,9 +4,9 @@ from cacheapp import providers
 from cacheapp.core.errors import Unusable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.formats import diskcache, records
+from cacheapp.formats import diskcache, interface
+from cacheapp.formats.interface import DecodedEntry, EntryBytes, Format
 from cacheapp.formats.pickles import Expected
-from cacheapp.formats.records import Format, Reading, Record
 from cacheapp.providers import base, embeddings
 
 EXPECTED = Expected(packages=("litellm.types", "openai.types"))
@@ -17,16 +17,16 @@ def _recognise(path: str) -> bool:
     keys = diskcache.first_keys(path)
     if not keys:
         return keys is not None and not diskcache.empty_is_ag2s(path)
-    hashes = sum(not pickled and records.short_key(key[-64:]).encode() == key[-64:] for key, pickled in keys)
+    hashes = sum(not pickled and interface.short_key(key[-64:]).encode() == key[-64:] for key, pickled in keys)
     return hashes > 0 and hashes >= sum(pickled for _, pickled in keys)
 
 
-def _decode(record: Record) -> Reading:
-    key, value = diskcache.read(record, EXPECTED)
-    stored = Node(value.value)
-    if "response" not in stored.mapping:
+def _decode(stored: EntryBytes) -> DecodedEntry:
+    key, value = diskcache.read(stored, EXPECTED)
+    item = Node(value.value)
+    if "response" not in item.mapping:
         raise Unusable("It is plain data, but not a dict with `timestamp` and `response`.", "wrong-shape")
-    body = records.parsed(stored["response"].value) if isinstance(stored["response"].value, str) else stored["response"]
+    body = interface.parsed(item["response"].value) if isinstance(item["response"].value, str) else item["response"]
     if body["embedding"]:
         # An asynchronous call stores each input's embedding by itself.
         usage = base.reported(body["prompt_tokens"].count, None)
@@ -34,9 +34,9 @@ def _decode(record: Record) -> Reading:
     elif isinstance(body["text"].value, str) and "choices" not in body.mapping:
         reply = providers.APIS["transcription"].read(body)
     else:
-        reply = records.provider_reply(body)
-    return Reading(
-        records.entry_of(record, reply, created=stored["timestamp"].value),
+        reply = interface.provider_reply(body)
+    return DecodedEntry(
+        interface.entry_of(stored, reply, created=item["timestamp"].value),
         contents=[key.texts, value.texts, body.value],
         settings=[body[name].value for name in ("_hidden_params", "_response_headers")],
         classes=key.classes | value.classes,

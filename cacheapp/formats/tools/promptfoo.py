@@ -7,27 +7,27 @@ from dataclasses import replace
 
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Reply
-from cacheapp.formats import pairs, records
-from cacheapp.formats.records import Format, Reading, Record
+from cacheapp.formats import interface, pairs
+from cacheapp.formats.interface import DecodedEntry, EntryBytes, Format
 from cacheapp.providers import base, embeddings
 
 
-def _decode(record: Record) -> Reading:
-    key, stored, *_ = (*records.parsed(record.data), Node(None), Node(None))
-    envelope = _unwrapped(stored["value"])
+def _decode(stored: EntryBytes) -> DecodedEntry:
+    key, item, *_ = (*interface.parsed(stored.data), Node(None), Node(None))
+    envelope = _unwrapped(item["value"])
     response = _unwrapped(envelope["value"])
     # Providers that do not go through promptfoo's `fetch` store the body alone.
     body = _unwrapped(response["data"]) if "status" in response.mapping and response["data"] else response
-    reply = _own_reply(body) if body is response and _is_own(body) else records.provider_reply(body)
+    reply = _own_reply(body) if body is response and _is_own(body) else interface.provider_reply(body)
     reply = replace(reply, status=response["status"].count)
-    expires = stored["expire"].value
-    entry = records.entry_of(
-        record,
+    expires = item["expire"].value
+    entry = interface.entry_of(
+        stored,
         reply,
         created=(body["created"] or body["created_at"]).value,
         expires=expires // 1000 if isinstance(expires, int) else None,
     )
-    return Reading(entry, [key.value, response.value, body.value], [response["headers"].value])
+    return DecodedEntry(entry, [key.value, response.value, body.value], [response["headers"].value])
 
 
 def _is_own(body: Node) -> bool:
@@ -54,7 +54,7 @@ def _own_reply(body: Node) -> Reply:
 
 
 def _unwrapped(node: Node) -> Node:
-    return records.parsed(node.value) if isinstance(node.value, str) else node
+    return interface.parsed(node.value) if isinstance(node.value, str) else node
 
 
 def _usual_places() -> Iterator[str]:

@@ -18,14 +18,14 @@ import h11
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.gateway import intake, messages, probing, stand_ins
-from cacheapp.gateway.attempt import Attempt, Explain
 from cacheapp.gateway.forward import hooked, placeholders
 from cacheapp.gateway.forward.connection import Connection, Origin, splice
 from cacheapp.gateway.forward.environment import BUNDLE_VARIABLES, OFFLINE_BUNDLE_VARIABLES
 from cacheapp.gateway.forward.hooked import Handover
 from cacheapp.gateway.forward.placeholders import Placeholders
+from cacheapp.gateway.lookup import CacheLookup, Explain
 from cacheapp.gateway.messages import Answer, CacheRequest, Head, Headers
-from cacheapp.gateway.relay import Subscriber
+from cacheapp.gateway.shared_calls import Subscriber
 from cacheapp.gateway.upstream import AsyncUpstream, Outgoing
 from cacheapp.providers import hosts, requests, responses, routes
 from cacheapp.providers.base import Role
@@ -143,18 +143,18 @@ class Handler:
             with suppress(TimeoutError):
                 async with asyncio.timeout(probing.SECONDS):
                     await probing.ask_server(request, self._upstream(incoming, intake.to_send(outgoing)))
-        attempt, call = Attempt(request, self._store, self._explain), request.call
+        lookup, call = CacheLookup(request, self._store, self._explain), request.call
         if call and call.role is Role.CREATE:
             self.watch(incoming.where.address)
         is_guess = self.offline and outgoing.method == "GET" and not self._is_for_a_provider(incoming)
-        if is_guess and not (await asyncio.to_thread(attempt.peek)).entry:
+        if is_guess and not (await asyncio.to_thread(lookup.peek)).entry:
             return await self._other_request(incoming, outgoing)
         is_plain = call and call.role is Role.CALL and not call.stateful and not call.conversation
-        if self._looks_up_inline and is_plain and (answer := attempt.replay_if_held()[0]):
-            self._stand_ins.note_served(attempt.held)
+        if self._looks_up_inline and is_plain and (answer := lookup.replay_if_held()[0]):
+            self._stand_ins.note_served(lookup.held)
             return await _answer(incoming.connection, answer)
-        upstream = self._upstream(incoming, intake.to_send(outgoing, attempt.request.call))
-        return await self._relay(incoming, Subscriber(self._run, attempt, upstream, claim=attempt.claim()))
+        upstream = self._upstream(incoming, intake.to_send(outgoing, lookup.request.call))
+        return await self._relay(incoming, Subscriber(self._run, lookup, upstream, claim=lookup.claim()))
 
     async def _other_request(self, incoming: _Incoming, outgoing: Outgoing) -> None:
         if self.placeholders:

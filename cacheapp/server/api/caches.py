@@ -78,13 +78,13 @@ def change_cache(request: ApiRequest, name: str, body: schemas.CachePatch = _NO_
     return get_cache(request, name) | ({"digest": digest} if digest else {})
 
 
-@router.post("/caches/{name}/restore", response=schemas.Restored, auth=BearerToken(ADMIN, "remove"))
-def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _LAST_BATCH) -> schemas.Restored:
+@router.post("/caches/{name}/restore", response=schemas.RestoredOut, auth=BearerToken(ADMIN, "remove"))
+def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _LAST_BATCH) -> schemas.RestoredOut:
     """Bring back the last removal, or the batch that is named. Nothing is overwritten, unless `replace`."""
     refuse_unknown(request.GET, ())
     restored = RegisteredHandle(request.auth, request.cache).restore(body.batch, replace=bool(body.replace))
     lifted = {"lifted": restored.lifted} if restored.lifted else {}
-    return schemas.Restored(restored=restored.count, skipped=restored.skipped, **lifted)
+    return schemas.RestoredOut(restored=restored.count, skipped=restored.skipped, **lifted)
 
 
 @router.post("/caches/{name}/prune", response=schemas.Pruned, auth=BearerToken(ADMIN, "remove"))
@@ -125,7 +125,7 @@ def report_usage(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     return get_cache(request, name)
 
 
-@router.get("/caches/{name}/audit", response=schemas.Report)
+@router.get("/caches/{name}/audit", response=schemas.AuditOut)
 def audit_cache(request: ApiRequest, name: str, ignore: Query[list[str] | None] = None) -> HttpResponseBase:
     """Read every file, as `cacheapp audit` does. Findings with a code in `ignore` are listed as accepted."""
     codes = check_codes(ignore or ())

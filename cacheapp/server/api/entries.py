@@ -215,4 +215,4 @@ def _listed(details: EntryDetails, row: IndexedEntry) -> dict[str, Any]:
         shown = wire.to_json(details.entry)
     unusable = {"code": details.reason.code, "message": details.reason.message} if details.reason else None
     codes = [finding.code for finding in details.findings]
-    return shown | asdict(EntryUse(details.record.size, row.hits, iso_time(row.last_used), codes, unusable))
+    return shown | asdict(EntryUse(details.stored.size, row.hits, iso_time(row.last_used), codes, unusable))

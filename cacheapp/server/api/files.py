@@ -148,7 +148,7 @@ def fetch_files(request: ApiRequest, name: str, body: KeyBatch) -> HttpResponse:
     reader, packed, covered = _reader(request), bytearray(), len(body.keys)
     with os_errors.translated(f"read {name}"):
         held = reader.stamps_of(body.keys)
-        for record in reader.records(key for key in dict.fromkeys(body.keys) if key in held):
+        for record in reader.read_all(key for key in dict.fromkeys(body.keys) if key in held):
             packed += bundle.pack(record.key, record.data, record.problem and record.problem[1])
             if len(packed) >= _BUNDLE_BYTES:
                 covered = body.keys.index(record.key) + 1
@@ -161,7 +161,7 @@ def fetch_replies(request: ApiRequest, name: str, key: str, reply: Reply = "") -
     """A bundle of the entry under a key and its earlier versions, or only the first with this reply's hash."""
     _reader(request)
     held = islice(request.cache.store.replies_under(keys.any_key(key), reply or None), 1 if reply else _MOST_VERSIONS)
-    packed = b"".join(bundle.pack(key, each.record.data) for each in held)
+    packed = b"".join(bundle.pack(key, each.stored.data) for each in held)
     return HttpResponse(packed, content_type=bundle.CONTENT_TYPE)
 
 

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import CacheappError
-from cacheapp.gateway import relay
+from cacheapp.gateway import shared_calls
 from cacheapp.server import problems
 from cacheapp.server.api.base import BearerToken
 from cacheapp.server.auth.access import Actor
@@ -49,7 +49,7 @@ class _Figures(Collector):
             yield family
         if self._actor.cache_ids is None:
             meaning = "Requests to the proxy that wait for a model's reply, in the worker that answered."
-            yield GaugeMetricFamily("cacheapp_proxy_waiting", meaning, value=relay.waiting_callers())
+            yield GaugeMetricFamily("cacheapp_proxy_waiting", meaning, value=shared_calls.waiting_callers())
 
 
 @require_safe

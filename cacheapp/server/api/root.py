@@ -34,7 +34,7 @@ class _Rest(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> Any:
         """Add the problem document that any route may answer with."""
         document = super().get_openapi_schema(**options)
-        document["components"]["schemas"]["Problem"] = schemas.Problem.model_json_schema()
+        document["components"]["schemas"]["Problem"] = schemas.ProblemDocument.model_json_schema()
         document["components"]["schemas"] |= openapi.components()
         problem = {
             "description": "A problem document. Its `code` is one of: " + ", ".join(problems.STATUSES),

@@ -23,7 +23,7 @@ class Options(BaseModel, strict=True, extra="forbid"):
     """A body in which an unknown field is refused: a misspelt `dry_run` would remove entries."""
 
 
-class Problem(BaseModel):
+class ProblemDocument(BaseModel):
     type: str
     title: str
     status: int
@@ -73,7 +73,7 @@ class RestoreIn(Options):
     replace: bool | None = Field(default=False, description="Entries that now have the batch's keys go to the trash.")
 
 
-class Restored(BaseModel):
+class RestoredOut(BaseModel):
     restored: int
     skipped: int
     lifted: int = Field(default=0, description="Tombstones lifted, for a batch whose entries are gone for good.")
@@ -95,7 +95,7 @@ class Pruned(Removed):
     dry_run: bool
 
 
-class Finding(BaseModel):
+class FindingOut(BaseModel):
     code: str
     severity: Literal["danger", "warning", "note"]
     path: str | None
@@ -103,7 +103,7 @@ class Finding(BaseModel):
     message: str
 
 
-class Report(BaseModel):
+class AuditOut(BaseModel):
     verdict: Verdict
     digest: str | None
     format: str
@@ -112,6 +112,6 @@ class Report(BaseModel):
     caches: list[str]
     contents: dict[str, Any]
     recording: dict[str, int] | None
-    findings: list[Finding]
+    findings: list[FindingOut]
     leaves_out_runs: bool = Field(False, description="Whether it has records of runs that the digest does not cover.")
-    accepted: list[Finding] = Field([], description="Findings that do not count toward the verdict.")
+    accepted: list[FindingOut] = Field([], description="Findings that do not count toward the verdict.")

@@ -116,7 +116,7 @@ class Watch:
         """Look for signs of a change, which takes no query."""
         began, earlier, store = time.thread_time(), self._signs, self._store
         try:
-            self._signs = store and (store.change_stamp(), store.usage and store.usage.mark())
+            self._signs = store and (store.change_stamp(), store.usage and store.usage.change_stamp())
         except (CacheappError, OSError) as error:
             self._signs = str(error)
         if store and store.is_on_disk:
@@ -167,7 +167,7 @@ class Watch:
         if jobs.state_of(cache, jobs.INDEX) == "cancelled":
             return
         with cache.store.reader() as reader:
-            stamps = reader.marks()
+            stamps = reader.change_stamps()
         self._pause = max(POLL_SECONDS, reader.pause)
         if not (self._seen or cache.indexing):
             # After a restart, one poll's wait spares reading every shard twice.

@@ -23,17 +23,17 @@ def selection_digest(keys: Iterable[str]) -> str:
 
 def remember(cache: RegisteredCache, keys: Collection[str]) -> None:
     """Keep the keys that a page has counted, under their digest, which its form sends back."""
-    seal, own = selection_digest(keys), CountedKeys.objects.filter(cache=cache)
-    if not own.filter(seal=seal).exists():
+    digest, own = selection_digest(keys), CountedKeys.objects.filter(cache=cache)
+    if not own.filter(digest=digest).exists():
         with database.write_transaction():
-            older = own.values("seal").annotate(last=Max("pk")).order_by("-last")[_KEPT - 1 :]
-            own.filter(seal__in=[each["seal"] for each in older]).delete()
+            older = own.values("digest").annotate(last=Max("pk")).order_by("-last")[_KEPT - 1 :]
+            own.filter(digest__in=[each["digest"] for each in older]).delete()
             for part in indexer.batched(KeySet.of(keys)):
-                CountedKeys.objects.create(cache=cache, seal=seal, keys=zlib.compress(" ".join(part).encode(), 1))
+                CountedKeys.objects.create(cache=cache, digest=digest, keys=zlib.compress(" ".join(part).encode(), 1))
 
 
-def recall(cache: RegisteredCache, seal: str) -> KeySet | None:
+def recall(cache: RegisteredCache, digest: str) -> KeySet | None:
     """The keys that were counted. None if many other questions have been asked since."""
-    parts = CountedKeys.objects.filter(cache=cache, seal=seal).values_list("keys", flat=True)
+    parts = CountedKeys.objects.filter(cache=cache, digest=digest).values_list("keys", flat=True)
     keys = KeySet(key for part in parts.iterator(50) for key in zlib.decompress(part).decode().split())
-    return keys if selection_digest(keys) == seal else None
+    return keys if selection_digest(keys) == digest else None

@@ -9,7 +9,7 @@ from cacheapp.audit import inspection, recording
 from cacheapp.audit.findings import Finding
 from cacheapp.core.errors import NotFound
 from cacheapp.core.reply import Entry, ReplyRef
-from cacheapp.formats.records import Record, Slot
+from cacheapp.formats.interface import EntryBytes, EntryRef
 from cacheapp.runs.replies import reply_of
 from cacheapp.server.models import IndexedEntry, RegisteredCache
 from cacheapp.server.recordings import as_runs, steps
@@ -18,7 +18,7 @@ from cacheapp.system import os_errors
 
 @dataclass(frozen=True, slots=True)
 class EntryDetails:
-    record: Record
+    stored: EntryBytes
     entry: Entry | None
     usable: bool
     findings: list[Finding]
@@ -27,7 +27,7 @@ class EntryDetails:
 
     @property
     def key(self) -> str:
-        return self.record.key
+        return self.stored.key
 
     @property
     def reason(self) -> Finding | None:
@@ -40,8 +40,8 @@ class EntryDetails:
 def read_details(cache: RegisteredCache, keys: list[str]) -> Iterator[EntryDetails]:
     """Read and inspect each key's entry, passing over those that have none."""
     recorded = steps.by_key(cache, keys)
-    indexed = IndexedEntry.objects.filter(cache=cache, key__in=keys).values_list(*Slot._fields)
-    hints = {row[0]: Slot(*row) for row in indexed}
+    indexed = IndexedEntry.objects.filter(cache=cache, key__in=keys).values_list(*EntryRef._fields)
+    hints = {row[0]: EntryRef(*row) for row in indexed}
     with cache.store.reader() as reader:
         for key in keys:
             with os_errors.translated(f"read {cache.path}"):
@@ -61,6 +61,6 @@ def read_version(cache: RegisteredCache, ref: ReplyRef) -> EntryDetails:
     candidates = chain([held], (reply_of(cache.store, call) for call in recorded))
     if not (held := next((each for each in candidates if each and each.entry.ref == ref), None)):
         raise NotFound(f"{cache.name} no longer holds this reply.")
-    found = inspection.inspect(held.record)
-    findings = [Finding(code, held.record.path, ref.key, message) for code, message in found.problems]
-    return EntryDetails(held.record, found.entry, found.usable, findings, is_current=False)
+    found = inspection.inspect(held.stored)
+    findings = [Finding(code, held.stored.path, ref.key, message) for code, message in found.problems]
+    return EntryDetails(held.stored, found.entry, found.usable, findings, is_current=False)

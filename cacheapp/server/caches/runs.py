@@ -23,7 +23,7 @@ from cacheapp.runs.explanation import Explanation, with_causes
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import MISS, RunCall, RunHeader, RunRecord
-from cacheapp.runs.recorder import Recorder
+from cacheapp.runs.writer import RecordWriter
 from cacheapp.server import run_records
 from cacheapp.server.auth.access import WRITE, Actor
 from cacheapp.server.caches import registry
@@ -93,7 +93,7 @@ def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
                 log.save_header(run.header)
             # Calls end in the event loop, which a network disk that hangs must not hold up.
             on_error = partial(logger.warning, "A run is not recorded. %s")
-            run.recorder = Recorder(log, run.header, on_error, may_block=cache.is_quick)
+            run.writer = RecordWriter(log, run.header, on_error, may_block=cache.is_quick)
         return run
 
     # It begins anew each hour, in case a size limit has deleted its record.

@@ -33,11 +33,11 @@ _EXTENSION = re.compile(r"(?i)(\.tar)?\.(zip|tar|gz|tgz|tbz2?|txz|bz2|xz)$")
 def add_once(actor: Actor, path: str) -> list[RegisteredCache]:
     """Add an archive unless it was added before. People run `serve ARCHIVE` again and again."""
     place = locations.resolve(path)
-    earlier = RegisteredCache.objects.filter(archive_root__contains=_mark(place))
+    earlier = RegisteredCache.objects.filter(archive_root__contains=_archive_tag(place))
     return list(earlier) or add_archive(actor, place, path)
 
 
-def _mark(path: str) -> str:
+def _archive_tag(path: str) -> str:
     """Part of the name of the folder that an archive is unpacked into."""
     with os_errors.translated(f"read {path}"):
         return f"-{files.sha256(path)!s:.16}-"
@@ -48,14 +48,14 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
     actor.require(OWNER)
     if name is not None:
         registering.check_free(name)
-    mark = _mark(path)
+    tag = _archive_tag(path)
     label = name or names.suggest(_EXTENSION.sub("", os.path.basename(shown_as)))
     with os_errors.translated(f"unpack {shown_as}"):
         if not archive.is_archive(path):
             raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
         storage = home.storage()
         parent = writing.make_folder(str(home.directory()) if locations.in_bucket(storage) else storage, "uploads")
-        folder = tempfile.mkdtemp(prefix=label + mark, dir=parent)
+        folder = tempfile.mkdtemp(prefix=label + tag, dir=parent)
     try:
         for refused in archive.unpack(path, folder, shown_as, stop_at_first=True):
             raise BadInput(f"{shown_as} was refused for {quoted(refused.path)}. {refused.message}")
@@ -69,7 +69,7 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
         if locations.in_bucket(storage):
             folder, roots = _moved_to_bucket(folder, roots, f"{storage}/uploads/{os.path.basename(folder)}")
         with database.write_transaction():
-            if name is None and (twin := _just_added(label + mark)):
+            if name is None and (twin := _just_added(label + tag)):
                 _discard(folder)
                 return twin
             return [_register(actor, root, folder, label, several=len(roots) > 1) for root in roots]

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from random import Random
 
-Exchange = tuple[str, str]
+UpstreamExchange = tuple[str, str]
 """A prompt and its reply."""
 
 
@@ -41,7 +41,7 @@ _COLUMNS = _options("price|age|score|latency|income|dose|rainfall|duration")
 _GROUPS = _options("site|year|cohort|region|arm|model")
 
 
-def earnings(random: Random) -> Exchange:
+def earnings(random: Random) -> UpstreamExchange:
     firm, change, quarter = random.choice(_FIRMS), random.randint(1, 24), random.randint(1, 4)
     moved, revenue = random.choice(["rose", "fell", "grew", "slipped"]), random.randint(80, 9000) / 10
     opening = random.choice(
@@ -62,7 +62,7 @@ def earnings(random: Random) -> Exchange:
     return f"Summarise the Q{quarter} report of {firm} in three sentences.", reply
 
 
-def risks(random: Random) -> Exchange:
+def risks(random: Random) -> UpstreamExchange:
     firm, chosen = random.choice(_FIRMS), random.sample(_RISKS, 3)
     rows = "\n".join(
         f"| {risk.capitalize()} | {random.choice(['Low', 'Medium', 'High'])} | {random.randint(2, 90)} |"
@@ -72,7 +72,7 @@ def risks(random: Random) -> Exchange:
     return f"List the main risks in the annual report of {firm}, as a table.", reply
 
 
-def abstract(random: Random) -> Exchange:
+def abstract(random: Random) -> UpstreamExchange:
     topic, size = random.choice(_TOPICS), random.randint(60, 48_000)
     found = random.choice(
         [
@@ -87,7 +87,7 @@ def abstract(random: Random) -> Exchange:
     return f"Summarise this abstract on {topic} for a policy reader.", reply
 
 
-def extraction(random: Random) -> Exchange:
+def extraction(random: Random) -> UpstreamExchange:
     topic, effect = random.choice(_TOPICS), round(random.uniform(-0.4, 0.9), 2)
     row = {
         "topic": topic,
@@ -100,7 +100,7 @@ def extraction(random: Random) -> Exchange:
     return f"Extract the study design and effect size from this paper on {topic}.", json.dumps(row)
 
 
-def grading(random: Random) -> Exchange:
+def grading(random: Random) -> UpstreamExchange:
     score = random.choice([1, 2, 3, 4, 4, 5, 5])
     praise = random.choice(
         ["is correct and shows each step", "matches the reference exactly", "is complete and well argued"]
@@ -110,14 +110,14 @@ def grading(random: Random) -> Exchange:
     return f"Grade answer {verdict['item']} from 1 to 5 against the reference.", json.dumps(verdict)
 
 
-def arithmetic(random: Random) -> Exchange:
+def arithmetic(random: Random) -> UpstreamExchange:
     crates, each, broken = random.randint(6, 90), random.choice([12, 18, 24, 36]), random.randint(3, 60)
     things = random.choice(["bottles", "tiles", "lamps", "jars", "plates"])
     reply = f"There are {crates} × {each} = {crates * each:,} {things} in all. Taking away the {broken} that broke leaves **{crates * each - broken:,}**."
     return (f"A lorry carries {crates} crates of {each} {things}, and {broken} break. How many are left?", reply)
 
 
-def code(random: Random) -> Exchange:
+def code(random: Random) -> UpstreamExchange:
     column, group, statistic = (
         random.choice(_COLUMNS),
         random.choice(_GROUPS),
@@ -133,7 +133,7 @@ def code(random: Random) -> Exchange:
     return f"In {language}, how do I get the {statistic} {column} for each {group}?", reply
 
 
-def support(random: Random) -> Exchange:
+def support(random: Random) -> UpstreamExchange:
     product, ticket = random.choice(_PRODUCTS), random.randint(10_000, 99_999)
     step = random.choice(
         [
@@ -147,7 +147,7 @@ def support(random: Random) -> Exchange:
     return f"Draft a short, polite answer to ticket #{ticket} about a {product}.", reply
 
 
-def translation(random: Random) -> Exchange:
+def translation(random: Random) -> UpstreamExchange:
     change, quarter = random.randint(2, 30), random.randint(1, 4)
     language, reply = random.choice(
         [
@@ -171,7 +171,7 @@ def translation(random: Random) -> Exchange:
     return f"Translate into {language}: Revenue rose {change}% in Q{quarter}. Guidance is unchanged.", reply
 
 
-Writer = Callable[[Random], Exchange]
+Writer = Callable[[Random], UpstreamExchange]
 
 REPORTS: list[Writer] = [earnings, earnings, risks, abstract, extraction, translation, support, code]
 EVALS: list[Writer] = [grading, grading, arithmetic, code]

@@ -14,7 +14,7 @@ from cacheapp.core.jsontypes import MAX_LABEL
 from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.runs import outline, similar
 from cacheapp.server.index import terms
 from cacheapp.server.index.terms import SearchText, extra_terms
@@ -78,20 +78,20 @@ def read_rows(batch: RowBatch) -> tuple[list[Row], RowBatch | None]:
     for position, each in enumerate(batch.entries):
         if length > _BATCH_TEXT:
             return rows, RowBatch(batch.entries[position:], batch.steps)
-        if record := each.load():
-            rows.append(row := read_row(record, batch.steps.get(record.key, ())))
+        if stored := each.load():
+            rows.append(row := read_row(stored, batch.steps.get(stored.key, ())))
             length += row.length
     return rows, None
 
 
-def read_row(record: Record, steps: Sequence[Step] = ()) -> Row:
-    return row_of(inspection.inspect(record), steps)
+def read_row(stored: EntryBytes, steps: Sequence[Step] = ()) -> Row:
+    return row_of(inspection.inspect(stored), steps)
 
 
 def row_of(found: Inspection, steps: Sequence[Step] = ()) -> Row:
-    record, key = found.record, found.key
+    stored, key = found.stored, found.key
     entry, codes = found.entry, [code for code, _ in found.problems]
-    created = (record.time or 0) if entry is None or entry.created is None else entry.created
+    created = (stored.time or 0) if entry is None or entry.created is None else entry.created
     if entry is None:
         text, tokens, model, finish, writer = (
             found.problems[0][1].replace("\0", " ").encode(errors="replace").decode(),
@@ -116,11 +116,11 @@ def row_of(found: Inspection, steps: Sequence[Step] = ()) -> Row:
         day=int(created // DAY),
     )
     tokens = -1 if tokens is None else tokens
-    figures = record.stamp, created, record.size, tokens
+    figures = stored.stamp, created, stored.size, tokens
     prompt, marks, long_messages = _prompt(entry, steps) if entry else ("", "", {})
     searched = SearchText(text, extra_terms(text), prompt, marks)
-    reply = entry.reply_hash[:HASH_DIGITS] if entry and record.format == harnessr.FORMAT.name else ""
-    return Row(key, *figures, record.place, _recheck(record, entry), reply, facets, searched, long_messages)
+    reply = entry.reply_hash[:HASH_DIGITS] if entry and stored.format == harnessr.FORMAT.name else ""
+    return Row(key, *figures, stored.place, _recheck(stored, entry), reply, facets, searched, long_messages)
 
 
 def _prompt(entry: Entry, steps: Sequence[Step]) -> tuple[str, str, dict[str, str]]:
@@ -151,11 +151,11 @@ def _readable(text: str) -> str:
     return jsontext.unescape(text) if _HOLDS_JSON(text) else text
 
 
-def _recheck(record: Record, entry: Entry | None) -> float | None:
+def _recheck(stored: EntryBytes, entry: Entry | None) -> float | None:
     """The next moment at which the findings may differ. A file that is new and does not read may be half written."""
     now = time.time()
     if entry is None:
-        return now + 1 if record.time and abs(now - record.time) < _STILL_WRITING_SECONDS else None
+        return now + 1 if stored.time and abs(now - stored.time) < _STILL_WRITING_SECONDS else None
     moments = (entry.expires or 0, (entry.created or 0) - DAY)
     return min((moment for moment in moments if moment > now), default=None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable
 
-from cacheapp.formats.records import Record
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.server.index import rows, terms
 from cacheapp.server.index.filters import Filter
 from cacheapp.stores.base import Store
@@ -14,7 +14,7 @@ def matching(store: Store, chosen: Filter, among: Iterable[str] | None = None) -
     by_text, by_key, text_matches = [], [], False
     with os_errors.translated(f"read {store.location}"), store.reader() as reader:
         query, prefix = chosen.query(reader.count()), chosen.key_prefix(text_matches=False)
-        for row in map(rows.read_row, reader.records(None if among is None else reader.held(sorted(among)))):
+        for row in map(rows.read_row, reader.read_all(None if among is None else reader.held(sorted(among)))):
             matches = _has_text(query, row)
             text_matches |= matches
             if chosen.admits(row.facets):
@@ -23,12 +23,12 @@ def matching(store: Store, chosen: Filter, among: Iterable[str] | None = None) -
     return sorted({*by_text, *(by_key if chosen.key_prefix(text_matches=text_matches) else ())})
 
 
-def matcher(chosen: Filter, among: Container[tuple[str, str]] | None = None) -> Callable[[Record], bool]:
+def matcher(chosen: Filter, among: Container[tuple[str, str]] | None = None) -> Callable[[EntryBytes], bool]:
     """Tests one file, such as a copy in the trash. `among` has the key and the start of the hash of a run's replies."""
     query = chosen.query(0)
 
-    def matches(record: Record) -> bool:
-        row = rows.read_row(record)
+    def matches(stored: EntryBytes) -> bool:
+        row = rows.read_row(stored)
         return chosen.admits(row.facets) and _has_text(query, row) and (among is None or (row.key, row.reply) in among)
 
     return matches

@@ -100,11 +100,11 @@ def _bump_revision(cache: RegisteredCache) -> bool:
 
 def _take_out(cache: RegisteredCache, keys: Sequence[str], totals: _Totals) -> dict[str, tuple[int, float | None]]:
     """Delete any rows under `keys`, and return their hits and last use."""
-    marks = ", ".join(["%s"] * len(keys))
+    placeholders = ", ".join(["%s"] * len(keys))
     with connection.cursor() as cursor:
         cursor.execute(
             f"SELECT id, group_id, size, tokens, key, hits, last_used FROM {_ENTRIES} "
-            f"WHERE cache_id = %s AND key IN ({marks})",
+            f"WHERE cache_id = %s AND key IN ({placeholders})",
             [cache.pk, *keys],
         )
         old = cursor.fetchall()

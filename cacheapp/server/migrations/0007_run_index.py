@@ -26,12 +26,21 @@ class Migration(migrations.Migration):
             name="total",
         ),
         migrations.RemoveField(
+            model_name="countedkeys",
+            name="seal",
+        ),
+        migrations.RemoveField(
             model_name="registeredcache",
             name="index_done",
         ),
         migrations.RemoveField(
             model_name="registeredcache",
             name="index_total",
+        ),
+        migrations.AddField(
+            model_name="countedkeys",
+            name="digest",
+            field=models.CharField(db_default="", max_length=64),
         ),
         migrations.AddField(
             model_name="group",

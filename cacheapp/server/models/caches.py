@@ -140,7 +140,7 @@ class CountedKeys(models.Model):
     """Some of the keys that a page counted when it asked for a confirmation."""
 
     cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="+")
-    seal = models.CharField(max_length=64)
+    digest = models.CharField(max_length=64, db_default="")
     keys = models.BinaryField()  # Separated by spaces, and compressed.
     created = models.DateTimeField(default=timezone.now)
 

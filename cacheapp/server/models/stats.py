@@ -30,7 +30,7 @@ class Traffic(Counters):
 
 
 class SavedTokens(models.Model):
-    """The tokens that hits have spared at one tariff. `model` is the tariff's name."""
+    """The tokens that hits have spared in one price tier. `model` is the tier's name."""
 
     cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="savings")
     model = models.TextField()

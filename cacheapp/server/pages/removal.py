@@ -66,13 +66,13 @@ def clear(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Clear what was counted. If the cache has changed, ask once more, and then leave what has come since."""
     cache.store.require_changeable("remove")
     form, purge, only, handle = request.POST, "purge" in request.POST, None, RegisteredHandle(request.actor, cache)
-    if request.method != "POST" or purge or "seal" in form:
+    if request.method != "POST" or purge or "selection" in form:
         with cache.store.reader() as reader:
             now = KeySet(reader.all_keys())
         only = (
             now
             if _confirmed(request, now)
-            else confirmations.recall(cache, form.get("seal", ""))
+            else confirmations.recall(cache, form.get("selection", ""))
             if "again" in form
             else None
         )
@@ -101,7 +101,7 @@ def prune_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     except BadInput as error:
         return manage_page(request, cache, 422, prune_error=error, prune=request.GET)
     handle, purge = RegisteredHandle(request.actor, cache), "purge" in request.POST
-    keys = confirmations.recall(cache, request.POST.get("seal", ""))
+    keys = confirmations.recall(cache, request.POST.get("selection", ""))
     if keys is None:
         plan = handle.plan_prune(rule)
         confirmations.remember(cache, plan.keys)
@@ -130,8 +130,8 @@ def restore(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 @page(ADMIN, FORM)
 def empty_trash(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     count, selection = cache.store.trash.count_and_hash()
-    if request.POST.get("seal") != selection:
-        context: dict[str, Any] = {"count": count, "seal": selection, "asked_again": request.method == "POST"}
+    if request.POST.get("selection") != selection:
+        context: dict[str, Any] = {"count": count, "selection": selection, "asked_again": request.method == "POST"}
         return cache_page(request, "confirm/trash.html", cache, **context)
     tell(request, f"Deleted {counted(RegisteredHandle(request.actor, cache).empty_trash(selection))} for good.")
     return go_back(request, "manage", cache.name)
@@ -150,13 +150,13 @@ def _in_background(
 
 def _confirmed(request: PageRequest, keys: Collection[str]) -> bool:
     """Whether the form was confirmed. A yes covers the entries that were counted in the question, and no others."""
-    return request.method == "POST" and request.POST.get("seal") == selection_digest(keys)
+    return request.method == "POST" and request.POST.get("selection") == selection_digest(keys)
 
 
 def _ask(
     request: PageRequest, question: str, cache: RegisteredCache, keys: Collection[str], **context: object
 ) -> HttpResponse:
-    context |= {"count": len(keys), "seal": selection_digest(keys), "asked_again": request.method == "POST"}
+    context |= {"count": len(keys), "selection": selection_digest(keys), "asked_again": request.method == "POST"}
     return cache_page(request, f"confirm/{question}.html", cache, 200, **context)
 
 

@@ -16,12 +16,12 @@ from cacheapp import providers
 from cacheapp.core.bounded import large_body_lock
 from cacheapp.core.errors import AccessDenied, CacheappError
 from cacheapp.gateway import messages
-from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM
 from cacheapp.gateway.forward.connection import Origin
 from cacheapp.gateway.forward.outbound import Outbound
+from cacheapp.gateway.lookup import CacheLookup
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
-from cacheapp.gateway.relay import Subscriber
+from cacheapp.gateway.shared_calls import Subscriber
 from cacheapp.gateway.upstream import AsyncUpstream, Outgoing
 from cacheapp.providers import eventstream, requests, streams
 from cacheapp.providers.base import Api
@@ -49,7 +49,7 @@ _QUICK_BYTES = 64 * 1024
 _PAUSE_SECONDS, _FLOOD = 0.002, 8
 
 
-class Admitted(NamedTuple):
+class Authorised(NamedTuple):
     incoming: ProxyRequest
     actor: Actor
     cache: RegisteredCache
@@ -62,15 +62,15 @@ class Miss(NamedTuple):
     request: CacheRequest
     store: CountedStore
     prepared: UpstreamRequest
-    admitted: Admitted
+    authorised: Authorised
     needs_claim: bool
 
 
 async def serve(call: HttpCall) -> None:
     incoming = ProxyRequest.of(call)
     try:
-        admitted = await here_or_on_thread(_authorise, incoming)
-        found = await here_or_on_thread(_look_up, admitted, await call.body())
+        authorised = await here_or_on_thread(_authorise, incoming)
+        found = await here_or_on_thread(_look_up, authorised, await call.body())
     except (CacheappError, DatabaseError) as error:
         found = _refusal(incoming, error)
     if isinstance(found, Answer):
@@ -96,16 +96,16 @@ async def _relay(miss: Miss, call: HttpCall) -> None:
     return None
 
 
-def _authorise(incoming: ProxyRequest) -> Admitted:
+def _authorise(incoming: ProxyRequest) -> Authorised:
     """Check the token, the cache and the upstream, before the body is read."""
     actor = tokens.authenticate(incoming.token())
     ledger.token_used(actor)
-    return Admitted(incoming, actor, registry.recent(actor, incoming.cache), upstreams.recent(incoming.upstream))
+    return Authorised(incoming, actor, registry.recent(actor, incoming.cache), upstreams.recent(incoming.upstream))
 
 
-def _look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
+def _look_up(authorised: Authorised, body: bytes) -> Answer | Miss:
     """A miss is not counted yet: the gateway looks it up again, when it knows that no other call is under way."""
-    incoming, actor, cache, upstream = admitted
+    incoming, actor, cache, upstream = authorised
     store, name = registry.counted_store(actor, cache), incoming.headers.get(RUN_HEADER)
     if name is not None or len(body) > _QUICK_BYTES:
         refuse_to_wait()
@@ -114,20 +114,20 @@ def _look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
         request = messages.parse_request(incoming.method, where, incoming.headers, body)
     if name is not None:
         request, store = replace(request, run=runs.on_proxy(actor, cache, name)), replace(store, as_seen=True)
-    attempt = Attempt(request, store, partial(runs.explain_now, cache, request.run))
-    hit, event = attempt.replay_if_held()
+    lookup = CacheLookup(request, store, partial(runs.explain_now, cache, request.run))
+    hit, event = lookup.replay_if_held()
     if hit:
         repeats.count(actor, cache, request)
         return hit
     if request.offline or not actor.can_write:
         refuse_to_wait()
         if event:
-            attempt.look_up(event)
+            lookup.look_up(event)
         if event and event.error:
             raise event.error
         if request.offline:
-            refusal = attempt.refuse()
-            attempt.end(delivered=False)
+            refusal = lookup.refuse()
+            lookup.end(delivered=False)
             return refusal
         raise AccessDenied(f"The reply is not cached, and the token {actor.name} has the read role: it gets hits only.")
     with large_body_lock(len(body)):
@@ -135,7 +135,7 @@ def _look_up(admitted: Admitted, body: bytes) -> Answer | Miss:
     if prepared.server_key:
         request = replace(request, credentials=frozenset([prepared.server_key]))
     repeats.count(actor, cache, request)
-    return Miss(request, store, prepared, admitted, settings.HAS_OTHER_WORKERS and not (event and event.error))
+    return Miss(request, store, prepared, authorised, settings.HAS_OTHER_WORKERS and not (event and event.error))
 
 
 def _refusal(incoming: ProxyRequest, error: Failure) -> Answer:
@@ -185,10 +185,10 @@ async def _forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
     calls.count, caller = calls.count + 1, None
     try:
         await calls.pause(calls.starting)
-        attempt = Attempt(request, miss.store)
-        claim = attempt.claim() if miss.needs_claim else NO_CLAIM
+        lookup = CacheLookup(request, miss.store)
+        claim = lookup.claim() if miss.needs_claim else NO_CLAIM
         upstream = AsyncUpstream(partial(_send, calls, miss.prepared.origin), miss.prepared.outgoing)
-        caller = Subscriber(miss.admitted.cache.pk, attempt, upstream, claim=claim)
+        caller = Subscriber(miss.authorised.cache.pk, lookup, upstream, claim=claim)
         async for piece in _pieces(caller, miss):
             yield piece
     finally:
@@ -198,7 +198,7 @@ async def _forward(miss: Miss) -> AsyncGenerator[Answer | Head | bytes, None]:
 
 
 async def _pieces(caller: Subscriber, miss: Miss) -> AsyncIterator[Answer | Head | bytes]:
-    api, name, without_key = miss.request.api, miss.admitted.upstream.name, miss.prepared.without_key
+    api, name, without_key = miss.request.api, miss.authorised.upstream.name, miss.prepared.without_key
     try:
         head = await caller.anext()
     except _NETWORK_ERRORS as error:

@@ -10,7 +10,7 @@ from django.db import connection
 from django.db.models import F, Model, Sum
 from django.utils import timezone
 
-from cacheapp.core.counts import COUNTERS, MAX_TARIFFS, SAVING_COUNTERS, Counts, Saving, hit_rate
+from cacheapp.core.counts import COUNTERS, MAX_PRICE_TIERS, SAVING_COUNTERS, Counts, Saving, hit_rate
 from cacheapp.core.errors import Unavailable
 from cacheapp.providers import prices
 from cacheapp.server import database
@@ -49,11 +49,11 @@ def add(cache: RegisteredCache, counts: Counts, when: float, sign: int = 1) -> N
     _increase(RegisteredCache, {"id": cache.pk}, totals, sign)
     if not _increase(Traffic, {"cache_id": cache.pk, "hour": hour}, totals, sign) and sign > 0:
         cache.traffic.create(hour=hour, **totals)
-    for tariff, saving in counts.saved.items():
+    for price_tier, saving in counts.saved.items():
         numbers = {name: getattr(saving, name) for name in SAVING_COUNTERS}
-        is_known = _increase(SavedTokens, {"cache_id": cache.pk, "model": tariff}, numbers, sign)
-        if not is_known and sign > 0 and cache.savings.count() < MAX_TARIFFS:
-            cache.savings.create(model=tariff, **numbers)
+        is_known = _increase(SavedTokens, {"cache_id": cache.pk, "model": price_tier}, numbers, sign)
+        if not is_known and sign > 0 and cache.savings.count() < MAX_PRICE_TIERS:
+            cache.savings.create(model=price_tier, **numbers)
 
 
 def _increase(table: type[Model], where: Mapping[str, int | str], by: Mapping[str, int], sign: int) -> bool:

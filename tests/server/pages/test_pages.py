@@ -117,7 +117,7 @@ def test_a_yes_covers_only_the_entries_that_were_counted(served):
     action = "remove?q=saved"
 
     def seal(response):
-        return {"seal": re.search(r'name="seal" value="(\w+)"', response.text)[1]}
+        return {"selection": re.search(r'name="selection" value="(\w+)"', response.text)[1]}
 
     asked = served.web.get(f"{served.url}/{action}")
     plant(served.root, key(1), "Saved meanwhile.")

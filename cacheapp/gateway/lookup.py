@@ -23,7 +23,7 @@ Explain = Callable[[RunCall], str]
 """Gives a line on why a call missed, or nothing."""
 
 
-class Attempt:
+class CacheLookup:
     """Within a run it holds a draw from the start, so `end` must always be called."""
 
     def __init__(self, request: CacheRequest, store: CountedStore, explain: Explain = lambda call: "") -> None:
@@ -78,7 +78,7 @@ class Attempt:
         return messages.replay(event.entry)
 
     def replay_if_held(self) -> tuple[Answer | None, CacheEvent | None]:
-        """The quick way for a hit, which ends the attempt. A miss gives its event, which is not yet recorded."""
+        """The quick way for a hit, which also ends the look-up. A miss gives its event, which is not yet recorded."""
         event = self.peek() if self.reads else None
         if answer := self.look_up(event) if event and event.entry else None:
             self.end(delivered=True)
@@ -162,7 +162,7 @@ class Attempt:
         self.reason = reason
         return self.store.decline(self.request.key, reason)
 
-    def end(self, *, delivered: bool, leader: "Attempt | None" = None) -> None:
+    def end(self, *, delivered: bool, leader: "CacheLookup | None" = None) -> None:
         """Tell the run how the call ended. `leader` made the call, if it was shared."""
         if self._in_run:
             made = leader or self

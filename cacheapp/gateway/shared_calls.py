@@ -13,9 +13,9 @@ from enum import Enum, auto
 from weakref import WeakValueDictionary
 
 from cacheapp.core.errors import CacheappError
-from cacheapp.gateway.attempt import Attempt
 from cacheapp.gateway.claims import NO_CLAIM, Claim
-from cacheapp.gateway.exchange import Exchange, ExchangeState, Piece
+from cacheapp.gateway.exchange import ExchangeState, Piece, UpstreamExchange
+from cacheapp.gateway.lookup import CacheLookup
 from cacheapp.gateway.messages import Head
 from cacheapp.gateway.run_exchange import RunExchange
 from cacheapp.gateway.upstream import AsyncUpstream, UpstreamCall
@@ -35,7 +35,7 @@ class _Link:
         self.next: _Link | None = None
 
 
-class RelayState(Enum):
+class SharedCallState(Enum):
     OPEN = auto()
     """Every piece is kept, so that another caller can join and read from the start."""
     CLOSED = auto()
@@ -44,15 +44,15 @@ class RelayState(Enum):
     """The last piece has come, or the last caller has left."""
 
 
-class Relay:
+class SharedCall:
     """One exchange, and the pieces that it has produced so far."""
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: UpstreamExchange) -> None:
         self.exchange = exchange
         self._lock = threading.Lock()
         self._last = _Link(None)
         self._first: _Link | None = self._last
-        self._state, self.readers = RelayState.OPEN, 0
+        self._state, self.readers = SharedCallState.OPEN, 0
         self._step: Future[None] | None = None
         self._cancel: Callable[[], object] = lambda: None
         self._loop_thread = threading.get_ident() if isinstance(exchange.upstream, AsyncUpstream) else None
@@ -60,7 +60,7 @@ class Relay:
     def join(self, *, blocking: bool) -> _Link | None:
         """Add a reader. None if it is too late, or if its waiting would stop the event loop that the call runs on."""
         with self._lock:
-            if self._state is not RelayState.OPEN or (blocking and self._loop_thread == threading.get_ident()):
+            if self._state is not SharedCallState.OPEN or (blocking and self._loop_thread == threading.get_ident()):
                 return None
             self.readers += 1
             return self._first
@@ -83,11 +83,11 @@ class Relay:
         """Drop a reader. The last to leave frees the upstream call. Returns what to wait for."""
         with self._lock:
             self.readers -= 1
-            if self.readers and self._state is RelayState.OPEN and (self._step or self._last.piece is None):
+            if self.readers and self._state is SharedCallState.OPEN and (self._step or self._last.piece is None):
                 self._give_up_on()
-            if self.readers or self._state is RelayState.ENDED:
+            if self.readers or self._state is SharedCallState.ENDED:
                 return None
-            self._enter(RelayState.ENDED)
+            self._enter(SharedCallState.ENDED)
         done = _running()
         with suppress(ConnectionError, RuntimeError):
             self._cancel()
@@ -120,28 +120,28 @@ class Relay:
                 self._last.next = link = _Link(piece)
                 self._last = link
             if pieces and not isinstance(pieces[-1], Head | bytes):
-                self._enter(RelayState.ENDED)
-            elif self._state is RelayState.OPEN and self.exchange.state is not ExchangeState.RECORDING:
-                self._enter(RelayState.CLOSED)
+                self._enter(SharedCallState.ENDED)
+            elif self._state is SharedCallState.OPEN and self.exchange.state is not ExchangeState.RECORDING:
+                self._enter(SharedCallState.CLOSED)
             self._step = None
         step.set_result(None)
 
     def _give_up_on(self) -> None:
         """A caller has left while the upstream was silent. It may have hung, so a retry gets a call of its own."""
-        self._enter(RelayState.CLOSED)
+        self._enter(SharedCallState.CLOSED)
         self.exchange.claim.release()
 
-    def _enter(self, state: RelayState) -> None:
+    def _enter(self, state: SharedCallState) -> None:
         self._state, self._first = state, None
 
 
 class Subscriber:
-    """One request's view of a relay. `next` and `leave` block; `anext` and `aleave` do not."""
+    """One request's view of a shared call. `next` and `leave` block; `anext` and `aleave` do not."""
 
     def __init__(
         self,
         scope: Hashable,
-        attempt: Attempt,
+        lookup: CacheLookup,
         upstream: UpstreamCall,
         *,
         patience: float | None = None,
@@ -151,9 +151,9 @@ class Subscriber:
 
         One that waits on another's for `patience` seconds of silence gets `TimeoutError`.
         """
-        request = attempt.request
+        request = lookup.request
         is_in_run = request.call and request.run and request.run.header.source != "proxy"
-        self._own = (RunExchange if is_in_run else Exchange)(attempt, upstream, claim)
+        self._own = (RunExchange if is_in_run else UpstreamExchange)(lookup, upstream, claim)
         self._blocking, self._patience = not isinstance(upstream, AsyncUpstream), patience
         shares = not (request.bypass or request.offline) and (request.read or request.write)
         self._identity = (scope, request.key, request.read, request.write, bool(request.run)) if shares else None
@@ -169,14 +169,14 @@ class Subscriber:
 
     def next(self) -> Piece:
         while True:
-            while waiting := self._relay.fetch_after(self._link, blocking=not self._follows):
+            while waiting := self._shared.fetch_after(self._link, blocking=not self._follows):
                 waiting.result(self._patience if self._follows else None)
             if not self._rejoins():
                 return self._take()
 
     async def anext(self) -> Piece:
         while True:
-            while waiting := self._relay.fetch_after(self._link, blocking=False):
+            while waiting := self._shared.fetch_after(self._link, blocking=False):
                 async with asyncio.timeout(self._patience if self._follows else None):
                     await asyncio.wrap_future(waiting)
             if not self._rejoins():
@@ -186,48 +186,48 @@ class Subscriber:
         if not self._left:
             self._left = True
             self.settle(delivered=False)
-            self._relay.leave(blocking=True)
+            self._shared.leave(blocking=True)
             self._count()
 
     def settle(self, *, delivered: bool) -> None:
         """Tell the run how the call ended. This frees a draw, so it comes before the program can retry."""
-        self._own.attempt.end(delivered=delivered, leader=self._relay.exchange.attempt if self._follows else None)
+        self._own.lookup.end(delivered=delivered, leader=self._shared.exchange.lookup if self._follows else None)
 
     async def aleave(self) -> None:
         if not self._left:
             self._left = True
             self.settle(delivered=False)
-            if waiting := self._relay.leave(blocking=False):
+            if waiting := self._shared.leave(blocking=False):
                 await asyncio.wrap_future(waiting)
             if self._follows:
                 await asyncio.to_thread(self._count)
 
     @property
     def _follows(self) -> bool:
-        return self._relay.exchange is not self._own
+        return self._shared.exchange is not self._own
 
     def _join(self) -> None:
         with _in_flight.lock:
-            relay = _in_flight.relays.get(self._identity) if self._identity else None
-            link = relay and relay.join(blocking=self._blocking)
-            if not (relay and link):
-                relay = Relay(self._own)
-                link = relay.join(blocking=False)
+            shared = _in_flight.calls.get(self._identity) if self._identity else None
+            link = shared and shared.join(blocking=self._blocking)
+            if not (shared and link):
+                shared = SharedCall(self._own)
+                link = shared.join(blocking=False)
                 if self._identity:
-                    _in_flight.relays[self._identity] = relay
+                    _in_flight.calls[self._identity] = shared
         assert link is not None
-        self._relay, self._link, self._left = relay, link, False
+        self._shared, self._link, self._left = shared, link, False
 
     def _rejoins(self) -> bool:
         """Try again after an error that may be about another caller's credentials or timeout. Says if it did."""
-        piece, theirs = self._link.next and self._link.next.piece, self._relay.exchange.request
+        piece, theirs = self._link.next and self._link.next.piece, self._shared.exchange.request
         refused = (
             isinstance(piece, Head) and piece.status >= 400 and theirs.credentials != self._own.request.credentials
         )
         timed_out = type(piece).__name__ == "ReadTimeout" and not self._has_begun
         if not (refused or (timed_out and self._follows)):
             return False
-        self._relay.leave(blocking=self._blocking)
+        self._shared.leave(blocking=self._blocking)
         self._join()
         return True
 
@@ -235,19 +235,19 @@ class Subscriber:
         assert self._link.next is not None
         self._link = self._link.next
         piece, self._has_begun = self._link.piece, True
-        if self._relay.exchange.state not in (ExchangeState.NEW, ExchangeState.RECORDING):
+        if self._shared.exchange.state not in (ExchangeState.NEW, ExchangeState.RECORDING):
             self.settle(delivered=not isinstance(piece, Exception))
         if isinstance(piece, Exception):
             raise piece
         if isinstance(piece, Head) and self._follows:
-            shared = [(name, value) for name, value in piece.headers if name in _SHARED_HEADERS]
-            return Head(piece.status, shared, piece.cache_status + "; collapsed" * ("fwd=" in piece.cache_status))
+            headers = [(name, value) for name, value in piece.headers if name in _SHARED_HEADERS]
+            return Head(piece.status, headers, piece.cache_status + "; collapsed" * ("fwd=" in piece.cache_status))
         return piece
 
     def _count(self) -> None:
         """Record the look-up of a caller that another's call answered."""
         if self._follows and self._own.request.read:
-            store, held = self._own.attempt.store, self._relay.exchange.attempt.held
+            store, held = self._own.lookup.store, self._shared.exchange.lookup.held
             with suppress(CacheappError):
                 store.look_up(held.key) if held else store.miss(self._own.request.key)
 
@@ -262,7 +262,7 @@ def _running() -> Future[None]:
 def waiting_callers() -> int:
     """How many requests in this process are waiting on a call that can be shared."""
     with _in_flight.lock:
-        return sum(relay.readers for relay in _in_flight.relays.values())
+        return sum(shared.readers for shared in _in_flight.calls.values())
 
 
 class _InFlight:
@@ -271,7 +271,7 @@ class _InFlight:
 
     def reset(self) -> None:
         self.lock = threading.Lock()
-        self.relays: WeakValueDictionary[Hashable, Relay] = WeakValueDictionary()
+        self.calls: WeakValueDictionary[Hashable, SharedCall] = WeakValueDictionary()
 
 
 _in_flight = _InFlight()

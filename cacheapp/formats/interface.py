@@ -21,7 +21,7 @@ Problem = tuple[str, str]
 _SHORT_KEY = re.compile(rb"[0-9a-f]{64}|[0-9a-f]{32}").fullmatch
 
 
-class Slot(NamedTuple):
+class EntryRef(NamedTuple):
     """An entry in a listing. `stamp` changes when it does, and `place` tells its container where it is."""
 
     key: str
@@ -29,7 +29,7 @@ class Slot(NamedTuple):
     place: str
 
 
-class Movable(NamedTuple):
+class MovableEntry(NamedTuple):
     """A slot, and its request. That is the same for all the entries that a tool would answer one call with."""
 
     key: str
@@ -38,7 +38,7 @@ class Movable(NamedTuple):
     request: str
 
 
-class Record(NamedTuple):
+class EntryBytes(NamedTuple):
     """An entry's bytes, not yet decoded. If they cannot be had, `data` is None and `problem` says why."""
 
     format: str
@@ -55,7 +55,7 @@ class Record(NamedTuple):
     columns: tuple[Any, ...] = ()
     """Whatever else the container keeps with it, for the format's `decode`."""
 
-    def load(self) -> "Record":
+    def load(self) -> "EntryBytes":
         return self
 
     @property
@@ -72,7 +72,7 @@ class Claims(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class DecodedEntry:
     """An entry, with all that travels with it. The audit reads every string in `contents`.
 
     `settings` are stored headers and model options, where a field's name can mark it as a credential.
@@ -95,16 +95,16 @@ class Container(Protocol):
     unfinished: bool
     """Whether `slots` met a file that its tool seems to be writing, so that entries may be missing."""
 
-    def mark(self) -> int:
+    def change_stamp(self) -> int:
         """Cheap to take, and changes when the tool writes."""
 
-    def slots(self) -> Iterator[Slot]: ...
+    def slots(self) -> Iterator[EntryRef]: ...
 
-    def movables(self) -> Iterator[Movable]:
+    def movables(self) -> Iterator[MovableEntry]:
         """As `slots`. In most formats a key stands for a request."""
-        return (Movable(*slot, slot.key) for slot in self.slots())
+        return (MovableEntry(*slot, slot.key) for slot in self.slots())
 
-    def load(self, slot: Slot) -> Record | None: ...
+    def load(self, slot: EntryRef) -> EntryBytes | None: ...
 
     def files(self) -> Iterable[str]:
         """The paths that the cache's digest covers."""
@@ -113,8 +113,8 @@ class Container(Protocol):
 
 
 class Moved(NamedTuple):
-    done: list[Movable]
-    in_the_way: list[Movable]
+    done: list[MovableEntry]
+    in_the_way: list[MovableEntry]
     """Left because the target holds another entry for the same request."""
 
 
@@ -126,10 +126,10 @@ class Editor(Protocol):
     caveat: str
     """What to tell whoever has removed an entry."""
 
-    def part(self, slot: Movable) -> str:
+    def part(self, slot: MovableEntry) -> str:
         """One call moves entries of one part, such as a database."""
 
-    def move(self, source: str, target: str | None, slots: Sequence[Movable], *, into_trash: bool) -> Moved:
+    def move(self, source: str, target: str | None, slots: Sequence[MovableEntry], *, into_trash: bool) -> Moved:
         """Move entries, or delete them if there is no target. Raises `Unusable` if the part cannot be changed.
 
         An entry is safely in the target before it leaves the source. Nothing is overwritten, and an entry that
@@ -152,7 +152,7 @@ class Format:
     recognise: Callable[[str], bool]
     open: Callable[[str], Container] | None
     """None for harnessr's, which has a file for each entry and no container."""
-    decode: Callable[[Record], Reading]
+    decode: Callable[[EntryBytes], DecodedEntry]
     usual_places: Callable[[], Iterable[str]]
     owns: Callable[[str, str], object] = lambda root, name: False
     """Whether what has this name in a cache's folder is part of the cache, and so not a cache of its own."""
@@ -168,8 +168,8 @@ class Format:
         return self.open is None
 
 
-def by_request(slots: Iterable[Movable]) -> Iterable[list[Movable]]:
-    groups: dict[str, list[Movable]] = {}
+def by_request(slots: Iterable[MovableEntry]) -> Iterable[list[MovableEntry]]:
+    groups: dict[str, list[MovableEntry]] = {}
     for slot in slots:
         groups.setdefault(slot.request, []).append(slot)
     return groups.values()
@@ -192,17 +192,17 @@ def moment(seconds: object) -> float | None:
 
 
 def entry_of(
-    record: Record, reply: Reply, *, created: object = None, expires: object = None, prompt: Any = None
+    stored: EntryBytes, reply: Reply, *, created: object = None, expires: object = None, prompt: Any = None
 ) -> Entry:
     """These tools replay whatever they stored, so only a refusal or an error makes a reply a failed one."""
     reason = providers.finish_reason(Node(reply.finish_reason))
     ok = reason not in (ERROR, FILTERED) and (reply.status or 0) < 400
     return Entry(
-        record.key,
+        stored.key,
         replace(reply, finish_reason=reason, ok=ok, cached=True),
-        created=moment(created) or record.time,
+        created=moment(created) or stored.time,
         prompt=prompt,
-        expires=moment(expires) or record.expires,
+        expires=moment(expires) or stored.expires,
     )
 
 

@@ -13,7 +13,7 @@ _BATCH_SECONDS = 1.0
 _MOST_WAITING = 100_000
 
 
-class Recorder:
+class RecordWriter:
     """On a disk each call is written at once, and elsewhere in batches. A failure never reaches a model call."""
 
     def __init__(
