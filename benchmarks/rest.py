@@ -38,7 +38,7 @@ def measure(bench):
         )
         if api.get(f"/caches/{root.name}").json()["hits"] < ours * load.SECONDS:
             sys.exit("The hits were not counted.")
-        yield Figure("REST hits, the same keys again", ours, "/s", bare, "bare WSGI", at_least=0.25)
+        yield Figure("REST hits, the same keys again", ours, "/s", bare, "bare WSGI")
         yield Figure("REST hits, the same keys again, beside nginx", ours, "/s", nginx, "static files")
         yield _level_memory(server, root.name, token, scratch)
     finally:

@@ -56,7 +56,7 @@ def serving(bench, **options):
 
 def settled(api, name, entries):
     """Waits for the server's own audit of a new cache, which takes every core."""
-    eventually(lambda: api.get(f"/caches/{name}").json()["verdict"] or time.sleep(1), seconds=3600)
+    eventually(lambda: api.get(f"/caches/{name}").json()["verdict"] or time.sleep(0.25), seconds=3600)
     if (held := api.get(f"/caches/{name}").json()["entries"]) != entries:
         sys.exit(f"The index holds {held} entries, not {entries}.")
 

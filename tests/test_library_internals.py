@@ -19,8 +19,8 @@ from cacheapp.transfer.zipstream import ZipStream
 from tests.support.samples import ROOT
 
 SOURCES = {path: path.read_text("utf-8") for path in (ROOT / "cacheapp").rglob("*.py")}
-# Despite their underscores, these are the documented API of named tuples, Django's models and `os`.
-DOCUMENTED = {"_replace", "_asdict", "_fields", "_make", "_meta", "_exit"}
+# Despite their underscores, these are the documented API of named tuples, Django's models, `os` and `sys`.
+DOCUMENTED = {"_replace", "_asdict", "_fields", "_make", "_meta", "_exit", "_getframe"}
 
 
 def private_names(text, context):

@@ -18,8 +18,8 @@ from cacheapp.audit.recording import Coverage, Step, StepMatcher
 from cacheapp.audit.report import Contents, Report
 from cacheapp.core import keys, secrets, wording
 from cacheapp.core.errors import BadInput
-from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.registry import FORMATS, KNOWN
 from cacheapp.runs.mixes import is_router
@@ -28,7 +28,9 @@ from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import Pending, Reader, batches
 from cacheapp.system.parallel import parallel_map
 
-_MOST_CLASSES, _RIDER_TEXT = 200, 12 * MIB
+_MOST_CLASSES = 200
+_RIDER_ENTRIES, _RIDER_TEXT = 5_000, 12_000
+"""How many entries may wait for a rider, and how many characters each may have on average."""
 _NO_SIGN_OF_A_CACHE = {code for code, kind in KINDS.items() if kind.severity == NOTE} | {"startup-file", "secret"}
 
 
@@ -129,8 +131,10 @@ class _Auditor:
         frozen, digest = FrozenList(store) if store.format.is_native else None, hashlib.sha256()
         matcher = StepMatcher(self._steps or [], reader.holds)
         classes: set[str] | None = None
+        # The workers go on while a rider works through a few thousand entries.
+        ahead = min(64, _RIDER_ENTRIES * len(layout.SHARDS) // max(1, self._total)) if self._rider else 0
         work = _batches(reader, matcher, self._rider)
-        with closing(parallel_map(_check, work, entries=self._total)) as results:
+        with closing(parallel_map(_check, work, entries=self._total, ahead=ahead)) as results:
             for shard, parts in groupby(results, lambda part: part.shard):
                 checksums: dict[str, str | None] = {}
                 for part in parts:
@@ -195,10 +199,10 @@ def _batches(reader: Reader, matcher: StepMatcher, rider: Rider | None) -> Itera
 
 
 def _check(batch: _Batch) -> _Checked:
-    part, room = _Checked(batch.shard), _RIDER_TEXT
+    part, room = _Checked(batch.shard), _RIDER_TEXT * len(batch.entries)
     for found in inspection.inspect_all(batch.entries):
         stored, key, entry, problems = found.stored, found.key, found.entry, found.problems
-        if batch.also and (room := room - (entry.length if entry else 0)) > 0:
+        if batch.also and (room := room - _text_length(entry)) > 0:
             part.also_made.append(batch.also(found))
         part.contents.entries += 1
         part.contents.legacy += keys.is_legacy(key)
@@ -219,6 +223,10 @@ def _check(batch: _Batch) -> _Checked:
                 part.text_matches.append(recording.text_match(entry.reply.model, entry.reply.text))
         part.findings += [Finding(code, stored.path, key, message) for code, message in problems]
     return part
+
+
+def _text_length(entry: Entry | None) -> int:
+    return entry.length - len(entry.reply.raw.body if entry.reply.raw else "") if entry else 0
 
 
 def _listed_keys(reader: Reader, shard: str) -> list[str]:

@@ -66,7 +66,7 @@ def dump(value: Any) -> dict[str, Any]:
     for name, form in _forms(type(value)).items():  # type: ignore[arg-type]
         if form is not APART:
             held = getattr(value, name)
-            made[name] = iso_time(held) if form is _TIME else held
+            made[name] = iso_time(held) if form is _TIME else list(held) if type(held) is tuple else held
     return dict(msgspec.to_builtins(made))
 
 

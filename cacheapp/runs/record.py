@@ -269,7 +269,7 @@ class RunHeader:
     def to_stored_json(self) -> dict[str, Any]:
         """Without the state, which depends on when it is read."""
         made = self.to_json() | {"process": None if self.ended else self.process}
-        unsaid = ["state", "replicate", *(name for name in _UNSAID if made[name] in (None, [], ()))]
+        unsaid = ["state", "replicate", *(name for name in _UNSAID if made[name] in (None, []))]
         return {name: value for name, value in made.items() if name not in unsaid}
 
     @classmethod

@@ -70,11 +70,11 @@ def execute_many(sql: str, values: Sequence[Sequence[Any]]) -> None:
             cursor.executemany(sql, values)
 
 
-def among(column: str, ids: Sequence[int], *, indexed: bool = True) -> tuple[str, list[object]]:
+def among(column: str, values: Sequence[int] | Sequence[str], *, indexed: bool = True) -> tuple[str, list[object]]:
     """SQL with one parameter however long the list. A plus sign keeps SQLite from using the column's index."""
     if is_postgres():
-        return f"{column} = ANY(%s::bigint[])", [list(ids)]
-    return f"{'' if indexed else '+'}{column} IN (SELECT value FROM json_each(%s))", [json.dumps(ids)]
+        return f"{column} = ANY(%s::{'text' if values and isinstance(values[0], str) else 'bigint'}[])", [list(values)]
+    return f"{'' if indexed else '+'}{column} IN (SELECT value FROM json_each(%s))", [json.dumps(values)]
 
 
 def scrub() -> None:

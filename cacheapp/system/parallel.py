@@ -20,9 +20,9 @@ _all_cores = threading.Lock()
 
 
 def parallel_map(
-    work: Callable[[Task], Result], jobs: Iterable[Task], *, entries: int
+    work: Callable[[Task], Result], jobs: Iterable[Task], *, entries: int, ahead: int = 0
 ) -> Generator[Result, None, None]:
-    """`map`, in other processes if there are enough entries. Only a few results wait in memory."""
+    """`map`, in other processes if there are enough entries. Only a few results, or `ahead`, wait in memory."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if entries < WORTH_PROCESSES or cores == 1:
         yield from map(work, jobs)
@@ -35,7 +35,7 @@ def parallel_map(
         try:
             for job in jobs:
                 waiting.append(pool.submit(work, job))
-                if len(waiting) > 2 * workers:
+                if len(waiting) > max(ahead, 2 * workers):
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()

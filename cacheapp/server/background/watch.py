@@ -28,8 +28,8 @@ POLL_SECONDS = 2.0
 _ACTIVE_SECONDS = 120
 # A file rewritten in place leaves its folder's time alone. A slow round of all files finds those.
 _ROUND_SECONDS = 0.005
-# A cache that can only be listed whole is listed less often, the longer that takes.
-_LISTING_SHARE, _LONGEST_PAUSE = 0.25, 300
+# Indexing leaves most of the time to the writes that it follows. A listing of a whole cache may rest longer.
+_INDEX_SHARE, _LONGEST_REST, _LONGEST_PAUSE = 0.2, 10, 300
 _TIDY_SECONDS = 60 * 60
 
 Announce = Callable[[str, int, int], None]
@@ -183,8 +183,8 @@ class Watch:
                 jobs.tracked(cache, jobs.INDEX, also=partial(self._progress, cache)) as job,
             ):
                 audits.index(cache, changed, job)
-            if WHOLE in stamps and not first:
-                self._pause = max(self._pause, min((time.monotonic() - started) / _LISTING_SHARE, _LONGEST_PAUSE))
+            rest = 0 if first else (time.monotonic() - started) / _INDEX_SHARE
+            self._pause = max(self._pause, min(rest, _LONGEST_PAUSE if WHOLE in stamps else _LONGEST_REST))
         # A second change within one tick of the file system's clock leaves the time as it was.
         # So a shard is read again until its time has stood still for a whole poll.
         self._settled = {

@@ -79,12 +79,16 @@ def sync(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pro
 def first_load(cache: RegisteredCache) -> Iterator[Callable[[list[Row]], None]]:
     """Take the rows of an empty index from someone else's reading. A `sync` must follow, to finish the index."""
     waiting: list[Row] = []
+    length = 0
 
     def add(rows: list[Row], *, is_last: bool = False) -> None:
+        nonlocal length
         waiting.extend(rows)
-        if is_last or len(waiting) >= _TRANSACTION_ROWS or sum(row.length for row in waiting) >= _TRANSACTION_TEXT:
+        length += sum(row.length for row in rows)
+        if is_last or len(waiting) >= _TRANSACTION_ROWS or length >= _TRANSACTION_TEXT:
             tables.put_rows(cache, reader, waiting)
             waiting.clear()
+            length = 0
 
     with (
         database.advisory_lock(database.INDEXING, cache.pk),

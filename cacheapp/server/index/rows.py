@@ -28,7 +28,7 @@ SEPARATOR = " \ue000 "
 
 DAY = 24 * 60 * 60
 _LONG_MESSAGE = 200
-_HOLDS_JSON = re.compile(r'"\s*:\s*["\[{]|\A\s*\[?\s*"').search
+_HOLDS_JSON = re.compile(r'"\s*:|\\u[0-9a-fA-F]{4}|(?:\A|```json)\s*["\[{]|\[\s*"').search
 _BATCH_TEXT = 4 * MIB
 _STILL_WRITING_SECONDS = 30
 
@@ -148,7 +148,7 @@ def _prompt(entry: Entry, steps: Sequence[Step]) -> tuple[str, str, dict[str, st
 
 def _readable(text: str) -> str:
     """In JSON, a word after an escaped line end and one with an escaped letter would not be found."""
-    return jsontext.unescape(text) if _HOLDS_JSON(text) else text
+    return jsontext.unescape(text) if "\\" in text and _HOLDS_JSON(text) else text
 
 
 def _recheck(stored: EntryBytes, entry: Entry | None) -> float | None:

@@ -23,6 +23,7 @@ _UNSPACED = (
     "\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"  # CJK
 )
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_LETTER_BEYOND_ASCII = re.compile(r"[^\W\x00-\x7f]").search
 _PHRASE_OR_WORD = re.compile(r'(?<!\S)"([^"]+)"(?!\S)|(?<!\S)"(?=\w[^"]*$)(\S+)|\S+')
 # Accents, the vowel marks of Hebrew and Arabic, and variation selectors: people type words without them.
 _OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\ufe00-\ufe0f]")
@@ -137,15 +138,16 @@ def _bare(piece: str) -> str:
 def extra_terms(text: str) -> str:
     terms = [term for mark, term in _PUNCTUATION if mark in text]
     if not text.isascii():
-        pieces = list(filterfalse(str.isascii, text.split()))
-        characters = set("".join(pieces))
-        # A phrase can run from such a letter into plain words, so then all of the text is folded.
-        has_letters = any(each.isalnum() and not each.isascii() for each in characters)
-        folded = _fold(text if has_letters else _GAP.join(pieces))
+        folded = _fold(_GAP.join(map(_worth_folding, filterfalse(str.isascii, text.split("\n\n")))))
         symbols = [symbol for symbol in _symbols(folded) if symbol != _SYMBOL[0]]
         terms += [_SYMBOL.format(ord(symbol)) for symbol in symbols if not symbol.isascii() or symbol not in text]
         terms += [_segment(folded, symbols), _GAP, folded] if _UNSPACED_RUN.search(folded) else [folded]
     return " ".join(terms)
+
+
+def _worth_folding(paragraph: str) -> str:
+    """Its words that are not ASCII. A phrase can run from such a letter into plain words, so then all of it."""
+    return paragraph if _LETTER_BEYOND_ASCII(paragraph) else _GAP.join(filterfalse(str.isascii, paragraph.split()))
 
 
 def parse(text: str, *, shortest_prefix: int, scope: str = "reply") -> Query:

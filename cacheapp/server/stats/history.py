@@ -1,6 +1,7 @@
 """A cache's figures in the database: its size, and its counters in all, by hour, by model and by entry."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,12 +67,21 @@ def _increase(table: type[Model], where: Mapping[str, int | str], by: Mapping[st
         return bool(cursor.rowcount)
 
 
-def add_entry_hits(cache: RegisteredCache, hits: Mapping[str, int], when: float) -> None:
-    database.execute_many(
-        f"UPDATE {IndexedEntry._meta.db_table} SET hits = CASE WHEN hits > %s THEN hits + %s ELSE 0 END, last_used = "
-        "CASE WHEN last_used > %s THEN last_used ELSE %s END WHERE cache_id = %s AND key = %s",
-        [(-count, count, when, when, cache.pk, key) for key, count in hits.items()],
-    )
+def add_entry_hits(cache: RegisteredCache, hits: Mapping[str, int], when: float) -> int:
+    """Returns how many of the keys have a row. In a rerun nearly all have one hit, so they take one statement."""
+    by_count, changed = defaultdict[int, list[str]](list), 0
+    for key, count in hits.items():
+        by_count[count].append(key)
+    with connection.cursor() as cursor:
+        for count, keys in by_count.items():
+            among, params = database.among("key", keys)
+            cursor.execute(
+                f"UPDATE {IndexedEntry._meta.db_table} SET hits = CASE WHEN hits > %s THEN hits + %s ELSE 0 END, "
+                f"last_used = CASE WHEN last_used > %s THEN last_used ELSE %s END WHERE cache_id = %s AND {among}",
+                [-count, count, when, when, cache.pk, *params],
+            )
+            changed += cursor.rowcount
+    return changed
 
 
 def add_activity(cache: RegisteredCache, items: Iterable[tuple[float, str, str, str, str, str]]) -> None:

@@ -162,18 +162,28 @@ def _save(cache_id: int, pending: _Pending) -> None:
     cache = RegisteredCache.objects.filter(pk=cache_id).first()
     if cache is None:
         return
-    try:
-        indexer.refresh(cache, pending.replaced | _not_indexed(cache, [*pending.written, *pending.entry_hits]))
-    except (CacheappError, OSError):
-        logger.debug("Left to the watcher", exc_info=True)
+    _index(cache, pending.replaced | _not_indexed(cache, list(pending.written)))
+    counted_keys = len(pending.entry_hits)
     with database.write_transaction():
         for actor, keys in pending.replacers.items() if RegisteredCache.objects.filter(pk=cache_id).exists() else ():
             log.record(actor, "replaced", cache, keys[0] if len(keys) == 1 else counted(len(keys)))
         # Another process may have cleared or unregistered the cache since these were counted.
         if RegisteredCache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
             history.add(cache, pending.counts, pending.last)
-            history.add_entry_hits(cache, pending.entry_hits, pending.last)
+            counted_keys = history.add_entry_hits(cache, pending.entry_hits, pending.last)
             history.add_activity(cache, (_activity(cache, *each) for each in pending.activity))
+    # A hit can come before the indexer, and needs a row to be counted on.
+    if counted_keys < len(pending.entry_hits) and (late := _not_indexed(cache, list(pending.entry_hits))):
+        with suppress(DatabaseError):
+            _index(cache, late)
+            history.add_entry_hits(cache, {key: pending.entry_hits[key] for key in late}, pending.last)
+
+
+def _index(cache: RegisteredCache, keys: set[str]) -> None:
+    try:
+        indexer.refresh(cache, keys)
+    except (CacheappError, OSError):
+        logger.debug("Left to the watcher", exc_info=True)
 
 
 def _activity(
@@ -188,7 +198,7 @@ def _activity(
 
 
 def _not_indexed(cache: RegisteredCache, keys: list[str]) -> set[str]:
-    """The keys that have a file and no row. A hit can come before the indexer, and needs a row to be counted on."""
+    """The keys that have a file and no row."""
     missing = set(keys)
     for batch in indexer.batched(keys):
         missing.difference_update(IndexedEntry.objects.filter(cache=cache, key__in=batch).values_list("key", flat=True))

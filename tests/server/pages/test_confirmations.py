@@ -14,7 +14,7 @@ from tests.support.server import words
 
 
 def hidden_fields(page):
-    return dict(re.findall(r'<input type="hidden" name="(seal|again)" value="(\w*)"', page.text))
+    return dict(re.findall(r'<input type="hidden" name="(selection|again)" value="(\w*)"', page.text))
 
 
 def held(served):

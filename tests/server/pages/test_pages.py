@@ -116,14 +116,14 @@ def test_export_follows_the_filter(served):
 def test_a_yes_covers_only_the_entries_that_were_counted(served):
     action = "remove?q=saved"
 
-    def seal(response):
+    def selection(response):
         return {"selection": re.search(r'name="selection" value="(\w+)"', response.text)[1]}
 
     asked = served.web.get(f"{served.url}/{action}")
     plant(served.root, key(1), "Saved meanwhile.")
-    again = served.web.submit(f"{served.url}/{action}", seal(asked))
+    again = served.web.submit(f"{served.url}/{action}", selection(asked))
     assert ("nothing was removed" in words(again), served.stats("entries")) == (True, 26)
-    served.web.submit(f"{served.url}/{action}", seal(again))
+    served.web.submit(f"{served.url}/{action}", selection(again))
     assert not samples.path_of(served.root, key(1)).exists()
 
 
