@@ -19,7 +19,7 @@ document.addEventListener("click", async (event) => {
 
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("[data-tick-all]")) return;
-  for (const box of target.form.querySelectorAll("[name=key]")) box.checked = target.checked;
+  for (const box of target.closest(".card").querySelectorAll("[name=key], [name=file]")) box.checked = target.checked;
 });
 
 // A run belongs to the cache that was chosen before.
@@ -67,6 +67,17 @@ document.addEventListener("DOMContentLoaded", () => {
   if (box && box.value !== box.defaultValue) htmx.trigger(box, "input");
 });
 
+// Back loads a page anew, so that it is never stale. This returns it to where it was scrolled.
+document.addEventListener("htmx:beforeRequest", ({ detail }) => {
+  if (detail.boosted) sessionStorage.setItem(`scroll ${location.href}`, scrollY);
+});
+addEventListener("popstate", () => sessionStorage.setItem("returning to", location.href));
+addEventListener("load", () => {
+  const top = sessionStorage.getItem(`scroll ${location.href}`);
+  if (top !== null && sessionStorage.getItem("returning to") === location.href) setTimeout(() => scrollTo(0, top));
+  sessionStorage.removeItem("returning to");
+});
+
 const SHORTCUTS = { "/": "#q", j: "#next", k: "#previous" };
 
 document.addEventListener("keydown", (event) => {
@@ -105,5 +116,12 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   if (fresh && fresh.textContent === region.textContent) event.detail.shouldSwap = false;
 });
 
-document.addEventListener("htmx:sendError", () => (document.getElementById("offline").hidden = false));
+// A search that could not be sent is tried again, for as long as its page is open.
+let searchAgain = 0;
+document.addEventListener("htmx:sendError", ({ detail: { elt } }) => {
+  document.getElementById("offline").hidden = false;
+  if (elt.id !== "search") return;
+  clearTimeout(searchAgain);
+  searchAgain = setTimeout(() => elt.isConnected && htmx.trigger(elt, "submit"), 2000);
+});
 document.addEventListener("htmx:afterOnLoad", () => (document.getElementById("offline").hidden = true));

@@ -19,7 +19,7 @@ from cacheapp.formats.registry import FORMATS
 _ACCEPTED = "accepted "
 _MOST_IN_A_GROUP = 10_000
 _MEANINGS = {
-    "clean": "The files are inert and well formed. That does not show that the answers are true.",
+    "clean": "The files are inert and well formed. That does not show that a model gave the answers.",
     "review": "Nothing here can run code, but some entries need a look before you rely on them.",
     "unsafe": "Do not load this cache with its own tool until the dangers below are dealt with.",
 }
@@ -85,6 +85,10 @@ class FindingGroup:
     @property
     def total(self) -> int:
         return len(self.findings) + self.omitted
+
+    @property
+    def can_be_ticked(self) -> bool:
+        return any(finding.has_entry or finding.is_about_a_file for finding in self.findings)
 
     @property
     def is_facet(self) -> bool:
@@ -155,7 +159,7 @@ class Report:
             facts.append(("Dates", " to ".join(dict.fromkeys(map(wording.day, (held.first, held.last))))))
         if held.entries:
             facts.append(("Tokens", f"{held.input_tokens:,} input, {held.output_tokens:,} output"))
-        if held.entries and (held.legacy or self.format == "harnessr"):
+        if held.legacy:
             facts.append(("Legacy keys", f"{held.legacy:,} ({wording.rate(held.legacy / held.entries)})"))
         if seen := self.recording:
             by_text = f" ({seen.by_text:,} by model and text alone)" if seen.by_text else ""

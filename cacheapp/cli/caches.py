@@ -9,10 +9,13 @@ from cacheapp.cli.options import json_option
 from cacheapp.core import wording
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import BadInput, CacheappError
+from cacheapp.providers.prices import Spend, spend_by
 from cacheapp.server.caches.handle import CacheFacts
 from cacheapp.stores import locations
 from cacheapp.stores.opener import is_archive
 from cacheapp.stores.retention import PruneRule
+
+_DAYS_SHOWN = 14
 
 
 @click.command()
@@ -117,11 +120,11 @@ def index(name: str | None) -> None:
 @click.argument("cache")
 @json_option
 def stats(cache: str, as_json: bool) -> None:
-    """Show a cache's size, counters and savings."""
+    """Show a cache's size, counters, savings and spending."""
     handle = context.open_for_runs(cache)
-    store, described = handle.store, handle.describe()
+    store, described, spent = handle.store, handle.describe(), handle.spending()
     if as_json:
-        terminal.as_json(asdict(described))
+        terminal.as_json(asdict(described) | ({"spend": list(map(asdict, spent))} if spent else {}))
         return
     facts = [("Cache", f"{store.name} ({', '.join(described.state(store))})"), ("Format", store.format.title)]
     facts += [("Path", store.location)] + ([("Fallback", store.fallback.location)] if store.fallback else [])
@@ -132,11 +135,24 @@ def stats(cache: str, as_json: bool) -> None:
         facts += [("Limit", limit)]
     facts += [("Hit rate", wording.rate(described.hit_rate))]
     if any(getattr(described, name) for name in COUNTERS):
-        facts += [(name.replace("_", " ").capitalize(), f"{getattr(described, name):,}") for name in COUNTERS]
+        shown = [name for name in COUNTERS if name != "legacy_hits" or described.legacy_hits]
+        facts += [(name.replace("_", " ").capitalize(), f"{getattr(described, name):,}") for name in shown]
     for each in handle.savings().models:
         price = "price unknown" if each.dollars is None else wording.dollars(each.dollars)
         facts.append(("Saved", f"{each.model or '(no model)'}: {wording.counted(each.tokens, 'token')}, {price}"))
-    terminal.facts(facts)
+    terminal.facts(facts + [fact for name in ("token", "model", "day") for fact in _spent_by(name, spent)])
+
+
+def _spent_by(name: str, spent: list[Spend]) -> list[tuple[str, str]]:
+    rows = spend_by(spent, name)
+    if name == "token" and not any(row.token for row in rows):
+        return []
+    lines = [
+        f"{getattr(row, name) or f'(no {name})'}: {row.amount}, {wording.counted(row.calls, 'call')}" for row in rows
+    ]
+    if name == "day" and len(lines) > _DAYS_SHOWN:
+        lines[_DAYS_SHOWN:] = [f"and {wording.counted(len(lines) - _DAYS_SHOWN, 'earlier day')}, which --json lists"]
+    return [(f"Spent by {name}" if place == 0 else "", line) for place, line in enumerate(lines)]
 
 
 def _size(described: CacheFacts) -> str:

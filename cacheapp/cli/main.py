@@ -19,6 +19,7 @@ _COMMANDS = {
     "caches": "add remove list index stats",
     "manage": "freeze unfreeze trust clear delete restore trash prune",
     "audit": "audit",
+    "verify": "verify",
     "transfer": "export import diff",
     "sync": "push pull",
     "retention": "limit",
@@ -27,6 +28,14 @@ _COMMANDS = {
     "upstreams": "upstream",
 }
 _MODULES = {command: module for module, commands in _COMMANDS.items() for command in commands.split()}
+_TASKS = {
+    "Run a program": "run runs why",
+    "Look at a cache": "serve stats diff",
+    "Check a cache": "audit verify trust",
+    "Share and publish": "push pull export import freeze unfreeze",
+    "Remove and restore": "delete prune clear limit trash restore",
+    "Set up a server": "add remove list index token link upstream price",
+}
 
 
 class _LazyGroup(click.Group):
@@ -34,6 +43,13 @@ class _LazyGroup(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_MODULES)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for task, names in _TASKS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names.split()))
+            with formatter.section(task):
+                formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(120)) for each in commands])
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         # For a mistyped name, every command is loaded so that click can suggest one.
@@ -58,7 +74,7 @@ def main() -> None:
     """Exit 2, with one line that names the cause, for a bad call or unusable input."""
     terminal.prepare_streams()
     try:
-        status = cacheapp.main(prog_name="cacheapp", standalone_mode=False)
+        status = cacheapp.main(prog_name="cacheapp", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

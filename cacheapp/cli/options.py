@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from cacheapp.core.wording import parse_dollars
+
 if TYPE_CHECKING:
     from cacheapp.server.index.filters import Filter
 
@@ -12,6 +14,7 @@ cache_argument = click.argument("reference", metavar="CACHE")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 purge_option = click.option("--purge", is_flag=True, help="Skip the trash, and leave no text in the index.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+DOLLARS = click.types.FuncParamType(parse_dollars)
 Command = TypeVar("Command", bound=Callable[..., Any])
 _FILTERS = (
     click.option("--run", metavar="RUN", help="The replies that the run with this id or name got."),

@@ -16,10 +16,12 @@ from urllib.request import getproxies
 import click
 
 from cacheapp.cli import run_summary, terminal
+from cacheapp.cli.options import DOLLARS
 from cacheapp.cli.terminal import write_file
 from cacheapp.client.session import Mode, Session
 from cacheapp.core.errors import BadInput, NotFound, Unavailable
 from cacheapp.core.limits import MAX_BYTES
+from cacheapp.gateway.budgets import LocalBudget
 from cacheapp.gateway.forward import environment, hooked, placeholders
 from cacheapp.gateway.forward.environment import Authority
 from cacheapp.gateway.forward.handler import Handler
@@ -42,7 +44,7 @@ from cacheapp.system import supervise
 
 # A path, since a cache of another project may be registered under this name.
 DEFAULT_CACHE = "./llm-cache"
-_NOT_AS_CLAIMED, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 126, 127
+_NOT_AS_CLAIMED, _OVER_BUDGET, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 4, 126, 127
 _LATEST_RUNS = 20
 
 
@@ -55,6 +57,8 @@ _LATEST_RUNS = 20
 @click.option("--refresh", is_flag=True, help="Ask the model again, and replace the entries.")
 @click.option("--replicate", metavar="NAME", help="Which samples to get. By default the command's seed; '' for none.")
 @click.option("--continue", "continues", metavar="RUN", help="Go on from that run's draws, as its program resumes.")
+@click.option("--max-spend", type=DOLLARS, metavar="DOLLARS", help="Refuse new calls once they have cost this. Exit 4.")
+@click.option("--max-calls", type=click.IntRange(0), metavar="N", help="Refuse new calls after this many. Exit 4.")
 @click.option("--one-draw", is_flag=True, help="Give identical requests one reply.")
 @click.option("--no-prompts", is_flag=True, help="Keep no requests with the replies.")
 @click.option("--report", "report_file", metavar="FILE", help="Write the figures, and why each call missed, as JSON.")
@@ -76,6 +80,8 @@ def run(
     replayed: str | None,
     alias: Sequence[str],
     mask_in: Sequence[tuple[str, str]],
+    max_spend: float | None,
+    max_calls: int | None,
     **given: Any,
 ) -> None:
     """Run a program so that a rerun is free and identical. It needs no edit.
@@ -118,12 +124,18 @@ def run(
     active.has_replicate_by_variable = bool(start.source)
     for line in run_summary.first_lines(start, None if replay else project):
         terminal.note(f"cacheapp: {line}")
-    proxy, handler, status = _execute(command, program, session, active)
+    budget = None if max_spend is max_calls is None else LocalBudget(max_spend, max_calls, registrations.own_prices())
+    proxy, handler, status = _execute(command, program, session, active, budget)
+    if status >= 0 and budget and budget.refusals:
+        status = _OVER_BUDGET
 
     explain = partial(run_summary.explain, session, active, completely=flags.offline or report_file is not None)
     record, explanations = session.end_run(
         active, supervise.shell_status(status), explain, was_signalled=supervise.was_signalled
     )
+    if record.header.totals.unpriced and not locations.is_server(reference):
+        totals = record.header.totals.with_own_prices(record.calls, registrations.own_prices())
+        record = replace(record, header=replace(record.header, totals=totals))
     mixed = mixes.mixes_by_cache(record, active.precedents)
     doubts = [*mixed, *mixes.warnings_about(active, record, store, start.interrupted)]
     was_refused = flags.offline and (record.header.totals.misses or active.hosts.refused)
@@ -139,14 +151,14 @@ def run(
 
 
 def _execute(
-    command: Sequence[str], program: str, session: Session, active: ActiveRun
+    command: Sequence[str], program: str, session: Session, active: ActiveRun, budget: LocalBudget | None
 ) -> tuple[ForwardProxy, Handler, int]:
     """Run the command behind the proxy."""
     environ, offline = dict(os.environ), active.header.flags.offline
     recorded = active.precedents.latest(_LATEST_RUNS) if offline else []
     stand_ins = placeholders.Placeholders(os.environ, recorded, active.hosts) if offline else None
     session.begin_run(active)
-    handler = Handler(active, session.counted_store(), session.explain, stand_ins, write=session.mode.write)
+    handler = Handler(active, session.counted_store(), session.explain, stand_ins, budget, write=session.mode.write)
     with tempfile.TemporaryDirectory(prefix="cacheapp-run-") as folder, supervise.watchdog(folder) as watch:
         authority, handler.watch = Authority(folder), partial(hooked.watch, folder)
         proxy = ForwardProxy(handler, authority)

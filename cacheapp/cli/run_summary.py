@@ -11,6 +11,7 @@ from cacheapp.core.errors import CacheappError
 from cacheapp.core.lookup import describe
 from cacheapp.core.secrets import blank_command
 from cacheapp.core.wording import counted, dollars
+from cacheapp.gateway.budgets import LocalBudget
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.runs.active import ActiveRun
@@ -69,8 +70,11 @@ def lines(
     for outcome, words in ((UNCACHED, "could not be cached"), (MISS, "not stored")):
         reasons = Counter(call.reason for call in record.calls if call.outcome == outcome)
         for reason, count in reasons.most_common():
-            if reason not in (None, "offline"):
-                yield f"{counted(count, 'call')} {words} ({describe(reason or '')})."
+            if reason not in (None, "offline", "budget"):
+                statuses = sorted({str(call.status) for call in record.calls if call.status and call.reason == reason})
+                told = f"error-status: HTTP {', '.join(statuses)}" if statuses else describe(reason or "")
+                yield f"{counted(count, 'call')} {words} ({told})."
+    yield from _budget(handler.budget, active, proxy) if handler.budget else ()
     yield from (f"{message}." for message, _ in handler.failures.most_common(_SHOWN_CAUSES))
     yield from _other_requests(active, record, proxy)
     if replay := active.replay:
@@ -103,6 +107,17 @@ def money(totals: Totals, *, is_all: bool = True) -> str:
         return f"Spent {dollars(spent)}, saved {dollars(saved)}{rest}."
     known = f"Spent at least {dollars(spent)}, saved" if spent else "Saved"
     return f"{known} {dollars(saved)}{rest}. What was not cached may have cost more."
+
+
+def _budget(budget: LocalBudget, active: ActiveRun, proxy: ForwardProxy) -> Iterator[str]:
+    for message, count in budget.refusals.most_common(_SHOWN_CAUSES):
+        yield f"Refused {counted(count, 'call')}. {message}"
+    if budget.refusals:
+        yield "The run is not complete. Run it again to go on: the replies that it got are hits, and cost nothing."
+    if budget.limits_dollars and budget.estimated:
+        yield budget.describe()
+    if unseen := {*active.hosts.may_have_cost, *proxy.tunnelled}:
+        yield f"The budget does not cover what was sent to {_named(unseen)}."
 
 
 def _counts(totals: Totals, new: int) -> str:

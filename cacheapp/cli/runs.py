@@ -35,7 +35,20 @@ def runs(reference: str, delete: str | None, as_json: bool) -> None:
     if as_json:
         terminal.as_json([header.to_json() for header in headers])
     elif headers:
-        headings = ("Id", "Name", "Started", "Exit", "Calls", "Hits", "Misses", "Uncached", "Spent", "Saved", "Command")
+        headings = (
+            "Id",
+            "Name",
+            "By",
+            "Started",
+            "Exit",
+            "Calls",
+            "Hits",
+            "Misses",
+            "Uncached",
+            "Spent",
+            "Saved",
+            "Command",
+        )
         terminal.table(headings, map(_row, headers))
     else:
         terminal.note("The cache has no record of a run. `cacheapp run` leaves one, unless it is offline.")
@@ -95,7 +108,16 @@ def _row(header: RunHeader) -> list[str]:
     counts = [f"{count:,}" for count in (totals.calls, totals.hits, totals.misses, totals.uncached)]
     money = [wording.dollars(each) for each in (totals.spent, totals.saved)]
     shown = command[:_COMMAND_LENGTH] + "…" * (len(command) > _COMMAND_LENGTH)
-    return [header.id, header.name or "", wording.minute(header.started), status, *counts, *money, shown]
+    return [
+        header.id,
+        header.name or "",
+        header.user or "",
+        wording.minute(header.started),
+        status,
+        *counts,
+        *money,
+        shown,
+    ]
 
 
 def _print(record: RunRecord, explanations: Sequence[Explanation]) -> None:

@@ -73,17 +73,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         click.echo(line.rstrip())
 
 
-def confirm(question: str) -> None:
+def confirm(question: str, otherwise: str = "Nothing was removed", status: int = 1) -> None:
     """Goes on only after a yes."""
     click.echo(f"{printable(question)} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline()
     if not sys.stdin.isatty():
         click.echo(err=True)
     if not answer:
-        raise BadInput("Nothing was removed, because nobody answered. Pass --yes to go on without asking.")
+        raise BadInput(f"{otherwise}, because nobody answered. Pass --yes to go on without asking.")
     if answer.strip().lower() not in ("y", "yes"):
-        note("Nothing was removed.")
-        raise click.exceptions.Exit(1)
+        note(f"{otherwise}.")
+        raise click.exceptions.Exit(status)
 
 
 @contextmanager

@@ -76,6 +76,10 @@ class Call:
         store = session.counted_store(defer=defer)
         try:
             entry = wire.checked(entry)
+            if entry.reply.usage.total is not None:
+                store.count_payment(
+                    self.key, entry.reply, requests.address_of(self.request.base_url) if self.request else None
+                )
         except BadInput as error:
             event = store.decline(self.key, error.code, error)
         else:

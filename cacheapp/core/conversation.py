@@ -9,8 +9,10 @@ from cacheapp.core.jsontext import Node
 
 TEXT, REASONING, TOOL_CALL, TOOL_RESULT, MEDIA, OTHER = "text", "reasoning", "call", "result", "media", "other"
 
+REFUSAL = "refusal"
 _ROLES = {"model": "assistant", "chatbot": "assistant", "ai": "assistant", "human": "user", "function": "tool"}
 _LABELS = {"type", "role", "id", "status", "cache_control", "name", "tool_call_id", "refusal", "annotations"}
+_LABELS |= {"tool_name", "is_error"}
 _DEEPEST = 6
 
 
@@ -33,16 +35,19 @@ CONVERSATION = (
 
 
 class Part(NamedTuple):
-    """`name` is a tool's, or the id of the call that a result answers. The `text` of media is its base64."""
+    """A tool call and its result have the tool's `name` and the call's `id`. The `text` of media is its base64."""
 
     kind: str
     text: str
     name: str = ""
+    id: str = ""
+    is_error: bool = False
 
 
 class Message(NamedTuple):
     role: str
     parts: list[Part]
+    name: str = ""
 
 
 def read(prompt: object) -> list[Message]:
@@ -51,6 +56,13 @@ def read(prompt: object) -> list[Message]:
         return []
     names: dict[str, str] = {}
     return [_turn(Node(item), names) for item in (prompt if isinstance(prompt, list) else [prompt])]
+
+
+def answer(body: Node) -> list[Part]:
+    """The parts of a reply's JSON, read as they would be if it were sent back as the assistant's turn."""
+    choices = [choice["message"] or choice["content"] for choice in body["choices"] or body["candidates"]]
+    turns = choices or [body["output"]["message"] or body["message"] or body["output"] or body["content"]]
+    return [part for turn in read([each.value for each in turns]) for part in turn.parts]
 
 
 def question(turns: list[Message]) -> str:
@@ -75,12 +87,16 @@ def _turn(message: Node, names: dict[str, str]) -> Message:
     ]
     for name in ("content", "parts", "images", "tool_calls"):
         parts += _parts(Node(fields.pop(name, None)), names)
+    parts += [Part(REFUSAL, message["refusal"].text)] if message["refusal"].text else []
     if rest := {name: value for name, value in fields.items() if value and name not in _LABELS}:
         parts.append(Part(OTHER, jsontext.dump(rest)))
     if role == "tool":
-        answered = names.get(message["tool_call_id"].text) or message["name"].text
-        parts = [Part(TOOL_RESULT, part.text, answered) if part.kind == TEXT else part for part in parts]
-    return Message("tool" if parts and all(part.kind == TOOL_RESULT for part in parts) else role, parts)
+        id, failed = message["tool_call_id"].text, _is_error(message)
+        tool = names.get(id) or message["name"].text or message["tool_name"].text
+        parts = [Part(TOOL_RESULT, part.text, tool, id, failed) if part.kind == TEXT else part for part in parts]
+    if parts and all(part.kind == TOOL_RESULT for part in parts):
+        return Message("tool", parts)
+    return Message(role, parts, message["name"].text)
 
 
 def _parts(block: Node, names: dict[str, str], depth: int = 0) -> Iterator[Part]:
@@ -94,15 +110,19 @@ def _parts(block: Node, names: dict[str, str], depth: int = 0) -> Iterator[Part]
             yield from _parts(item, names, depth + 1)
     elif call := _tool_call(block, kind):
         name, arguments = call["name"].text, call["arguments"] or call["input"] or call["args"]
-        names[block["call_id"].text or block["id"].text or call["toolUseId"].text] = name
-        yield Part(TOOL_CALL, arguments.text or jsontext.dump(arguments.value or {}), name)
+        id = _call_id(block) or _call_id(call)
+        names[id] = name
+        yield Part(TOOL_CALL, arguments.text or jsontext.dump(arguments.value or {}), name, id)
     elif result := _tool_result(block, kind):
-        name = result["name"].text or names.get(
-            result["tool_use_id"].text or result["call_id"].text or result["toolUseId"].text, ""
-        )
+        id = _call_id(result)
+        name = result["name"].text or names.get(id, "")
         inner = list(_parts(result["content"] or result["output"] or result["response"], names, depth + 1))
         for part in inner or [Part(TEXT, "")]:
-            yield part if part.kind == MEDIA else Part(TOOL_RESULT, part.text, name)
+            yield part if part.kind == MEDIA else Part(TOOL_RESULT, part.text, name, id, _is_error(result))
+    elif kind == "refusal":
+        yield Part(REFUSAL, block["refusal"].text)
+    elif kind == "message" and block["content"] and depth < _DEEPEST:
+        yield from _parts(block["content"], names, depth + 1)
     elif thought := block["thinking"] or block["reasoningContent"]["reasoningText"]["text"] or block["summary"]:
         yield Part(REASONING, thought.text or "\n".join(each["text"].text for each in thought))
     elif isinstance(block["text"].value, str):
@@ -112,6 +132,14 @@ def _parts(block: Node, names: dict[str, str], depth: int = 0) -> Iterator[Part]
     else:
         text = jsontext.dump(block.value)
         yield from [Part(MEDIA, data) for data in media.find(text)] or [Part(OTHER, text)]
+
+
+def _call_id(block: Node) -> str:
+    return (block["call_id"] or block["tool_use_id"] or block["toolUseId"] or block["id"]).text
+
+
+def _is_error(result: Node) -> bool:
+    return result["is_error"].value is True or result["status"].text == "error"
 
 
 def _tool_call(block: Node, kind: str) -> Node:

@@ -1,4 +1,4 @@
-"""The counters of a cache: look-ups, writes, and the tokens that hits have saved."""
+"""The counters of a cache: look-ups, writes, and the tokens that were saved and spent."""
 
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,17 +10,17 @@ from msgspec import Meta
 
 from cacheapp.core.jsontypes import MAX_LABEL
 from cacheapp.core.lookup import CacheEvent, Outcome
-from cacheapp.core.reply import BILLED_COUNTS, Entry, Usage
+from cacheapp.core.reply import BILLED_COUNTS, Entry, Reply, Usage
 
 COUNTERS = ("hits", "misses", "writes", "legacy_hits")
 _BILLED = ("input", "cached_input", "output", *BILLED_COUNTS)
-SAVING_COUNTERS = ("hits", *_BILLED, "nanodollars")
+TOKEN_COUNTERS = ("hits", *_BILLED, "nanodollars")
 MAX_COUNT = 10**12
 MAX_MODELS, MAX_PRICE_TIERS = 200, 1_000
 """In one set of counts, savings are kept for so many price tiers. Hits beyond them are still counted."""
 
 _Total = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
-PAID = "paid"
+PAID, UNREPORTED = "paid", "unreported"
 
 
 _BAND, _SHORT = 8_000, 32_000
@@ -33,13 +33,14 @@ class PriceTier(NamedTuple):
     model: str
     host: str = ""
     band: str = ""
-    """`paid` if the cost was reported. Otherwise the service tier, and a long prompt's length, rounded up."""
+    """The service tier and a long prompt's length, or `paid` for a reported cost, or `unreported` for no counts."""
 
     @classmethod
     def of(cls, model: str | None, host: str | None, usage: Usage) -> "PriceTier":
         # A batch's count is that of all its prompts together.
         length = 0 if usage.tier == "batch" else -(-(usage.input or 0) // _BAND) * _BAND
         band = PAID if usage.cost is not None else f"{usage.tier or ''}{length if length > _SHORT else ''}"
+        band = UNREPORTED if usage.total is None else band
         return cls((model or "")[:MAX_LABEL], (host or "")[:MAX_LABEL], band)
 
     @property
@@ -61,8 +62,8 @@ class PriceTier(NamedTuple):
 
 
 @dataclass(slots=True)
-class Saving:
-    """The tokens that were not asked for in one price tier, and their cost where providers reported it."""
+class BilledTokens:
+    """The tokens of some calls in one price tier, and their cost where providers reported it. `hits` counts them."""
 
     hits: _Total = 0
     input: _Total = 0
@@ -77,7 +78,7 @@ class Saving:
     web_searches: _Total = 0
     nanodollars: Annotated[int, Meta(ge=0, le=1000 * MAX_COUNT)] = 0
 
-    def count(self, usage: Usage) -> "Saving":
+    def count(self, usage: Usage) -> "BilledTokens":
         self.hits += 1
         for name, amount in zip(_BILLED, _billed_in(usage), strict=True):
             if amount:
@@ -94,14 +95,17 @@ class Counts:
     misses: _Total = 0
     writes: _Total = 0
     legacy_hits: _Total = 0
-    saved: dict[str, Saving] = field(default_factory=dict)
+    saved: dict[str, BilledTokens] = field(default_factory=dict)
+    spent: dict[str, BilledTokens] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.hits or self.misses or self.writes or self.legacy_hits)
+        return bool(self.hits or self.misses or self.writes or self.legacy_hits or self.spent)
 
     def count(self, event: CacheEvent) -> None:
         if event.outcome in (Outcome.HIT, Outcome.MISS):
             self.count_lookup(event.entry, event.host)
+        elif event.outcome is Outcome.PAID and event.entry:
+            _count(self.spent, event.entry.reply, event.host)
         else:
             self.writes += event.wrote
 
@@ -111,17 +115,15 @@ class Counts:
             return
         self.hits += 1
         self.legacy_hits += found.legacy
-        usage = found.reply.usage
-        if usage.total is not None:
-            price_tier = PriceTier.of(found.reply.model, host or (found.request.host if found.request else None), usage)
-            if saving := self._saving(price_tier.name):
-                saving.count(usage)
+        if found.reply.usage.total is not None:
+            _count(self.saved, found.reply, host or (found.request.host if found.request else None))
 
     def add(self, other: "Counts", sign: int = 1) -> None:
         _add(self, other, COUNTERS, sign)
-        for model, theirs in other.saved.items():
-            if saving := self._saving(model):
-                _add(saving, theirs, SAVING_COUNTERS, sign)
+        for ours, others in ((self.saved, other.saved), (self.spent, other.spent)):
+            for tier, theirs in others.items():
+                if tokens := _tokens_in(ours, tier):
+                    _add(tokens, theirs, TOKEN_COUNTERS, sign)
 
     def since(self, earlier: "Counts") -> "Counts":
         """What running totals have gained. If any has fallen they were reset, and all of it is new."""
@@ -129,7 +131,9 @@ class Counts:
         gain.add(self)
         if all(getattr(self, name) >= getattr(earlier, name) for name in COUNTERS):
             gain.add(earlier, -1)
-        gain.saved = {model: saving for model, saving in gain.saved.items() if saving.hits}
+        gain.saved, gain.spent = (
+            {tier: one for tier, one in each.items() if one.hits} for each in (gain.saved, gain.spent)
+        )
         return gain
 
     def totals(self) -> dict[str, Any]:
@@ -137,13 +141,23 @@ class Counts:
 
     def __post_init__(self) -> None:
         """A report may be a stranger's."""
-        known = ((name[: 3 * MAX_LABEL], each) for name, each in self.saved.items() if name.isprintable())
-        self.saved = dict(islice(known, MAX_PRICE_TIERS))
+        self.saved, self.spent = _bounded(self.saved), _bounded(self.spent)
 
-    def _saving(self, model: str) -> Saving | None:
-        if model not in self.saved and len(self.saved) < MAX_PRICE_TIERS:
-            self.saved[model] = Saving()
-        return self.saved.get(model)
+
+def _bounded(by_tier: dict[str, BilledTokens]) -> dict[str, BilledTokens]:
+    known = ((name[: 3 * MAX_LABEL], each) for name, each in by_tier.items() if name.isprintable())
+    return dict(islice(known, MAX_PRICE_TIERS))
+
+
+def _count(by_tier: dict[str, BilledTokens], reply: Reply, host: str | None) -> None:
+    if tokens := _tokens_in(by_tier, PriceTier.of(reply.model, host, reply.usage).name):
+        tokens.count(reply.usage)
+
+
+def _tokens_in(by_tier: dict[str, BilledTokens], tier: str) -> BilledTokens | None:
+    if tier not in by_tier and len(by_tier) < MAX_PRICE_TIERS:
+        by_tier[tier] = BilledTokens()
+    return by_tier.get(tier)
 
 
 def hit_rate(hits: int, misses: int) -> float | None:

@@ -54,6 +54,12 @@ class Pinned(CacheappError):
     """What the removal would take, if a confirmation lets it go on."""
 
 
+class OverBudget(CacheappError):
+    """A budget does not allow the call: it is used up, or the call's price is not known."""
+
+    code = "budget"
+
+
 class ReadOnly(CacheappError):
     """This kind of cache, such as another tool's or an archive, does not allow the operation."""
 

@@ -13,6 +13,7 @@ from cacheapp.core.limits import BYTES_LIMIT, JSON_LIMIT, MAX_BYTES, MAX_INTEGER
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _STRING_OR_MARK = re.compile(_STRING.pattern + r"|[\[\]{},]", re.DOTALL).search
+_ONE_ESCAPE = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[0-9a-fA-F]{4}|\\u[0-9a-fA-F]{4}")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
 _STEPS, _NOT_BRACKETS = bytes.maketrans(b"[{]}", b"\1\1\xff\xff"), bytes(set(range(256)) - set(b"[{]}"))
 
@@ -114,6 +115,16 @@ def pieces(fields: dict[str, Any]) -> Iterator[str]:
 def unescape(text: str) -> str:
     """Text with JSON's escapes undone, as a reader of its strings gets it."""
     return _ESCAPES.sub(lambda match: Node(json.loads(f'"{match[0]}"')).text, text) if "\\" in text else text
+
+
+def with_letters(text: str) -> str:
+    """JSON with its escaped letters written out, as in `Zürich`. It is still the same JSON."""
+
+    def written_out(match: re.Match[str]) -> str:
+        plain = unescape(match[0])
+        return plain if plain.isprintable() and not {'"', "\\", "\ufffd"} & set(plain) else match[0]
+
+    return _ONE_ESCAPE.sub(written_out, text)
 
 
 def check_weight(text: str) -> str:

@@ -19,6 +19,8 @@ class Outcome(StrEnum):
     REPLACED = "replaced"
     ALREADY_STORED = "already stored"
     NOT_STORED = "not stored"
+    PAID = "paid"
+    """A model gave the event's entry. It comes beside the event that says whether that was stored."""
 
 
 _REASONS = {
@@ -48,6 +50,7 @@ _REASONS = {
     "background": "it starts a background job",
     "redirect": "the entry is a redirect to another host",
     "as-seen": "a run kept another reply as seen, which only a refresh replaces",
+    "budget": "a budget refused the call",
     "offline": "strict replay calls no model",
     "request-too-large": "the reply was stored, but its request was too large to keep",
 }
@@ -67,7 +70,7 @@ class CacheEvent(NamedTuple):
     request: Callable[[], KeptRequest] | None = None
     """Gives the request that missed, in a cache that keeps prompts."""
     host: str | None = None
-    """Whom a hit spared a call, where the caller knows."""
+    """Whom a hit spared a call, or who was paid, where the caller knows."""
 
     @property
     def wrote(self) -> bool:

@@ -13,7 +13,7 @@ def why_failed(reply: Reply) -> str | None:
     if finish in _REFUSED:
         return f"The reply was refused or filtered ({reply.finish_reason})."
     if reply.ok is not True or finish in _FAILED:
-        return "The call failed."
+        return f"The call failed with status {reply.status}." if (reply.status or 0) >= 300 else "The call failed."
     return None
 
 

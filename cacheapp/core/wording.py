@@ -1,7 +1,11 @@
 """Figures as people read them, the same on pages and in the terminal."""
 
+import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+
+from cacheapp.core.errors import BadInput
 
 
 def counted(count: int, one: str = "entry", many: str | None = None) -> str:
@@ -42,6 +46,19 @@ def dollars(amount: Decimal | float | None) -> str:
     if 0 < amount < 0.0001:
         return "<$0.0001"
     return f"${amount:,.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def price(amount: float) -> str:
+    """A price as it was set, with all its digits."""
+    return f"${Decimal(str(amount)).normalize():,f}"
+
+
+def parse_dollars(text: str, example: str = "5") -> float:
+    """An amount as people type it, such as 0.15 or $1,000."""
+    if re.fullmatch(r"\$?(\d{1,9}|\d{1,3}(,\d{3}){1,2})?(\.\d*)?(e-\d\d?)?", text := text.strip(), re.ASCII):
+        with suppress(ValueError):
+            return float(text.removeprefix("$").replace(",", ""))
+    raise BadInput(f"{text!r:.40} is not an amount. Give the dollars, such as {example}.")
 
 
 def moment(when: datetime | float) -> datetime:

@@ -7,4 +7,4 @@ from cacheapp.formats.tools import ag2, dspy, inspect_ai, langchain, litellm, pr
 FORMATS: dict[str, Format] = {
     module.FORMAT.name: module.FORMAT for module in (harnessr, dspy, litellm, ag2, langchain, inspect_ai, promptfoo)
 }
-KNOWN = f"The formats that cacheapp knows are {', '.join(each.title for each in FORMATS.values())}."
+KNOWN = f"cacheapp reads the caches of {', '.join(each.title for each in FORMATS.values())}."

@@ -3,14 +3,18 @@
 from enum import Enum, auto
 from functools import partial
 
+from cacheapp.core.errors import OverBudget
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.gateway import messages
+from cacheapp.gateway.budgets import Bill
 from cacheapp.gateway.claims import NO_CLAIM, Claim
 from cacheapp.gateway.lookup import CacheLookup
 from cacheapp.gateway.messages import Answer, Head
 from cacheapp.gateway.upstream import UpstreamCall
 from cacheapp.providers import eventstream, streams
+from cacheapp.providers.base import Role
+from cacheapp.providers.requests import ModelRequest
 
 Piece = Head | bytes | None
 """What a caller receives, in order: the head, the body's chunks, and None at the end."""
@@ -36,16 +40,22 @@ class UpstreamExchange:
         self._head: Head
         self._body = bytearray()
         self._stored_length: int | None = None
+        budget, call = self.request.budget, self.request.call
+        self._bill = Bill(budget, call) if budget and _may_cost(call) else None
+        self._is_unsettled = False
+        """Whether the call has gone upstream, and what it cost has yet to be counted."""
 
     async def advance(self) -> list[Piece]:
         """Produce the next pieces. Nothing is read from the upstream before a caller wants it."""
         if self.state is ExchangeState.PASSING:
-            return [await self.upstream.read()]
+            return [await self._pass_on()]
         self.claim.note_progress(is_reading=True)
         pieces = await (self._begin() if self.state is ExchangeState.NEW else self._record())
         self.claim.note_progress(is_reading=False)
         if self.state is not ExchangeState.RECORDING:
             self.claim.release()
+        if self.state is ExchangeState.STORED or pieces[-1:] == [None] or self.lookup.reply:
+            await self._settle()
         return pieces
 
     def start_over(self) -> None:
@@ -55,7 +65,35 @@ class UpstreamExchange:
     async def abandon(self, reason: str) -> None:
         self._decline(reason)
         self.claim.release()
-        await self.upstream.close()
+        try:
+            await self._settle(has_failed=reason == "upstream-failed")
+        finally:
+            await self.upstream.close()
+
+    async def _pass_on(self) -> bytes | None:
+        """What is not stored is still gathered, since its end says what it cost."""
+        if (chunk := await self.upstream.read()) is None:
+            await self._settle()
+        elif self._is_unsettled and len(self._body) <= MAX_BYTES:
+            self._body += chunk
+        return chunk
+
+    async def _settle(self, *, has_failed: bool = False) -> None:
+        """Count what the call cost, once. A caller that left before the head came may be billed all the same."""
+        if not self._is_unsettled:
+            return
+        self._is_unsettled, status = False, self.lookup.status
+        is_billed = not has_failed if status is None else status < 300
+
+        def settle() -> None:
+            reply = None
+            try:
+                reply = self.lookup.count_payment(self._head, self._body) if is_billed and status else None
+            finally:
+                if self._bill:
+                    self._bill.close(reply, is_billed=is_billed)
+
+        await self.upstream.run_blocking(settle) if self._bill or not self.lookup.reply else settle()
 
     async def _begin(self) -> list[Piece]:
         return await self._look_up() or await self._forward()
@@ -72,7 +110,16 @@ class UpstreamExchange:
     async def _forward(self) -> list[Piece]:
         request = self.request
         reason = request.bypass or (None if request.write else "no-store")
+        self._is_unsettled = True
+        try:
+            if self._bill:
+                await self._bill.open(self.upstream)
+        except OverBudget as error:
+            self._decline(error.code)
+            self._is_unsettled = False
+            return self._answer(messages.refusal(request.api, 402, error.code, str(error)))
         self._head = head = Head(*await self.upstream.send(), messages.forwarded_status(request, detail=reason))
+        self.lookup.status = head.status
         is_stream = streams.is_stream(head.content_type) and not (request.api and request.api.read_whole)
         if head.status == 200 and (is_stream or not request.call or request.call.streams):
             self.state = ExchangeState.RECORDING
@@ -82,7 +129,9 @@ class UpstreamExchange:
         # A plain reply is read to its end first, so that its head can say what became of it.
         while len(self._body) <= MAX_BYTES:
             if (chunk := await self.upstream.read()) is None:
-                return self._finish_plain(self.lookup.decline(reason) if reason else await self._store())
+                event = self.lookup.decline(reason) if reason else await self._store()
+                await self._settle()
+                return self._finish_plain(event)
             self._body += chunk
         self._decline("too-large")
         return [head._replace(cache_status=messages.forwarded_status(request, detail="too-large")), bytes(self._body)]
@@ -149,3 +198,7 @@ class UpstreamExchange:
     def _answer(self, answer: Answer) -> list[Piece]:
         self.state = ExchangeState.PASSING
         return [answer.head, answer.body, None]
+
+
+def _may_cost(call: ModelRequest | None) -> bool:
+    return call is None or call.role in (Role.CALL, Role.JOB)

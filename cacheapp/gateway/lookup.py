@@ -3,18 +3,19 @@
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from cacheapp import providers
 from cacheapp.core.bounded import large_body_lock
-from cacheapp.core.errors import CacheappError, NotStorable
+from cacheapp.core.errors import BadInput, CacheappError, NotStorable
 from cacheapp.core.lookup import CacheEvent, Outcome
-from cacheapp.core.reply import Entry, KeptRequest, Reply
+from cacheapp.core.reply import Entry, KeptRequest, Raw, Reply
 from cacheapp.core.secrets import Blanker
 from cacheapp.gateway import admission, messages, stand_ins
 from cacheapp.gateway.claims import NO_CLAIM, Claim, FileClaim
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
-from cacheapp.providers import companions
+from cacheapp.providers import companions, reply_headers
 from cacheapp.providers.base import Role
 from cacheapp.runs.record import MISS, RunCall
 from cacheapp.stores.counted import CountedStore
@@ -35,7 +36,9 @@ class CacheLookup:
         """Whether another writer came first, after this reply had begun to go to a run's program."""
         self.reason: str | None = request.bypass
         """Why no reply was stored."""
-        self._reply: Reply | None = None
+        self.status: int | None = None
+        self.reply: Reply | None = None
+        """What the upstream answered, once that has been read."""
         self._answered: float | None = None
         self._in_run, self._is_over = None, False
         if request.run and request.call:
@@ -116,7 +119,7 @@ class CacheLookup:
         except NotStorable as error:
             return self.decline(error.code)
         # A stream that is stored again with its tail keeps its time, or it would seem to be a later reply.
-        self._reply, self._answered = entry.reply, self._answered or round(time.time(), 6)
+        self.reply, self._answered = entry.reply, self._answered or round(time.time(), 6)
         assert self.request.call is not None
         kept = self.request.call.kept(blanker := Blanker(self.request.credentials))
         entry = replace(entry, created=self._answered, secret=blanker.repeated_in(providers.whole_text(entry.reply)))
@@ -158,6 +161,20 @@ class CacheLookup:
         self.held = entry
         return CacheEvent(entry.key, Outcome.ALREADY_STORED, None, time.time(), entry)
 
+    def count_payment(self, head: Head, body: bytearray) -> Reply | None:
+        """Record that the upstream answered, whether or not its reply was stored. Returns the reply, if it reads."""
+        if not (call := self.request.call):
+            return None
+        if self.reply is None and call.role is Role.CALL:
+            with suppress(BadInput), large_body_lock(len(body)):
+                raw = Raw.of(call.api.name, head.content_type, bytes(body), reply_headers.kept(head.headers))
+                self.reply = providers.with_raw(Reply(model=call.model, raw=raw))
+        is_reply = call.role is Role.CALL or (self.reply and companions.holds_replies(self.reply))
+        # A cacheapp server's proxy counts its own calls, and may have had a hit.
+        if is_reply and not messages.is_proxy_path(call.target.path):
+            self.store.count_payment(call.key, self.reply or Reply(model=call.model), call.target.address)
+        return self.reply
+
     def decline(self, reason: str) -> CacheEvent:
         self.reason = reason
         return self.store.decline(self.request.key, reason)
@@ -167,7 +184,7 @@ class CacheLookup:
         if self._in_run:
             made = leader or self
             hit = made.was_hit or bool(leader and leader.held)
-            self._in_run.end(made.held, made.reason, hit=hit, delivered=delivered, reply=self._reply)
+            self._in_run.end(made.held, made.reason, hit=hit, delivered=delivered, reply=self.reply, status=made.status)
         elif (run := self.request.run) and self.request.api and not self._is_over:
             self._is_over = True
             run.add(RunCall(run.now(), "", 0, MISS, self.reason))

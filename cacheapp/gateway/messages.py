@@ -12,6 +12,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MAX_INTEGER
 from cacheapp.core.reply import Entry
 from cacheapp.core.secrets import KEY_HEADERS
+from cacheapp.gateway.upstream import Headers
 from cacheapp.providers import companions, reply_headers, requests
 from cacheapp.providers.base import Api, Route
 from cacheapp.providers.chat import CHAT
@@ -19,6 +20,7 @@ from cacheapp.providers.requests import ModelRequest, Target
 from cacheapp.runs.draws import NO_HINTS, Hints
 
 if TYPE_CHECKING:
+    from cacheapp.gateway.budgets import Budget
     from cacheapp.runs.active import ActiveRun
 import gzip
 import io
@@ -48,6 +50,7 @@ class CacheRequest:
     run: "ActiveRun | None" = None
     user_agent: str = ""
     hints: Hints = NO_HINTS
+    budget: "Budget | None" = None
 
     @property
     def bypass(self) -> str | None:
@@ -109,9 +112,6 @@ def parse_request(
         names_draw=draw is not None,
         user_agent=headers.get("user-agent", "")[:200],
     )
-
-
-Headers = list[tuple[str, str]]
 
 
 def headers_for_proxy(call: ModelRequest) -> Headers:

@@ -219,11 +219,11 @@ class Subscriber:
         self._shared, self._link, self._left = shared, link, False
 
     def _rejoins(self) -> bool:
-        """Try again after an error that may be about another caller's credentials or timeout. Says if it did."""
+        """Try again after an error that may be about another caller's key, budget or timeout. Says if it did."""
         piece, theirs = self._link.next and self._link.next.piece, self._shared.exchange.request
-        refused = (
-            isinstance(piece, Head) and piece.status >= 400 and theirs.credentials != self._own.request.credentials
-        )
+        ours = self._own.request
+        is_alike = (theirs.credentials, theirs.budget) == (ours.credentials, ours.budget)
+        refused = isinstance(piece, Head) and piece.status >= 400 and not is_alike
         timed_out = type(piece).__name__ == "ReadTimeout" and not self._has_begun
         if not (refused or (timed_out and self._follows)):
             return False

@@ -23,8 +23,8 @@ from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.core.reply import Entry
 from cacheapp.gateway import messages
-from cacheapp.gateway.messages import Answer, Head, Headers, decoded
-from cacheapp.gateway.upstream import Outgoing, UpstreamCall, fetch
+from cacheapp.gateway.messages import Answer, Head, decoded
+from cacheapp.gateway.upstream import Headers, Outgoing, UpstreamCall, fetch
 from cacheapp.providers import companions, mistral, responses
 from cacheapp.providers.base import Role
 from cacheapp.providers.requests import ModelRequest, Target

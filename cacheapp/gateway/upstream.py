@@ -13,9 +13,8 @@ import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from cacheapp.gateway.messages import Headers
-
 T = TypeVar("T")
+Headers = list[tuple[str, str]]
 Step = Coroutine[Any, Any, None]
 
 # The body is passed on decoded, and over another connection.

@@ -141,7 +141,7 @@ def _fold_choice(pieces: list[Node]) -> dict[str, Any]:
         **base.joined(deltas, ("content", "refusal", *_REASONING_FIELDS)),
         **{name: [item.value for delta in deltas for item in delta[name]] for name in ("images", "reasoning_details")},
         "pieces": [part.value for delta in deltas for part in _parts(delta["content"])],
-        "tool_calls": [{"function": call.folded()} for call in _streamed_calls(deltas)],
+        "tool_calls": [{"id": call.id, "function": call.folded()} for call in _streamed_calls(deltas)],
         "audio": {
             **base.joined(audio, ("transcript",)),
             "data": [piece["data"].text for piece in audio if piece["data"]],

@@ -3,7 +3,7 @@
 import array
 import base64
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from cacheapp.core.jsontext import Node
@@ -15,7 +15,7 @@ _SHOWN = 4
 
 
 def read(body: Node) -> Reply:
-    vectors = list(find(body))
+    found = list(find(body))
     usage = body["usage"]
     counts = (
         usage["prompt_tokens"].count,
@@ -26,7 +26,7 @@ def read(body: Node) -> Reply:
         base.total(*(item["embeddings"]["statistics"]["token_count"] for item in body["predictions"])),
     )
     # A NaN reads as None.
-    has_nan = any(isinstance(vector.value, list) and None in vector.value for vector in vectors)
+    has_nan = any(isinstance(vector.value, list) and None in vector.value for vector in found)
     return Reply(
         model=body["model"].text or None,
         finish_reason=ERROR if body["error"] else None,
@@ -34,7 +34,7 @@ def read(body: Node) -> Reply:
             next((count for count in counts if count is not None), None), usage["completion_tokens"].count
         ),
         ok=not body["error"] and not has_nan,
-        parts=parts(vectors),
+        parts=parts(found),
     )
 
 
@@ -52,6 +52,10 @@ def find(body: Node) -> Iterator[Node]:
     for item in body["predictions"]:
         yield from filter(None, (item["embeddings"]["values"], item["textEmbedding"], item["imageEmbedding"]))
         yield from (segment["embedding"] for segment in item["videoEmbeddings"])
+
+
+def vectors(body: Node) -> Iterator[Sequence[float]]:
+    return filter(None, map(_numbers, find(body)))
 
 
 def parts(embeddings: Iterable[Node]) -> Parts:

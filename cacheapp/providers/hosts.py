@@ -1,7 +1,11 @@
-"""The hosts of the well-known providers."""
+"""The hosts of the well-known providers, and how a user names any other."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
+from urllib.parse import urlsplit
+
+from cacheapp.core.errors import BadInput
 
 # A star stands for one or more labels, or a part of one.
 _WELL_KNOWN = """
@@ -34,3 +38,18 @@ is_an_sdk = re.compile(
     r"(?i)(?:Async)?(?:(?:Azure)?OpenAI|Anthropic\w*|Groq|Together|Cerebras)/|google-genai-sdk/|mistral-client|cohere/|ollama-"
 ).match
 """Whether a `User-Agent` is that of a provider's SDK, which speaks to nothing else."""
+
+
+def checked_base_url(url: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(url := url.strip())
+        plain = url.isascii() and url.isprintable() and not re.search(r"[ ?#\\]", url) and "@" not in parts.netloc
+        if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url.rstrip("/")
+    raise BadInput("A provider's URL is like https://api.openai.com/v1, with no user name, password or query.")
+
+
+def check_key_variable(name: str | None) -> None:
+    if name is not None and not re.fullmatch("[A-Z_][A-Z0-9_]{0,99}|[a-z_][a-z0-9_]{0,30}", name):
+        # Not quoted, because the likely mistake is to give the key itself.
+        raise BadInput("--key-env takes the name of an environment variable, such as OPENAI_API_KEY, not its value.")

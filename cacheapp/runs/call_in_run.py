@@ -84,7 +84,16 @@ class CallInRun:
             return event._replace(reason=error.code, error=Unavailable(str(error), error.code))
         return event
 
-    def end(self, entry: Entry | None, reason: str | None, *, hit: bool, delivered: bool, reply: Reply | None) -> None:
+    def end(
+        self,
+        entry: Entry | None,
+        reason: str | None,
+        *,
+        hit: bool,
+        delivered: bool,
+        reply: Reply | None,
+        status: int | None,
+    ) -> None:
         """Use up the draw if a kept reply reached the program, or else free it.
 
         A second call changes only which reply is named.
@@ -121,6 +130,7 @@ class CallInRun:
             None if entry else reason or "left-early",
             host=call.target.address,
             model=call.model,
+            status=status if reason == "error-status" else None,
             group=self.group,
             scope=dict(self._context).get("scope", "")[:MAX_NAME] or None,
             caller=self._hints.caller,

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from cacheapp.core import jsontypes, textdiff
+from cacheapp.core import jsontypes, storing, textdiff
 from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
@@ -137,6 +137,11 @@ class _RunExplainer:
             return Explanation(key, NEW, "the run was a refresh, which asks the model again")
         if entry and entry.as_seen and header.source == "none":
             return Explanation(key, NOT_STORED, "a run kept the reply as it saw it, and only a run serves that", key)
+        if entry and (entry.created or 0) < call.time and header.source == "none":
+            if failure := storing.why_failed(entry.reply):
+                return Explanation(key, NOT_STORED, f"the entry under this key never answers. {failure[:-1]}", key)
+            if not storing.is_json(entry.reply):
+                return Explanation(key, NOT_STORED, "JSON was asked for, and the reply under this key is not JSON", key)
         if entry and header.flags.replay:
             return Explanation(
                 key, NEW, "the run that is replayed did not get this reply, though the cache has it", key

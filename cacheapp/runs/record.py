@@ -18,6 +18,7 @@ from cacheapp.core.jsontypes import APART, Amount, Count, Label, Time, about
 from cacheapp.core.reply import KeptRequest, Reply, ReplyRef, Usage
 from cacheapp.formats import layout
 from cacheapp.providers import prices
+from cacheapp.providers.prices import OwnPrice
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.replicates import replicate_in
 from cacheapp.system import processes
@@ -36,6 +37,7 @@ HEARTBEAT_SECONDS = 10
 _IS_ID = re.compile(layout.RUN_ID_PATTERN).fullmatch
 _Key = Annotated[str, Meta(pattern=f"^({keys.KEY_PATTERN}|)$(?!\\n)")]
 _Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+_UNPAID = ("offline", "budget", "error-status", "upstream-failed")
 _NOT_COUNTS = ("provenance", "cost")
 _UNSAID = ("user", "commit", "tree_changed", "clients", "process", "cloud_project")
 
@@ -66,6 +68,7 @@ class RunCall:
     served_model: Label | None = None
     own_key: Annotated[_Key | None, about("Its own key, where an entry under another key answered it.")] = None
     reply: Annotated[_Hash | None, about("The SHA-256 of the reply that it got. Older records have none.")] = None
+    status: Annotated[Count | None, about("The HTTP status of a call that failed.")] = None
     request: Annotated[KeptRequest | None, APART] = None
     """Only for a call whose request no entry holds."""
     cause: Annotated[Mapping[str, Any] | None, APART] = None
@@ -98,12 +101,12 @@ class RunCall:
     @property
     def is_paid(self) -> bool:
         """Whether the provider may charge for it. None does for an error."""
-        return self.outcome in (MISS, UNCACHED) and self.reason not in ("offline", "error-status", "upstream-failed")
+        return self.outcome in (MISS, UNCACHED) and self.reason not in _UNPAID
 
-    def priced(self) -> Self:
+    def priced(self, own: Mapping[str, OwnPrice] = prices.NO_PRICES) -> Self:
         if self.cost is not None or not (self.usage and self.model):
             return self
-        dollars = prices.cost(self.host, self.model, self.usage)
+        dollars = prices.cost(self.host, self.model, self.usage, own)
         return self if dollars is None else replace(self, cost=float(dollars))
 
     def to_json(self) -> dict[str, Any]:
@@ -145,6 +148,7 @@ class Totals:
     repeats: Annotated[Count, about("Calls that were not the first of their group.")] = 0
     borrowed: Annotated[Count, about("Hits on an entry under another key than the call's own.")] = 0
     kept: Annotated[Count, about("The uploads, jobs, lists and redirects. These are not counted as calls.")] = 0
+    has_own_prices: Annotated[bool, APART] = False
 
     @classmethod
     def of(cls, calls: Sequence[RunCall]) -> Self:
@@ -157,6 +161,18 @@ class Totals:
         reuse = len(groups) - len(set(groups)), sum(call.own_key is not None for call in calls)
         money = _sum(paid), _sum(spared), paid.count(None) + spared.count(None)
         return cls(sum(outcomes), *outcomes, *money, *reuse, counts[KEPT])
+
+    def with_own_prices(self, calls: Iterable[RunCall], own: Mapping[str, OwnPrice]) -> Self:
+        """Add what an admin's prices make of those calls that have no cost."""
+        unpriced = (call for call in calls if call.cost is None and call.model in own)
+        found = [call for call in (each.priced(own) for each in unpriced) if call.cost is not None]
+        paid, spared = (
+            [call.cost for call in found if call.is_paid],
+            [call.cost for call in found if call.outcome == HIT],
+        )
+        spent, saved = (_sum([known, *more]) for known, more in ((self.spent, paid), (self.saved, spared)))
+        count = len(paid) + len(spared)
+        return replace(self, spent=spent, saved=saved, unpriced=max(0, self.unpriced - count), has_own_prices=count > 0)
 
     @property
     def hit_rate(self) -> float | None:

@@ -18,6 +18,7 @@ STATUSES = {
     "bad-host": 400,
     "bad-request": 400,
     "unauthorized": 401,
+    "budget": 402,
     "forbidden": 403,
     "untrusted": 403,
     "not-found": 404,

@@ -1,11 +1,13 @@
-"""Reads what a program needs of a registered cache. Starting Django would take longer than all else in a short run."""
+"""Reads what a program needs of the database. Starting Django would take longer than all else in a short run."""
 
 import os
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cacheapp.core.errors import AccessDenied, BadInput, Unavailable
+from cacheapp.providers.prices import OwnPrice
 from cacheapp.server import home
 from cacheapp.stores import locations
 
@@ -20,26 +22,34 @@ class Registration(NamedTuple):
 
 
 def registrations() -> list[Registration]:
+    return list(map(Registration._make, _rows("cacheapp_cache", Registration._fields)))
+
+
+def own_prices() -> dict[str, OwnPrice]:
+    return {model: OwnPrice(*rest) for model, *rest in _rows("cacheapp_modelprice", ("model", *OwnPrice._fields))}
+
+
+def _rows(table: str, columns: Sequence[str]) -> list[Any]:
+    query = f"SELECT {', '.join(columns)} FROM {table}"
     if os.environ.get("CACHEAPP_DATABASE_URL"):
+        from django.db import connection
+
         from cacheapp.server import boot
 
         boot.setup()
         boot.migrate()
-        from cacheapp.server.models import RegisteredCache
-
-        found = list(map(Registration._make, RegisteredCache.objects.values_list(*Registration._fields)))
+        with connection.cursor() as cursor:
+            found: list[Any] = cursor.execute(query).fetchall()
         boot.disconnect()
         return found
     if not home.has_database():
         return []
     try:
         with closing(sqlite3.connect(home.database_file(), timeout=30)) as database:
-            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'cacheapp_cache'").fetchone():
-                return []
-            rows = database.execute(f"SELECT {', '.join(Registration._fields)} FROM cacheapp_cache").fetchall()
+            is_there = database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchone()
+            return database.execute(query).fetchall() if is_there else []
     except sqlite3.Error as error:
         raise Unavailable(f"Cannot use the database {home.database_file()}: {error}") from None
-    return list(map(Registration._make, rows))
 
 
 def find(reference: str, among: list[Registration]) -> Registration | None:

@@ -10,19 +10,22 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from itertools import islice
 
 from django.db import IntegrityError
 from django.db.models import Count, Max, Q, QuerySet, Sum
 from django.utils import timezone
 
+from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import CacheappError, ReadOnly
-from cacheapp.core.limits import MAX_INTEGER
+from cacheapp.core.limits import MAX_INTEGER, MIB
+from cacheapp.providers.prices import OwnPrice
 from cacheapp.runs import pins, upkeep
 from cacheapp.runs.log.base import History, RunLog
 from cacheapp.runs.log.on_medium import FileRunLog, holds_calls, parse_call
 from cacheapp.runs.record import HIT, MISS, UNCACHED, RunCall, RunHeader, RunRecord, Totals
-from cacheapp.server import database
+from cacheapp.server import database, own_prices
 from cacheapp.server.models import IndexedCall, IndexedRun, RegisteredCache
 from cacheapp.server.recordings import as_runs
 from cacheapp.stores.versions import HASH_DIGITS
@@ -35,6 +38,7 @@ _INSERT = (
 )
 _ROWS_AT_ONCE, _SEARCHED_RUNS, _SEARCH_SECONDS = 4_000, 200, 0.3
 _UNENDED = "unended"
+_priced_totals: BoundedMemo[object, Totals] = BoundedMemo(4 * MIB)
 
 
 class IndexedRunLog(RunLog):
@@ -97,7 +101,7 @@ class IndexedRunLog(RunLog):
     def page(self, header: RunHeader, outcome: str, start: int, count: int, *, text: bool) -> list[RunCall]:
         """Some of a run's calls, without reading the rest. With `text`, they have their requests and causes."""
         rows = self.calls(header).filter(outcome=outcome) if outcome else self.calls(header)
-        calls = _parsed(rows[start : start + count])
+        calls = [call.priced(self._own_prices) for call in _parsed(rows[start : start + count])]
         if header.id in self.recordings:
             whole = {call.identity: call for call in self.recordings[header.id].calls}
             return [whole.get(call.identity, call) for call in calls]
@@ -176,9 +180,24 @@ class IndexedRunLog(RunLog):
             IndexedRun.objects.filter(pk=run.pk).update(offsets=offsets)
 
     def _with_totals(self, header: RunHeader) -> RunHeader:
-        """Add up the calls of a run that has not ended."""
-        if header.ended is not None:
+        return self.with_own_prices(header if header.ended is not None else self._added_up(header))
+
+    def with_own_prices(self, header: RunHeader) -> RunHeader:
+        """The header with an admin's prices in its totals. The record itself never has them."""
+        if not (header.totals.unpriced and (own := self._own_prices)):
             return header
+        if (totals := _priced_totals.get(version := (self._cache.pk, header.id, header.totals, *own.items()))) is None:
+            lines = self.calls(header).filter(cost=None).values_list("line", flat=True).iterator()
+            totals = header.totals.with_own_prices(filter(None, (parse_call(line.encode()) for line in lines)), own)
+            _priced_totals.put(version, totals, 100 * len(own))
+        return replace(header, totals=totals)
+
+    @cached_property
+    def _own_prices(self) -> dict[str, OwnPrice]:
+        return own_prices.listed()
+
+    def _added_up(self, header: RunHeader) -> RunHeader:
+        """Add up the calls of a run that has not ended."""
         paid, spared = Q(is_paid=True), Q(outcome=HIT)
         found = self.index(header).calls.aggregate(
             last=Max("time", default=0.0),

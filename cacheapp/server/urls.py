@@ -20,6 +20,7 @@ from cacheapp.server.pages import (
     retention,
     runs,
     signin,
+    verify,
 )
 
 urlpatterns = [
@@ -42,6 +43,8 @@ urlpatterns = [
     path("caches/<name>/misses/<key>", runs.one_miss, name="miss"),
     path("caches/<name>/export", entry_list.export, name="export"),
     path("caches/<name>/audit", audit.report, name="audit"),
+    path("caches/<name>/verify", verify.report, name="verify"),
+    path("caches/<name>/verify/start", verify.start, name="start-verify"),
     path("caches/<name>/findings", audit.act, name="findings"),
     path("caches/<name>/aside/<int:file>/delete", audit.delete_aside, name="delete-aside"),
     path("caches/<name>/keys", keys.calculator, name="keys"),
@@ -60,12 +63,14 @@ urlpatterns = [
     path("caches/<name>/distrust", actions.distrust, name="distrust"),
     path("caches/<name>/keep-prompts", actions.keep_prompts, name="keep-prompts"),
     path("caches/<name>/jobs/<int:job>", actions.stop_job, name="job"),
+    path("caches/<name>/jobs/<int:job>/skipped", imports.skipped, name="skipped"),
     path("caches/<name>/unregister", actions.unregister, name="unregister"),
     path("caches/<name>/attach", audit.attach, name="attach"),
     path("caches/<name>/detach", audit.detach, name="detach"),
     path("compare", compare.side_by_side, name="compare"),
     path("tokens", admin.token_list, name="tokens"),
-    path("tokens/revoke", admin.revoke, name="revoke"),
+    path("tokens/<int:token>/revoke", admin.revoke, name="revoke"),
+    path("tokens/<int:token>/budget", admin.budget, name="budget"),
     path("prices", admin.prices, name="prices"),
     path("log", admin.event_log, name="log"),
     path("signin", signin.sign_in, name="signin"),

@@ -7,7 +7,7 @@ from functools import partial
 
 from cacheapp.core.errors import BadInput, CacheappError, Unavailable
 from cacheapp.core.lookup import CacheEvent, Outcome
-from cacheapp.core.reply import Entry
+from cacheapp.core.reply import Entry, Reply
 from cacheapp.stores.base import Store
 
 
@@ -62,6 +62,9 @@ class CountedStore:
         """Record that a reply was not stored, and why."""
         self.record(event := CacheEvent(key, Outcome.NOT_STORED, reason, time.time(), error=error))
         return event
+
+    def count_payment(self, key: str, reply: Reply, host: str | None = None) -> None:
+        self.record(CacheEvent(key, Outcome.PAID, None, time.time(), Entry(key, reply), host=host))
 
     def miss(self, key: str) -> None:
         """Record a miss that needs no look-up, as for a caller who shared a call whose reply was not stored."""

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cacheapp.core.errors import BadInput
-from cacheapp.formats import diskcache, harnessr, layout
+from cacheapp.formats import diskcache, harnessr, layout, lookalikes
 from cacheapp.formats.interface import Format
 from cacheapp.formats.registry import FORMATS, KNOWN
 from cacheapp.stores import locations
@@ -78,6 +78,7 @@ def as_new(path: str, shown_as: str | None = None) -> Found:
     is_ours = layout.OWN in names and not files.is_folder(os.path.join(path, layout.TOOL_TRASH))
     has_been = is_ours or any(map(layout.is_shard, names))
     if os.path.isfile(path) or not (has_been or all(name.startswith(".") for name in names)):
+        lookalikes.refuse(path, shown_as or path)
         what = "is a file, and not a cache" if os.path.isfile(path) else "is not empty, and holds no cache"
         raise BadInput(f"{shown_as or path} {what} in a known format. {KNOWN}")
     return Found(path)

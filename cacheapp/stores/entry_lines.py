@@ -103,6 +103,8 @@ def _lines(file: IO[str], name: str) -> Iterator[tuple[str, str]]:
         line = line.lstrip("\ufeff").strip()
         if line and not seen and not line.startswith("{"):
             raise BadInput(f"{name} is not JSON Lines, a zip or a tar: line {number} is not a JSON object.")
+        if line == "{" and not seen:
+            raise BadInput(f"{name} holds one JSON object. Entries come as JSON Lines, or as a JSON array.")
         seen |= bool(line)
         yield f"line {number}", line
 

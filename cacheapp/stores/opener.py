@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from cacheapp.core.errors import BadInput, NotFound, ReadOnly
-from cacheapp.formats import harnessr, layout
+from cacheapp.formats import harnessr, layout, lookalikes
 from cacheapp.formats.interface import Format
 from cacheapp.stores import entry_lines, locations
 from cacheapp.stores.base import Capabilities, Capability, Store
@@ -120,9 +120,12 @@ def open_source(location: Location, name: str | None = None) -> Source:
         if not (locations.in_bucket(top) or os.path.isfile(top)):
             locations.check_existing(top)
         caches: list[Store] = [open_files(*found) for found in discovery.under(top)]
+        if not (caches or locations.in_bucket(top)):
+            lookalikes.refuse(top, name)
         if not caches and os.path.isfile(top):
             raise BadInput(f"{name} is not a cache in a known format, nor a zip or tar archive. {KNOWN}")
         return Source(name, top, caches)
+    lookalikes.refuse(top, name)
     folder, clean_up = writing.temporary_folder()
     try:
         refused: Iterable[Refused] = ()

@@ -165,7 +165,7 @@ def _quantity(given: object, units: Mapping[str, int], example: str) -> float | 
     if given is None or given == "":
         return None
     match = _QUANTITY(str(given).strip().lower())
-    unit = (units.get(match[2]) or units.get(match[2].removesuffix("s"))) if match else None
+    unit = units.get(re.sub("(?<=..)s$", "", match[2])) if match else None
     if not match or not unit:
         raise BadInput(f"{given!r:.40} is not {example}.")
     return float(match[1]) * unit

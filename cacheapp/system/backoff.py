@@ -9,7 +9,7 @@ from cacheapp.core.errors import Unavailable
 T = TypeVar("T")
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 120
-_RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)
+RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)
 
 
 class Backoff:
@@ -37,7 +37,7 @@ class Backoff:
 
 def retrying(work: Callable[[], T], backoff: Backoff | None = None) -> T:
     """Do work that is safe to repeat, for up to half a minute while its service is unavailable or busy."""
-    for pause in _RETRY_SECONDS:
+    for pause in RETRY_SECONDS:
         try:
             return work()
         except Unavailable as error:

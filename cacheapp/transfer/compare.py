@@ -100,7 +100,7 @@ def _in_full(entry: Entry) -> str:
 
 def preview(text: str) -> str:
     """The start of a text on one line, with its secrets masked."""
-    shown = " ".join(secrets.mask(text[: 10 * _PREVIEW]).split())
+    shown = " ".join(secrets.mask(jsontext.with_letters(text[: 10 * _PREVIEW])).split())
     return shown[:_PREVIEW] + "…" * (len(shown) > _PREVIEW or len(text) > 10 * _PREVIEW)
 
 

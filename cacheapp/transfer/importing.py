@@ -24,7 +24,7 @@ from cacheapp.transfer.offers import EntryOffer, Offer, RunOffer, Skip, reply_of
 from cacheapp.transfer.selected import Selected
 
 _FIRST_BATCH, _BATCH_BYTES = 64, 8 * MIB
-_SHOWN_SKIPS = 10
+_SHOWN_SKIPS = 5_000
 
 
 @dataclass(slots=True)
@@ -54,9 +54,10 @@ class Imported:
         rest = f"{runs}{kept * bool(self.versions)}{prompts}"
         return f"{verb} {counted(self.copied)}; {counts}{f' ({reasons})' if reasons else ''}.{rest}"
 
-    def first_skips(self) -> list[str]:
-        shown = [f"{skip.where}: {skip.reason}." for skip in islice(self.skipped, _SHOWN_SKIPS)]
-        return shown + ["`cacheapp import` lists the rest."] * (len(self.skipped) > _SHOWN_SKIPS)
+    def first_skips(self) -> dict[str, Any]:
+        """As many as a page shows, and how many there are."""
+        first = [skip._asdict() for skip in islice(self.skipped, _SHOWN_SKIPS)]
+        return {"first": first, "total": len(self.skipped)}
 
     def to_json(self, most_skips: int | None = None) -> dict[str, Any]:
         """`skipped` is an iterator, since it may be long."""

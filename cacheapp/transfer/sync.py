@@ -13,7 +13,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, is_cancelled
-from cacheapp.formats import layout
+from cacheapp.formats import layout, lookalikes
 from cacheapp.runs.log import log_of
 from cacheapp.runs.replies import reply_of
 from cacheapp.stores import discovery, locations
@@ -154,6 +154,7 @@ def import_source(
         return Sync(open_store(location, "look_up"), importer_for(None)).copy(progress)
     place = locations.resolve(location)
     if os.path.isfile(place) and not (is_archive(place) or discovery.at(discovery.whole_of(place))):
+        lookalikes.refuse(place, name)
         return _import_lines(offers.from_json(place, name), name, importer_for(None), progress)
     with open_source(location, name) as source:
         refused = (Skip(secrets.mask(one.path), one.code, one.message) for one in source.refused)

@@ -18,15 +18,16 @@ import h11
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.gateway import intake, messages, probing, stand_ins
+from cacheapp.gateway.budgets import LocalBudget
 from cacheapp.gateway.forward import hooked, placeholders
 from cacheapp.gateway.forward.connection import Connection, Origin, splice
 from cacheapp.gateway.forward.environment import BUNDLE_VARIABLES, OFFLINE_BUNDLE_VARIABLES
 from cacheapp.gateway.forward.hooked import Handover
 from cacheapp.gateway.forward.placeholders import Placeholders
 from cacheapp.gateway.lookup import CacheLookup, Explain
-from cacheapp.gateway.messages import Answer, CacheRequest, Head, Headers
+from cacheapp.gateway.messages import Answer, CacheRequest, Head
 from cacheapp.gateway.shared_calls import Subscriber
-from cacheapp.gateway.upstream import AsyncUpstream, Outgoing
+from cacheapp.gateway.upstream import AsyncUpstream, Headers, Outgoing
 from cacheapp.providers import hosts, requests, responses, routes
 from cacheapp.providers.base import Role
 from cacheapp.providers.requests import Target
@@ -70,11 +71,19 @@ class _Incoming:
 
 class Handler:
     def __init__(
-        self, run: ActiveRun, store: CountedStore, explain: Explain, placeholders: Placeholders | None, *, write: bool
+        self,
+        run: ActiveRun,
+        store: CountedStore,
+        explain: Explain,
+        placeholders: Placeholders | None,
+        budget: LocalBudget | None,
+        *,
+        write: bool,
     ) -> None:
         """An offline run has `placeholders`."""
         self._run, self._store, self._explain, self._write = run, store, explain, write
         self.offline, self.hosts, self.placeholders = run.header.flags.offline, run.hosts, placeholders
+        self.budget = budget
         self.failures: Counter[str] = Counter()
         """Why providers could not be reached."""
         self.watch: Callable[[str], None] = lambda address: None
@@ -134,7 +143,9 @@ class Handler:
         if parsed.api is None:
             return await self._other_request(incoming, outgoing)
         request = parsed.under(not self._run.header.flags.refresh, self._write, self.offline, self._run)
-        return await self._model_call(incoming, replace(request, hints=incoming.told.hints), outgoing)
+        return await self._model_call(
+            incoming, replace(request, hints=incoming.told.hints, budget=self.budget), outgoing
+        )
 
     async def _model_call(self, incoming: _Incoming, request: CacheRequest, outgoing: Outgoing) -> None:
         if not set(re.findall(r"[a-z*]{2,}|\*", outgoing.header("accept-encoding").lower())) <= _DECODABLE:

@@ -15,7 +15,7 @@ from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.gateway.forward.connection import USUAL_WAY, Connection, Origin, Way
-from cacheapp.gateway.messages import Headers
+from cacheapp.gateway.upstream import Headers
 from cacheapp.runs.draws import NO_HINTS, Hints
 
 HEADER = b"cacheapp-hook"

@@ -103,6 +103,11 @@ class Outbound:
             raise ConnectionError(f"Your proxy failed: {error}") from None
         return stream.reader, stream.writer
 
+    async def close(self) -> None:
+        for idle in self._idle.values():
+            while idle:
+                await idle.pop().aclose()
+
     def _context_for(self, way: Way) -> ssl.SSLContext:
         if way.tls and way.tls not in self._contexts:
             self._contexts[way.tls] = network.context_like(Node(json.loads(way.tls)), self._more_roots)

@@ -12,6 +12,7 @@ from cacheapp.audit.findings import check_codes
 from cacheapp.core import jsontext, jsontypes
 from cacheapp.core.counts import COUNTERS, Counts
 from cacheapp.core.errors import BadInput
+from cacheapp.providers.prices import Spend
 from cacheapp.runs.pins import keys_to_keep
 from cacheapp.server import database
 from cacheapp.server.api import openapi, schemas
@@ -121,8 +122,17 @@ def report_usage(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     registry.require_trusted(request.cache)
     if not re.fullmatch(REPORTER_PATTERN, run):
         raise BadInput("A run's name is up to 128 letters, digits and the marks . _ : + @ -")
-    usage.receive(request.cache, run, _usage_report(parse_body(request.body)))
+    usage.receive(request.cache, request.auth.name, run, _usage_report(parse_body(request.body)))
     return get_cache(request, name)
+
+
+@router.get(
+    "/caches/{name}/spend",
+    openapi_extra=openapi.route(gives=openapi.schema(items=openapi.listed(openapi.schema(Spend)))),
+)
+def get_spend(request: ApiRequest, name: str) -> dict[str, Any]:
+    """What the cache's replies cost, by day, token and model."""
+    return {"items": list(map(asdict, RegisteredHandle(request.auth, request.cache).spending()))}
 
 
 @router.get("/caches/{name}/audit", response=schemas.AuditOut)

@@ -110,6 +110,13 @@ def put(
     if event.error:
         raise event.error
     assert event.entry is not None
+    # A reply that came through a server's proxy was counted there.
+    if (
+        event.wrote
+        and event.entry.reply.usage.total is not None
+        and not (entry.request and "/proxy/" in entry.request.url)
+    ):
+        store.count_payment(key, event.entry.reply, entry.request.host if entry.request else None)
     return 201 if event.wrote and not replace else 200, event.entry
 
 

@@ -16,10 +16,12 @@ from cacheapp.core.errors import CacheappError
 from cacheapp.gateway import shared_calls
 from cacheapp.server import problems
 from cacheapp.server.api.base import BearerToken
+from cacheapp.server.auth import tokens
 from cacheapp.server.auth.access import Actor
 from cacheapp.server.caches import registry
 from cacheapp.server.caches.summary import summarise
 from cacheapp.server.models import RegisteredCache
+from cacheapp.server.stats import budgets, history
 from cacheapp.server.stats.ledger import ledger
 
 _GAUGES = {
@@ -29,6 +31,11 @@ _GAUGES = {
     "frozen": "1 if the cache is frozen.",
     "trusted": "1 if the cache answers look-ups.",
     "missing": "1 if the directory is missing or unmounted.",
+}
+_SPENDING = {
+    "spent_dollars": ("dollars", "What the calls cost whose price is known."),
+    "paid_calls": ("calls", "Calls that a model answered."),
+    "unpriced_calls": ("unpriced", "Paid calls with no known price, or no token counts."),
 }
 
 
@@ -47,9 +54,35 @@ class _Figures(Collector):
             for cache in described:
                 family.add_metric([cache["name"]], float(cache[name] or 0))
             yield family
+        yield from self._spending()
+        if self._actor.is_owner:
+            yield from self._budgets()
         if self._actor.cache_ids is None:
             meaning = "Requests to the proxy that wait for a model's reply, in the worker that answered."
             yield GaugeMetricFamily("cacheapp_proxy_waiting", meaning, value=shared_calls.waiting_callers())
+
+    def _spending(self) -> Iterator[Metric]:
+        """Prometheus gives the days, as in `increase(cacheapp_spent_dollars_total[1d])`."""
+        caches = registry.visible(self._actor)
+        rows = [(cache.name, row) for cache in caches for row in history.spending(cache, by_day=False)]
+        for name, (field, meaning) in _SPENDING.items():
+            family = CounterMetricFamily(f"cacheapp_{name}", meaning, labels=["cache", "token", "model"])
+            for cache_name, row in rows:
+                family.add_metric([cache_name, row.token, row.model], getattr(row, field))
+            yield family
+
+    def _budgets(self) -> Iterator[Metric]:
+        limits = GaugeMetricFamily("cacheapp_budget_dollars", "A token's budget for a month.", labels=["token"])
+        meaning = "What a token has cost the server's keys this month."
+        used, charges = (
+            GaugeMetricFamily("cacheapp_budget_used_dollars", meaning, labels=["token"]),
+            budgets.this_month(),
+        )
+        for token in tokens.listed(self._actor).filter(revoked=None):
+            used.add_metric([token.shown_name], charges[token.pk].dollars)
+            if token.budget is not None:
+                limits.add_metric([token.shown_name], token.budget)
+        yield from (limits, used)
 
 
 @require_safe

@@ -14,7 +14,7 @@ from ninja.parser import Parser
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.server import problems
-from cacheapp.server.api import caches, entries, files, keys, openapi, retention, runs, schemas
+from cacheapp.server.api import caches, entries, files, keys, openapi, retention, runs, schemas, tokens
 from cacheapp.server.api.base import BearerToken, parse_body
 from cacheapp.server.middleware import CONTENT_SECURITY_POLICY, body_too_large
 
@@ -72,6 +72,7 @@ api.add_router("", files.router, tags=["files"])
 api.add_router("", retention.router, tags=["limits"])
 api.add_router("", runs.router, tags=["runs"])
 api.add_router("", keys.router, tags=["keys"])
+api.add_router("", tokens.router, tags=["tokens"])
 
 
 @api.exception_handler(CacheappError)

@@ -17,6 +17,7 @@ class Actor:
     role: str
     cache_ids: frozenset[int] | None = None
     digest: str = ""
+    has_budget: bool = False
 
     def may(self, need: str) -> bool:
         if need == OWNER:

@@ -11,6 +11,7 @@ from django.db import IntegrityError
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from cacheapp.core import wording
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound
 from cacheapp.server import database, names
 from cacheapp.server.auth import log
@@ -25,7 +26,9 @@ LINK_LIFE = timedelta(minutes=15)
 _SECRET = re.compile("cacheapp_[0-9a-f]{48}")
 
 
-def create(actor: Actor, name: str, role: str, caches: Sequence[RegisteredCache] = ()) -> str:
+def create(
+    actor: Actor, name: str, role: str, caches: Sequence[RegisteredCache] = (), budget: float | None = None
+) -> str:
     """Returns the secret, which cannot be shown again. No caches means all of them."""
     actor.require(OWNER)
     if names.check(name, "token") == LINK_TOKEN:
@@ -36,22 +39,45 @@ def create(actor: Actor, name: str, role: str, caches: Sequence[RegisteredCache]
     try:
         with database.write_transaction():
             token = Token.objects.create(
-                label=_label_for(name), name=name, role=role, digest=_digest(secret), all_caches=not caches
+                label=_label_for(name),
+                name=name,
+                role=role,
+                digest=_digest(secret),
+                all_caches=not caches,
+                budget=budget,
             )
             token.caches.set(caches)
             scope = ", ".join(cache.name for cache in caches) or "all caches"
-            log.record(actor, "created token", detail=f"{name}: {role}, {scope}")
+            log.record(actor, "created token", detail=f"{token.shown_name}: {role}, {scope}, {_told(budget)}")
     except IntegrityError:
         raise BadInput(f"There is already a token named {name}. Revoke it, or choose another name.", "exists") from None
     return secret
 
 
-def revoke(actor: Actor, name: str) -> None:
+def revoke(actor: Actor, token: Token) -> None:
     actor.require(OWNER)
-    if not Token.objects.filter(name=name, revoked=None).update(revoked=timezone.now()):
-        raise NotFound(f"There is no token named {name!r:.80} in use.")
-    log.record(actor, "revoked token", detail=name)
+    if not Token.objects.filter(pk=token.pk, revoked=None).update(revoked=timezone.now()):
+        raise NotFound(f"The token {token.shown_name} has been revoked already.")
+    log.record(actor, "revoked token", detail=token.shown_name)
     _actors.forget()
+
+
+def set_budget(actor: Actor, token: Token, budget: float | None) -> None:
+    actor.require(OWNER)
+    token.budget = budget
+    token.save(update_fields=["budget"])
+    log.record(actor, "set a budget", detail=f"{token.shown_name}: {_told(budget)}")
+    _actors.forget()
+
+
+def _told(budget: float | None) -> str:
+    return "no budget" if budget is None else f"{wording.price(budget)} a month"
+
+
+def in_use(actor: Actor, name: str) -> Token:
+    if not (token := listed(actor).filter(name=name, revoked=None).first()):
+        raise NotFound(f"There is no token named {name!r:.80} in use.")
+    return token
 
 
 def listed(actor: Actor) -> QuerySet[Token]:
@@ -117,7 +143,7 @@ def _load(digest: str) -> Actor | None:
     if token is None:
         return None
     cache_ids = None if token.all_caches else frozenset(token.caches.values_list("pk", flat=True))
-    return Actor(token.label or token.name, token.role, cache_ids, digest)
+    return Actor(token.shown_name, token.role, cache_ids, digest, token.budget is not None)
 
 
 def _new_secret() -> str:

@@ -1,6 +1,7 @@
 """Audits a registered cache, with the same code as `cacheapp audit`, and keeps the last report."""
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import wait
@@ -11,8 +12,9 @@ from django.utils import timezone
 from cacheapp.audit import auditor, findings
 from cacheapp.audit.findings import Finding
 from cacheapp.audit.report import Report
-from cacheapp.core.errors import CacheappError, Cancelled
+from cacheapp.core.errors import CacheappError, Cancelled, Unavailable
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.formats import layout
 from cacheapp.server import database
 from cacheapp.server.background import jobs
 from cacheapp.server.index import indexer, rows
@@ -105,6 +107,21 @@ def source_of(cache: RegisteredCache) -> Source:
 def last(cache: RegisteredCache, *, with_report: bool = True) -> Audit | None:
     found = Audit.objects.filter(cache=cache)
     return (found if with_report else found.defer("report")).first()
+
+
+def current_digest(cache: RegisteredCache) -> str | None:
+    """The digest that the last audit found. None if the cache may have changed since."""
+    audit = last(cache)
+    return audit.report["digest"] if audit and audit.report and audit.fingerprint == fingerprint_of(cache) else None
+
+
+def covers_freeze(cache: RegisteredCache, audit: Audit | None) -> bool:
+    """Whether an audit of a frozen cache was made since the freeze. A list dated in the future counts as old."""
+    frozen_at = 0.0
+    with suppress(Unavailable):
+        if cache.store.medium and (found := cache.store.medium.info(layout.CHECKSUMS)):
+            frozen_at = found.modified if found.modified <= time.time() else 0
+    return bool(audit and audit.finished and audit.finished.timestamp() >= frozen_at)
 
 
 def is_due(cache: RegisteredCache) -> bool:

@@ -24,11 +24,18 @@ from cacheapp.server.models import Job, RegisteredCache
 T = TypeVar("T")
 INDEX, AUDIT = AUTOMATIC = ("index", "audit")
 """The kinds that the watcher starts. They change no entry, and a cancelled one stays off until it is dismissed."""
+VERIFICATION = "verification"
 QUICK_SECONDS = 1.0
 """What ends sooner is reported by whoever asked for it."""
 _BEAT_SECONDS, _STALLED_SECONDS = 0.5, 10
 _SHOWN_SECONDS = {"done": 600, "failed": 600, "cancelled": 600, "interrupted": 24 * 60 * 60}
-_DOING = {"freeze": "Freezing", "prune": "Pruning", "removal": "Removing", "restore": "Restoring"}
+_DOING = {
+    "freeze": "Freezing",
+    "prune": "Pruning",
+    "removal": "Removing",
+    "restore": "Restoring",
+    VERIFICATION: "Asking the model",
+}
 logger = logging.getLogger(__name__)
 
 
@@ -48,6 +55,10 @@ class JobStatus:
         return _DOING.get(self.job.kind, f"{self.job.kind.capitalize()}ing")
 
     @property
+    def unit(self) -> str:
+        return "call" if self.job.kind == VERIFICATION else "entry"
+
+    @property
     def is_automatic(self) -> bool:
         return self.job.kind in AUTOMATIC
 
@@ -55,7 +66,7 @@ class JobStatus:
     def is_shown(self) -> bool:
         if self.is_automatic or self.state == "running":
             return self.state != "interrupted"
-        return time.time() - self.job.heartbeat < _SHOWN_SECONDS[self.state]
+        return bool(self.job.skipped) or time.time() - self.job.heartbeat < _SHOWN_SECONDS[self.state]
 
 
 @dataclass(slots=True)
@@ -67,6 +78,7 @@ class Tracker:
     total: int = 0
     message: str = ""
     batch: str | None = None
+    skipped: object = None
     row_id: int | None = None
     cancel_requested: bool = False
     stopped: bool = False
@@ -193,7 +205,13 @@ def _beat(cache: RegisteredCache, kind: str, job: Tracker, over: threading.Event
 def _end_row(job: Tracker, ending: dict[str, object] | None) -> None:
     if job.row_id is not None:
         row = Job.objects.filter(pk=job.row_id)
-        result = {"cancelled": job.stopped, "message": job.message, "batch": job.batch or "", "heartbeat": time.time()}
+        result: dict[str, object] = {
+            "cancelled": job.stopped,
+            "message": job.message,
+            "batch": job.batch or "",
+            "heartbeat": time.time(),
+        }
+        result["skipped"] = job.skipped
         with suppress(DatabaseError):
             if ending is None:
                 row.delete()

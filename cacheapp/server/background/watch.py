@@ -197,6 +197,9 @@ class Watch:
             self.schedule(Task.INDEX, max(recheck - time.time(), self._pause))
         if WHOLE not in changed:
             self._continue_round(cache)
+        if cache.store.frozen and not audits.covers_freeze(cache, audits.last(cache, with_report=False)):
+            # The first check after a freeze does not wait for the last audit's rest to end.
+            self._rests_until[Task.AUDIT] = 0
         self.schedule(Task.AUDIT)
         self.schedule(Task.SWEEP)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from cacheapp.audit import inspection, recording
@@ -23,7 +23,8 @@ class EntryDetails:
     usable: bool
     findings: list[Finding]
     is_current: bool = True
-    """False for a reply that only runs get: an earlier version, or one in the fallback."""
+    """False for an earlier version, and for an entry of the fallback."""
+    is_in_fallback: bool = False
 
     @property
     def key(self) -> str:
@@ -61,6 +62,17 @@ def read_version(cache: RegisteredCache, ref: ReplyRef) -> EntryDetails:
     candidates = chain([held], (reply_of(cache.store, call) for call in recorded))
     if not (held := next((each for each in candidates if each and each.entry.ref == ref), None)):
         raise NotFound(f"{cache.name} no longer holds this reply.")
-    found = inspection.inspect(held.stored)
-    findings = [Finding(code, held.stored.path, ref.key, message) for code, message in found.problems]
-    return EntryDetails(held.stored, found.entry, found.usable, findings, is_current=False)
+    return _apart(held.stored)
+
+
+def read_from_fallback(cache: RegisteredCache, key: str) -> EntryDetails | None:
+    fallback = cache.store.fallback
+    with os_errors.translated(f"read the fallback of {cache.name}"):
+        stored = fallback.reader().find(key) if fallback else None
+    return replace(_apart(stored), is_in_fallback=True) if stored else None
+
+
+def _apart(stored: EntryBytes) -> EntryDetails:
+    found = inspection.inspect(stored)
+    findings = [Finding(code, stored.path, stored.key, message) for code, message in found.problems]
+    return EntryDetails(stored, found.entry, found.usable, findings, is_current=False)

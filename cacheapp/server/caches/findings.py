@@ -20,11 +20,14 @@ from cacheapp.server.models import Audit, RegisteredCache, SetAsideFile
 from cacheapp.stores import locations
 from cacheapp.system import os_errors, writing
 
+Choice = tuple[str, str]
+"""Names one finding of the last audit: its `code` and its `target`."""
 
-def accept(actor: Actor, cache: RegisteredCache, targets: Collection[str]) -> int:
-    """Accept what the last audit found in these entries and files, as they are now. Returns how many findings."""
+
+def accept(actor: Actor, cache: RegisteredCache, choices: Collection[Choice]) -> int:
+    """Accept these findings, for as long as their entries and files stay as they are. Returns how many."""
     actor.require(ADMIN)
-    chosen = _listed(cache, targets)
+    chosen = _listed(cache, choices)
     with cache.store.reader() as reader, database.write_transaction():
         for each in chosen:
             facts = {"sha256": audits.sha256_of(reader, each), "actor": actor.name}
@@ -53,10 +56,10 @@ def withdraw(actor: Actor, cache: RegisteredCache, acceptance: int) -> None:
     _audit_again(cache)
 
 
-def set_aside(actor: Actor, cache: RegisteredCache, paths: Collection[str]) -> int:
+def set_aside(actor: Actor, cache: RegisteredCache, choices: Collection[Choice]) -> int:
     """Move files that the last audit flagged into the data directory, where nothing loads them. Returns how many."""
     actor.require(ADMIN)
-    flagged = sorted({each.target for each in _listed(cache, paths) if each.is_about_a_file})
+    flagged = sorted({each.target for each in _listed(cache, choices) if each.is_about_a_file})
     try:
         for path in flagged:
             original = _full_path(cache, path)
@@ -106,11 +109,11 @@ def delete_aside(actor: Actor, cache: RegisteredCache, file: SetAsideFile) -> No
     log.record(actor, "deleted a file", cache, file.path)
 
 
-def _listed(cache: RegisteredCache, targets: Collection[str]) -> list[Finding]:
+def _listed(cache: RegisteredCache, choices: Collection[Choice]) -> list[Finding]:
     audit = audits.last(cache)
     listed = Report.from_json(audit.report).findings if audit and audit.report else ()
-    chosen = [each for each in listed if each.target in targets]
-    if set(targets) - {each.target for each in chosen}:
+    chosen = [each for each in listed if (each.code, each.target) in choices]
+    if set(choices) - {(each.code, each.target) for each in chosen}:
         raise BadInput("The audit has changed since you ticked those, so nothing was done. Read it again.", "changed")
     return chosen
 

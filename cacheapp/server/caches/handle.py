@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+from cacheapp.core import wording
 from cacheapp.core.counts import Counts, hit_rate
 from cacheapp.core.errors import NotFound, ReadOnly
 from cacheapp.core.jsontypes import about
@@ -110,6 +111,13 @@ class CacheHandle:
 
     def savings(self) -> prices.Savings:
         return prices.savings(self._usage.saved, self._usage.hits)
+
+    def spending(self) -> list[prices.Spend]:
+        """What its replies cost, by day, token and model."""
+        reports = self.store.usage.read() if self.store.usage else []
+        return prices.spend(
+            (wording.day(each.modified), "", *spent) for each in reports for spent in each.totals.spent.items()
+        )
 
     def matching(self, chosen: "Filter") -> list[str]:
         """Every key that a filter matches in the cache as it is now."""

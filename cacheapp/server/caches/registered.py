@@ -36,7 +36,7 @@ from cacheapp.server.caches.sweeping import SWEEPER, Sweep
 from cacheapp.server.index import indexer, tables
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
-from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, LogLine, RegisteredCache, ShelvedUse
+from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, LogLine, RegisteredCache, ShelvedUse, Verification
 from cacheapp.server.recordings import steps
 from cacheapp.server.run_records import IndexedRunLog
 from cacheapp.server.stats import history, usage
@@ -66,6 +66,10 @@ class RegisteredHandle(CacheHandle):
 
     def savings(self) -> prices.Savings:
         return history.savings(self.cache)
+
+    def spending(self) -> list[prices.Spend]:
+        ledger.flush()
+        return history.spending(self.cache)
 
     def matching(self, chosen: Filter) -> list[str]:
         ledger.flush()
@@ -205,9 +209,10 @@ class RegisteredHandle(CacheHandle):
         return removal
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
+        """Of an untrusted cache's trash, only what was removed through this server can come back."""
         cache = self.cache
         self._prepare("remove")
-        if not cache.trusted:
+        if not (cache.trusted or (batch and LogLine.objects.filter(cache=cache, batch=batch).exists())):
             raise AccessDenied(
                 f"The trash of {cache.name} may be a stranger's. Trust the cache before you restore from it.",
                 "untrusted",
@@ -244,7 +249,8 @@ class RegisteredHandle(CacheHandle):
             indexer.sync(self.cache)
             skipped = f", {len(imported.skipped):,} skipped" if imported.skipped else ""
             self._log("imported", f"{counted(imported.copied)} from {printable(source)}{skipped}")
-            job.message = " ".join([imported.describe(), *imported.first_skips()])
+            job.message = imported.describe()
+            job.skipped = imported.first_skips() if imported.skipped else None
         return imported
 
     def freeze(self, progress: Progress = no_progress) -> str:
@@ -327,6 +333,7 @@ class RegisteredHandle(CacheHandle):
         for line in LogLine.objects.filter(cache_name=self.name, detail__contains="search: "):
             LogLine.objects.filter(pk=line.pk).update(detail=_LOGGED_SEARCH.sub("search: not logged)", line.detail))
         Audit.objects.filter(cache=self.cache).delete()
+        Verification.objects.filter(cache=self.cache).delete()
         self.cache.activity.exclude(request="").update(request="")
         IndexedCall.objects.filter(run__cache=self.cache, cause__isnull=False).update(cause=None)
         tables.scrub(self.cache)

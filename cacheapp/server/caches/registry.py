@@ -58,7 +58,7 @@ def update(cache: RegisteredCache, **fields: object) -> None:
 
 
 def _load(name: str) -> RegisteredCache | None:
-    cache = RegisteredCache.objects.filter(name=name).first() if name.isascii() and name.isprintable() else None
+    cache = RegisteredCache.objects.filter(name=name).first() if name.isprintable() else None
     if cache and cache.store.fallback and (other := at_location(cache.store.fallback.location)) and not other.trusted:
         cache.store.ignore_fallback()
     return cache

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from cacheapp.core import jsontypes
 from cacheapp.core.jsontext import Node
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.providers.prices import Spend
 from cacheapp.runs.explanation import Explanation
 from cacheapp.runs.record import RunHeader, RunRecord
 from cacheapp.server.caches.handle import CacheFacts, CacheHandle
@@ -21,6 +22,9 @@ class RemoteHandle(CacheHandle):
 
     def describe(self) -> CacheFacts:
         return jsontypes.load(CacheFacts, self._ask("GET", ""))
+
+    def spending(self) -> list[Spend]:
+        return [jsontypes.load(Spend, each) for each in self._ask("GET", "/spend")["items"]]
 
     def explain(self, record: RunRecord, progress: Progress = no_progress) -> list[Explanation]:
         told = Node(self._ask("GET", f"/runs/{record.header.id}/why"))

@@ -83,7 +83,7 @@ def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
 
     def begin() -> ActiveRun:
         header = new_header(name, [], "proxy", RunFlags(one_draw=True, no_prompts=not cache.keep_prompts))
-        header = replace(header, id=f"proxy-{hashlib.sha256(name.encode()).hexdigest()[:16]}")
+        header = replace(header, id=f"proxy-{hashlib.sha256(name.encode()).hexdigest()[:16]}", user=actor.name)
         run = ActiveRun(header, cache.store, keep_prompts=cache.keep_prompts, remember=False)
         if is_recorded and cache.store.medium:
             cache.store.require_present()

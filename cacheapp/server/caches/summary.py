@@ -1,6 +1,5 @@
 """A cache at a glance, as the overview, `stats` and REST all report it."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -10,11 +9,10 @@ from django.db.models import Q, Sum
 
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import Unavailable
-from cacheapp.formats import layout
-from cacheapp.server.background import jobs
+from cacheapp.server.background import audits, jobs
 from cacheapp.server.background.jobs import JobStatus
 from cacheapp.server.caches.handle import CacheFacts
-from cacheapp.server.models import Audit, RegisteredCache
+from cacheapp.server.models import RegisteredCache
 from cacheapp.server.stats import history, usage
 
 
@@ -80,8 +78,8 @@ def summarise(cache: RegisteredCache) -> Summary:
         unusable=Sum("entries", filter=Q(usable=False), default=0),
         old=Sum("entries", filter=Q(legacy=True), default=0),
     )
-    audit = Audit.objects.filter(cache=cache).defer("report").first()
-    is_current = bool(audit and audit.finished and frozen and audit.finished.timestamp() >= _frozen_at(cache))
+    audit = audits.last(cache, with_report=False)
+    is_current = frozen and audits.covers_freeze(cache, audit)
     # Drift from a list that has since been dropped or written anew is no drift.
     verdict = (audit.verdict or None) if audit and (is_current or not audit.drift) else None
     checked, drift = (audit.finished, audit.drift) if audit and is_current and not audit.error else (None, None)
@@ -90,13 +88,6 @@ def summarise(cache: RegisteredCache) -> Summary:
     is_paused = jobs.INDEX in shown and shown[jobs.INDEX].state == "cancelled"
     indexing = cache.indexing and not (missing or cache.index_error or is_paused)
     return Summary(cache, *figures, frozen, missing, verdict, shown, indexing, checked, drift)
-
-
-def _frozen_at(cache: RegisteredCache) -> float:
-    with suppress(Unavailable):
-        if cache.store.medium and (found := cache.store.medium.info(layout.CHECKSUMS)):
-            return found.modified if found.modified <= time.time() else 0
-    return 0
 
 
 def summarise_now(cache: RegisteredCache) -> Summary:

@@ -14,6 +14,7 @@ from django.utils import timezone
 from cacheapp.audit import surroundings
 from cacheapp.audit.rules import quoted
 from cacheapp.core.errors import BadInput, Unavailable
+from cacheapp.formats import lookalikes
 from cacheapp.formats.registry import KNOWN
 from cacheapp.server import database, home, names
 from cacheapp.server.auth.access import OWNER, Actor
@@ -51,6 +52,7 @@ def add_archive(actor: Actor, path: str, shown_as: str, name: str | None = None)
     tag = _archive_tag(path)
     label = name or names.suggest(_EXTENSION.sub("", os.path.basename(shown_as)))
     with os_errors.translated(f"unpack {shown_as}"):
+        lookalikes.refuse(path, shown_as)
         if not archive.is_archive(path):
             raise BadInput(f"{shown_as} is a file, and not a zip or tar archive. Pack the cache into one first.")
         storage = home.storage()

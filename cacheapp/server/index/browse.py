@@ -127,6 +127,10 @@ class Selection:
         kinds = ((self.groups[group], self._counts.get(group, 0)) for group in self._chosen_groups)
         return sum(count for facets, count in kinds if not facets.usable and "failed" not in facets.findings)
 
+    @property
+    def has_secrets(self) -> bool:
+        return any("secret" in self.groups[group].findings and self._counts.get(group) for group in self._chosen_groups)
+
     def previews(self, rows: list[IndexedEntry], column: str = "text") -> dict[int, str]:
         query = self.query
         word = query.words[0].typed if query and query.words and column in dict(query.sides) else ""

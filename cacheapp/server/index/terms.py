@@ -7,10 +7,11 @@ under extra terms: pairs of characters for scripts without spaces, and a term fo
 import re
 import string
 import unicodedata
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import filterfalse
+from functools import lru_cache, reduce
+from itertools import accumulate, filterfalse
 from operator import add
 from typing import NamedTuple
 
@@ -169,9 +170,26 @@ def parse(text: str, *, shortest_prefix: int, scope: str = "reply") -> Query:
     return Query(list(made.values()), scope)
 
 
+def occurrences(text: str, words: Iterable[str]) -> Iterator[tuple[int, int]]:
+    """Where any of the words starts and ends in a text. As in a search, accents and case do not matter."""
+    if not (wanted := sorted(filter(None, map(_fold, words)), key=len, reverse=True)):
+        return
+    ends: Sequence[int] = range(1, len(text) + 1)
+    folded = text.lower()
+    if not text.isascii():
+        letters = list(map(_fold_one, text))
+        folded, ends = "".join(letters), list(accumulate(map(len, letters)))
+    for match in re.finditer("|".join(map(re.escape, wanted)), folded):
+        start = bisect_right(ends, match.start())
+        yield start, max(start + 1, bisect_right(ends, match.end()))
+
+
 def _fold(text: str) -> str:
     bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", bare).replace("’", "'")
+
+
+_fold_one = lru_cache(maxsize=8192)(_fold)
 
 
 def _symbols(text: str) -> list[str]:

@@ -53,6 +53,11 @@ class Migration(migrations.Migration):
             field=models.CharField(db_default="", max_length=16),
         ),
         migrations.AddField(
+            model_name="job",
+            name="skipped",
+            field=cacheapp.server.fields.JsonText(null=True),
+        ),
+        migrations.AddField(
             model_name="registeredcache",
             name="limit_tightened",
             field=models.FloatField(db_default=0, default=0),
@@ -92,6 +97,11 @@ class Migration(migrations.Migration):
             name="web_searches",
             field=models.BigIntegerField(db_default=0),
         ),
+        migrations.AddField(
+            model_name="token",
+            name="budget",
+            field=models.FloatField(null=True),
+        ),
         migrations.CreateModel(
             name="IndexedRun",
             fields=[
@@ -103,6 +113,39 @@ class Migration(migrations.Migration):
                 (
                     "cache",
                     models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="cacheapp.registeredcache"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Reservation",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("dollars", models.FloatField()),
+                ("process", models.CharField(max_length=32)),
+                ("made", models.FloatField()),
+                (
+                    "token",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="reservations", to="cacheapp.token"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Verification",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("digest", models.CharField(max_length=64)),
+                ("verdict", models.CharField(max_length=16)),
+                ("result", cacheapp.server.fields.JsonText()),
+                ("upstream", models.CharField(max_length=64)),
+                ("actor", models.TextField()),
+                ("finished", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "cache",
+                    models.OneToOneField(
                         on_delete=django.db.models.deletion.CASCADE, related_name="+", to="cacheapp.registeredcache"
                     ),
                 ),
@@ -137,6 +180,56 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        # Each entry is read again, for the hash of its reply, the model that served it and its searchable text.
-        migrations.RunSQL("UPDATE cacheapp_indexedentry SET recheck = 0", migrations.RunSQL.noop),
+        migrations.CreateModel(
+            name="MonthlyCharge",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("month", models.CharField(max_length=7)),
+                ("dollars", models.FloatField(default=0)),
+                ("estimated", models.BigIntegerField(default=0)),
+                (
+                    "token",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="charges", to="cacheapp.token"
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("token", "month"), name="one_charge_per_month")],
+            },
+        ),
+        migrations.CreateModel(
+            name="SpentTokens",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("model", models.TextField()),
+                ("hits", models.BigIntegerField(default=0)),
+                ("input", models.BigIntegerField(default=0)),
+                ("cached_input", models.BigIntegerField(default=0)),
+                ("output", models.BigIntegerField(default=0)),
+                ("cache_write", models.BigIntegerField(db_default=0)),
+                ("cache_write_1h", models.BigIntegerField(db_default=0)),
+                ("input_audio", models.BigIntegerField(db_default=0)),
+                ("input_image", models.BigIntegerField(db_default=0)),
+                ("output_audio", models.BigIntegerField(db_default=0)),
+                ("output_image", models.BigIntegerField(db_default=0)),
+                ("web_searches", models.BigIntegerField(db_default=0)),
+                ("nanodollars", models.BigIntegerField(db_default=0)),
+                ("day", models.IntegerField()),
+                ("actor", models.TextField(blank=True)),
+                (
+                    "cache",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="spending",
+                        to="cacheapp.registeredcache",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("cache", "day", "actor", "model"), name="one_spend_per_day")
+                ],
+            },
+        ),
     ]

@@ -3,6 +3,8 @@
 from cacheapp.server.models.access import (
     EndedSignIn,
     LogLine,
+    MonthlyCharge,
+    Reservation,
     SharedSecret,
     SignInLink,
     Token,
@@ -20,9 +22,10 @@ from cacheapp.server.models.caches import (
     RecordedStep,
     RegisteredCache,
     SetAsideFile,
+    Verification,
 )
 from cacheapp.server.models.index import Group, IndexedCall, IndexedEntry, IndexedRun, SharedPrompt
-from cacheapp.server.models.stats import Activity, ModelPrice, SavedTokens, ShelvedUse, Traffic, UsageRun
+from cacheapp.server.models.stats import Activity, ModelPrice, SavedTokens, ShelvedUse, SpentTokens, Traffic, UsageRun
 
 __all__ = [
     "AcceptedFinding",
@@ -38,19 +41,23 @@ __all__ = [
     "Job",
     "LogLine",
     "ModelPrice",
+    "MonthlyCharge",
     "PinnedRun",
     "RecordedStep",
     "RegisteredCache",
+    "Reservation",
     "SavedTokens",
     "SetAsideFile",
     "SharedPrompt",
     "SharedSecret",
     "ShelvedUse",
     "SignInLink",
+    "SpentTokens",
     "Token",
     "TokenCache",
     "Traffic",
     "Upstream",
     "UpstreamCache",
     "UsageRun",
+    "Verification",
 ]

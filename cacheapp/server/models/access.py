@@ -19,9 +19,35 @@ class Token(models.Model):
     created = models.DateTimeField(default=timezone.now)
     last_used = models.DateTimeField(null=True)
     revoked = models.DateTimeField(null=True)
+    budget = models.FloatField(null=True)  # Dollars of the server's keys in a calendar month.
 
     class Meta:
         constraints = [UniqueConstraint(fields=["name"], condition=Q(revoked=None), name="one_live_token_per_name")]
+
+    @property
+    def shown_name(self) -> str:
+        return self.label or self.name
+
+
+class MonthlyCharge(models.Model):
+    """What a token's calls have cost the server's keys in one month, over all caches."""
+
+    token = models.ForeignKey(Token, CASCADE, related_name="charges")
+    month = models.CharField(max_length=7)  # As in 2026-01, in UTC.
+    dollars = models.FloatField(default=0)
+    estimated = models.BigIntegerField(default=0)  # How many of the calls gave no token counts.
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["token", "month"], name="one_charge_per_month")]
+
+
+class Reservation(models.Model):
+    """The estimated cost of a call in flight, for a token with a budget."""
+
+    token = models.ForeignKey(Token, CASCADE, related_name="reservations")
+    dollars = models.FloatField()
+    process = models.CharField(max_length=32)
+    made = models.FloatField()
 
 
 class Upstream(models.Model):
@@ -86,3 +112,8 @@ class LogLine(models.Model):
 
     class Meta:
         db_table = "cacheapp_event"
+
+    @property
+    def rule(self) -> str:
+        """How a removal chose its entries. Its line gives that in brackets, after their number."""
+        return self.detail.partition("(")[2].rpartition(")")[0]

@@ -120,6 +120,18 @@ class Audit(models.Model):
     finished = models.DateTimeField(null=True)
 
 
+class Verification(models.Model):
+    """A cache's last check against the model. It holds only for the cache with this digest."""
+
+    cache = models.OneToOneField(RegisteredCache, CASCADE, related_name="+")
+    digest = models.CharField(max_length=64)
+    verdict = models.CharField(max_length=16)
+    result = JsonText()
+    upstream = models.CharField(max_length=64)
+    actor = models.TextField()
+    finished = models.DateTimeField(default=timezone.now)
+
+
 class Job(models.Model):
     """Work on a cache that is under way, was interrupted, or has just ended."""
 
@@ -134,6 +146,7 @@ class Job(models.Model):
     cancelled = models.BooleanField(db_default=False)  # Until it has ended, this is a request.
     message = models.TextField(blank=True)
     batch = models.TextField(blank=True, db_default="")  # The trash batch that would undo it.
+    skipped = JsonText(null=True)  # Of an import: how many entries it skipped, and the first of them.
 
 
 class CountedKeys(models.Model):

@@ -29,10 +29,9 @@ class Traffic(Counters):
         constraints = [UniqueConstraint(fields=["cache", "hour"], name="one_row_per_hour")]
 
 
-class SavedTokens(models.Model):
-    """The tokens that hits have spared in one price tier. `model` is the tier's name."""
+class TierTokens(models.Model):
+    """The tokens of some calls in one price tier. `model` is the tier's name, and `hits` counts the calls."""
 
-    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="savings")
     model = models.TextField()
     hits = models.BigIntegerField(default=0)
     input = models.BigIntegerField(default=0)
@@ -48,8 +47,28 @@ class SavedTokens(models.Model):
     nanodollars = models.BigIntegerField(db_default=0)
 
     class Meta:
+        abstract = True
+
+
+class SavedTokens(TierTokens):
+    """The tokens that hits have spared."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="savings")
+
+    class Meta:
         db_table = "cacheapp_saving"
         constraints = [UniqueConstraint(fields=["cache", "model"], name="one_saving_per_model")]
+
+
+class SpentTokens(TierTokens):
+    """The tokens that one actor has paid for on one day. A clear leaves them."""
+
+    cache = models.ForeignKey(RegisteredCache, CASCADE, related_name="spending")
+    day = models.IntegerField()  # Days since 1970, in UTC.
+    actor = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [UniqueConstraint(fields=["cache", "day", "actor", "model"], name="one_spend_per_day")]
 
 
 class ModelPrice(models.Model):

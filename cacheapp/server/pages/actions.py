@@ -42,7 +42,8 @@ def distrust(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 @page(ADMIN, POST)
 def keep_prompts(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     registry.set_keep_prompts(request.actor, cache, "keep" in request.POST)
-    tell(request, "New entries keep their prompts." if cache.keep_prompts else "New entries keep no prompts.")
+    kept = "New entries keep their prompts. For the older ones, push or import them again."
+    tell(request, kept if cache.keep_prompts else "New entries keep no prompts.")
     return redirect("manage", cache.name)
 
 

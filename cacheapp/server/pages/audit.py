@@ -1,5 +1,6 @@
 """The Audit page, and the recordings that can be attached on it."""
 
+from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
@@ -10,13 +11,13 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits, jobs
-from cacheapp.server.caches import findings, recordings
+from cacheapp.server.caches import findings, recordings, verification
 from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, page, tell
 from cacheapp.server.pages.removal import require_pins_confirmed, tell_removed
 
-_MOST_LISTED = 200
+_DEALT_WITH_A_PAGE = 100
 
 
 @page(methods=FORM)
@@ -29,16 +30,17 @@ def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     # The page asks again every second while an audit runs, and that must not start the next.
     began = request.htmx.trigger != "audit-progress" and audits.refresh(cache)
     running, audit = began or jobs.state_of(cache, jobs.AUDIT) == "running", audits.last(cache)
+    dealt_with = [*cache.set_aside.order_by("-pk"), *cache.accepted.order_by("-pk")]
     return cache_page(
         request,
         "audit.html",
         cache,
         audit=audit,
         running=running,
+        verification=verification.last(cache),
         report=Report.from_json(audit.report) if audit and audit.report else None,
         recordings=recordings.listed(cache),
-        acceptances=cache.accepted.order_by("-pk")[:_MOST_LISTED],
-        set_aside=cache.set_aside.order_by("-pk")[:_MOST_LISTED],
+        page=Paginator(dealt_with, _DEALT_WITH_A_PAGE).get_page(request.GET.get("page")),
     )
 
 
@@ -46,7 +48,8 @@ def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Accept or remove what is ticked, or undo one such act. The button says which."""
     form, actor = request.POST, request.actor
-    keys, paths = set(form.getlist("key")), set(form.getlist("file"))
+    in_entries, in_files = _ticked(request, "key"), _ticked(request, "file")
+    keys = {target for _, target in in_entries}
     if code := form.get("accept_kind"):
         findings.accept_kind(actor, cache, code)
         tell(request, f"Accepted every {code} finding, now and later.")
@@ -55,23 +58,28 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         tell(request, "Withdrew the acceptance.")
     elif form.get("put_back", "").isdecimal():
         tell(request, f"Put {findings.put_back(actor, cache, int(form['put_back'][:18]))} back.")
-    elif not (keys or paths):
+    elif not (in_entries or in_files):
         tell(request, "Nothing was ticked, so nothing was done.")
     elif "accept" in form:
-        tell(request, f"Accepted {counted(findings.accept(actor, cache, keys | paths), 'finding')}.")
+        tell(request, f"Accepted {counted(findings.accept(actor, cache, in_entries | in_files), 'finding')}.")
     else:
         if keys:
             cache.store.require_changeable("remove")
             require_pins_confirmed(request, cache, keys)
-        if paths:
+        if in_files:
             tell(
                 request,
-                f"Set {counted(findings.set_aside(actor, cache, paths), 'file')} aside. To undo that, see below.",
+                f"Set {counted(findings.set_aside(actor, cache, in_files), 'file')} aside. To undo that, see below.",
             )
         if keys:
             removal = RegisteredHandle(actor, cache).remove(keys, rule="ticked in the audit", pinned="pinned" in form)
             tell_removed(request, cache, removal)
     return redirect("audit", cache.name)
+
+
+def _ticked(request: PageRequest, name: str) -> set[findings.Choice]:
+    """A tick box's value is a finding's code, a space, and the key or the path that it is about."""
+    return {(code, target) for code, _, target in (each.partition(" ") for each in request.POST.getlist(name))}
 
 
 @page(ADMIN, FORM)

@@ -13,10 +13,11 @@ from django.utils import timezone
 
 from cacheapp.core.errors import Unavailable
 from cacheapp.formats import harnessr, layout
+from cacheapp.providers import prices
 from cacheapp.server import run_records
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import registry, verification
 from cacheapp.server.index.filters import NONE
 from cacheapp.server.models import LogLine, RegisteredCache
 from cacheapp.server.pages import charts
@@ -31,6 +32,7 @@ from cacheapp.transfer import compare
 
 # Hours in a bar, the number of bars, and how a bar's time is written.
 _RANGES = {"48h": (1, 48, "%d %b %H:00"), "30d": (24, 30, "%d %b"), "1y": (168, 52, "%d %b %Y")}
+_SPEND_BY = ("token", "model", "day")
 _MODELS_SHOWN, _ACTIVITY_SHOWN, _BATCHES_SHOWN = 8, 12, 20
 
 
@@ -43,6 +45,8 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     # The two are read one after the other, and the index may have changed in between.
     total = max(1, days.total(), sum(count for _, count in by_model))
     models = [(model or NONE, count, f"{100 * count / total:.1f}") for model, count in by_model]
+    spend_by = request.GET["spend"] if request.GET.get("spend") in _SPEND_BY else _SPEND_BY[0]
+    recent_spend = history.spending(cache, by_day=spend_by == "day", days=hours_each * count // 24)
     digest = None
     if request.htmx.trigger != "live":
         history.measure_if_small(cache)
@@ -62,6 +66,10 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         models=models[:_MODELS_SHOWN],
         other_models=len(models[_MODELS_SHOWN:]),
         savings=history.savings(cache),
+        spent=next(iter(prices.spend_by(history.spending(cache, by_day=False))), None),
+        spend=[(getattr(row, spend_by), row) for row in prices.spend_by(recent_spend, spend_by)],
+        spend_by=spend_by,
+        spend_choices=_SPEND_BY,
         tokens_held=cache.groups.aggregate(total=Sum("tokens", default=0))["total"],
         activity=cache.activity.order_by("-time", "-pk")[:_ACTIVITY_SHOWN],
         digest=digest,
@@ -86,6 +94,8 @@ def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200,
         rows = [(batch, batch.entries, lines.get(batch.name), _previews(batch)) for batch in shown]
     context["sources"] = registry.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
     context["tombstones"] = [] if cache.store.why_missing() else cache.store.bare_tombstones()[:_BATCHES_SHOWN]
+    context["verification"] = last = verification.last(cache)
+    context["digest"] = last and audits.current_digest(cache)
     context["pins"] = run_records.pinned(cache)
     context.setdefault("limit", cache.limit.as_typed() if cache.limit else {})
     history.measure_if_small(cache)

@@ -43,7 +43,9 @@ def traffic(periods: Sequence[Period], time_format: str) -> Chart | None:
     ]
     labels = [each.start.strftime(time_format) for each in periods]
     titles = [
-        f"{label}: {each.hits:,} hits ({each.legacy_hits:,} legacy), {each.misses:,} misses"
+        f"{label}: {wording.counted(each.hits, 'hit')}"
+        + f" ({each.legacy_hits:,} legacy)" * bool(each.legacy_hits)
+        + f", {wording.counted(each.misses, 'miss', 'misses')}"
         for label, each in zip(labels, periods, strict=True)
     ]
     return _chart(columns, labels, titles, [""] * len(periods))

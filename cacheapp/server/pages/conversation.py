@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from django.utils.safestring import SafeString
 
-from cacheapp.core import conversation, media
-from cacheapp.core.conversation import MEDIA, REASONING, TEXT, TOOL_CALL, Message, Part
+from cacheapp.core import conversation, jsontext, media
+from cacheapp.core.conversation import MEDIA, REASONING, REFUSAL, TEXT, TOOL_CALL, Message, Part
 from cacheapp.core.reply import Entry, Reply
+from cacheapp.providers import reading
 from cacheapp.server.pages import markup
 
 _PAGE_CHARACTERS, _MOST_PARTS = 3_000_000, 3_000
@@ -34,11 +35,14 @@ class ShownPart:
     summary: str = ""
     length: int = 0
     media: Media | None = None
+    id: str = ""
+    is_error: bool = False
 
 
 class ShownTurn(NamedTuple):
     role: str
     parts: list[ShownPart]
+    name: str
 
 
 @dataclass(slots=True)
@@ -64,11 +68,13 @@ class Layout:
                     ShownPart(MEDIA, "", media=_media(media.type_of(part.text) or "", media.decode(part.text)))
                 )
             else:
-                html = markup.render(part.text, "text") if part.kind in (TEXT, REASONING) else markup.best(part.text)
+                is_prose = part.kind in (TEXT, REASONING, REFUSAL)
+                html = markup.render(part.text, "text") if is_prose else markup.best(part.text)
                 self._characters += len(html)
                 is_long = part.kind == REASONING or (fold and len(part.text) > _FOLDED_FROM)
-                summary = " ".join(part.text[:_SUMMARY].split()) or "…" if is_long else ""
-                shown.append(ShownPart(part.kind, part.name[:200], html, summary, len(part.text)))
+                summary = " ".join(jsontext.with_letters(part.text[:_SUMMARY]).split()) or "…" if is_long else ""
+                facts = len(part.text), None, part.id[:200], part.is_error
+                shown.append(ShownPart(part.kind, part.name[:200], html, summary, *facts))
             self._parts += 1
         return shown
 
@@ -76,12 +82,20 @@ class Layout:
 def lay_out(prompt: object, reply: Reply) -> Layout:
     turns, layout = conversation.read(prompt), Layout()
     parts = [Part(REASONING, reply.parts.reasoning)] if reply.parts.reasoning else []
-    parts += [Part(TOOL_CALL, call.arguments, call.name) for call in reply.parts.tool_calls]
+    in_body = conversation.answer(reading.plain_body(reply.raw)) if reply.raw else []
+    ids = [part.id for part in in_body if part.kind == TOOL_CALL]
+    ids = ids if len(ids) == len(reply.parts.tool_calls) else [""] * len(reply.parts.tool_calls)
+    parts += [part for part in in_body if part.kind == REFUSAL]
+    parts += [
+        Part(TOOL_CALL, call.arguments, call.name, id) for call, id in zip(reply.parts.tool_calls, ids, strict=True)
+    ]
     parts += [Part(TEXT, text, f"Choice {number}") for number, text in enumerate(reply.parts.further_choices, 2)]
     layout.answer = layout.show(parts, fold=False) + [ShownPart(MEDIA, "", media=each) for each in _of_reply(reply)]
 
     def show(chosen: list[Message]) -> list[ShownTurn]:
-        shown = (ShownTurn(turn.role[:40], layout.show(turn.parts or [Part(TEXT, "")])) for turn in chosen)
+        shown = (
+            ShownTurn(turn.role[:40], layout.show(turn.parts or [Part(TEXT, "")]), turn.name[:80]) for turn in chosen
+        )
         return [turn for turn in shown if turn.parts]
 
     if len(turns) <= _OPEN_FIRST + _OPEN_LAST + 2:

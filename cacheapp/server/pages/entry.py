@@ -1,21 +1,23 @@
 """One entry's page, the images and audio that it holds, and its draws side by side."""
 
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.urls import reverse
 
 from cacheapp import providers
 from cacheapp.audit.findings import KINDS
 from cacheapp.core import conversation as turns
-from cacheapp.core import jsontext, keys
+from cacheapp.core import jsontext, keys, storing
 from cacheapp.core.errors import NotFound
 from cacheapp.core.reply import Entry, KeptRequest, ReplyRef, reply_as_text
 from cacheapp.providers import prices, requests
 from cacheapp.runs import outline
-from cacheapp.server import run_records
-from cacheapp.server.caches.details import EntryDetails, read_details, read_version
+from cacheapp.server import own_prices, run_records
+from cacheapp.server.caches.details import EntryDetails, read_details, read_from_fallback, read_version
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.requests import IndexedRequests
 from cacheapp.server.models import IndexedEntry, RegisteredCache
@@ -23,9 +25,9 @@ from cacheapp.server.pages import conversation, markup
 from cacheapp.server.pages.base import PageRequest, cache_page, page
 from cacheapp.server.pages.entry_list import ListView
 from cacheapp.server.recordings import steps
-from cacheapp.server.stats import own_prices, usage
+from cacheapp.server.stats import usage
 
-_MOST_DRAWS, _DRAW_CHARACTERS = 100, 20_000
+_MOST_DRAWS, _DRAWS_A_PAGE, _DRAW_CHARACTERS = 5_000, 60, 20_000
 _SHORT_VALUE, _MOST_PARAMETERS = 80, 60
 
 
@@ -38,6 +40,7 @@ def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespon
         selection = Selection(cache, view.filter)
         for name, order in (("previous", view.order.reversed()), ("next", view.order)):
             neighbours[name] = next(iter(selection.page(order, order.cursor(row), 1)), None)
+        view.move_to(row, selection, **neighbours)
     used_by, searched_all = run_records.IndexedRunLog(cache).users_of(
         key, examined.entry.reply_hash if examined.entry else None
     )
@@ -80,20 +83,28 @@ def draws(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespons
     if not (entry and entry.request):
         raise NotFound("The entry's request was not kept, so its other draws cannot be found.")
     found = sorted({key, *_draw_keys(cache, entry.request)})
-    entries = (each.entry for each in read_details(cache, found[:_MOST_DRAWS]) if each.entry and each.entry.request)
-    ordered = sorted(entries, key=lambda each: (each.request.draw if each.request else 0, each.created or 0))
-    texts = [reply_as_text(each) for each in ordered]
-    shown = [
-        (each, text[:_DRAW_CHARACTERS], len(text) > _DRAW_CHARACTERS) for each, text in zip(ordered, texts, strict=True)
-    ]
-    question = turns.question(turns.read(entry.question()))
-    context: dict[str, Any] = {
-        "key": key,
-        "draws": shown,
-        "distinct": len(set(texts)),
-        "more": len(found) > _MOST_DRAWS,
-    }
-    return cache_page(request, "draws.html", cache, question=markup.render(question, "text"), **context)
+    places, texts = {}, set()
+    for each in _entries(cache, found[:_MOST_DRAWS]):
+        assert each.request is not None
+        places[each.key] = each.request.context, each.request.draw, each.created or 0
+        texts.add(hash(reply_as_text(each)))
+    shown = Paginator(sorted(places, key=places.__getitem__), _DRAWS_A_PAGE).get_page(request.GET.get("page"))
+    replies = ((each, reply_as_text(each)) for each in _entries(cache, list(shown)))
+    return cache_page(
+        request,
+        "draws.html",
+        cache,
+        key=key,
+        page=shown,
+        draws=[(each, text[:_DRAW_CHARACTERS], len(text) > _DRAW_CHARACTERS) for each, text in replies],
+        distinct=len(texts),
+        more=len(found) > _MOST_DRAWS,
+        question=markup.render(turns.question(turns.read(entry.question())), "text"),
+    )
+
+
+def _entries(cache: RegisteredCache, chosen: list[str]) -> Iterator[Entry]:
+    return (each.entry for each in read_details(cache, chosen) if each.entry and each.entry.request)
 
 
 def _examine(cache: RegisteredCache, key: str, reply: str | None = None) -> EntryDetails:
@@ -102,9 +113,8 @@ def _examine(cache: RegisteredCache, key: str, reply: str | None = None) -> Entr
     examined = next(read_details(cache, [keys.listed_key(key)]), None)
     if reply and not (examined and examined.entry and examined.entry.reply_hash == reply):
         return read_version(cache, ReplyRef(key, reply))
-    if examined is None:
-        elsewhere = " Its fallback directory may." if cache.store.fallback else ""
-        raise NotFound(f"{cache.name} holds no entry under this key.{elsewhere}")
+    if not (examined := examined or read_from_fallback(cache, key)):
+        raise NotFound(f"{cache.name} holds no entry under this key.")
     return examined
 
 
@@ -112,6 +122,7 @@ def _content(view: ListView, cache: RegisteredCache, entry: Entry) -> dict[str, 
     reply, kept, prompt = entry.reply, entry.request, entry.question()
     modes = markup.modes_for(reply.text)
     mode = view.mode if view.mode in modes else modes[0]
+    other_draws = len(set(_draw_keys(cache, kept)) - {entry.key}) if kept else 0
     step = steps.for_entry(cache, entry) if prompt is None else None
     host = requests.address_of(kept.url) if kept else None
     return {
@@ -125,7 +136,9 @@ def _content(view: ListView, cache: RegisteredCache, entry: Entry) -> dict[str, 
         "step": step,
         "host": host,
         "cost": prices.cost(host, reply.model, reply.usage, own_prices.listed()) if reply.model else None,
-        "other_draws": len(set(_draw_keys(cache, kept)) - {entry.key}) if kept else 0,
+        "failure": storing.why_failed(reply),
+        "other_draws": other_draws,
+        "has_more_draws": other_draws >= _MOST_DRAWS,
         **(_parameters(kept) if kept else {}),
     }
 

@@ -1,8 +1,7 @@
 """The list of a cache's entries, with search and facets, and its export."""
 
-import re
 from dataclasses import dataclass
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -16,6 +15,7 @@ from cacheapp.core.keys import listed_key
 from cacheapp.server.caches import exports
 from cacheapp.server.caches.registered import RegisteredHandle
 from cacheapp.server.caches.summary import summarise
+from cacheapp.server.index import terms
 from cacheapp.server.index.browse import SORTS, Order, Selection
 from cacheapp.server.index.filters import NONE, Filter
 from cacheapp.server.index.rows import SEPARATOR, Facets
@@ -70,6 +70,18 @@ class ListView:
     @property
     def entry_query(self) -> str:
         return self.query(**self.place)
+
+    def move_to(
+        self, row: IndexedEntry, selection: Selection, previous: IndexedEntry | None, next: IndexedEntry | None
+    ) -> None:
+        """Make `place` a page of the list that has this row, as after Next has stepped off the last one."""
+        rows = _page_of(selection, self.order, self.place.get("after"), self.place.get("before"))[0]
+        if row in rows:
+            return
+        if next and next in rows:
+            self.place = {"before": self.order.cursor(next)}
+        else:
+            self.place = {"after": self.order.cursor(previous)} if previous else {}
 
 
 def filter_of(request: PageRequest) -> Filter:
@@ -130,7 +142,7 @@ def listing(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         return render(request, "entries.html", context)
     response = render(request, "parts/results.html", context)
     if not polling:
-        response["HX-Replace-Url"] = f"{request.path}?{view.query()}".rstrip("?")
+        response["HX-Replace-Url"] = f"{quote(request.path)}?{view.query()}".rstrip("?")
     return response
 
 
@@ -188,11 +200,8 @@ def _facets(selection: Selection, view: ListView) -> dict[str, list[FacetValue]]
 
 
 def _highlighted(text: str, words: list[str]) -> SafeString:
-    text = hidden.reveal(" ".join(text.split()))
-    if not words:
-        return escape(text)
-    pattern = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-    pieces = re.split(f"({pattern})", text, flags=re.IGNORECASE)
-    return mark_safe(
-        "".join(f"<mark>{escape(piece)}</mark>" if at % 2 else escape(piece) for at, piece in enumerate(pieces))
-    )
+    text, pieces, last = hidden.reveal(" ".join(text.split())), [], 0
+    for start, end in terms.occurrences(text, words):
+        pieces += [escape(text[last:start]), f"<mark>{escape(text[start:end])}</mark>"]
+        last = end
+    return mark_safe("".join([*pieces, escape(text[last:])]))

@@ -2,14 +2,13 @@
 
 import os
 import tempfile
-from itertools import islice
 
 from django.core.files.move import file_move_safe
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from cacheapp.core.errors import BadInput
+from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.caches import registry
@@ -21,7 +20,6 @@ from cacheapp.transfer import importing
 from cacheapp.transfer.selected import Selected
 
 _SMALL_FILE = 100_000
-_MOST_SKIPS = 1_000
 
 
 @page(ADMIN, POST, max_bytes=MAX_ARCHIVE_BYTES)
@@ -50,7 +48,14 @@ def import_entries(request: PageRequest, cache: RegisteredCache) -> HttpResponse
 
     if merged := in_background(cache, work, small_input=small):
         if merged.skipped:
-            skipped = list(islice(merged.skipped, _MOST_SKIPS))
-            return cache_page(request, "imported.html", cache, imported=merged, skipped=skipped)
+            return cache_page(request, "imported.html", cache, message=merged.describe(), skipped=merged.first_skips())
         tell(request, merged.describe())
     return redirect("cache", cache.name)
+
+
+@page(ADMIN)
+def skipped(request: PageRequest, cache: RegisteredCache, job: int) -> HttpResponse:
+    """What an import that went to the background has skipped."""
+    if not (found := cache.jobs.filter(pk=job).first()) or not found.skipped:
+        raise NotFound("The report of that import has been dismissed. Import again to see what is skipped.")
+    return cache_page(request, "imported.html", cache, message=found.message, skipped=found.skipped)

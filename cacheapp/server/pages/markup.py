@@ -61,7 +61,7 @@ def _as_markdown(text: str) -> SafeString | None:
 def _as_json(text: str) -> SafeString | None:
     if len(laid_out := _indented(text)) > _most_html(text) // 4:
         return None
-    html = highlight(hidden.reveal(laid_out), JsonLexer(), HtmlFormatter(nowrap=True))
+    html = highlight(hidden.reveal(jsontext.with_letters(laid_out)), JsonLexer(), HtmlFormatter(nowrap=True))
     return format_html('<pre class="json">{}</pre>', mark_safe(html))
 
 

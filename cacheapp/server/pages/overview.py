@@ -23,6 +23,7 @@ from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import FORM, POST, PageRequest, page, tell
 from cacheapp.server.pages.errors import status_of
 from cacheapp.server.pages.runs import main_cause
+from cacheapp.server.run_records import IndexedRunLog
 from cacheapp.server.stats import history
 
 _LATEST_RUNS, _CACHES_A_PAGE = 5, 50
@@ -37,6 +38,7 @@ def overview(request: PageRequest) -> HttpResponse:
         "rows": rows,
         "page": shown,
         "offered": [(each.root, each.format.title) for each in registering.offered()] if request.actor.is_owner else [],
+        "has_legacy_hits": any(cache.legacy_hits for cache in shown),
         "has_demo": any(summary.cache.demo for summary, _ in rows),
         "runs": [(*each, main_cause(*each)) for each in _latest_runs(caches if shown.number == 1 else [])],
         "busy": any(summary.indexing for summary, _ in rows),
@@ -49,7 +51,7 @@ def add(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         return render(request, "add.html")
     form, kind = request.POST, "create" if "create" in request.POST else "directory"
-    name, keep_prompts = form.get("name", "").strip(), "keep_prompts" in form
+    name, keep_prompts = form.get("name", "").strip(), bool(form.get("keep_prompts"))
     try:
         if kind == "directory" and not _pasted_path(form.get("path", "")):
             raise BadInput("The path is blank. Give the folder that holds the cache.")
@@ -90,7 +92,8 @@ def _latest_runs(caches: list[RegisteredCache]) -> list[tuple[RegisteredCache, R
         with suppress(CacheappError):
             if cache.store.medium and not cache.store.why_missing():
                 found += [(cache, header) for header in FileRunLog(cache.store.medium).headers(_LATEST_RUNS)]
-    return sorted(found, key=lambda pair: pair[1].started, reverse=True)[:_LATEST_RUNS]
+    latest = sorted(found, key=lambda pair: pair[1].started, reverse=True)[:_LATEST_RUNS]
+    return [(cache, IndexedRunLog(cache).with_own_prices(header)) for cache, header in latest]
 
 
 def _show_added(request: PageRequest, added: list[RegisteredCache]) -> HttpResponse:

@@ -14,16 +14,21 @@ from cacheapp.server.proxy import upstreams
 
 _FIRST_LINE = re.compile(r"(?:POST\s+(\S+)|(https?://\S+))(?:\s+HTTP/[\d.]+)?\s*", re.IGNORECASE).fullmatch
 _THROUGH_PROXY = re.compile(r"https?://[^/]+/proxy/[^/]+/([^/?]+)(.*)").fullmatch
-_BODY_OPTIONS = ("-d", "--data", "--data-raw", "--data-binary", "--json")
+_BODY_OPTIONS = ("-d", "--data", "--data-raw", "--data-ascii", "--data-binary", "--json")
+_SHELL_PROMPT = re.compile(r"\A\s*(?:[$%>]\s+)?")
+# Quoted text and escapes, as a shell reads them. The group is what lies in `$'...'`, which `shlex` does not know.
+_QUOTED = re.compile(r"""\$'((?:\\.|[^'\\])*)'|'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
+_JOINED_OPTION = re.compile(r"-[sSLNkiv]*([dH])(.*)|(--[\w-]+)=(.*)", re.DOTALL).fullmatch
+_URL = re.compile(r"https?://\S+|[\w.-]+(?::\d+)?/(?:v1|api|proxy)\S*").fullmatch
 
 
 def is_http(text: str) -> bool:
-    return text.lstrip().lower().startswith(("post ", "curl ", "http://", "https://"))
+    return _SHELL_PROMPT.sub("", text).lower().startswith(("post ", "curl ", "curl.exe ", "http://", "https://"))
 
 
 def read(text: str) -> CacheRequest:
     """The request as the cache would take it. One that is addressed to our proxy is taken as its upstream gets it."""
-    text = text.strip().replace("\r\n", "\n")
+    text = _SHELL_PROMPT.sub("", text).strip().replace("\r\n", "\n")
     url, lines, body = _from_curl(text) if text.lower().startswith("curl") else _from_wire(text)
     headers = _headers(lines)
     if url.startswith("/"):
@@ -53,14 +58,36 @@ def _from_wire(text: str) -> tuple[str, list[str], str]:
 
 
 def _from_curl(text: str) -> tuple[str, list[str], str]:
+    if '^"' in text:
+        # As a browser copies it for Windows' cmd, where a caret escapes the next character.
+        text = re.sub(r"\^\n|\^(.)", r"\1", text)
     try:
-        words = shlex.split(text.replace("\\\n", " "))
+        words = [each for word in shlex.split(_QUOTED.sub(_plainly_quoted, text)) for each in _option_and_value(word)]
     except ValueError as error:
         raise BadInput(f"The curl command cannot be read: {error}.") from None
     pairs = list(pairwise(words))
-    url = next((word for word in words if word.startswith(("http://", "https://"))), "")
+    url = next(filter(_URL, words), "")
     body = next((value for option, value in pairs if option in _BODY_OPTIONS), "")
-    return url, [value for option, value in pairs if option in ("-H", "--header")], body
+    if not url:
+        raise BadInput("The curl command has no URL.")
+    if body.startswith("@"):
+        raise BadInput(f"The curl command reads its body from {body[1:]!r:.60}. Paste the body in its place.")
+    headers = [value for option, value in pairs if option in ("-H", "--header")]
+    return url if "://" in url else f"http://{url}", headers, body
+
+
+def _plainly_quoted(match: re.Match[str]) -> str:
+    if match[1] is None:
+        return "" if match[0] == "\\\n" else match[0]
+    unescaped = match[1].encode("latin-1", "backslashreplace").decode("unicode_escape")
+    return shlex.quote(unescaped.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
+def _option_and_value(word: str) -> list[str]:
+    """Splits `-dBODY` and `--data=BODY` in two."""
+    if not (match := _JOINED_OPTION(word)):
+        return [word]
+    return [match[3], match[4]] if match[3] else [f"-{match[1]}", *filter(None, [match[2]])]
 
 
 def _headers(lines: Iterable[str]) -> dict[str, str]:

@@ -161,6 +161,5 @@ def _ask(
 
 
 def tell_removed(request: PageRequest, cache: RegisteredCache, removal: Removal) -> None:
-    can_undo = request.actor.is_admin and cache.trusted
-    undo = (cache, removal.batch) if removal.batch and can_undo else None
+    undo = (cache, removal.batch) if removal.batch and request.actor.is_admin else None
     tell(request, removal.describe(), undo=undo)

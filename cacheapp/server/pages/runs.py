@@ -98,6 +98,7 @@ def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
         "rerun": header.rerun_command(cache.name),
         "before": next((each for each in earlier if each.name == header.name), next(iter(earlier), None)),
     }
+    context["has_requests"] = any(step.question for step in context["steps"])
     if totals.misses and (totals.calls <= _EXPLAINED_AT_ONCE or "why" in request.GET):
         context |= _why(cache, header, everything=request.GET.get("why") == "all")
     return cache_page(request, "run.html", cache, **context)

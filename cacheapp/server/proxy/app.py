@@ -34,7 +34,8 @@ from cacheapp.server.http_call import HttpCall
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.proxy import forwarding, repeats, upstreams
 from cacheapp.server.proxy.forwarding import ProxyRequest, UpstreamRequest
-from cacheapp.server.proxy.upstreams import Destination
+from cacheapp.server.proxy.upstreams import KnownUpstream
+from cacheapp.server.stats.budgets import TokenBudget
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.counted import CountedStore
 from cacheapp.system.event_loop import here_or_on_thread, refuse_to_wait
@@ -53,7 +54,7 @@ class Authorised(NamedTuple):
     incoming: ProxyRequest
     actor: Actor
     cache: RegisteredCache
-    upstream: Destination
+    upstream: KnownUpstream
 
 
 class Miss(NamedTuple):
@@ -133,7 +134,7 @@ def _look_up(authorised: Authorised, body: bytes) -> Answer | Miss:
     with large_body_lock(len(body)):
         prepared = forwarding.prepare(incoming, body, request, upstream, cache)
     if prepared.server_key:
-        request = replace(request, credentials=frozenset([prepared.server_key]))
+        request = replace(request, credentials=frozenset([prepared.server_key]), budget=TokenBudget(actor))
     repeats.count(actor, cache, request)
     return Miss(request, store, prepared, authorised, settings.HAS_OTHER_WORKERS and not (event and event.error))
 

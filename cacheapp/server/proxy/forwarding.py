@@ -11,14 +11,14 @@ from cacheapp import providers
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound, Unavailable
 from cacheapp.core.secrets import KEY_HEADERS, KEY_PARAMETERS
 from cacheapp.gateway.forward.connection import Origin
-from cacheapp.gateway.messages import CacheRequest, Headers
-from cacheapp.gateway.upstream import Outgoing
+from cacheapp.gateway.messages import CacheRequest
+from cacheapp.gateway.upstream import Headers, Outgoing
 from cacheapp.providers.reply_headers import KEPT
 from cacheapp.providers.requests import VERSION_HEADERS
 from cacheapp.server.auth import tokens
 from cacheapp.server.http_call import HttpCall
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.proxy.upstreams import Destination
+from cacheapp.server.proxy.upstreams import KnownUpstream
 
 PREFIX = "/proxy/"
 TOKEN_HEADER = "cacheapp-token"
@@ -46,6 +46,7 @@ class ProxyRequest:
         whole = unquote(call.scope["raw_path"].decode("latin-1"), "latin-1")
         cache, _, rest = whole.removeprefix(PREFIX).partition("/")
         upstream, slash, path = rest.partition("/")
+        cache = cache.encode("latin-1").decode(errors="replace")
         return cls(call.method, cache, upstream, slash + path, call.query, call.headers)
 
     def url_under(self, base: str) -> str:
@@ -108,7 +109,7 @@ class UpstreamRequest:
 
 
 def prepare(
-    incoming: ProxyRequest, body: bytes, request: CacheRequest, upstream: Destination, cache: RegisteredCache
+    incoming: ProxyRequest, body: bytes, request: CacheRequest, upstream: KnownUpstream, cache: RegisteredCache
 ) -> UpstreamRequest:
     if incoming.token().strip().encode() in body or tokens.occurs_in(incoming.path):
         raise BadInput("The request's path or body holds a cacheapp token, which never goes upstream.")
@@ -146,7 +147,7 @@ def returned_headers(headers: Headers) -> Headers:
     return [(name, value) for name, value in headers if (_RETURNED(name) or name in KEPT) and value.isascii()]
 
 
-def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: Destination) -> str:
+def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: KnownUpstream) -> str:
     # An upstream's own URL may end in the first segments of a route.
     whole = urlsplit(incoming.url_under(upstream.url)).path
     if request.api is None or not any(map(providers.is_only_a_model_route, (incoming.path, whole))):

@@ -2,25 +2,22 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from django.db import IntegrityError
 from django.db.models import QuerySet
 
 from cacheapp.core.errors import BadInput, NotFound
+from cacheapp.providers import hosts
 from cacheapp.server import database, names
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import OWNER, Actor
 from cacheapp.server.models import RegisteredCache, Upstream
 from cacheapp.server.query_memo import QueryMemo
 
-_VARIABLE = re.compile("[A-Z_][A-Z0-9_]{0,99}|[a-z_][a-z0-9_]{0,30}").fullmatch
-
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class KnownUpstream:
     """`cache_ids` are the caches that may spend the key or, where there is no key, use the upstream at all."""
 
     name: str
@@ -35,9 +32,7 @@ class Destination:
 def add(actor: Actor, name: str, url: str, key_env: str | None, caches: Sequence[RegisteredCache]) -> Upstream:
     actor.require(OWNER)
     names.check(name, "proxy upstream")
-    if key_env is not None and not _VARIABLE(key_env):
-        # Not quoted, because the likely mistake is to give the key itself.
-        raise BadInput("--key-env takes the name of an environment variable, such as OPENAI_API_KEY, not its value.")
+    hosts.check_key_variable(key_env)
     if key_env and not caches:
         raise BadInput("--key-env needs --cache, to say whose writers may spend that key.")
     for cache in caches:
@@ -45,7 +40,7 @@ def add(actor: Actor, name: str, url: str, key_env: str | None, caches: Sequence
     try:
         with database.write_transaction():
             upstream = Upstream.objects.create(
-                name=name, url=_checked(url), key_env=key_env or "", all_caches=not caches
+                name=name, url=hosts.checked_base_url(url), key_env=key_env or "", all_caches=not caches
             )
             upstream.caches.set(caches)
             log.record(actor, "added upstream", detail=f"{name}: {upstream.url}")
@@ -65,11 +60,11 @@ def listed() -> QuerySet[Upstream]:
     return Upstream.objects.prefetch_related("caches")
 
 
-def for_cache(cache: RegisteredCache) -> list[Destination]:
-    return [each for each in map(_destination, listed()) if each.serves(cache)]
+def for_cache(cache: RegisteredCache) -> list[KnownUpstream]:
+    return [each for each in map(_known, listed()) if each.serves(cache)]
 
 
-def recent(name: str) -> Destination:
+def recent(name: str) -> KnownUpstream:
     """An upstream, as it was up to a second ago."""
     found = _recent.get(name)
     if found is None:
@@ -79,23 +74,14 @@ def recent(name: str) -> Destination:
     return found
 
 
-def _checked(url: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(url := url.strip())
-        plain = url.isascii() and url.isprintable() and not re.search(r"[ ?#\\]", url) and "@" not in parts.netloc
-        if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url.rstrip("/")
-    raise BadInput("An upstream's URL is like https://api.openai.com/v1, with no user name, password or query.")
-
-
-def _destination(upstream: Upstream) -> Destination:
+def _known(upstream: Upstream) -> KnownUpstream:
     cache_ids = None if upstream.all_caches else frozenset(cache.pk for cache in upstream.caches.all())
-    return Destination(upstream.name, upstream.url, upstream.key_env, cache_ids)
+    return KnownUpstream(upstream.name, upstream.url, upstream.key_env, cache_ids)
 
 
-def _load(name: str) -> Destination | None:
+def _load(name: str) -> KnownUpstream | None:
     found = listed().filter(name=name).first() if re.fullmatch(names.PATTERN, name) else None
-    return _destination(found) if found else None
+    return _known(found) if found else None
 
 
 _recent = QueryMemo(_load)

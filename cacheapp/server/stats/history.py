@@ -8,16 +8,24 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from django.db import connection
-from django.db.models import F, Model, Sum
+from django.db.models import F, Model, Sum, Value
 from django.utils import timezone
 
-from cacheapp.core.counts import COUNTERS, MAX_PRICE_TIERS, SAVING_COUNTERS, Counts, Saving, hit_rate
+from cacheapp.core import wording
+from cacheapp.core.counts import COUNTERS, MAX_PRICE_TIERS, TOKEN_COUNTERS, BilledTokens, Counts, hit_rate
 from cacheapp.core.errors import Unavailable
 from cacheapp.providers import prices
-from cacheapp.server import database
+from cacheapp.server import database, own_prices
 from cacheapp.server.index import indexer
-from cacheapp.server.models import Activity, IndexedEntry, RegisteredCache, SavedTokens, ShelvedUse, Traffic
-from cacheapp.server.stats import own_prices
+from cacheapp.server.models import (
+    Activity,
+    IndexedEntry,
+    RegisteredCache,
+    SavedTokens,
+    ShelvedUse,
+    SpentTokens,
+    Traffic,
+)
 from cacheapp.stores.file_store import DiskUse
 from cacheapp.stores.trash import KEEP
 
@@ -51,10 +59,20 @@ def add(cache: RegisteredCache, counts: Counts, when: float, sign: int = 1) -> N
     if not _increase(Traffic, {"cache_id": cache.pk, "hour": hour}, totals, sign) and sign > 0:
         cache.traffic.create(hour=hour, **totals)
     for price_tier, saving in counts.saved.items():
-        numbers = {name: getattr(saving, name) for name in SAVING_COUNTERS}
+        numbers = {name: getattr(saving, name) for name in TOKEN_COUNTERS}
         is_known = _increase(SavedTokens, {"cache_id": cache.pk, "model": price_tier}, numbers, sign)
         if not is_known and sign > 0 and cache.savings.count() < MAX_PRICE_TIERS:
             cache.savings.create(model=price_tier, **numbers)
+
+
+def add_spent(cache: RegisteredCache, actor: str, spent: Mapping[str, BilledTokens], when: float) -> None:
+    """Call it inside a transaction."""
+    day = int(min(max(when, 0), time.time()) // (24 * HOUR))
+    for price_tier, tokens in spent.items():
+        numbers = {name: getattr(tokens, name) for name in TOKEN_COUNTERS}
+        where: dict[str, int | str] = {"cache_id": cache.pk, "day": day, "actor": actor, "model": price_tier}
+        if not _increase(SpentTokens, where, numbers, 1):
+            SpentTokens.objects.create(**where, **numbers)
 
 
 def _increase(table: type[Model], where: Mapping[str, int | str], by: Mapping[str, int], sign: int) -> bool:
@@ -78,7 +96,7 @@ def add_entry_hits(cache: RegisteredCache, hits: Mapping[str, int], when: float)
             cursor.execute(
                 f"UPDATE {IndexedEntry._meta.db_table} SET hits = CASE WHEN hits > %s THEN hits + %s ELSE 0 END, "
                 f"last_used = CASE WHEN last_used > %s THEN last_used ELSE %s END WHERE cache_id = %s AND {among}",
-                [-count, count, when, when, cache.pk, *params],
+                (-count, count, when, when, cache.pk, *params),  # type: ignore[arg-type]
             )
             changed += cursor.rowcount
     return changed
@@ -120,8 +138,21 @@ def periods(cache: RegisteredCache, hours_each: int, count: int) -> list[Period]
 
 
 def savings(cache: RegisteredCache) -> prices.Savings:
-    rows = cache.savings.values_list("model", *SAVING_COUNTERS)
-    return prices.savings({model: Saving(*numbers) for model, *numbers in rows}, cache.hits, own_prices.listed())
+    rows = cache.savings.values_list("model", *TOKEN_COUNTERS)
+    return prices.savings({model: BilledTokens(*numbers) for model, *numbers in rows}, cache.hits, own_prices.listed())
+
+
+def spending(cache: RegisteredCache, *, by_day: bool = True, days: int | None = None) -> list[prices.Spend]:
+    """By token and model, and by day unless that is turned off. `days` keeps only so many of the latest."""
+    rows = cache.spending.filter(day__gt=int(time.time() // (24 * HOUR)) - days) if days else cache.spending.all()
+    sums = rows.values_list(F("day") if by_day else Value(0), "actor", "model").annotate(
+        *(Sum(name) for name in TOKEN_COUNTERS)
+    )
+    found = (
+        (wording.day(day * 24 * HOUR) if by_day else "", actor, tier, BilledTokens(*map(int, numbers)))
+        for day, actor, tier, *numbers in sums
+    )
+    return prices.spend(found, own_prices.listed())
 
 
 def measure(cache: RegisteredCache) -> DiskUse:

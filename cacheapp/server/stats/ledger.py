@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 @dataclass(slots=True)
 class _Pending:
     counts: Counts = field(default_factory=Counts)
+    paid_by: defaultdict[str, Counts] = field(default_factory=lambda: defaultdict(Counts))
     entry_hits: Counter[str] = field(default_factory=Counter)
     written: set[str] = field(default_factory=set)
     replaced: set[str] = field(default_factory=set)
@@ -57,6 +58,10 @@ class Ledger:
 
     def record(self, actor: Actor, cache: RegisteredCache, event: CacheEvent) -> None:
         if event.outcome is Outcome.ALREADY_STORED:
+            return
+        if event.outcome is Outcome.PAID:
+            with self._lock:
+                self._for(cache).paid_by[actor.name].count(event)
             return
         entry = event.entry
         kind, key = "legacy hit" if entry and entry.legacy else event.outcome.value, entry.key if entry else event.key
@@ -131,6 +136,8 @@ class Ledger:
             for cache_id, newer in self._pending.items():
                 older = batches.setdefault(cache_id, _Pending())
                 older.counts.add(newer.counts)
+                for name, paid in newer.paid_by.items():
+                    older.paid_by[name].add(paid)
                 older.activity += newer.activity
                 older.last = newer.last
                 for actor, keys in newer.replacers.items():
@@ -165,9 +172,13 @@ def _save(cache_id: int, pending: _Pending) -> None:
     _index(cache, pending.replaced | _not_indexed(cache, list(pending.written)))
     counted_keys = len(pending.entry_hits)
     with database.write_transaction():
-        for actor, keys in pending.replacers.items() if RegisteredCache.objects.filter(pk=cache_id).exists() else ():
+        if not RegisteredCache.objects.filter(pk=cache_id).exists():
+            return
+        for name, paid in pending.paid_by.items():
+            history.add_spent(cache, name, paid.spent, time.time())
+        for actor, keys in pending.replacers.items():
             log.record(actor, "replaced", cache, keys[0] if len(keys) == 1 else counted(len(keys)))
-        # Another process may have cleared or unregistered the cache since these were counted.
+        # Another process may have cleared the cache since these were counted.
         if RegisteredCache.objects.filter(pk=cache_id, cleared_at__lt=pending.last).exists():
             history.add(cache, pending.counts, pending.last)
             counted_keys = history.add_entry_hits(cache, pending.entry_hits, pending.last)

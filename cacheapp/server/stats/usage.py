@@ -19,10 +19,10 @@ KEPT_REPORTS = 10_000
 """For reports over REST, and for those in the directory. An older run that reports again is counted from zero."""
 
 
-def receive(cache: RegisteredCache, run: str, totals: Counts) -> None:
+def receive(cache: RegisteredCache, actor: str, run: str, totals: Counts) -> None:
     """Count a report that was sent over REST."""
     with database.write_transaction():
-        _count(cache, [UsageReport(run, totals, time.time())], {})
+        _count(cache, [UsageReport(run, totals, time.time())], {}, actor)
         cache.runs.filter(run=run).update(sent=time.time())
         sent = cache.runs.filter(sent__isnull=False)
         for oldest in sent.order_by("-sent").values_list("sent", flat=True)[KEPT_REPORTS : KEPT_REPORTS + 1]:
@@ -83,7 +83,7 @@ def _take_as_counted(cache: RegisteredCache, runs: dict[str, Counts]) -> None:
     UsageRun.objects.bulk_create(rows, update_conflicts=True, unique_fields=["cache", "run"], update_fields=["totals"])
 
 
-def _count(cache: RegisteredCache, reports: list[UsageReport], if_new: dict[str, Counts]) -> None:
+def _count(cache: RegisteredCache, reports: list[UsageReport], if_new: dict[str, Counts], actor: str = "") -> None:
     """Add what the reports have gained, in a few queries: there can be thousands, and other writers wait."""
     counted, now = dict(if_new), time.time()
     for runs in indexer.batched([report.run for report in reports]):
@@ -99,6 +99,7 @@ def _count(cache: RegisteredCache, reports: list[UsageReport], if_new: dict[str,
     _take_as_counted(cache, {report.run: report.totals for report in reports})
     for hour, gain in by_hour.items():
         history.add(cache, gain, hour)
+        history.add_spent(cache, actor, gain.spent, hour)
     history.add_activity(cache, [(*item, "") for item in activity[-history.KEPT_ACTIVITY :]])
 
 

@@ -22,6 +22,7 @@ for _wording in (
     wording.compact,
     wording.rate,
     wording.dollars,
+    wording.price,
     wording.day,
     wording.minute,
     wording.second,

@@ -8,7 +8,7 @@ from django.db import connection
 
 from cacheapp.server import database
 from cacheapp.server.index.search import postgres, sqlite
-from cacheapp.server.index.terms import Query, SearchText
+from cacheapp.server.index.terms import Query, SearchText, occurrences
 
 _PREVIEW, _BEFORE_MATCH = 320, 50
 
@@ -90,17 +90,13 @@ def tried(cache_id: int, query: Query, ids: Iterable[int]) -> Iterator[bool]:
 
 def previews(cache_id: int, ids: Sequence[int], word: str = "", column: str = "text") -> dict[int, str]:
     """The start of each reply or prompt, or the part where `word` first occurs."""
-    found = "COALESCE(NULLIF({0}(lower({1}), lower(%s)), 0), {0}({1}, %s))".format(_engine().POSITION, column)
-    marks = ", ".join(["%s"] * len(ids))
+    shown, marks, found = column if word else f"substr({column}, 1, {_PREVIEW})", ", ".join(["%s"] * len(ids)), {}
     with connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT id, start > 1, substr(shown, start, {_PREVIEW}) FROM ("
-            f"SELECT rowid AS id, {column} AS shown, CASE WHEN {found} > {2 * _BEFORE_MATCH} "
-            f"THEN {found} - {_BEFORE_MATCH} ELSE 1 END AS start "
-            f"FROM {table(cache_id)} WHERE rowid IN ({marks})) AS found",
-            [*[word] * 4, *ids],
-        )
-        return {each: f"…{text}" if cut else text for each, cut, text in cursor.fetchall()}
+        for each, text in cursor.execute(f"SELECT rowid, {shown} FROM {table(cache_id)} WHERE rowid IN ({marks})", ids):
+            match = next(occurrences(text, [word]), (0, 0))[0]
+            start = match - _BEFORE_MATCH if match > 2 * _BEFORE_MATCH else 0
+            found[each] = "…" * bool(start) + text[start : start + _PREVIEW]
+    return found
 
 
 def _engine() -> _Engine:
