@@ -32,7 +32,8 @@ PROXY = "/proxy/rerun/openai/chat/completions"
 RECORD = f"""
 import cacheapp, httpx, json, sys
 provider = httpx.MockTransport(lambda _: httpx.Response(200, headers={{"Content-Type": kind}}, content=reply))
-client = httpx.Client(transport=cacheapp.CacheTransport(cacheapp.Cache(sys.argv[1], keep_prompts=True), transport=provider))
+cache = cacheapp.Cache(sys.argv[1], keep_prompts=True)
+client = httpx.Client(transport=cacheapp.CacheTransport(cache, transport=provider))
 for request, kind, reply in map(json.loads, sys.stdin):
     client.post("{UPSTREAM}/chat/completions", content=request)
 """

@@ -41,6 +41,9 @@ function recall() {
 }
 for (const name of ["DOMContentLoaded", "htmx:afterSettle", "htmx:historyRestore"]) document.addEventListener(name, recall);
 
+// htmx would send a form although its button says not to.
+document.addEventListener("submit", (event) => event.submitter?.formMethod === "dialog" && event.stopPropagation(), true);
+
 // A second click on a form that leaves the page would send it twice.
 document.addEventListener("submit", (event) => {
   if (!event.target.matches("[enctype]")) return;

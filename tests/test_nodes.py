@@ -1,5 +1,6 @@
 """Two nodes on one PostgreSQL and one bucket. Run them through `.ci/services`."""
 
+import re
 import shutil
 import socket
 import sys
@@ -11,8 +12,8 @@ import pytest
 
 from cacheapp import Cache
 from cacheapp.server import database
-from tests.support import services
-from tests.support.programs import CACHEAPP, eventually, refusal, run, run_python
+from tests.support import experiment, services
+from tests.support.programs import CACHEAPP, eventually, refusal, run, run_python, texts_in_r
 from tests.support.samples import key, plant
 from tests.support.server import Server
 
@@ -236,3 +237,25 @@ def test_a_database_or_bucket_that_is_down_is_a_clear_error_and_costs_no_model_c
         code = "from cacheapp import Cache; c = Cache('s3://b')\nfor k in 'abc': print(c.fetch(k * 64, lambda: k).text)"
         done = run_python(code, env={"AWS_ENDPOINT_URL": f"http://{place}"})
     assert (done.stdout, done.stderr.count("CacheWarning")) == ("a\nb\nc\n", 1)
+
+
+def test_runs_compare_and_publish_work_across_nodes_and_r_loads_the_zip(nodes, provider, tmp_path):
+    one, two = nodes
+    token = one.token(name="author")
+    one.admin.patch("/caches/team", json={"keep_prompts": True})
+    eventually(lambda: figures(two, "keep_prompts") == [True])
+    asked = ["First?", "Second?"]
+    monday, got = experiment.run(f"{one.url}/team", provider.url, asked, "monday", token=token)
+    friday, _ = experiment.run(f"{two.url}/team", provider.url, asked, "friday", token=token, read=False)
+    web = two.session()
+    assert re.search("friday .* monday ", web.words("/caches/team/runs"))
+    assert re.search("First. Reply 1. .* Second. Reply 2.", web.words(f"/caches/team/runs/{monday}"))
+    compared = web.words("/compare", params={"a": "team", "run_a": monday, "b": "team", "run_b": friday})
+    assert "Different replies 2" in compared
+    digest = re.search('id="digest">(\\w+)', web.get(f"/caches/team/runs/{monday}/publish").text)[1]
+    (paper := tmp_path / "paper.zip").write_bytes(
+        one.session().get(f"/caches/team/export?format=zip&run={monday}").content
+    )
+    assert run([*CACHEAPP, "audit", paper, "--expect", digest]).returncode == 0
+    assert experiment.run(paper, provider.url, asked, replay=monday)[1] == got
+    assert texts_in_r(paper, tmp_path) == got

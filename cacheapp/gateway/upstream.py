@@ -11,6 +11,8 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -24,11 +26,24 @@ _ABOUT_THE_BODY = re.compile(
 ).fullmatch
 
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
-KEEP_ALIVE = [
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *((socket.IPPROTO_TCP, getattr(socket, name), value) for name, value in _PROBES.items() if hasattr(socket, name)),
-]
-"""Socket options. A NAT forgets a connection that is silent for a few minutes, as one to a model that thinks is."""
+
+
+@cache
+def keep_alive_options() -> list[tuple[int, int, int]]:
+    """A NAT forgets a connection that is silent for a few minutes, as one to a model that thinks is.
+
+    Python may name an option that this version of the system lacks, so each is tried first.
+    """
+    wanted = [
+        (socket.IPPROTO_TCP, getattr(socket, name), value) for name, value in _PROBES.items() if hasattr(socket, name)
+    ]
+    taken = []
+    with socket.socket() as trial:
+        for option in [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *wanted]:
+            with suppress(OSError):
+                trial.setsockopt(*option)
+                taken.append(option)
+    return taken
 
 
 class Outgoing(NamedTuple):

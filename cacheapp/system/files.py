@@ -16,6 +16,7 @@ _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 # Without O_NONBLOCK, opening a named pipe waits for ever.
 READ_FLAGS = os.O_RDONLY | BINARY | _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)
 _QUICK_BYTES = 64 * 1024
+_HAS_CHANGE_TIME = os.name != "nt"
 _JUNCTION = 0xA0000003
 
 
@@ -41,8 +42,11 @@ def is_folder(path: str) -> bool:
 
 
 def stamp(found: os.stat_result) -> int:
-    """Changes whenever the file does. The change time is there because no program can set it."""
-    return hash((found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+    """Changes whenever the file does. The change time is there because no program can set it.
+
+    On Windows `fstat` and `lstat` mean different things by that time, so it is left out.
+    """
+    return hash((found.st_size, found.st_mtime_ns, found.st_ctime_ns if _HAS_CHANGE_TIME else 0))
 
 
 def stamp_of(path: str) -> int | None:

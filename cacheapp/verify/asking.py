@@ -26,7 +26,7 @@ from cacheapp.system.backoff import RETRY_SECONDS
 from cacheapp.verify.plan import REPEATS, Plan
 from cacheapp.verify.questions import Question
 
-_AT_ONCE, _BLOCK = 4, 10
+_AT_ONCE, _BLOCK, _SHORTEST_KEY = 4, 10, 8
 _TIMEOUT = httpx.Timeout(600, connect=15)
 _LONGEST_WAIT, _PROGRESS_SECONDS = 120, 0.2
 _RETRIED = (408, 409, 429, 500, 502, 503, 504, 529)
@@ -139,7 +139,7 @@ class Asker:
             is_billed = True
             status, headers, body = await fetch(upstream, MAX_BYTES)
             is_billed = status == 200
-            body = (body or b"").replace(key.encode(), b"****") if key and len(key) >= secrets.SHORTEST_KEY else body
+            body = (body or b"").replace(key.encode(), b"****") if key and len(key) >= _SHORTEST_KEY else body
             raw = Raw.of(call.api.name, dict(headers).get("content-type", "application/json"), body or b"")
             if is_billed and providers.is_finished(raw):
                 self._on_paid(call, reply := providers.with_raw(Reply(model=call.model, raw=raw)))

@@ -171,3 +171,10 @@ def test_a_missing_folder_is_the_same_miss_over_rest_and_through_the_proxy(proxy
     paid = proxy_door.client.post(CHAT, json=ASK)
     assert (paid.status_code, paid.headers["cache-status"].endswith('detail="missing"')) == (200, True)
     assert (proxy.admin.get(url).json()["misses"], proxy_door.root.exists()) == (4, False)
+
+
+def test_an_underscore_in_a_headers_name_is_kept_and_frames_nothing(proxy_door, provider):
+    headers = {"serve_multiplexed_model_id": "a", "Content_Length": "x"}
+    assert proxy_door.client.post(CHAT, json=ASK, headers=headers).status_code == 200
+    assert provider.calls[0].headers["serve_multiplexed_model_id"] == "a"
+    assert "content_length" not in provider.calls[0].headers

@@ -80,3 +80,38 @@ def test_the_rate_for_a_long_prompt_goes_by_each_call():
         counts.count_lookup(Entry(key(1), Reply("Hi.", model, "stop", each), created=0), host)
     assert prices.cost(host, model, calls[0]) > 300 * prices.cost(host, model, calls[1])
     assert prices.savings(counts.saved, 3).dollars == sum(prices.cost(host, model, each) for each in calls)
+
+
+def cost_of(host, model, api, body):
+    return prices.cost(host, model, providers.read(replies.raw(api, body)).usage)
+
+
+def test_images_and_audio_cost_more_than_as_many_tokens_of_text():
+    counts = {"promptTokenCount": 10, "candidatesTokenCount": 1290}
+    drawn = counts | {"candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 1290}]}
+    gemini = "generativelanguage.googleapis.com", "gemini-2.5-flash-image", "gemini"
+    text, image = (cost_of(*gemini, {**replies.gemini("A"), "usageMetadata": each}) for each in (counts, drawn))
+    assert image > 10 * text
+    counts = {"prompt_tokens": 1000, "completion_tokens": 1000}
+    spoken = counts | {f"{side}_tokens_details": {"audio_tokens": 1000} for side in ("prompt", "completion")}
+    audio = "api.openai.com", "gpt-audio", "chat"
+    text, speech = (cost_of(*audio, {**replies.chat("A"), "usage": each}) for each in (counts, spoken))
+    assert speech > 6 * text
+
+
+def test_web_searches_are_priced():
+    counts = {"input_tokens": 1000, "output_tokens": 1000}
+    searching = counts | {"server_tool_use": {"web_search_requests": 5}}
+    plain, searched = (
+        cost_of(*CLAUDE, "anthropic", {**replies.anthropic("A"), "usage": each}) for each in (counts, searching)
+    )
+    assert searched - plain == Decimal("0.05")
+
+
+def test_flex_and_batch_cost_half_and_priority_double():
+    gpt = "api.openai.com", "gpt-5"
+    usual, flex, priority = (
+        cost_of(*gpt, "chat", {**replies.chat("A"), "service_tier": each}) for each in ("default", "flex", "priority")
+    )
+    row = {"custom_id": "a", "response": {"status_code": 200, "body": {**replies.chat("A"), "model": "gpt-5"}}}
+    assert (flex, priority, cost_of(*gpt, "job-results", row)) == (usual / 2, usual * 2, usual / 2)

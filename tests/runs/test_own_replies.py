@@ -14,10 +14,10 @@ from contextlib import suppress
 import pytest
 
 from cacheapp import BadInput, Cache, CacheMiss, Pinned
-from tests.support import replies, running, samples
+from tests.support import experiment, replies, running, samples
 from tests.support.asks import CHAT, STREAM
 from tests.support.experiment import asking, command, run, text_of
-from tests.support.programs import eventually, refusal, require
+from tests.support.programs import eventually, refusal, require, texts_in_r
 from tests.support.programs import run as run_program
 from tests.support.server import words
 
@@ -419,3 +419,10 @@ class TestARecordingIsARun:
         command("prune", traced.root, "--max-size", "1B")
         assert traced.api.get(f"{traced.url}/export?run=trace&format=zip").is_success
         assert traced.calls[0]["key"] in {path.stem for path in traced.root.glob("*/*.rds")}
+
+
+def test_r_loads_the_replies_of_a_published_run_that_was_refreshed_since(tmp_path, provider):
+    _, got = experiment.run(tmp_path / "cache", provider.url, ["One", "Two"], "paper")
+    experiment.run(tmp_path / "cache", provider.url, ["One", "Two"], "later", read=False)
+    experiment.command("export", tmp_path / "cache", "--run", "paper", "-o", tmp_path / "paper.zip")
+    assert texts_in_r(tmp_path / "paper.zip", tmp_path) == got

@@ -24,6 +24,9 @@ REST = {
     "GET /api/v1/caches/<name>": "read",
     "PATCH /api/v1/caches/<name>": "admin",
     "GET /api/v1/caches/<name>/audit": "read",
+    "GET /api/v1/caches/<name>/spend": "read",
+    **{f"{method} /api/v1/tokens": "owner" for method in ("GET", "POST")},
+    **{f"{method} /api/v1/tokens/<token>": "owner" for method in ("PATCH", "DELETE")},
     "GET /api/v1/caches/<name>/entries": "read",
     "DELETE /api/v1/caches/<name>/entries": "admin",
     "GET /api/v1/caches/<name>/entries/<key>": "read",
@@ -62,7 +65,10 @@ PAGES = {
     "GET /log?cache=<name>": "admin",
     **{f"{method} {path}": "owner" for method in ("GET", "POST") for path in ("/add", "/tokens", "/prices")},
     "POST /upload": "owner",
-    "POST /tokens/revoke": "owner",
+    **{f"{method} /tokens/<int:token>/{act}": "owner" for method in ("GET", "POST") for act in ("revoke", "budget")},
+    "GET /caches/<name>/verify": "read",
+    **{f"{method} /caches/<name>/verify/start": "admin" for method in ("GET", "POST")},
+    "GET /caches/<name>/jobs/<int:job>/skipped": "admin",
     **{
         f"GET /caches/<name>{page}": "read" for page in ("", "/entries", "/entries/<key>", "/export", "/audit", "/keys")
     },
@@ -112,7 +118,7 @@ def routes(patterns, prefix="/"):
 def request_for(route, name):
     method, path = route.split()
     path = path.replace("<name>", name).replace("<key>", KEY).replace("<run>", "r").replace("<id>", "i")
-    return method, re.sub(r"<int:\w+>", "1", path)
+    return method, re.sub(r"<int:\w+>|<token>", "999999", path)
 
 
 def test_the_tables_cover_every_route_and_method(admin, server):

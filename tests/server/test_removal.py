@@ -194,7 +194,7 @@ def test_a_purge_by_search_spares_the_entry_that_replaced_a_match(tmp_path):
 def test_a_file_that_was_set_aside_can_be_deleted(served):
     (served.root / ".Rprofile").write_text("A secret of this test.")
     served.web.get(f"{served.url}/audit")
-    page = served.web.submit(f"{served.url}/findings", {"file": ".Rprofile", "remove": "1"}).text
+    page = served.web.submit(f"{served.url}/findings", {"file": "startup-file .Rprofile", "remove": "1"}).text
     assert len(holding(served.server.home / "aside", "A secret of this test.")) == 1
     served.web.submit(re.search(r'href="([^"]+/aside/\d+/delete)"', page)[1])
     assert holding(served.server.home / "aside", "A secret of this test.") == []

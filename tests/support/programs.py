@@ -100,3 +100,12 @@ def eventually(check, seconds=45):
             return result
         assert not is_last, "it never came true"
         time.sleep(0.05)
+
+
+def texts_in_r(archive, folder):
+    """The replies in a zip, sorted, as R reads them."""
+    script = """
+    files <- grep("[.]cacheapp", unzip(commandArgs(TRUE)[1], exdir = commandArgs(TRUE)[2]), value = TRUE, invert = TRUE)
+    writeLines(sort(vapply(grep("[.]rds$", files, value = TRUE), function(file) readRDS(file)$result$text, "")))
+    """
+    return run([rscript(), "-e", script.strip().replace("\n", ";"), archive, folder / "unpacked"]).stdout.splitlines()

@@ -65,6 +65,7 @@ class Provider(ThreadingHTTPServer):
     def reset(self):
         self.calls, self.scripts, self.gate = [], [], None
         self.says, self.asked = {}, []
+        self.text = lambda: f"Reply {len(self.calls)}."
 
     def will_send(self, body, content_type=None, **more):
         """`body` is JSON, bytes, or a list of a stream's chunks."""
@@ -79,7 +80,7 @@ class Provider(ThreadingHTTPServer):
             self.calls.append(call)
             if self.scripts:
                 return self.scripts.pop(0)
-            text = f"Reply {len(self.calls)}."
+            text = self.text()
         path = call.path.partition("?")[0]
         api = next((api for ending, api in ENDINGS.items() if path.endswith(ending)), "chat")
         if b'"stream":true' in call.body.replace(b" ", b"") or ":stream" in path or path.endswith("-stream"):

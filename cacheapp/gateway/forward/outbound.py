@@ -17,7 +17,7 @@ from socksio import SOCKSError
 
 from cacheapp.core.jsontext import Node
 from cacheapp.gateway.forward.connection import CHUNK, USUAL_WAY, Origin, Streams, Way
-from cacheapp.gateway.upstream import KEEP_ALIVE, Outgoing
+from cacheapp.gateway.upstream import Outgoing, keep_alive_options
 from cacheapp.system import network
 
 _MOST_IDLE = 256
@@ -129,7 +129,7 @@ class Outbound:
             context = self._context_for(way)
         except OSError as error:
             raise httpx.ConnectError(f"The program's client certificate cannot be read: {error}") from None
-        return httpx.AsyncHTTPTransport(verify=context, proxy=proxy, socket_options=KEEP_ALIVE)
+        return httpx.AsyncHTTPTransport(verify=context, proxy=proxy, socket_options=keep_alive_options())
 
 
 class _Stream(httpx.AsyncByteStream):

@@ -47,7 +47,7 @@ def test_unregistering_says_where_a_file_was_set_aside(serve, clean):
     (clean / ".Rprofile").write_text("quit()")
     served = serve(clean)
     served.web.get(f"{served.url}/audit")
-    served.web.submit(f"{served.url}/findings", {"file": ".Rprofile"})
+    served.web.submit(f"{served.url}/findings", {"file": "startup-file .Rprofile"})
     told = words(served.web.submit(f"{served.url}/unregister"))
     assert Path(re.search(r"\.Rprofile was set aside, as (\S+)", told)[1]).read_text() == "quit()"
 
@@ -55,25 +55,24 @@ def test_unregistering_says_where_a_file_was_set_aside(serve, clean):
 def test_only_a_flagged_file_can_be_set_aside(served, tmp_path):
     (tmp_path / "other").write_text("Not the cache's.")
     served.web.get(f"{served.url}/audit")
-    assert served.web.submit(f"{served.url}/findings", {"file": "../other"}).status_code == 409
+    assert served.web.submit(f"{served.url}/findings", {"file": "startup-file ../other"}).status_code == 409
     assert (tmp_path / "other").exists()
 
 
 @pytest.mark.slow
-def test_a_double_click_uploads_once_and_a_japanese_name_is_no_number(server, tmp_path):
+def test_a_double_click_uploads_once_and_a_japanese_name_is_kept(server, tmp_path):
     web, packed = server.session(), archive_of(tmp_path, {})
     for _ in range(2):
         web.submit("/upload", files={"archive": ("実験1.zip", packed)})
     names = [each["name"] for each in server.api().get("/caches").json()["items"]]
-    assert len(names) == 2
-    assert all(name[0].isalpha() for name in names)
+    assert sorted(names) == ["実験1-one", "実験1-two"]
 
 
 @pytest.mark.slow
 def test_an_accepted_finding_is_logged_and_listed_until_its_entry_changes(empty):
     plant(empty.root, key(1), f"Example key: {SECRET}")
     assert "Audited at" in empty.web.words(f"{empty.url}/audit")
-    empty.web.submit(f"{empty.url}/findings", {"key": key(1), "accept": "1"})
+    empty.web.submit(f"{empty.url}/findings", {"key": f"secret {key(1)}", "accept": "1"})
     report = empty.api.get(f"{empty.url}/audit").json()
     assert (report["verdict"], [each["code"] for each in report["accepted"]]) == ("clean", ["secret"])
     assert "accepted a finding" in empty.web.words("/log", params={"cache": empty.name})

@@ -23,7 +23,7 @@ def test_a_cookie_is_refused_after_its_sign_out_and_other_sign_ins_go_on(server)
 def test_a_new_token_does_not_inherit_a_revoked_namesakes_entries(empty):
     for number in (1, 2):
         empty.server.api(empty.server.token("write", name="twice")).put(empty.entry(key(number)), json={"text": "A."})
-        empty.web.submit("/tokens/revoke", {"token": "twice"})
+        empty.api.delete("/tokens/twice")
     assert sorted(each["stored_by"] for each in empty.listed()) == ["twice", "twice#2"]
 
 
