@@ -6,6 +6,9 @@ import sys
 import pytest
 
 from cacheapp.audit.findings import KINDS
+from cacheapp.cli.main import cacheapp
+from cacheapp.verify.questions import SKIPS
+from tests.support import experiment
 from tests.support.programs import require, require_r, require_ruby, run, run_python
 from tests.support.samples import ROOT
 
@@ -60,6 +63,16 @@ def test_an_sdk_example_pays_for_two_draws_and_replays_the_rest(provider, tmp_pa
 
 def test_ci_runs_the_test_command_of_the_readme():
     assert examples("README.md", "sh")[1].strip() in (ROOT / ".ci" / "run").read_text()
+
+
+def test_every_reason_to_skip_is_explained():
+    text = (ROOT / "docs" / "verify.md").read_text("utf-8")
+    assert [reason for reason in SKIPS if f"`{reason}`" not in text] == []
+
+
+def test_help_lists_every_command_under_a_task():
+    listed = re.findall(r"^  ([a-z]+)  ", experiment.command("--help").partition("Run a program:")[2], re.MULTILINE)
+    assert sorted(listed) == cacheapp.list_commands(None)
 
 
 def test_every_finding_is_explained():

@@ -164,6 +164,8 @@ def _execute(
         proxy = ForwardProxy(handler, authority)
         environ |= stand_ins.variables(folder, proxy.port) if stand_ins else {}
         env = environment.for_program(environ, proxy.url, authority.bundles(environ, offline=offline))
+        env |= environment.for_windows_curl(environ, folder, env["CURL_CA_BUNDLE"]) if os.name == "nt" else {}
+        env["CACHEAPP_RUN_URL"] = proxy.direct_url
         env |= hooked.install(folder, _hook_settings(proxy, handler, env), environ)
         ended = threading.Event()
         loader = threading.Thread(target=_preload, args=(None if offline else handler, ended))

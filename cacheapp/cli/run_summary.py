@@ -164,8 +164,11 @@ def _other_requests(active: ActiveRun, record: RunRecord, proxy: ForwardProxy) -
     if count := active.notes["request-too-large"]:
         yield f"{counted(count, 'request')} too large to keep. The replies are stored."
     if distrusted := _named(+proxy.distrusted):
-        advice = "It may trust only roots of its own. --pass HOST leaves a host alone."
-        yield f"The program broke off its handshake with {distrusted}. {advice}"
+        yield (
+            f"The program broke off its handshake with {distrusted}. It may trust only the system's roots, or its own. "
+            "To cache its calls, have it use $CACHEAPP_RUN_URL/HOST in place of https://HOST. "
+            "--pass HOST leaves a host alone."
+        )
 
 
 def _causes(record: RunRecord, explanations: Sequence[Explanation], more: str) -> Iterator[str]:

@@ -48,8 +48,8 @@ def client(bucket: str, *, changing: bool) -> "S3Store":
             _load_afresh()
         own = _clients.setdefault(pid, {})
         if (bucket, changing) not in own:
-            settings = {} if _has_own_credentials() else _profile(bucket)
-            endpoint = _endpoint() or settings.get("endpoint", "")
+            settings = _settings(bucket)
+            endpoint = settings.get("endpoint", "")
             options = {"connect_timeout": "3s", "timeout": "120s", "allow_http": endpoint.startswith("http://")}
             own[bucket, changing] = importlib.import_module("obstore.store").S3Store(
                 bucket,
@@ -93,21 +93,21 @@ def errors() -> Any:
 
 
 def _has_own_credentials() -> bool:
-    """Whether obstore finds all that it needs in the environment: a key, or leave to sign nothing."""
+    """Whether the environment has credentials: a key, or leave to sign nothing."""
     is_public = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
     return is_public or bool(os.environ.get("AWS_ACCESS_KEY_ID"))
 
 
-def _profile(bucket: str) -> dict[str, Any]:
-    """The client's settings as boto3 finds them: in a profile, through single sign-on, or from the machine's role.
+def _settings(bucket: str) -> dict[str, Any]:
+    """The region, the endpoint and the credentials, as boto3 finds them. Each may come from a different place.
 
-    The search can take seconds, so a failure is remembered for a while.
+    The search for credentials can take seconds, so a failure is remembered for a while.
     """
-    began = _credential_search.begin()
+    began, from_variable = _credential_search.begin(), _endpoint()
     try:
-        settings = _ask_boto3()
+        settings = _ask_boto3(from_variable)
     except ImportError:
-        reason = 'Without AWS_ACCESS_KEY_ID it needs boto3. In the checkout: pip install ".[s3]"'
+        reason = 'It needs boto3. In the checkout: pip install ".[s3]"'
     except Exception as error:  # boto3's failures share no base class, and some are a helper program's.
         reason = f"{error!s:.300}".rstrip(". ") + ". Set AWS_PROFILE or the AWS_* keys, or run `aws sso login`."
     else:
@@ -116,18 +116,23 @@ def _profile(bucket: str) -> dict[str, Any]:
     raise _credential_search.failed(began, f"There are no credentials for s3://{bucket}. {reason}")
 
 
-def _ask_boto3() -> dict[str, Any]:
+def _ask_boto3(endpoint: str) -> dict[str, Any]:
     core = importlib.import_module("botocore.session").Session()
-    session = importlib.import_module("boto3").Session(botocore_session=core, region_name=os.environ.get("AWS_REGION"))
+    region = os.environ.get("AWS_REGION") or core.get_config_variable("region")
+    configured = importlib.import_module("botocore.configprovider").ConfiguredEndpointProvider
+    endpoint = endpoint or configured(core.full_config, core.get_scoped_config(), "s3").provide()
+    if endpoint and core.get_config_variable("ignore_configured_endpoint_urls"):
+        endpoint = f"https://s3.{region or 'us-east-1'}.amazonaws.com"
+    settings = {name: value for name, value in (("region", region), ("endpoint", endpoint)) if value}
+    if _has_own_credentials():
+        return settings
+    session = importlib.import_module("boto3").Session(botocore_session=core, region_name=region)
     if session.get_credentials() is None:
         raise LookupError("None was found")
     provider = importlib.import_module("obstore.auth.boto3").Boto3CredentialProvider(session, ttl=_CREDENTIALS_LIFE)
     # An expired sign-on shows only when its credentials are first used.
     provider()
-    profile = core.get_scoped_config()
-    service = core.full_config.get("services", {}).get(profile.get("services"), {}).get("s3", {})
-    endpoint = not _endpoint() and (service.get("endpoint_url") or profile.get("endpoint_url"))
-    return {"credential_provider": provider} | ({"endpoint": endpoint} if endpoint else {})
+    return settings | {"credential_provider": provider}
 
 
 def _endpoint() -> str:

@@ -95,6 +95,18 @@ def test_a_key_in_the_environment_comes_first(aws):
     assert "Credential=FROMVARIABLE/" in aws.signatures[0]
 
 
+@pytest.mark.parametrize("profile", ["lab", "default"])
+def test_a_key_in_the_environment_still_goes_to_the_profiles_region_and_endpoint(aws, monkeypatch, tmp_path, profile):
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
+    with open(tmp_path / "config", "a") as config:
+        config.write(
+            f"[default]\nregion = eu-north-1\nservices = own\n[services own]\ns3 =\n  endpoint_url = {aws.url}\n"
+        )
+    env = {"AWS_ACCESS_KEY_ID": "FROMVARIABLE", "AWS_SECRET_ACCESS_KEY": "s"}
+    assert run_python(LIST, env=env | ({"AWS_PROFILE": profile} if profile == "lab" else {})).stdout.strip() == "[]"
+    assert aws.signatures[0].partition("Credential=")[2].split("/")[:3:2] == ["FROMVARIABLE", "eu-north-1"]
+
+
 def test_single_sign_on_works_once_the_user_has_logged_in(aws, tmp_path):
     assert "aws sso login" in listed(aws, AWS_PROFILE="signed-on")
     token = tmp_path / ".aws/sso/cache" / f"{hashlib.sha1(b'work').hexdigest()}.json"

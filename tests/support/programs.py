@@ -105,7 +105,7 @@ def eventually(check, seconds=45):
 def texts_in_r(archive, folder):
     """The replies in a zip, sorted, as R reads them."""
     script = """
-    files <- grep("[.]cacheapp", unzip(commandArgs(TRUE)[1], exdir = commandArgs(TRUE)[2]), value = TRUE, invert = TRUE)
-    writeLines(sort(vapply(grep("[.]rds$", files, value = TRUE), function(file) readRDS(file)$result$text, "")))
+    files <- grep("/[0-9a-f]{2}/[0-9a-f]{64}[.]rds$", unzip(args[1], exdir = args[2]), value = TRUE)
+    writeLines(sort(vapply(files, function(file) readRDS(file)$result$text, "")))
     """
-    return run([rscript(), "-e", script.strip().replace("\n", ";"), archive, folder / "unpacked"]).stdout.splitlines()
+    return run_r(script, archive, folder / "unpacked").splitlines()

@@ -72,10 +72,9 @@ class Connection:
 
     @classmethod
     async def over(cls, accepted: socket.socket, context: ssl.SSLContext | None = None) -> Self:
-        """Take over a socket, after which closing `accepted` does nothing."""
+        """Take over a socket, and close it in the end. Windows' event loop must be given the same object each time."""
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(CHUNK)
-        own = socket.socket(fileno=accepted.detach())
-        transport, protocol = await loop.connect_accepted_socket(lambda: _Protocol(reader), own, ssl=context)
+        transport, protocol = await loop.connect_accepted_socket(lambda: _Protocol(reader), accepted, ssl=context)
         return cls((reader, asyncio.StreamWriter(transport, protocol, reader, loop)), protocol)
 
     def on_hang_up(self, callback: Callable[[], object] | None) -> None:

@@ -92,3 +92,15 @@ def for_program(environ: Mapping[str, str], proxy_url: str, bundles: Mapping[str
     made |= {**dict.fromkeys(names, proxy_url), **bundles, "CACHEAPP_RUN_PROXY": proxy_url}
     # A set's order would otherwise change from run to run, and with it a request that is made from one.
     return {"PYTHONHASHSEED": "0", "CACHEAPP_RUN_CERTIFI": bundles["REQUESTS_CA_BUNDLE"]} | made
+
+
+def for_windows_curl(environ: Mapping[str, str], folder: str, bundle: str) -> dict[str, str]:
+    """Windows' curl ignores `CURL_CA_BUNDLE`, but reads a file of options. This one has the user's own in it too."""
+    homes = filter(None, map(environ.get, ("CURL_HOME", "XDG_CONFIG_HOME", "HOME", "USERPROFILE", "APPDATA")))
+    own = next(
+        filter(None, (_read(os.path.join(home, name)) for home in homes for name in (".curlrc", "_curlrc"))), b""
+    )
+    # The run's certificates name no list of revocations.
+    added = f'cacert = "{Path(bundle).as_posix()}"\nssl-revoke-best-effort\n'
+    Path(folder, ".curlrc").write_bytes(own + b"\n" + added.encode())
+    return {"CURL_HOME": folder}

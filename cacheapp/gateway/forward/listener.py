@@ -7,6 +7,7 @@ import json
 import logging
 import secrets
 import socket
+import ssl
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +47,8 @@ class ForwardProxy:
         self.port, self.password = self._listener.getsockname()[1], secrets.token_hex(16)
         login = f"cacheapp:{self.password}"
         self.url = f"http://{login}@127.0.0.1:{self.port}"
+        self.direct_url = f"http://127.0.0.1:{self.port}/{self.password}"
+        """For a client that cannot be made to trust the run. `DIRECT_URL/HOST/PATH` stands for `https://HOST/PATH`."""
         self._login = base64.b64encode(login.encode())
         self.tunnelled: set[str] = set()
         """The hosts whose connections it did not look into."""
@@ -53,6 +56,8 @@ class ForwardProxy:
         """The hosts for which the program refused this run's certificate."""
         self._has_asked: dict[str, bool] = {}
         """For each host that it stood in for, whether a request followed. curl checks a certificate that late."""
+        self._bare: set[socket.socket] = set()
+        """The sockets that no `Connection` has taken over."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(_STORE_THREADS)
@@ -93,6 +98,7 @@ class ForwardProxy:
 
     async def _take(self, accepted: socket.socket) -> None:
         connection = None
+        self._bare.add(accepted)
         try:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             origin = None
@@ -100,7 +106,7 @@ class ForwardProxy:
             while origin is None and (await _peek(accepted, None)).startswith(b"CONN"):
                 origin = await self._read_connect(accepted)
             if origin is None:
-                await self._serve_requests(connection := await Connection.over(accepted), None)
+                await self._serve_requests(connection := await self._connection_over(accepted), None)
             elif opened := await self._open_or_tunnel(accepted, origin):
                 await self._serve_requests(connection := opened[0], opened[1])
         except (OSError, h11.ProtocolError, ValueError):
@@ -110,7 +116,13 @@ class ForwardProxy:
         finally:
             if connection:
                 connection.close()
-            accepted.close()
+            if accepted in self._bare:
+                self._bare.remove(accepted)
+                accepted.close()
+
+    async def _connection_over(self, accepted: socket.socket, context: ssl.SSLContext | None = None) -> Connection:
+        self._bare.remove(accepted)
+        return await Connection.over(accepted, context)
 
     async def _read_connect(self, accepted: socket.socket) -> Origin | None:
         """Read a CONNECT. With a wrong password it is challenged, as curl expects before it sends the right one."""
@@ -138,11 +150,11 @@ class ForwardProxy:
         if upstream is None:
             first = await _peek(accepted, _HANDSHAKE_SECONDS if looks_into else _FIRST_WORD_SECONDS)
             if first.startswith(_METHODS):
-                return await Connection.over(accepted), origin._replace(scheme="http")
+                return await self._connection_over(accepted), origin._replace(scheme="http")
             if looks_into and first.startswith(_TLS_HANDSHAKE) and not any(each in first for each in _ONLY_HTTP2):
                 # Counted first, since a program that refuses the certificate may end before we hear of it.
                 self.distrusted[origin.address] += 1
-                connection = await Connection.over(accepted, self._authority.context_for(origin.host))
+                connection = await self._connection_over(accepted, self._authority.context_for(origin.host))
                 self.distrusted[origin.address] -= 1
                 self._has_asked.setdefault(origin.address, False)
                 return connection, origin
@@ -153,7 +165,7 @@ class ForwardProxy:
         hosts.note_reached(origin.address, may_cost=is_model_host)
         if not (is_passed or is_model_host):
             self.tunnelled.add(origin.address)
-        await splice((await Connection.over(accepted)).streams, upstream)
+        await splice((await self._connection_over(accepted)).streams, upstream)
         return None
 
     async def _serve_requests(self, connection: Connection, tunnel: Origin | None) -> None:
@@ -164,6 +176,8 @@ class ForwardProxy:
             elif tunnel:
                 self._has_asked[tunnel.address] = True
                 await self._handler.handle(connection, request, Handover(tunnel), request.target)
+            elif direct := self._sent_directly(request):
+                await self._handler.handle(connection, *direct)
             elif self._handler.offline and placeholders.TOKEN_PATH.encode() in request.target:
                 await connection.answer(
                     200, [(b"content-type", b"application/json")], json.dumps(placeholders.token()).encode()
@@ -177,6 +191,22 @@ class ForwardProxy:
                 await self._handler.handle(connection, request, Handover(origin), b"/" + target.removeprefix(b"/"))
             else:
                 await connection.answer(400, [], b"This is the proxy of a cacheapp run, and no server.\n")
+
+    def _sent_directly(self, request: h11.Request) -> tuple[h11.Request, Handover, bytes] | None:
+        """A request to `direct_url`, as its host would get it. A client may send it by way of the proxy too."""
+        _, password, address, rest = (
+            *request.target.removeprefix(b"http://127.0.0.1:%d" % self.port).split(b"/", 3),
+            b"",
+            b"",
+            b"",
+        )[:4]
+        if not (
+            hmac.compare_digest(password, self.password.encode()) and (parts := urlsplit(b"//" + address)).hostname
+        ):
+            return None
+        headers = [(b"Host", address), *(pair for pair in request.headers.raw_items() if pair[0].lower() != b"host")]
+        origin = Origin("https", parts.hostname.decode(), parts.port or 443)
+        return h11.Request(method=request.method, target=b"/" + rest, headers=headers), Handover(origin), b"/" + rest
 
     def _has_password(self, request: h11.Request) -> bool:
         sent = next((value for name, value in request.headers if name == b"proxy-authorization"), b"")

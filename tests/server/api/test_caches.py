@@ -171,7 +171,7 @@ def test_metrics_show_a_token_its_own_caches(served, empty):
 def test_an_admin_prices_a_model_that_has_no_list_price(empty):
     plant(empty.root, key(1), model="模型:8b", usage=Usage(1_000_000, 500_000, None, None, "reported"))
     empty.api.get(empty.entry(key(1)))
-    assert "is not a price" in words(empty.web.submit("/prices", {"model": "模型:8b", "input": "a", "output": "4"}))
+    assert "is not an amount" in words(empty.web.submit("/prices", {"model": "模型:8b", "input": "a", "output": "4"}))
     empty.web.submit("/prices", {"model": "模型:8b", "input": "$2", "output": "4"})
     assert "$4.00" in empty.web.words(empty.url)
     assert "模型:8b" not in empty.server.cli("price", "模型:8b", "--none").stdout

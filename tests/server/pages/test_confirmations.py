@@ -109,7 +109,7 @@ def test_the_trash_shows_every_batch_with_its_reason(empty):
     for number in range(21):
         empty.api.delete(empty.entry(key(number)))
     assert empty.api.delete(f"{empty.url}/entries", params={"q": "number"}).json()["removed"] == 1
-    assert re.search(r"removed .* by boss: \w+ \(.*number\)", empty.web.words(f"{empty.url}/manage"))
+    assert re.search(r"removed .* by boss: .*number", empty.web.words(f"{empty.url}/manage"))
     assert "Reply number 0." in empty.web.words(f"{empty.url}/manage?page=2")
 
 
