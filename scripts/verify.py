@@ -79,7 +79,7 @@ def differs(claimed, forger, share, chance):
     for prompt in chance.sample(PROMPTS, SAMPLE):
         texts = chance.sample(claimed[prompt], 1 + REPEATS)
         texts[0] = chance.choice(forger[prompt]) if prompt in forged else texts[0]
-        requests.append(statistic.remoteness([content_of(Reply(text)) for text in texts]))
+        requests.append([content_of(Reply(text)) for text in texts])
     return statistic.p_value(requests, chance) <= statistic.ALPHA
 
 

@@ -18,7 +18,7 @@ from cacheapp.gateway.messages import Answer, CacheRequest, Head
 from cacheapp.gateway.shared_calls import Subscriber
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, Outgoing, UpstreamCall, run_to_end
 from cacheapp.hook import callers
-from cacheapp.providers import requests
+from cacheapp.providers import hosts, requests
 from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.draws import Hints
 from cacheapp.system import network
@@ -58,7 +58,7 @@ class _Transport:
         )
 
     def _to_send(self, outgoing: Outgoing, call: ModelRequest | None = None) -> Outgoing:
-        if not messages.is_proxy_path(outgoing.target):
+        if not hosts.is_proxy_path(outgoing.target):
             return intake.to_send(outgoing)
         if (draw := self._session.draw) and not (call or outgoing.header("cacheapp-draw")):
             return outgoing.with_headers({"cacheapp-draw": str(draw)})

@@ -21,8 +21,15 @@ from cacheapp.providers.requests import ModelRequest
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.3
 _MOST_MODELS = 1_000
-# By host and model: how many times its estimate a call has cost, where one cost more. Later estimates grow so much.
-_underestimates: dict[tuple[str, str | None], float] = {}
+Excess = dict[tuple[str, str | None], float]
+"""By host and model, how many dollars a recent call cost beyond its estimate. Later calls reserve so much more."""
+
+
+def is_billed(status: int | None, error: BaseException | None) -> bool:
+    """Whether a provider may bill a call. Before its answer begins, it may if we left or our patience ran out."""
+    if status is not None:
+        return status < 300
+    return not isinstance(error, Exception) or type(error).__name__ == "ReadTimeout"
 
 
 class Budget(ABC):
@@ -35,6 +42,9 @@ class Budget(ABC):
 
     @abstractmethod
     def own_prices(self) -> Mapping[str, OwnPrice]: ...
+
+    @abstractmethod
+    def excess(self) -> Excess: ...
 
     @abstractmethod
     def reserve(self, estimate: float) -> int | None:
@@ -56,6 +66,7 @@ class LocalBudget(Budget):
         self.spent, self.calls, self.estimated = 0.0, 0, 0
         self.refusals: Counter[str] = Counter()
         self._reserved: dict[int, float] = {}
+        self._excess: Excess = {}
         self._lock = threading.Lock()
 
     @property
@@ -64,6 +75,9 @@ class LocalBudget(Budget):
 
     def own_prices(self) -> Mapping[str, OwnPrice]:
         return self._own
+
+    def excess(self) -> Excess:
+        return self._excess
 
     def reserve(self, estimate: float) -> int | None:
         with self._lock:
@@ -121,12 +135,12 @@ class Bill:
             return
         call, cost, is_estimate = self._call, 0.0, False
         if is_billed and call and not estimates.is_free(call):
-            is_whole = reply and call.role is Role.CALL and (reply.finish_reason or reply.ok)
-            known = self._cost(estimates.likely(call, reply)) if reply and is_whole else None
-            cost = (self._estimate or 0) if known is None else known
-            is_estimate = not (reply and is_whole) or reply.usage.total is None
-            if self._estimate and cost > self._estimate and len(_underestimates) < _MOST_MODELS:
-                _underestimates[call.target.address, call.model] = cost / (self._cost(estimates.at_most(call)) or cost)
+            whole = reply if reply and call.role is Role.CALL and (reply.finish_reason or reply.ok) else None
+            known = self._cost(estimates.likely(call, whole) if whole else estimates.at_most(call))
+            cost, is_estimate = known or 0, known is None or not whole or whole.usage.total is None
+            excess, model = self._budget.excess(), (call.target.address, call.model)
+            if self._estimate and (model in excess or len(excess) < _MOST_MODELS):
+                excess[model] = max(cost - self._estimate, excess.get(model, 0) / 2)
         self._budget.settle(reservation, cost, is_estimate=is_estimate)
 
     def _reserve(self) -> bool:
@@ -134,7 +148,8 @@ class Bill:
         with self._lock:
             if not self._is_closed:
                 self._estimate = self._first_estimate() if self._estimate is None else self._estimate
-                self._reservation = self._budget.reserve(self._estimate)
+                more = self._budget.excess().get((call.target.address, call.model), 0) if (call := self._call) else 0
+                self._reservation = self._budget.reserve(self._estimate + more)
             return self._is_closed or self._reservation is not None
 
     def _first_estimate(self) -> float:
@@ -150,7 +165,7 @@ class Bill:
                 f"The price of {call.model:.80} at {call.target.address} is not known, so a budget refuses it. "
                 "`cacheapp price` sets one."
             )
-        return cost * _underestimates.get((call.target.address, call.model), 1)
+        return cost
 
     def _cost(self, usage: Usage) -> float | None:
         assert self._call is not None

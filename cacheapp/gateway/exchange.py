@@ -1,12 +1,13 @@
 """One request from look-up to store: what goes to the caller, and when the reply is stored."""
 
+import threading
 from enum import Enum, auto
 from functools import partial
 
 from cacheapp.core.errors import OverBudget
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.core.lookup import CacheEvent, Outcome
-from cacheapp.gateway import messages
+from cacheapp.gateway import budgets, messages
 from cacheapp.gateway.budgets import Bill
 from cacheapp.gateway.claims import NO_CLAIM, Claim
 from cacheapp.gateway.lookup import CacheLookup
@@ -42,8 +43,8 @@ class UpstreamExchange:
         self._stored_length: int | None = None
         budget, call = self.request.budget, self.request.call
         self._bill = Bill(budget, call) if budget and _may_cost(call) else None
-        self._is_unsettled = False
-        """Whether the call has gone upstream, and what it cost has yet to be counted."""
+        self._is_sent = self._is_unsettled = False
+        self._settling = threading.Lock()
 
     async def advance(self) -> list[Piece]:
         """Produce the next pieces. Nothing is read from the upstream before a caller wants it."""
@@ -62,11 +63,12 @@ class UpstreamExchange:
         """Take back an answer that has not gone to the caller."""
         self.state = ExchangeState.NEW
 
-    async def abandon(self, reason: str) -> None:
-        self._decline(reason)
+    async def abandon(self, error: Exception | None = None) -> None:
+        """End the call, because the upstream failed with this error, or else because its callers have left."""
+        self._decline("upstream-failed" if error else "left-early")
         self.claim.release()
         try:
-            await self._settle(has_failed=reason == "upstream-failed")
+            await self._settle(error)
         finally:
             await self.upstream.close()
 
@@ -78,22 +80,24 @@ class UpstreamExchange:
             self._body += chunk
         return chunk
 
-    async def _settle(self, *, has_failed: bool = False) -> None:
-        """Count what the call cost, once. A caller that left before the head came may be billed all the same."""
-        if not self._is_unsettled:
-            return
-        self._is_unsettled, status = False, self.lookup.status
-        is_billed = not has_failed if status is None else status < 300
+    async def _settle(self, error: Exception | None = None) -> None:
+        """Count what the call cost. If this is cancelled before its thread starts, `abandon` comes and does it."""
+        if self._is_unsettled and (self._bill or not self.lookup.reply):
+            await self.upstream.run_blocking(partial(self._settle_once, error))
+        else:
+            self._settle_once(error)
 
-        def settle() -> None:
-            reply = None
-            try:
-                reply = self.lookup.count_payment(self._head, self._body) if is_billed and status else None
-            finally:
-                if self._bill:
-                    self._bill.close(reply, is_billed=is_billed)
-
-        await self.upstream.run_blocking(settle) if self._bill or not self.lookup.reply else settle()
+    def _settle_once(self, error: Exception | None) -> None:
+        with self._settling:
+            if not self._is_unsettled:
+                return
+            self._is_unsettled = False
+        reply, is_billed = None, self._is_sent and budgets.is_billed(self.lookup.status, error)
+        try:
+            reply = self.lookup.count_payment(self._head, self._body) if is_billed and self.lookup.status else None
+        finally:
+            if self._bill:
+                self._bill.close(reply, is_billed=is_billed)
 
     async def _begin(self) -> list[Piece]:
         return await self._look_up() or await self._forward()
@@ -118,6 +122,7 @@ class UpstreamExchange:
             self._decline(error.code)
             self._is_unsettled = False
             return self._answer(messages.refusal(request.api, 402, error.code, str(error)))
+        self._is_sent = True
         self._head = head = Head(*await self.upstream.send(), messages.forwarded_status(request, detail=reason))
         self.lookup.status = head.status
         is_stream = streams.is_stream(head.content_type) and not (request.api and request.api.read_whole)

@@ -68,7 +68,7 @@ def asks_a_model(outgoing: Outgoing) -> bool:
 
 def to_send(outgoing: Outgoing, call: ModelRequest | None = None) -> Outgoing:
     """Takes out the headers that speak to cacheapp. A cacheapp server's proxy is told the draw and the scope."""
-    if not messages.is_proxy_path(outgoing.target):
+    if not hosts.is_proxy_path(outgoing.target):
         return outgoing.with_headers(dict.fromkeys(messages.OWN_HEADERS))
     return (
         outgoing.with_headers({"cacheapp-scope": None, **dict(messages.headers_for_proxy(call))}) if call else outgoing
@@ -76,7 +76,7 @@ def to_send(outgoing: Outgoing, call: ModelRequest | None = None) -> Outgoing:
 
 
 def _is_surely_for_a_provider(where: Target, headers: Mapping[str, str]) -> bool:
-    is_known = hosts.is_hosted(where.host or "") or messages.is_proxy_path(where.path)
+    is_known = hosts.is_hosted(where.host or "") or hosts.is_proxy_path(where.path)
     return bool(is_known or hosts.is_an_sdk(headers.get("user-agent", "")) or "anthropic-version" in headers)
 
 

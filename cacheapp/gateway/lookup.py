@@ -17,6 +17,7 @@ from cacheapp.gateway.claims import NO_CLAIM, Claim, FileClaim
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
 from cacheapp.providers import companions, reply_headers
 from cacheapp.providers.base import Role
+from cacheapp.providers.reading import is_mislabelled
 from cacheapp.runs.record import MISS, RunCall
 from cacheapp.stores.counted import CountedStore
 
@@ -171,7 +172,7 @@ class CacheLookup:
                 self.reply = providers.with_raw(Reply(model=call.model, raw=raw))
         is_reply = call.role is Role.CALL or (self.reply and companions.holds_replies(self.reply))
         # A cacheapp server's proxy counts its own calls, and may have had a hit.
-        if is_reply and not messages.is_proxy_path(call.target.path):
+        if is_reply and not dict(head.headers).get("cache-status", "").startswith("cacheapp"):
             self.store.count_payment(call.key, self.reply or Reply(model=call.model), call.target.address)
         return self.reply
 
@@ -199,9 +200,10 @@ class CacheLookup:
         return bool(self.request.call and self.request.call.expect_json and not self._in_run)
 
     def _peek_key(self, key: str) -> CacheEvent:
-        """An entry that is bare text cannot be replayed, so it is a miss."""
+        """An entry that is bare text, or another API's body, cannot be replayed. So it is a miss."""
         event = self.store.peek(key, expect_json=self._expects_json)
-        if event.entry and not event.entry.reply.raw:
+        raw, api = event.entry and event.entry.reply.raw, self.request.api
+        if event.entry and (not raw or (api and is_mislabelled(raw, api))):
             return event._replace(outcome=Outcome.MISS, reason="no-body", entry=None)
         if event.entry and event.entry.as_seen and not self.request.offline and self._leads_elsewhere(event.entry):
             return event._replace(outcome=Outcome.MISS, reason="redirect", entry=None)

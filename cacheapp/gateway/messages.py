@@ -32,8 +32,6 @@ _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,10})\s*").fullmatch
 
 OWN_HEADERS = ("cacheapp-draw", "cacheapp-scope", "cacheapp-run", "cacheapp-token", "cacheapp-mode")
 """These speak to cacheapp, so no provider is sent them."""
-is_proxy_path = re.compile(r"/proxy/[^/]+/[^/]+/").match
-"""Whether a request goes to a cacheapp server's proxy, which is sent them, and must be told the draw and the scope."""
 
 
 @dataclass(frozen=True, slots=True)

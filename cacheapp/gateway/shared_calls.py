@@ -101,16 +101,16 @@ class SharedCall:
             pieces = [*await self.exchange.advance()]
         except Exception as error:
             pieces = [error]
-            await self.exchange.abandon("upstream-failed")
+            await self.exchange.abandon(error)
         except BaseException:
-            await self.exchange.abandon("left-early")
+            await self.exchange.abandon()
             raise
         finally:
             self._publish(pieces, step)
 
     async def _abandon(self, done: Future[None]) -> None:
         try:
-            await self.exchange.abandon("left-early")
+            await self.exchange.abandon()
         finally:
             done.set_result(None)
 

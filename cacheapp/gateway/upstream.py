@@ -107,12 +107,17 @@ async def fetch(call: UpstreamCall, limit: int) -> tuple[int, Headers, bytes | N
     """Send a request and read its answer. The body is None if it is past the limit."""
     try:
         status, headers = await call.send()
-        body = bytearray()
-        while len(body) <= limit and (chunk := await call.read()) is not None:
-            body += chunk
-        return status, headers, bytes(body) if len(body) <= limit else None
+        return status, headers, await read_to_end(call, limit)
     finally:
         await call.close()
+
+
+async def read_to_end(call: UpstreamCall, limit: int) -> bytes | None:
+    """None if the body is past the limit."""
+    body = bytearray()
+    while len(body) <= limit and (chunk := await call.read()) is not None:
+        body += chunk
+    return bytes(body) if len(body) <= limit else None
 
 
 def run_to_end(step: Coroutine[Any, Any, T]) -> T:

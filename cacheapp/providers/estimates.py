@@ -2,6 +2,7 @@
 
 import re
 
+from cacheapp.core import media
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Entry, Reply, Usage, reply_as_text
 from cacheapp.providers import sampling
@@ -15,7 +16,7 @@ _CAPS = (
 )
 _CHOICES = ("n", "best_of", "candidateCount", "candidate_count")
 _FREE = re.compile("tokens|tokenize|moderation").search
-_ENCODED_FILE = re.compile(rb"[A-Za-z0-9+/_-]{2000,}")
+_ENCODED_FILE = re.compile(rb'(?:(;base64,)|(?<="))[A-Za-z0-9+/_-]{2000,}')
 # English has about four bytes to a token, and few texts have under two.
 _FEWEST_BYTES, _USUAL_BYTES, _FILE_BYTES, _FILE_TOKENS = 2, 4, 200, 1_600
 
@@ -43,5 +44,6 @@ def likely(call: ModelRequest, reply: Reply) -> Usage:
 
 
 def _input_tokens(call: ModelRequest, bytes_each: int) -> int:
-    text, files = _ENCODED_FILE.subn(b"", call.body)
-    return len(text) // bytes_each + files * _FILE_TOKENS + (len(call.body) - len(text)) // _FILE_BYTES
+    found = _ENCODED_FILE.finditer(call.body)
+    files = [len(each[0]) for each in found if each[1] or media.type_of(each[0][:60].decode())]
+    return (len(call.body) - sum(files)) // bytes_each + len(files) * _FILE_TOKENS + sum(files) // _FILE_BYTES

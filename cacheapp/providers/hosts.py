@@ -1,5 +1,6 @@
 """The hosts of the well-known providers, and how a user names any other."""
 
+import os
 import re
 from contextlib import suppress
 from functools import lru_cache
@@ -27,6 +28,26 @@ models.github.ai api.githubcopilot.com ai-gateway.vercel.sh gateway.ai.cloudflar
 oai.helicone.ai anthropic.helicone.ai gateway.helicone.ai ai-gateway.helicone.ai
 """
 PATTERN = "|".join(re.escape(host).replace(r"\-", "-").replace(r"\*", ".+") for host in _WELL_KNOWN.split())
+KEY_VARIABLES = {
+    "api.openai.com": ("OPENAI_API_KEY",),
+    "api.anthropic.com": ("ANTHROPIC_API_KEY",),
+    "generativelanguage.googleapis.com": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "api.mistral.ai": ("MISTRAL_API_KEY",),
+    "api.groq.com": ("GROQ_API_KEY",),
+    "api.x.ai": ("XAI_API_KEY",),
+    "api.deepseek.com": ("DEEPSEEK_API_KEY",),
+    "api.together.xyz": ("TOGETHER_API_KEY",),
+    "api.together.ai": ("TOGETHER_API_KEY",),
+    "api.cerebras.ai": ("CEREBRAS_API_KEY",),
+    "api.deepinfra.com": ("DEEPINFRA_API_KEY",),
+    "api.voyageai.com": ("VOYAGE_API_KEY",),
+    "openrouter.ai": ("OPENROUTER_API_KEY",),
+    "router.huggingface.co": ("HF_TOKEN",),
+    "ollama.com": ("OLLAMA_API_KEY",),
+}
+"""The providers with a fixed address, and the variables that usually hold their keys. Anyone can get a host under Azure."""
+is_proxy_path = re.compile(r"/proxy/[^/]+/[^/]+/").match
+"""Whether a request goes to a cacheapp server's proxy."""
 
 
 @lru_cache(maxsize=1024)
@@ -53,3 +74,13 @@ def check_key_variable(name: str | None) -> None:
     if name is not None and not re.fullmatch("[A-Z_][A-Z0-9_]{0,99}|[a-z_][a-z0-9_]{0,30}", name):
         # Not quoted, because the likely mistake is to give the key itself.
         raise BadInput("--key-env takes the name of an environment variable, such as OPENAI_API_KEY, not its value.")
+
+
+def key_in(variable: str) -> str | None:
+    """None if it is not set, or cannot go into a header."""
+    key = os.environ.get(variable, "").strip()
+    return key if key and key.isascii() and key.isprintable() else None
+
+
+def key_header(name: str, key: str) -> dict[str, str]:
+    return {name: f"Bearer {key}" if name == "authorization" else key}

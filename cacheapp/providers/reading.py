@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
-from cacheapp.providers import anthropic, base, chat, eventstream, gemini, reply_headers, streams
+from cacheapp.providers import anthropic, base, chat, companions, eventstream, gemini, reply_headers, streams
 from cacheapp.providers.base import Api, End, Stream
 from cacheapp.providers.routes import APIS
 
@@ -20,6 +20,8 @@ _TELLING_FIELDS = {
     "content": "anthropic",
     "candidates": "gemini",
 }
+# No release has stored the replies on these routes as another API's.
+_STEADY_ROUTES = ("chat", "responses", "anthropic", "gemini", "ollama", "embeddings")
 _ANY_FINISH = {
     **anthropic.FINISH,
     **chat.FINISH,
@@ -61,6 +63,15 @@ def is_finished(raw: Raw) -> bool:
 def may_keep_as_seen(reply: Reply) -> bool:
     """Whether a run keeps this reply even if the usual rules would not."""
     return is_finished(reply.raw) and (reply.status or 0) < 400 if reply.raw else storing.was_answered(reply)
+
+
+def is_mislabelled(raw: Raw, asked: Api) -> bool:
+    """Whether a body is marked as another API's than its request's. One body can say different things to the two."""
+    return asked.name in _STEADY_ROUTES and raw.api not in (
+        asked.name,
+        companions.REDIRECT.name,
+        companions.OBJECT.name,
+    )
 
 
 def _read(raw: Raw) -> _Parsed:

@@ -49,7 +49,7 @@ class Weights:
 
     def must_ask(self, target: Target, model: str | None) -> bool:
         asked = self._asked.get(self._name(target, model))
-        is_ours = target.path.startswith("/proxy/")
+        is_ours = hosts.is_proxy_path(target.path)
         return not (asked and asked.done()) and not (is_ours or hosts.is_hosted(target.host or ""))
 
     async def ask(self, target: Target, model: str | None, get: Get, *, blocking: bool = False) -> None:

@@ -16,11 +16,12 @@ from cacheapp.core.errors import BadInput, OverBudget, Unavailable
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.core.progress import Progress
 from cacheapp.core.reply import Raw, Reply
-from cacheapp.gateway import messages
+from cacheapp.gateway import budgets
 from cacheapp.gateway.budgets import Bill, Budget
 from cacheapp.gateway.forward.connection import Origin
 from cacheapp.gateway.forward.outbound import Outbound
-from cacheapp.gateway.upstream import AsyncUpstream, Headers, Outgoing, fetch
+from cacheapp.gateway.upstream import AsyncUpstream, Headers, Outgoing, read_to_end
+from cacheapp.providers import hosts
 from cacheapp.providers.requests import ModelRequest
 from cacheapp.system.backoff import RETRY_SECONDS
 from cacheapp.verify.plan import REPEATS, Plan
@@ -133,21 +134,25 @@ class Asker:
         upstream = AsyncUpstream(
             partial(self._outbound.send, Origin(url.scheme, url.host, call.target.port or 443)), outgoing
         )
-        bill, reply, is_billed = Bill(self._budget, call), None, False
+        bill, reply = Bill(self._budget, call), None
+        status, error = None, None
         try:
             await bill.open(upstream)
-            is_billed = True
-            status, headers, body = await fetch(upstream, MAX_BYTES)
-            is_billed = status == 200
-            body = (body or b"").replace(key.encode(), b"****") if key and len(key) >= _SHORTEST_KEY else body
-            raw = Raw.of(call.api.name, dict(headers).get("content-type", "application/json"), body or b"")
-            if is_billed and providers.is_finished(raw):
-                self._on_paid(call, reply := providers.with_raw(Reply(model=call.model, raw=raw)))
-        except (httpx.HTTPError, OSError):
-            is_billed = False
+            status, headers = await upstream.send()
+            body = await read_to_end(upstream, MAX_BYTES) or b""
+            body = body.replace(key.encode(), b"****") if key and len(key) >= _SHORTEST_KEY else body
+            raw = Raw.of(call.api.name, dict(headers).get("content-type", "application/json"), body)
+            if status == 200 and providers.is_finished(raw):
+                reply = providers.with_raw(Reply(model=call.model, raw=raw))
+        except Exception as failure:
+            error = failure
             raise
         finally:
-            await asyncio.to_thread(bill.close, reply, is_billed=is_billed)
+            if status == 200:
+                self._on_paid(call, reply or Reply(model=call.model))
+            close = partial(bill.close, reply, is_billed=budgets.is_billed(status, error))
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, close))
+            await upstream.close()
         return reply or _Failure(status, secrets.mask(" ".join(raw.body[:2000].split()))[:300], _retry_after(headers))
 
 
@@ -156,11 +161,11 @@ def _headers(call: ModelRequest, key: str | None) -> Headers:
     made |= {"anthropic-version": "2023-06-01"} if call.api.name == "anthropic" else {}
     made |= {name: ",".join(values) for name, values in call.headers.items()}
     # A cacheapp server's proxy, or a gateway that caches, must not answer with what it has stored.
-    is_ours = messages.is_proxy_path(call.target.path)
+    is_ours = hosts.is_proxy_path(call.target.path)
     made |= {"cacheapp-mode": "refresh, no-store"} if is_ours else {"cache-control": "no-cache"}
     if key:
         place = "api-key" if call.target.address.endswith(".azure.com") else call.api.key_header
-        made[place] = f"Bearer {key}" if place == "authorization" else key
+        made |= hosts.key_header(place, key)
     return list(made.items())
 
 

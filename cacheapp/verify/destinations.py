@@ -1,32 +1,14 @@
 """Where a stranger's request is sent, and with which key. The cache never chooses where a key goes."""
 
-import os
 import re
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode, urlsplit
 
 from cacheapp.core.errors import BadInput
 from cacheapp.providers import hosts, routes
+from cacheapp.providers.hosts import KEY_VARIABLES
 from cacheapp.providers.requests import ModelRequest
 
-# Anyone can get a host under Azure's or another wildcard, so those need a base URL.
-_KEY_VARIABLES = {
-    "api.openai.com": ("OPENAI_API_KEY",),
-    "api.anthropic.com": ("ANTHROPIC_API_KEY",),
-    "generativelanguage.googleapis.com": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    "api.mistral.ai": ("MISTRAL_API_KEY",),
-    "api.groq.com": ("GROQ_API_KEY",),
-    "api.x.ai": ("XAI_API_KEY",),
-    "api.deepseek.com": ("DEEPSEEK_API_KEY",),
-    "api.together.xyz": ("TOGETHER_API_KEY",),
-    "api.together.ai": ("TOGETHER_API_KEY",),
-    "api.cerebras.ai": ("CEREBRAS_API_KEY",),
-    "api.deepinfra.com": ("DEEPINFRA_API_KEY",),
-    "api.voyageai.com": ("VOYAGE_API_KEY",),
-    "openrouter.ai": ("OPENROUTER_API_KEY",),
-    "router.huggingface.co": ("HF_TOKEN",),
-    "ollama.com": ("OLLAMA_API_KEY",),
-}
 _VERSION = re.compile(r"/v\d\w*$").search
 _PASSED_PARAMETERS = ("api-version", "alt")
 
@@ -37,10 +19,12 @@ class Destination:
 
     base_url: str | None = None
     key_env: str | None = None
+    takes_usual_keys: bool = True
+    """Whether a well-known provider gets the key in its usual variable. A server sends only an upstream's own."""
 
     def __post_init__(self) -> None:
         hosts.check_key_variable(self.key_env)
-        if self.key_env and not self.base_url and not any(self.key_env in each for each in _KEY_VARIABLES.values()):
+        if self.key_env and not self.base_url and not any(self.key_env in each for each in KEY_VARIABLES.values()):
             raise BadInput(f"{self.key_env} is no well-known provider's variable. Say where it goes with --base-url.")
         if self.key_env:
             self.key_for("")
@@ -50,10 +34,10 @@ class Destination:
         host = call.target.address
         if self.base_url:
             ours = urlsplit(self.base_url).netloc
-            return "other-provider" if host in _KEY_VARIABLES and ours in _KEY_VARIABLES and host != ours else None
-        if host not in _KEY_VARIABLES or call.target.scheme != "https":
+            return "other-provider" if host in KEY_VARIABLES and ours in KEY_VARIABLES and host != ours else None
+        if host not in KEY_VARIABLES or call.target.scheme != "https":
             return "unknown-host"
-        if self.key_env and self.key_env not in _KEY_VARIABLES[host]:
+        if self.key_env and self.key_env not in KEY_VARIABLES[host]:
             return "other-provider"
         return None if self.key_for(host) else "no-key"
 
@@ -71,10 +55,10 @@ class Destination:
     def key_for(self, address: str) -> str | None:
         """The key for a host that `url_for` gave. A host that is not well known gets only the one that was named."""
         is_secure = not self.base_url or self.base_url.startswith("https:")
-        names = [self.key_env] if self.key_env else _KEY_VARIABLES.get(address, ()) if is_secure else ()
-        key = next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
-        if (self.key_env and not key) or (key and not (key.isascii() and key.isprintable())):
-            raise BadInput(f"There is no usable key in {' or '.join(names)}.")
+        usual = KEY_VARIABLES.get(address, ()) if is_secure and self.takes_usual_keys else ()
+        key = next(filter(None, map(hosts.key_in, [self.key_env] if self.key_env else usual)), None)
+        if self.key_env and not key:
+            raise BadInput(f"There is no usable key in {self.key_env}.")
         return key
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from cacheapp.core import jsontext, secrets
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Entry, KeptRequest
-from cacheapp.providers import requests, state
+from cacheapp.providers import companions, requests, state
 from cacheapp.providers.requests import VERSION_HEADERS, ModelRequest
 from cacheapp.verify.destinations import Destination
 
@@ -63,6 +63,8 @@ def question_for(entry: Entry, destination: Destination) -> Question:
     if not entry.reply.raw:
         raise Skipped("no-body")
     stored = _as_stored(kept)
+    if entry.reply.raw.api == companions.REDIRECT.name:
+        raise Skipped("other-route")
     if reason := _why_unsafe(stored, kept):
         raise Skipped(reason)
     if secrets.BLANK in kept.body + kept.url:
@@ -109,8 +111,9 @@ def _why_unsafe(call: ModelRequest, kept: KeptRequest) -> str | None:
             return "names-a-url"
         if isinstance(value, list):
             waiting += ((name, item) for item in value)
-        elif isinstance(value, dict) and value.get("type") != "tool_use":
-            waiting += ((state.plain_name(inner), item) for inner, item in value.items())
+        elif isinstance(value, dict):
+            arguments = "input" if name == "content" and value.get("type") == "tool_use" else None
+            waiting += ((state.plain_name(inner), item) for inner, item in value.items() if inner != arguments)
     return None
 
 

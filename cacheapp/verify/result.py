@@ -18,12 +18,12 @@ from cacheapp.providers import embeddings
 from cacheapp.verify import statistic
 from cacheapp.verify.asking import Answers
 from cacheapp.verify.plan import REPEATS, Plan
-from cacheapp.verify.questions import SKIPS
+from cacheapp.verify.questions import SKIPS, Question
 from cacheapp.verify.statistic import ALPHA, FEWEST, Content
 
 CAVEAT = (
-    "This is a spot check. A few forged replies among many can pass, skipped entries are not checked, "
-    "and a retired model cannot be asked."
+    "This is a spot check. A few forged replies among many can pass, and so can small edits within long sampled "
+    "replies. Skipped entries are not checked, and a retired model cannot be asked."
 )
 _SHOWN_CHARACTERS, _SHOWN_ERRORS = 4_000, 3
 # Chinese and Japanese have no spaces, so each of their characters is a word.
@@ -81,18 +81,20 @@ def describe_skips(skipped: Mapping[str, int]) -> list[str]:
 
 
 def judge(plan: Plan, asked: list[Answers], stopped: str | None = None) -> Result:
-    skipped, entries, scores = Counter(plan.skipped), [], []
+    skipped, entries, compared, altered = Counter(plan.skipped), [], [], 0
     for answers in asked:
         # The stored replies may have been chosen for being whole, so the new ones must be too.
         replies = [each for each in answers.replies if plan.keeps_cut_off or storing.is_storable(each)]
         if len(replies) < REPEATS - 1:
             skipped[answers.skip or ("stopped" if len(answers.replies) < REPEATS else "cut-off")] += 1
             continue
-        contents = list(map(content_of, [answers.question.entry.reply, *replies]))
-        scores.append(statistic.remoteness(contents))
-        usual = statistics.fmean(statistic.remoteness(contents[1:]))
-        entries.append(_checked(answers.question.entry, replies, scores[-1][0], usual))
-    p = statistic.p_value(scores, random.Random()) if len(scores) >= FEWEST else None
+        stored = _as_served(answers.question)
+        compared.append(contents := list(map(content_of, [stored or Reply(), *replies])))
+        distance, usual = statistic.remoteness(contents)[0], statistics.fmean(statistic.remoteness(contents[1:]))
+        entries.append(_checked(answers.question.entry, replies, *((distance, usual) if stored else (1, 0))))
+        altered += stored is None
+    p = statistic.p_value(compared, random.Random()) if len(compared) >= FEWEST else None
+    p = 0.0 if altered else p
     entries.sort(key=lambda each: each.usual_distance - each.distance)
     return Result(
         verdict="too-few" if p is None else "differs" if p <= ALPHA else "consistent",
@@ -102,16 +104,27 @@ def judge(plan: Plan, asked: list[Answers], stopped: str | None = None) -> Resul
         entries=entries,
         total=plan.total,
         examined=plan.examined,
-        notes=[*filter(None, [stopped]), *_notes(plan, asked)],
+        notes=[
+            *filter(None, [stopped]),
+            *[f"In {counted(altered)}, the text is not what the HTTP body says."] * bool(altered),
+            *_notes(plan, asked),
+        ],
     )
 
 
-def content_of(reply: Reply) -> Content:
-    """Read from the HTTP body, which is what a program is served."""
+def _as_served(question: Question) -> Reply | None:
+    """The stored reply as the program's SDK would read its body. None if the entry shows people something else."""
+    shown = question.entry.reply
     with suppress(BadInput):
-        if reply.raw and (reply := replace(providers.read(reply.raw), raw=reply.raw)).parts.embedding_sizes:
-            assert reply.raw is not None
-            return Content(vectors=list(embeddings.vectors(providers.plain_body(reply.raw))))
+        if shown.raw and shown.raw.api == question.call.api.name:
+            served = replace(providers.read(shown.raw), raw=shown.raw)
+            return served if served.text == shown.text else None
+    return None
+
+
+def content_of(reply: Reply) -> Content:
+    if reply.raw and reply.parts.embedding_sizes:
+        return Content(vectors=list(embeddings.vectors(providers.plain_body(reply.raw))))
     calls = (f"{call.name} {_in_one_spelling(call.arguments)}" for call in reply.parts.tool_calls)
     return Content(_WORD.findall("\n".join([reply.text, *reply.parts.further_choices, *calls])))
 

@@ -18,7 +18,7 @@ ALPHA = 0.005
 FEWEST = 10
 """With fewer requests, a result of `consistent` would say next to nothing."""
 _PERMUTATIONS = 20_000
-_MOST_WORDS = 2_000
+_MOST_WORDS, _LAST_WORDS = 2_000, 3
 # One model's embeddings differ about so much between machines and number types.
 _SAME_DIRECTION = 1e-3
 _TIE = 1e-9
@@ -51,11 +51,18 @@ def remoteness(replies: Sequence[Content]) -> list[float]:
     return [total / (len(replies) - 1) for total in totals]
 
 
-def p_value(requests: Sequence[Sequence[float]], chance: random.Random) -> float:
-    """How often honest stored replies would stand out so much. Each request has its `remoteness`, the stored first.
+def p_value(requests: Sequence[Sequence[Content]], chance: random.Random) -> float:
+    """How often honest stored replies would stand out so much. Each request has its replies, the stored one first.
 
-    Scores are standardised within a request, so a small edit among equal replies weighs as much as another answer.
+    The replies are tested whole, and again by their last words, since an eval's answer is often all that is forged.
     """
+    endings = ([Content(_last_words(each.words), each.vectors) for each in replies] for replies in requests)
+    whole, ending = (_permutation_test(list(map(remoteness, each)), chance) for each in (requests, endings))
+    return min(1, 2 * min(whole, ending))
+
+
+def _permutation_test(requests: Sequence[Sequence[float]], chance: random.Random) -> float:
+    """Scores are standardised within a request, so a small edit among equal replies weighs as much as another answer."""
     scores = [_standardised(each) for each in requests if max(each) - min(each) > _TIE]
     observed = sum(each[0] for each in scores) - _TIE
     draws = zip(*(chance.choices(each, k=_PERMUTATIONS) for each in scores), strict=True)
@@ -70,6 +77,10 @@ def _standardised(values: Sequence[float]) -> list[float]:
 def _ends(words: Sequence[str]) -> Sequence[str]:
     """A long reply is compared by its start and its end, where its answer is."""
     return words if len(words) <= _MOST_WORDS else [*words[: _MOST_WORDS // 2], *words[-_MOST_WORDS // 2 :]]
+
+
+def _last_words(words: Sequence[str]) -> Sequence[str]:
+    return [word for word in words[-10 * _LAST_WORDS :] if word.isalnum()][-_LAST_WORDS:]
 
 
 def _cosine_distance(a: Sequence[float], b: Sequence[float]) -> float:

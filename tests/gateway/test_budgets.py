@@ -1,5 +1,7 @@
 """Budgets hold with many calls in flight, and what was spent can be seen."""
 
+import base64
+import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ import httpx
 import openai
 import pytest
 
+from cacheapp.providers import estimates, requests
 from tests.support import experiment, replies, running
 from tests.support.asks import CHAT
 from tests.support.programs import eventually
@@ -84,6 +87,24 @@ def test_a_stream_with_no_token_counts_is_charged_an_estimate_and_an_error_nothi
         statuses = [run.client.post(CHAT, json=question(number, stream=True)).status_code for number in range(3)]
     assert statuses == [500, 200, 402]
     assert "For 1 call that gave no token counts, that is an estimate." in run.summary
+
+
+def test_a_caller_who_gives_up_is_charged_the_estimate_and_holds_nobody_up(tmp_path, provider):
+    will_cost(provider, 1, before=threading.Event())
+    will_cost(provider, 2)
+    with limited(tmp_path, provider, max_spend=0.015) as run:
+        with pytest.raises(httpx.ReadTimeout):
+            run.ask(question(0), timeout=3)
+        assert [run.ask(question(number)) for number in (1, 2)] == ["Yes.", 402]
+
+
+def test_only_a_file_is_estimated_as_one():
+    def tokens(content):
+        where, body = requests.target(f"https://host.test{CHAT}"), json.dumps(experiment.asking(content)).encode()
+        return estimates.at_most(requests.read(where, where.route, {}, body, 0)).input
+
+    assert tokens("ACGT" * 50_000) > 100_000
+    assert tokens(base64.b64encode(replies.PNG * 600).decode()) < 3_000
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def text_of(response):
 
 def run(location, url, program, name=None, *, replay=None, rules=None, **options):
     """Run `program(ask)`, or ask a list of requests. Returns the run's id, and what the program returned."""
-    with Cache(location, offline=replay is not None, **options) as cache:
+    with Cache(location, **{"offline": replay is not None, **options}) as cache:
         client = httpx.Client(base_url=url, transport=CacheTransport(cache), timeout=20)
 
         def ask(body):

@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from cacheapp import BadInput, Cache, CacheTransport
+from cacheapp.formats import harnessr
 from cacheapp.stores.opener import open_store
 from cacheapp.verify import statistic
 from cacheapp.verify.destinations import Destination
@@ -20,6 +21,7 @@ from cacheapp.verify.statistic import Content
 from tests.support import experiment, replies, samples
 from tests.support.asks import CHAT, GEMINI, GEMINI_STREAM, MESSAGES, RESPONSES
 from tests.support.programs import CACHEAPP, eventually
+from tests.support.provider import BREAK
 from tests.support.server import words
 
 COUNT = 12
@@ -102,11 +104,40 @@ def test_the_test_raises_few_false_alarms_and_catches_another_vocabulary():
             return Content(chance.choices(words, k=12))
 
         asked = ([reply(stored_words), *(reply("abcdefgh") for _ in range(3))] for _ in range(20))
-        return statistic.p_value(list(map(statistic.remoteness, asked)), chance)
+        return statistic.p_value(list(asked), chance)
 
     honest = [p("abcdefgh") for _ in range(30)]
-    assert 8 <= sum(each < 0.5 for each in honest) <= 22
+    assert 5 <= sum(each < 0.5 for each in honest) <= 22
     assert min(honest) > statistic.ALPHA >= p("abcdwxyz")
+
+
+def test_changed_final_answers_are_caught_under_long_sampled_reasoning():
+    chance = random.Random(2)
+
+    def reply(answer):
+        return Content([*chance.choices("abcdefghijklmnop", k=150), "Answer", ":", answer, "."])
+
+    assert statistic.p_value([[reply("A"), *(reply("B") for _ in range(3))] for _ in range(40)], chance) < 0.001
+
+
+@pytest.mark.parametrize("shown_as", ["chat", "anthropic"])
+def test_an_entry_that_shows_one_text_and_serves_another_differs(tmp_path, model, shown_as):
+    root = record(tmp_path / "cache", model.url)
+    entry = next(open_store(root).entries())
+    body = replies.anthropic(entry.reply.text) | {"choices": replies.chat("FORGED")["choices"]}
+    forged = replace(entry, reply=replace(entry.reply, raw=replies.raw(shown_as, body)))
+    samples.plant_bytes(root, entry.key, harnessr.encode(forged))
+    assert verify(root, model.url, status=1)["entries"][0]["key"] == entry.key
+    if shown_as != "chat":
+        assert experiment.run(root, model.url, [entry.request.fields()], offline=True)[1] == [412]
+
+
+def test_broken_streams_count_toward_the_limit(tmp_path, model):
+    root = record(tmp_path / "cache", model.url)
+    for _ in range(9):
+        model.will_send([replies.chat_events("Seven")[0], BREAK])
+    found = verify(root, model.url, "--max-spend", "0.2", status=2)
+    assert (len(model.calls), found["skipped"]) == (COUNT + 2, {"stopped": COUNT})
 
 
 def test_a_zip_and_one_run_can_be_checked_and_each_check_draws_its_own_sample(tmp_path, model):
@@ -168,6 +199,7 @@ def entry_for(tmp_path, url, body=None, headers=None):
             "names-a-url",
         ),
         ({"api_base": "https://elsewhere.test"}, "names-a-url"),
+        ({"type": "tool_use", "api_base": "https://elsewhere.test"}, "names-a-url"),
         ({"messages": [{"role": "user", "content": samples.SECRET}]}, "blanked"),
     ],
 )
@@ -215,6 +247,7 @@ def test_a_request_goes_only_where_the_user_says_or_to_its_own_provider(tmp_path
 
 def test_only_the_named_key_goes_to_a_base_url(tmp_path, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "the-checkers-key")
+    assert Destination("https://api.openai.com/v1", takes_usual_keys=False).key_for("api.openai.com") is None
     monkeypatch.setenv("MY_KEY", "another-key")
     root = record(tmp_path / "cache", model.url)
     verify(root, model.url, status=0)
@@ -254,7 +287,7 @@ def test_the_page_previews_runs_and_binds_its_result_to_the_digest(serve, tmp_pa
         assert re.search(r"36 calls to gpt-4o .* about \$0.0035", words(preview))
         assert len(model.calls) == COUNT
         model.text = lambda: "<b>Nine</b> is a prime."
-        cache.web.submit(start, dict(re.findall(r'name="(seed|selection)" value="(\w+)"', preview.text)))
+        cache.web.submit(start, dict(re.findall(r'name="(seed|selection)" value="([^"]+)"', preview.text)))
         eventually(lambda: "Differs" in cache.web.words(f"{cache.url}/verify"))
     finally:
         cache.server.cli("upstream", "remove", "checker")

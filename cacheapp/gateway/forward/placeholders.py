@@ -15,6 +15,7 @@ from cacheapp.gateway import intake, messages
 from cacheapp.gateway.messages import Answer
 from cacheapp.gateway.upstream import Outgoing
 from cacheapp.providers import hosts
+from cacheapp.providers.hosts import KEY_VARIABLES
 from cacheapp.providers.requests import Target
 from cacheapp.runs.hosts import RunHosts
 from cacheapp.runs.record import RunHeader
@@ -24,11 +25,11 @@ PLACEHOLDER_KEY = "cacheapp-offline"
 TOKEN_PATH = "/cacheapp-offline/token"
 """Where the run itself is a token service."""
 
-_USUAL_KEYS = """
-OPENAI_API_KEY ANTHROPIC_API_KEY AZURE_OPENAI_API_KEY AZURE_API_KEY GOOGLE_API_KEY GEMINI_API_KEY
-CO_API_KEY COHERE_API_KEY MISTRAL_API_KEY GROQ_API_KEY TOGETHER_API_KEY TOGETHERAI_API_KEY
-FIREWORKS_API_KEY OPENROUTER_API_KEY DEEPSEEK_API_KEY XAI_API_KEY PERPLEXITY_API_KEY CEREBRAS_API_KEY VOYAGE_API_KEY
-""".split()  # noqa: SIM905
+_USUAL_KEYS = [
+    *dict.fromkeys(name for names in KEY_VARIABLES.values() for name in names if name != "HF_TOKEN"),
+    *("AZURE_OPENAI_API_KEY", "AZURE_API_KEY", "CO_API_KEY", "COHERE_API_KEY"),
+    *("TOGETHERAI_API_KEY", "FIREWORKS_API_KEY", "PERPLEXITY_API_KEY"),
+]
 # An SDK prefers these to a usual key, so they are set only where a recorded run had them.
 _RARE_KEYS = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
 # A program may also read its data with these, so real ones stay.

@@ -10,12 +10,14 @@ from functools import partial
 import xxhash
 from django.db import DatabaseError
 
+from cacheapp import providers
 from cacheapp.core import keys, wire
 from cacheapp.core.bounded import large_body_lock
 from cacheapp.core.errors import CacheappError, CacheMiss
-from cacheapp.core.lookup import DAMAGED
+from cacheapp.core.lookup import DAMAGED, CacheEvent
 from cacheapp.core.reply import Entry
 from cacheapp.core.secrets import Blanker
+from cacheapp.providers import hosts
 from cacheapp.providers.credentials import with_blanked_prompt
 from cacheapp.server import problems
 from cacheapp.server.api import base
@@ -24,6 +26,7 @@ from cacheapp.server.caches import registry
 from cacheapp.server.caches.details import read_details
 from cacheapp.server.http_call import HttpCall
 from cacheapp.server.models import RegisteredCache
+from cacheapp.stores.counted import CountedStore
 from cacheapp.system.event_loop import here_or_on_thread, refuse_to_wait
 
 _PATH = re.compile(r"/api/v1/caches/([\w.@-]+)/entries/([0-9a-f]{64})", re.ASCII).fullmatch
@@ -106,18 +109,26 @@ def put(
         if entry.has_prompt and cache.keep_prompts:
             entry = with_blanked_prompt(entry, Blanker())
         store = registry.counted_store(actor, cache, as_seen or entry.as_seen)
+        earlier = store.peek(key).entry if replace else None
         event = store.put(entry, overwrite=replace, expect_json=expect_json)
     if event.error:
         raise event.error
     assert event.entry is not None
-    # A reply that came through a server's proxy was counted there.
-    if (
-        event.wrote
-        and event.entry.reply.usage.total is not None
-        and not (entry.request and "/proxy/" in entry.request.url)
-    ):
-        store.count_payment(key, event.entry.reply, entry.request.host if entry.request else None)
+    if entry.reply.raw or entry.reply.usage.total is not None:
+        _count_payment(store, entry, event, earlier)
     return 201 if event.wrote and not replace else 200, event.entry
+
+
+def _count_payment(store: CountedStore, sent: Entry, event: CacheEvent, replaced: Entry | None) -> None:
+    """The writer paid for a new reply, also for one that lost a race. A stream may be sent again with its tail."""
+    is_new = event.wrote or (event.entry and event.entry.reply_hash != sent.reply_hash)
+    old, new = replaced and replaced.reply.raw, sent.reply.raw
+    # A server's proxy has counted its own calls.
+    is_proxied = sent.request and hosts.is_proxy_path("/" + sent.request.url.partition("://")[2].partition("/")[2])
+    if is_new and not is_proxied and not (old and new and old != new and new.body.startswith(old.body)):
+        reply = event.entry.reply if event.wrote and event.entry else providers.with_raw(sent.reply)
+        if reply.usage.total is not None:
+            store.count_payment(sent.key, reply, sent.request.host if sent.request else None)
 
 
 def rendered(entry: Entry) -> tuple[list[tuple[str, str]], bytes]:

@@ -35,7 +35,8 @@ def plan(actor: Actor, cache: RegisteredCache, upstream: str, size: int, seed: s
     cache.store.require_present()
     if not (found := next((each for each in upstreams_for(actor, cache) if each.name == upstream), None)):
         raise BadInput(f"There is no upstream named {upstream!r:.80} for this cache.")
-    return planning.make(cache.store, Destination(found.url, found.key_env or None), random.Random(seed), size)
+    destination = Destination(found.url, found.key_env or None, takes_usual_keys=False)
+    return planning.make(cache.store, destination, random.Random(seed), size)
 
 
 def run(actor: Actor, cache: RegisteredCache, upstream: str, chosen: Plan) -> Result:

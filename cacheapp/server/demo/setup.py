@@ -8,6 +8,7 @@ from dataclasses import replace
 from random import Random
 
 from cacheapp.core.counts import Counts
+from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.progress import Progress
 from cacheapp.core.reply import Entry
 from cacheapp.server import database, home
@@ -93,6 +94,9 @@ def _play_month(cache: RegisteredCache, held: Sequence[Entry], an_hour: int, ran
         made = sum((entry.created or 0) <= moment for entry in by_age[available:])
         available += made
         new = made if moment > now - 29.8 * samples.DAY and not frozen else 0
+        for entry in by_age[available - new : available]:
+            (paid := Counts()).count(CacheEvent(entry.key, Outcome.PAID, None, moment, entry))
+            history.add_spent(cache, entry.stored_by or "", paid.spent, moment)
         counts = Counts(misses=new + random.randint(0, an_hour // 4), writes=new)
         when = time.gmtime(moment)
         busy = (0.25 if when.tm_wday > 4 else 1) * random.uniform(0.2, 1.8) * (0.25 + available / len(by_age))

@@ -107,4 +107,6 @@ def _backdate(root: str, random: Random) -> None:
                     staged.replace()
         command = ["python", "word_problems.py", "--epochs", str(_EPOCHS)]
         dated_header = replace(header, started=started, ended=clock, updated=clock, command=command, source="command")
+        # Not the user's own name, commit or client.
+        dated_header = replace(dated_header, user="demo", commit=None, tree_changed=None)
         log.finish(RunRecord.of(dated_header, calls))

@@ -1,7 +1,9 @@
 """The Verify page: a preview of the cost, the job, and the last result."""
 
 import secrets
+from contextlib import suppress
 
+from django.core import signing
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
@@ -17,6 +19,8 @@ from cacheapp.server.pages.base import FORM, PageRequest, cache_page, page
 from cacheapp.verify.plan import MOST_SAMPLED, REPEATS, SAMPLE
 from cacheapp.verify.result import CAVEAT, Result, describe_skips
 from cacheapp.verify.statistic import FEWEST
+
+_PREVIEW_SECONDS = 60 * 60
 
 
 @page()
@@ -47,7 +51,10 @@ def start(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     upstream, size = request.GET.get("upstream", ""), request.GET.get("sample", str(SAMPLE)).strip()
     if not (size.isascii() and size.isdigit() and FEWEST <= int(size[:9]) <= MOST_SAMPLED):
         raise BadInput(f"The sample is a number of requests from {FEWEST} to {MOST_SAMPLED:,}.")
-    seed = request.POST.get("seed") or secrets.token_hex(16)
+    signer, seed = signing.TimestampSigner(salt="verify"), secrets.token_hex(16)
+    # The server chooses the sample, and the form can only hand that choice back.
+    with suppress(signing.BadSignature):
+        seed = signer.unsign(request.POST.get("seed", ""), max_age=_PREVIEW_SECONDS)
     plan = verification.plan(request.actor, cache, upstream, int(size), seed)
     selection = selection_digest(each.entry.key for each in plan.questions)
     has_enough = len(plan.questions) >= FEWEST
@@ -62,6 +69,6 @@ def start(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         askable=len(plan.questions),
         fewest=FEWEST,
         skips=describe_skips(plan.skipped),
-        seed=seed,
+        seed=signer.sign(seed),
         selection=selection,
     )

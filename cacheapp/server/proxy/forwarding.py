@@ -1,6 +1,5 @@
 """A request to the proxy, what is sent on to the upstream and with whose key, and what is let back out."""
 
-import os
 import re
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -13,6 +12,7 @@ from cacheapp.core.secrets import KEY_HEADERS, KEY_PARAMETERS
 from cacheapp.gateway.forward.connection import Origin
 from cacheapp.gateway.messages import CacheRequest
 from cacheapp.gateway.upstream import Headers, Outgoing
+from cacheapp.providers import hosts
 from cacheapp.providers.reply_headers import KEPT
 from cacheapp.providers.requests import VERSION_HEADERS
 from cacheapp.server.auth import tokens
@@ -130,7 +130,7 @@ def prepare(
         headers = {name: value for name, value in headers.items() if _SENT_WITH_OUR_KEY(name) or name in own}
         used = (name for name in KEY_HEADERS if tokens.occurs_in(credentials.get(name, "")))
         place = next(used, request.api.key_header if request.api else "authorization")
-        headers[place] = f"Bearer {key}" if place == "authorization" else key
+        headers |= hosts.key_header(place, key)
     headers["accept-encoding"] = "gzip, deflate"
 
     url = httpx.URL(incoming.url_under(upstream.url))
@@ -156,7 +156,6 @@ def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: KnownUp
         raise BadInput("The body must be a JSON object, with no field repeated.")
     if field := request.call.named_state():
         raise AccessDenied(f"With the server's key, a request may not name state at the provider, as `{field}` does.")
-    key = os.environ.get(upstream.key_env, "").strip()
-    if not (key and key.isascii() and key.isprintable()):
+    if not (key := hosts.key_in(upstream.key_env)):
         raise Unavailable(f"The reply is not cached, and the server has no key in {upstream.key_env}.", "no-key")
     return key

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from django.db import DatabaseError, connection
-from django.db.models import F, Sum
+from django.db.models import F, Q, QuerySet, Sum
 
 from cacheapp.core.errors import OverBudget
 from cacheapp.core.wording import price
-from cacheapp.gateway.budgets import Budget
+from cacheapp.gateway.budgets import Budget, Excess
 from cacheapp.providers.prices import OwnPrice
 from cacheapp.server import database, own_prices
 from cacheapp.server.auth.access import Actor
@@ -35,6 +35,7 @@ _queries = ThreadPoolExecutor(1, "budgets")
 _prices = QueryMemo(lambda _: own_prices.listed())
 # By token, until when its calls wait without asking the database again.
 _full_until: dict[str, float] = {}
+_excesses: defaultdict[str, Excess] = defaultdict(dict)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class TokenBudget(Budget):
         with suppress(DatabaseError):
             return _prices.get("") or {}
         return {}
+
+    def excess(self) -> Excess:
+        return _excesses[self.actor.digest]
 
     def reserve(self, estimate: float) -> int | None:
         if not self.actor.has_budget:
@@ -79,8 +83,8 @@ class TokenBudget(Budget):
         token = Token.objects.get(digest=self.actor.digest)
         if token.budget is None:
             return _NO_RESERVATION
+        _charge_abandoned(token.reservations.all())
         if (spent := _spent(token)) < token.budget <= spent + _reserved(token):
-            _charge_abandoned(token)
             _full_until[token.digest] = time.monotonic() + _FULL_SECONDS
             return None
         if spent >= token.budget:
@@ -93,6 +97,9 @@ class TokenBudget(Budget):
 
 def this_month() -> Mapping[int, MonthlyCharge]:
     """By a token's id. One with no charge gets a blank one."""
+    if Reservation.objects.exists():
+        with database.write_transaction():
+            _charge_abandoned(Reservation.objects.all())
     return defaultdict(MonthlyCharge, {each.token_id: each for each in MonthlyCharge.objects.filter(month=_month())})
 
 
@@ -120,19 +127,18 @@ def _reserved(token: Token) -> float:
     return float(token.reservations.aggregate(total=Sum("dollars", default=0.0))["total"])
 
 
-def _charge_abandoned(token: Token) -> None:
+def _charge_abandoned(reservations: QuerySet[Reservation]) -> None:
     """Charge the estimates of calls whose worker was killed. The provider has probably billed them."""
-    ended = set(filter(processes.has_ended, token.reservations.values_list("process", flat=True).distinct()))
-    too_old = token.reservations.filter(made__lt=time.time() - _LONGEST_CALL_SECONDS)
-    for each in token.reservations.filter(process__in=ended) | too_old:
-        _charge(token, each.dollars, is_estimate=True)
+    ended = set(filter(processes.has_ended, reservations.values_list("process", flat=True).distinct()))
+    for each in reservations.filter(Q(process__in=ended) | Q(made__lt=time.time() - _LONGEST_CALL_SECONDS)):
+        _charge(each.token, each.dollars, is_estimate=True, when=each.made)
         each.delete()
 
 
-def _charge(token: Token, dollars: float, is_estimate: bool) -> None:
-    row = token.charges.get_or_create(month=_month())[0]
+def _charge(token: Token, dollars: float, is_estimate: bool, when: float | None = None) -> None:
+    row = token.charges.get_or_create(month=_month(when))[0]
     token.charges.filter(pk=row.pk).update(dollars=F("dollars") + dollars, estimated=F("estimated") + int(is_estimate))
 
 
-def _month() -> str:
-    return time.strftime("%Y-%m", time.gmtime())
+def _month(when: float | None = None) -> str:
+    return time.strftime("%Y-%m", time.gmtime(when))
