@@ -43,7 +43,7 @@ from cacheapp.stores.opener import before_team, open_store
 from cacheapp.system import supervise
 
 # A path, since a cache of another project may be registered under this name.
-DEFAULT_CACHE = "./llm-cache"
+DEFAULT_CACHE = f"./{config.DEFAULT_FOLDER}"
 _NOT_AS_CLAIMED, _OVER_BUDGET, _CANNOT_EXECUTE, _NO_SUCH_COMMAND = 3, 4, 126, 127
 _LATEST_RUNS = 20
 

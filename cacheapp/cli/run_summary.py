@@ -113,7 +113,7 @@ def _budget(budget: LocalBudget, active: ActiveRun, proxy: ForwardProxy) -> Iter
     for message, count in budget.refusals.most_common(_SHOWN_CAUSES):
         yield f"Refused {counted(count, 'call')}. {message}"
     if budget.refusals:
-        yield "The run is not complete. Run it again to go on: the replies that it got are hits, and cost nothing."
+        yield "The run is not complete. The replies that it got are stored, so the next run pays only for the rest."
     if budget.limits_dollars and budget.estimated:
         yield budget.describe()
     if unseen := {*active.hosts.may_have_cost, *proxy.tunnelled}:
@@ -122,7 +122,8 @@ def _budget(budget: LocalBudget, active: ActiveRun, proxy: ForwardProxy) -> Iter
 
 def _counts(totals: Totals, new: int) -> str:
     parts = [counted(totals.hits, "hit"), counted(new, "new reply", "new replies")]
-    parts += [counted(totals.misses - new, "miss", "misses")] * (totals.misses > new)
+    other = "other " * bool(new)
+    parts += [counted(totals.misses - new, f"{other}miss", f"{other}misses")] * (totals.misses > new)
     parts += [f"{totals.uncached:,} uncached"] * bool(totals.uncached)
     return f"{counted(totals.calls, 'call')}: {', '.join(parts)}"
 

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -16,6 +17,7 @@ from cacheapp.runs import config
 from cacheapp.runs.explanation import Explanation, causes, report
 from cacheapp.runs.record import UNCACHED, RunHeader, RunRecord
 from cacheapp.runs.rule_finder import FoundRules, find_rules
+from cacheapp.server import registrations
 from cacheapp.server.caches.handle import CacheHandle
 
 _SHOWN_CAUSES, _SHOWN_KEYS, _COMMAND_LENGTH = 20, 3, 60
@@ -31,7 +33,7 @@ def runs(reference: str, delete: str | None, as_json: bool) -> None:
         _delete(context.open_cache(reference, "remove"), delete, as_json)
         return
     cache = context.open_for_runs(reference)
-    headers = cache.runs.headers()
+    headers = _priced(cache)
     if as_json:
         terminal.as_json([header.to_json() for header in headers])
     elif headers:
@@ -120,6 +122,16 @@ def _row(header: RunHeader) -> list[str]:
     ]
 
 
+def _priced(cache: CacheHandle) -> list[RunHeader]:
+    """The runs, with this machine's own prices, as `run` shows them. A server applies its own."""
+    headers, own = cache.runs.headers(), {} if cache.store.rest else registrations.own_prices()
+    for place, header in enumerate(headers):
+        if own and header.totals.unpriced and not header.totals.has_own_prices:
+            calls = cache.runs.read(header, requests=False).calls
+            headers[place] = replace(header, totals=header.totals.with_own_prices(calls, own))
+    return headers
+
+
 def _print(record: RunRecord, explanations: Sequence[Explanation]) -> None:
     header, totals = record.header, record.header.totals
     title = f"Run {header.id}" + (f" ({header.name})" if header.name else "")
@@ -133,9 +145,7 @@ def _print(record: RunRecord, explanations: Sequence[Explanation]) -> None:
             result(styled(f"  {each.key}" + (f", nearest to {each.nearest[:12]}" if each.nearest else ""), dim=True))
     if len(found) > _SHOWN_CAUSES or any(cause.count > _SHOWN_KEYS for cause in found):
         result()
-        terminal.say(
-            f"There {'is 1 cause' if len(found) == 1 else f'are {len(found):,} causes'}. --json lists every miss."
-        )
+        terminal.say("Not every miss is shown. --json lists them all.")
     for reason, count in Counter(call.reason for call in record.calls if call.outcome == UNCACHED).most_common():
         result()
         terminal.say(f"{counted(count, 'call')} could not be cached ({describe(reason or 'unknown')}).")

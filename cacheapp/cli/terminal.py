@@ -133,4 +133,4 @@ def write_file(path: str, chunks: Iterable[bytes]) -> None:
                 stream.writelines(chunks)
             return
         with writing.staged(target, chunks) as staged:
-            os.replace(staged, target)
+            writing.when_not_in_use(os.replace, staged, target)

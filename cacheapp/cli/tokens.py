@@ -54,7 +54,7 @@ def list_tokens() -> None:
         for each in tokens.listed(actor).filter(revoked=None)
     ]
     if rows:
-        terminal.table(("Name", "Role", "Caches", "Budget", "Used this month", "Made", "Last used"), rows)
+        terminal.table(("Name", "Role", "Caches", "Budget", "Budget used", "Made", "Last used"), rows)
     else:
         terminal.note("There are no tokens. Make one with `cacheapp token create NAME`.")
 

@@ -72,6 +72,8 @@ def export(
             sys.stdout.buffer.writelines(chunks)
         else:
             write_file(output, chunks)
+            if calls:
+                terminal.note(f"Wrote the calls of the run {record.header.label} to {output}.")
     for gap in result.unread:
         terminal.note(f"Entries may be missing: {gap}")
     for note in result.notes:

@@ -54,7 +54,7 @@ class Cache:
     Without one it is `CACHEAPP_LOCATION`, or else a temporary directory that goes with the process.
 
     `read=False` refreshes: every call reaches the model and replaces its entry. `write=False`
-    stores nothing. `offline=True` is strict replay: a miss raises `CacheMiss` and calls nothing.
+    stores nothing. With `offline=True`, a miss raises `CacheMiss` and calls nothing.
 
     `remote` is a team's cache behind a directory. It is read second, a hit is copied down, and writes go to both.
     """

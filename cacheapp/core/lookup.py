@@ -51,7 +51,7 @@ _REASONS = {
     "redirect": "the entry is a redirect to another host",
     "as-seen": "a run kept another reply as seen, which only a refresh replaces",
     "budget": "a budget refused the call",
-    "offline": "strict replay calls no model",
+    "offline": "no model is called offline",
     "request-too-large": "the reply was stored, but its request was too large to keep",
 }
 

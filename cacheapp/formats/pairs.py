@@ -108,7 +108,7 @@ class PairEditor:
         folder, name = os.path.split(root)
         for child in files.children(folder):
             if re.fullmatch(rf"{re.escape(name)}\.tmp-\d+-[0-9a-f]{{9,}}", child.name) and child.is_file():
-                os.unlink(child.path)
+                writing.when_not_in_use(os.unlink, child.path)
 
     def scrub(self, root: str) -> list[str]:
         return []
@@ -168,7 +168,7 @@ class _Contents:
                     os.chown(staged, *owner)
             if files.stamp_of(self._path) != self._stamp:
                 raise Unusable(f"promptfoo wrote to {self._path} meanwhile. Try again when it has ended.")
-            os.replace(staged, self._path)
+            writing.when_not_in_use(os.replace, staged, self._path)
         writing.sync_folder(os.path.dirname(self._path))
 
 

@@ -155,7 +155,7 @@ def _delete_file(root: str, path: str) -> None:
     full = os.path.join(root, path)
     if not files.is_folder(full):
         with suppress(FileNotFoundError, NotADirectoryError):
-            os.unlink(full)
+            writing.when_not_in_use(os.unlink, full)
     # diskcache's own check objects to an empty folder.
     with suppress(OSError):
         os.rmdir(folder := os.path.dirname(full))

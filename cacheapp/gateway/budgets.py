@@ -163,7 +163,7 @@ class Bill:
         if (cost := self._cost(estimates.at_most(call))) is None:
             raise OverBudget(
                 f"The price of {call.model:.80} at {call.target.address} is not known, so a budget refuses it. "
-                "`cacheapp price` sets one."
+                "Set one with `cacheapp price MODEL --input DOLLARS --output DOLLARS`."
             )
         return cost
 

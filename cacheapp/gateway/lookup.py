@@ -97,7 +97,7 @@ class CacheLookup:
             self._in_run.give_back()
 
     def refuse(self) -> Answer:
-        """The answer for a miss in strict replay, with its explanation."""
+        """The answer for an offline miss, with its explanation."""
         call, self.reason, told = self.request.call, "offline", ""
         if call and not self.request.bypass:
             group = self._in_run.group if self._in_run else ""

@@ -180,14 +180,14 @@ def refusal(api: Api | None, status: int, code: str, message: str, *, retry: boo
 
 
 def strict_miss(request: CacheRequest, explanation: str = "") -> Answer:
-    """The answer for a miss in strict replay: 412, which no SDK retries."""
+    """The answer for an offline miss: 412, which no SDK retries."""
     why = (
         f"Such a request is never cached ({request.bypass})"
         if request.bypass
         else f"No reply is cached under {request.key}"
     )
     told = f" Why: {explanation}" if explanation else ""
-    return refusal(request.api, 412, "miss", f"{why}, and strict replay calls no model.{told}")
+    return refusal(request.api, 412, "miss", f"{why}, and no model is called offline.{told}")
 
 
 def decoded(encoding: str | None, body: bytes) -> bytes:

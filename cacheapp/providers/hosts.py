@@ -45,7 +45,7 @@ KEY_VARIABLES = {
     "router.huggingface.co": ("HF_TOKEN",),
     "ollama.com": ("OLLAMA_API_KEY",),
 }
-"""The providers with a fixed address, and the variables that usually hold their keys. Anyone can get a host under Azure."""
+"""The providers with a fixed address, and the usual variables for their keys. Anyone can get a host under Azure."""
 is_proxy_path = re.compile(r"/proxy/[^/]+/[^/]+/").match
 """Whether a request goes to a cacheapp server's proxy."""
 

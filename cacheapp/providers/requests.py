@@ -202,6 +202,14 @@ def keep(request: Request, seconds: float) -> KeptRequest | None:
         return None
 
 
+def target_at(address: str) -> Target:
+    """The host and the port of a recorded `Target.address`. It has neither if that is not one."""
+    try:
+        return target(f"//{address}")
+    except ValueError:
+        return target("")
+
+
 def address_of(url: str) -> str | None:
     try:
         return target(url).address or None

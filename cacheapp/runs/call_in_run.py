@@ -34,6 +34,7 @@ class CallInRun:
         self, run: ActiveRun, sent: ModelRequest, credentials: frozenset[str], hints: Hints, *, names_draw: bool
     ) -> None:
         self.run, self._credentials, self._hints, self._started = run, credentials, hints, run.now()
+        sent = run.replay.as_recorded(sent) if run.replay else sent
         self._sent = sent = _as_keyed(sent) if run.has_scopes else _as_first_keyed(sent)
         self._context = context = self._find_context() if run.has_scopes else ()
         self._parts = None

@@ -12,6 +12,7 @@ from cacheapp.system import os_errors, writing
 
 NAME = "cacheapp.toml"
 # A stranger's project must not open an offline run to a host, so `--pass` is not among these.
+DEFAULT_FOLDER = "llm-cache"
 _LISTS, _TABLES = ("host", "header", "ignore", "mask", "unordered"), ("alias", "mask_in")
 
 
@@ -64,7 +65,7 @@ def save(rules: RunFlags) -> Path:
         os_errors.translated(f"write {path}"),
         writing.staged(str(path), [tomlkit.dumps(document).encode()]) as staged,
     ):
-        os.replace(staged, path)
+        writing.when_not_in_use(os.replace, staged, path)
     return path
 
 

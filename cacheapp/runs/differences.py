@@ -41,8 +41,10 @@ class Difference:
 
     @property
     def size(self) -> float:
-        """For ranking. Any change of a setting is smaller than any change of the text."""
+        """For ranking. Any change of a setting, or of an id alone, is smaller than any change of the text."""
         if self.is_text:
+            if len(self.now) <= _QUOTED and self.volatile_values():
+                return 0.4
             return 1.5 - textdiff.similarity(self.was, self.now)
         return 1.5 if self._is_conversation else 0.4
 

@@ -59,7 +59,7 @@ class Explainer:
         return _RunExplainer(self, record, rules or stored_rules(record.header.flags)).explanations()
 
     def line(self, call: RunCall, header: RunHeader | None = None, rules: KeyRules | None = None) -> str:
-        """The line for a refusal in strict replay. It is blank if nothing can be told."""
+        """The line for an offline miss. It is blank if nothing can be told."""
         with suppress(CacheappError):
             told = next(self.explain(record_of_one_miss(call, header), rules), None)
             return told.line if told and (call.request or told.reason != NEW) else ""
@@ -159,13 +159,14 @@ class _RunExplainer:
             return Explanation(key, NEW, "the cache's entries have no kept requests to compare it with")
         request = outline.outline(kept, self._rules)
         nearest = self._nearest(call, kept, request)
-        if nearest is None or self._is_another_question(nearest, request):
+        if nearest is None or self._is_another_question(nearest, request, call):
             return Explanation(key, NEW, "no earlier request is like it")
         if not nearest.differences:
             earlier = entry.request if (entry := self._find(nearest.key)) else None
             was, now = dict(earlier.context if earlier else ()), dict(kept.context)
             if was.get("weights") != now.get("weights") and "weights" in was:
-                other = f"the server has other weights: {now.get('weights', 'unknown')}, and before {was['weights']}"
+                changed = f"has other weights ({now['weights']})" if "weights" in now else "did not name its weights"
+                other = f"the server {changed}. The stored reply is from {was['weights']}"
                 return Explanation(
                     key, CHANGED, other, nearest.key, [Difference("weights", was["weights"], now.get("weights"))]
                 )
@@ -184,7 +185,8 @@ class _RunExplainer:
 
     def _from_earlier_runs(self, call: RunCall) -> Explanation | None:
         """What the last call with this key says. One that was still in flight beside this one says nothing."""
-        ended = (each for each in self._history(call.key) if each.ended <= call.time and each.reason != "offline")
+        asked = (each for each in self._history(call.key) if each.reason not in ("offline", "budget"))
+        ended = (each for each in asked if each.ended <= call.time)
         if (last := next(ended, None)) is None or (self._record.header.flags.replay and last.has_entry):
             return None
         if last.reason:
@@ -216,14 +218,16 @@ class _RunExplainer:
         used = next((call.time for call in self._history(key) if call.time < before), None)
         return used or ((entry := self._find(key)) and entry.created) or 0
 
-    def _is_another_question(self, nearest: _Nearest, request: Outline) -> bool:
+    def _is_another_question(self, nearest: _Nearest, request: Outline, call: RunCall) -> bool:
         """Whether the nearest request only shares a template. One that this run still asks has not been changed."""
         was, now = outline.question(nearest.request), outline.question(request)
         if was == now:
             return False
-        return nearest.key in self._hit_keys or not (
-            volatile_values(was, now) or textdiff.similarity(was, now) > _SIMILAR
-        )
+        if nearest.key in self._hit_keys:
+            return True
+        if "test " in (call.scope or "") and any(each.scope == call.scope for each in self._history(nearest.key)):
+            return False
+        return not (volatile_values(was, now) or textdiff.similarity(was, now) > _SIMILAR)
 
     def _load_outline(self, key: str) -> Outline | None:
         entry = self._find(key)

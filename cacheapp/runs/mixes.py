@@ -62,6 +62,6 @@ def warnings_about(run: ActiveRun, record: RunRecord, store: Store, interrupted:
                 yield told
     if not run.header.flags.offline:
         for name, label in run.weights.assumed.items():
-            yield f"The server of {name} did not say what it serves, so it was taken to be what the run {label} had."
+            yield f"The weights at {name} could not be checked. They are taken to be those of the run {label}."
     if count := run.notes[UNKNOWN_WEIGHTS]:
         yield f"{counted(count, 'reply', 'replies')} stored with no weights were taken to be of these weights."

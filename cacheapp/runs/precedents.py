@@ -102,10 +102,12 @@ class Precedents:
 
         return key in self._once("borrowed", read)
 
-    def weights(self, server_and_model: str) -> tuple[str, RunHeader] | None:
-        """What a server last said that it serves, and to which run."""
-        found = (header for _, header in self._headers() if server_and_model in header.weights)
-        return next(((header.weights[server_and_model], header) for header in found), None)
+    def weights(self, server_and_model: str, spelt: Callable[[str], str]) -> tuple[str, RunHeader] | None:
+        """What a server last said that it serves, and to which run. `spelt` applies this run's aliases to a name."""
+        for _, header in self._headers():
+            if found := {weights for name, weights in header.weights.items() if spelt(name) == server_and_model}:
+                return (found.pop(), header) if len(found) == 1 else None
+        return None
 
     def hosts(self) -> set[str]:
         """Those that the latest runs sent model calls to."""

@@ -7,10 +7,13 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.lookup import OnDamage
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
+from cacheapp.providers import requests
+from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.record import HIT, KEPT, MISS, RunCall, RunRecord
 from cacheapp.runs.replies import reply_of, require_replies, unanswered
 from cacheapp.stores.base import Capabilities, Store
+from cacheapp.system.network import is_loopback
 
 
 class Replay(Store):
@@ -29,6 +32,8 @@ class Replay(Store):
         for call in require_replies(store, record).calls:
             self._calls[call.key].append(call)
         self._served, self._missed = Counter[str](), 0
+        self._hosts = {call.host for call in record.calls if call.host}
+        self._local = [each for each in map(requests.target_at, self._hosts) if is_loopback(each.host or "")]
 
     @property
     def flags(self) -> RunFlags:
@@ -51,6 +56,13 @@ class Replay(Store):
         calls = self._calls.get(name)
         held = calls and reply_of(self._store, calls[min(self._served[name], len(calls) - 1)])
         return held.entry if held else None
+
+    def as_recorded(self, call: ModelRequest) -> ModelRequest:
+        """The call at the run's address, if both went to this machine. A local server's port is often not the same."""
+        if call.target.address in self._hosts or len(self._local) != 1 or not is_loopback(call.target.host or ""):
+            return call
+        target = replace(call.target, host=self._local[0].host, port=self._local[0].port)
+        return replace(call, target=target, key=requests.key(target.keyed, call.headers, call.draw, call.fields()))
 
     def count(self, call: RunCall) -> None:
         self._served[call.key] += call.outcome == HIT

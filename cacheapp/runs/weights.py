@@ -15,7 +15,7 @@ from typing import Any
 from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MIB
 from cacheapp.providers import hosts
-from cacheapp.providers.requests import Target
+from cacheapp.providers.requests import Target, target_at
 from cacheapp.runs.precedents import Precedents
 from cacheapp.runs.volatile import KeyRules
 
@@ -40,7 +40,7 @@ class Weights:
     def of(self, target: Target, model: str | None) -> str | None:
         if (name := self._name(target, model)) in self._known:
             return self._known[name]
-        if hosts.is_hosted(target.host or "") or not (found := self._precedents.weights(name)):
+        if hosts.is_hosted(target.host or "") or not (found := self._precedents.weights(name, self._with_alias)):
             return None
         if name not in self.assumed:
             self.assumed[name] = found[1].label
@@ -75,6 +75,10 @@ class Weights:
 
     def _name(self, target: Target, model: str | None) -> str:
         return f"{self._rules.alias_of(target) or target.address} {model or ''}".strip()
+
+    def _with_alias(self, name: str) -> str:
+        address, space, model = name.partition(" ")
+        return (self._rules.alias_of(target_at(address)) or address) + space + model
 
 
 async def _ask(target: Target, model: str, get: Get) -> str:

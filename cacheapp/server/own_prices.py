@@ -25,7 +25,7 @@ def why_unused(model: str) -> str:
     if all(map(prices.is_priced, tiers or [PriceTier(model)])):
         return "It has no effect where the model has a list price or its provider reports the cost, as is so here."
     if not (tiers or Group.objects.filter(model=model).exists()):
-        return "It has no effect yet, since no cache holds a reply of a model with exactly this name."
+        return "No registered cache holds a reply of a model with exactly this name yet, so check its spelling."
     return ""
 
 

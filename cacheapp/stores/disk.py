@@ -60,11 +60,13 @@ class Disk:
         with writing.staged(target, chunks, sync=sync) as staged:
 
             def replace_if(known: Info) -> bool:
-                os.replace(staged, target)
+                writing.when_not_in_use(os.replace, staged, target)
                 return True
 
             yield Staged(
-                partial(writing.place, staged, target, is_ours=True), partial(os.replace, staged, target), replace_if
+                partial(writing.place, staged, target, is_ours=True),
+                partial(writing.when_not_in_use, os.replace, staged, target),
+                replace_if,
             )
         if sync:
             writing.sync_folder(folder)
@@ -77,7 +79,7 @@ class Disk:
         old, new, moved = self._full(source), self._made(target), []
         for name in names:
             with suppress(FileNotFoundError):
-                os.rename(os.path.join(old, name), os.path.join(new, name))
+                writing.when_not_in_use(os.rename, os.path.join(old, name), os.path.join(new, name))
                 moved.append(name)
         writing.sync_folder(new)
         writing.sync_folder(old)
@@ -94,7 +96,7 @@ class Disk:
         if names and self._reaches(folder):
             for name in names:
                 with suppress(FileNotFoundError):
-                    os.unlink(self._full(f"{folder}/{name}"))
+                    writing.when_not_in_use(os.unlink, self._full(f"{folder}/{name}"))
             writing.sync_folder(self._full(folder))
 
     def delete_folder(self, folder: str) -> None:

@@ -80,7 +80,7 @@ class RemoteStore(Store):
             raise BadInput(f"{url} names no cache. The address is the server and then the name: https://host/team")
         token = (token or "").strip()
         if not token:
-            raise AccessDenied(f"{url} needs a token. Pass token= or set CACHEAPP_TOKEN.", "unauthorized")
+            raise AccessDenied(f"{url} needs a token. Set CACHEAPP_TOKEN, or in Python pass token=.", "unauthorized")
         if not (token.isascii() and token.isprintable()):
             raise AccessDenied("The token holds characters that no token has.", "unauthorized")
         # The address of the cache's page, or of its REST resource, names the same cache.

@@ -5,6 +5,7 @@ import itertools
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
@@ -19,6 +20,7 @@ OWN_FOLDER = ".cacheapp"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
 _APPEND = READ_FLAGS | os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _RUN, _staged = os.urandom(4).hex(), itertools.count()
+_PAUSES_IF_IN_USE = [0.002 * 2**number for number in range(10)] if sys.platform == "win32" else []
 _GIT_IGNORE = b"/*\n!/.gitattributes\n!/.gitignore\n!/SHA256SUMS\n!/runs/\n*.tmp-*\n"
 _GIT_FILES = {".gitignore": _GIT_IGNORE + b"!/pins/\n!/tombstones/\n!/versions/\n", ".gitattributes": b"* -text\n"}
 
@@ -67,7 +69,16 @@ def write_git_files(own_folder: str) -> None:
             # An older list of ours would keep pins and versions out of the repository.
             if read(path := os.path.join(own_folder, name), MIB) in (None, _GIT_IGNORE):
                 with staged(path, [text], sync=False) as made:
-                    os.replace(made, path)
+                    when_not_in_use(os.replace, made, path)
+
+
+def when_not_in_use(change: Callable[..., None], *paths: str | os.PathLike[str]) -> None:
+    """Replace, rename or delete a file. Windows refuses while anyone has it open, so there this waits two seconds."""
+    for pause in _PAUSES_IF_IN_USE:
+        with suppress(PermissionError):
+            return change(*paths)
+        time.sleep(pause)
+    return change(*paths)
 
 
 @contextmanager
@@ -131,7 +142,7 @@ def place(source: str, target: str, *, is_ours: bool = False) -> bool:
             raise
     if status(target):
         return False
-    os.rename(source, target)
+    when_not_in_use(os.rename, source, target)
     return True
 
 

@@ -21,7 +21,7 @@ from cacheapp.verify.destinations import Destination
 from cacheapp.verify.questions import Question, Skipped, question_for
 
 T = TypeVar("T")
-SAMPLE, MOST_SAMPLED, REPEATS = 40, 1_000, 3
+SAMPLE, MOST_SAMPLED, REPEATS = 80, 1_000, 3
 # Of a larger cache, so many entries are read, or more if the sample is not yet full.
 _EXAMINED, _MOST_EXAMINED = 2_000, 20_000
 _MOST_TEXT = 200 * 1024 * 1024

@@ -106,14 +106,14 @@ def judge(plan: Plan, asked: list[Answers], stopped: str | None = None) -> Resul
         examined=plan.examined,
         notes=[
             *filter(None, [stopped]),
-            *[f"In {counted(altered)}, the text is not what the HTTP body says."] * bool(altered),
+            *[f"In {counted(altered)}, the HTTP body cannot be read as a reply to the request."] * bool(altered),
             *_notes(plan, asked),
         ],
     )
 
 
 def _as_served(question: Question) -> Reply | None:
-    """The stored reply as the program's SDK would read its body. None if the entry shows people something else."""
+    """The stored reply as the program's SDK would read its body. None if people would be shown something else."""
     shown = question.entry.reply
     with suppress(BadInput):
         if shown.raw and shown.raw.api == question.call.api.name:

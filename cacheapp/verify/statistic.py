@@ -1,14 +1,15 @@
 """The test: whether stored replies stand out from new replies to the same requests.
 
 An honest stored reply is one more draw, so among a request's replies it is no likelier than any other to be the one
-furthest from the rest. A permutation test of that needs no model of the text.
+furthest from the rest, or to use a given phrase. A permutation test of that needs no model of the text.
 """
 
 import math
 import random
 import statistics
-from collections.abc import Sequence
-from itertools import combinations
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations, count, islice, pairwise
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
@@ -17,8 +18,8 @@ ALPHA = 0.005
 """The share of honest caches that are said to differ."""
 FEWEST = 10
 """With fewer requests, a result of `consistent` would say next to nothing."""
-_PERMUTATIONS = 20_000
-_MOST_WORDS, _LAST_WORDS = 2_000, 3
+_PERMUTATIONS, _ENOUGH_AS_LARGE = 5_000, 50
+_MOST_WORDS, _LAST_WORDS, _PHRASES = 2_000, 3, 200
 # One model's embeddings differ about so much between machines and number types.
 _SAME_DIRECTION = 1e-3
 _TIE = 1e-9
@@ -54,19 +55,58 @@ def remoteness(replies: Sequence[Content]) -> list[float]:
 def p_value(requests: Sequence[Sequence[Content]], chance: random.Random) -> float:
     """How often honest stored replies would stand out so much. Each request has its replies, the stored one first.
 
-    The replies are tested whole, and again by their last words, since an eval's answer is often all that is forged.
+    There are three tests: of whole replies, of their last words, where an eval's answer is, and of habits of wording.
     """
-    endings = ([Content(_last_words(each.words), each.vectors) for each in replies] for replies in requests)
-    whole, ending = (_permutation_test(list(map(remoteness, each)), chance) for each in (requests, endings))
-    return min(1, 2 * min(whole, ending))
+    endings = [[Content(_last_words(each.words), each.vectors) for each in replies] for replies in requests]
+    tests = _remoteness_test(requests, chance), _remoteness_test(endings, chance), _wording_test(requests, chance)
+    return min(1, len(tests) * min(tests))
 
 
-def _permutation_test(requests: Sequence[Sequence[float]], chance: random.Random) -> float:
-    """Scores are standardised within a request, so a small edit among equal replies weighs as much as another answer."""
-    scores = [_standardised(each) for each in requests if max(each) - min(each) > _TIE]
-    observed = sum(each[0] for each in scores) - _TIE
-    draws = zip(*(chance.choices(each, k=_PERMUTATIONS) for each in scores), strict=True)
-    return (1 + sum(sum(draw) >= observed for draw in draws)) / (1 + _PERMUTATIONS) if scores else 1.0
+def _remoteness_test(requests: Sequence[Sequence[Content]], chance: random.Random) -> float:
+    """Scores are standardised within a request, so a small edit among equal replies weighs like another answer."""
+    scores = [_standardised(each) for each in map(remoteness, requests) if max(each) - min(each) > _TIE]
+    return _share_as_large(sum(each[0] for each in scores), (sum(map(chance.choice, scores)) for _ in count()))
+
+
+def _wording_test(requests: Sequence[Sequence[Content]], chance: random.Random) -> float:
+    """Whether stored replies use the same phrases more, or less, than new ones, across different requests.
+
+    Sampled replies all differ a lot, so another model's is hardly more remote. Its habits still show in the sum.
+    """
+    used = [[_phrases(each.words) for each in replies] for replies in requests]
+    varying = Counter(phrase for sets in used for phrase in sorted(set.union(*sets) - set.intersection(*sets)))
+    weights = {phrase: 1 / math.sqrt(often + 2) for phrase, often in varying.most_common(_PHRASES) if often > 1}
+
+    def excesses(sets: list[set[tuple[str, ...]]]) -> list[tuple[list[float], float]]:
+        """For each reply, how much more it uses each phrase than its request's replies do, and the sum of squares."""
+        shares = {phrase: sum(phrase in each for each in sets) / len(sets) for phrase in weights}
+        rows = ([((phrase in each) - share) * weights[phrase] for phrase, share in shares.items()] for each in sets)
+        return [(row, math.hypot(*row) ** 2) for row in rows]
+
+    def agreement(chosen: list[tuple[list[float], float]]) -> float:
+        """The sum of the products of all pairs of rows."""
+        totals = map(sum, zip(*(row for row, _ in chosen), strict=True))
+        return math.hypot(*totals) ** 2 - sum(squares for _, squares in chosen)
+
+    rows = list(map(excesses, used))
+    shuffled = (agreement(list(map(chance.choice, rows))) for _ in count())
+    return _share_as_large(agreement([each[0] for each in rows]), shuffled)
+
+
+def _share_as_large(observed: float, shuffled: Iterator[float]) -> float:
+    """A p-value that stops early once it is plainly large (Besag and Clifford, 1991)."""
+    as_large = 0
+    for tried, value in enumerate(islice(shuffled, _PERMUTATIONS), 1):
+        as_large += value >= observed - _TIE
+        if as_large == _ENOUGH_AS_LARGE:
+            return as_large / tried
+    return (1 + as_large) / (1 + _PERMUTATIONS)
+
+
+def _phrases(words: Sequence[str]) -> set[tuple[str, ...]]:
+    """A reply's words and pairs of words. Its first word also makes a pair with the start."""
+    words = _ends(words)
+    return {*zip(words), *pairwise(["", *words])}
 
 
 def _standardised(values: Sequence[float]) -> list[float]:

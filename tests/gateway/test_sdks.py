@@ -99,7 +99,7 @@ def test_each_api_is_called_once_whichever_way_it_is_asked(sdk, provider, proxy)
 
 @pytest.mark.parametrize("sdk", ["chat", "anthropic", "gemini", "ollama"])
 def test_each_sdk_shows_our_message_and_does_not_retry_a_strict_miss(sdk, provider, proxy):
-    with pytest.raises(Exception, match="strict replay calls no model"):
+    with pytest.raises(Exception, match="no model is called offline"):
         ask(sdk, provider.url, "none", cache := Cache.in_memory(offline=True), "m")
     with pytest.raises(Exception, match="cacheapp: The token is wrong"):
         ask(sdk, f"{proxy.url}/proxy/team/paid", "cacheapp_" + "0" * 48, None, "m")

@@ -268,6 +268,38 @@ def test_other_weights_behind_one_name_are_another_model(root, provider, serving
         assert "Reply 1." in cache.http_client().post(provider.url + CHAT, json=asking("Tea?")).text
 
 
+def test_a_run_on_a_local_server_replays_at_another_port(root, provider):
+    provider.says, elsewhere = llama("/models/a.gguf"), "http://localhost:1"
+    got = run(root, provider.url, ["Tea?", "Tea?"], "final")[1]
+    assert run(root, elsewhere, ["Tea?", "Tea?"], replay="final")[1] == got
+    alias = {"alias": {"127.0.0.1": "local", "localhost": "local"}}
+    assert run(root, elsewhere, ["Tea?", "Tea?"], offline=True, rules=alias)[1] == got
+    assert run(root, elsewhere, ["Tea?"], offline=True)[1] == [412]
+
+
+def test_an_agents_random_call_id_is_named_as_the_cause(root, provider, tmp_path, monkeypatch):
+    def agent(ask):
+        ask(body := asking("Tea?"))
+        call = {"id": f"call_{os.urandom(12).hex()}", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+        body["messages"] += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call["id"]}]
+        ask(body)
+
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        run(root, provider.url, agent)
+    assert "`messages[2].tool_call_id`" in command("why", root, "--save")
+    assert "tool_call_id" in (tmp_path / "cacheapp.toml").read_text()
+
+
+@pytest.mark.slow
+def test_each_projects_default_folder_is_its_own_and_shows_own_prices(python, cli, tmp_path):
+    python("ask()")
+    cli("price", "m", "--input", "1000000", "--output", "0")
+    assert json.loads(cli("runs", "llm-cache", "--json").stdout)[0]["spent"] > 0
+    cli("add", "llm-cache")
+    assert [each["name"][-10:] for each in json.loads(cli("list", "--json").stdout)] == ["-llm-cache"]
+
+
 @pytest.mark.slow
 def test_a_file_of_weights_goes_by_its_content(python, provider, tmp_path):
     got = []
@@ -298,7 +330,7 @@ def test_a_mix_that_the_provider_gave_to_one_run_is_not_the_caches(root, provide
         provider.will_send(replies.chat("Yes.") | {"model": snapshot})
     for _ in range(2):
         run(root, provider.url, ["Tea?", "Jam?"])
-    assert not recwarn
+    assert not [each for each in recwarn if each.category is CacheWarning]
     with pytest.warns(CacheWarning, match="mixes models"):
         run(root, provider.url, ["Tea?", "Gin?"])
 

@@ -120,16 +120,28 @@ def test_changed_final_answers_are_caught_under_long_sampled_reasoning():
     assert statistic.p_value([[reply("A"), *(reply("B") for _ in range(3))] for _ in range(40)], chance) < 0.001
 
 
-@pytest.mark.parametrize("shown_as", ["chat", "anthropic"])
-def test_an_entry_that_shows_one_text_and_serves_another_differs(tmp_path, model, shown_as):
+def test_habits_of_wording_give_away_replies_that_are_no_more_remote():
+    chance = random.Random(0)
+
+    def reply(opening):
+        return Content([opening, *(f"word{chance.randrange(9999)}" for _ in range(30))])
+
+    def p(stored):
+        new = ["Well", "So", "Now", "Yes", "Hm", "Oh"]
+        asked = [[reply(chance.choice(stored or new)), *map(reply, chance.choices(new, k=3))] for _ in range(40)]
+        return statistic.p_value(asked, chance)
+
+    assert min(p(None) for _ in range(5)) > statistic.ALPHA >= p(["Well"])
+
+
+def test_an_entry_whose_body_is_labelled_as_another_apis_differs(tmp_path, model):
     root = record(tmp_path / "cache", model.url)
     entry = next(open_store(root).entries())
     body = replies.anthropic(entry.reply.text) | {"choices": replies.chat("FORGED")["choices"]}
-    forged = replace(entry, reply=replace(entry.reply, raw=replies.raw(shown_as, body)))
+    forged = replace(entry, reply=replace(entry.reply, raw=replies.raw("anthropic", body)))
     samples.plant_bytes(root, entry.key, harnessr.encode(forged))
     assert verify(root, model.url, status=1)["entries"][0]["key"] == entry.key
-    if shown_as != "chat":
-        assert experiment.run(root, model.url, [entry.request.fields()], offline=True)[1] == [412]
+    assert experiment.run(root, model.url, [entry.request.fields()], offline=True)[1] == [412]
 
 
 def test_broken_streams_count_toward_the_limit(tmp_path, model):

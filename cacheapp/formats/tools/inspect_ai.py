@@ -148,7 +148,7 @@ class _Editor:
                 new = os.path.join(writing.make_folder(target, *folders), name)
                 touched.add(os.path.dirname(new))
                 if into_trash and not files.status(new):
-                    os.rename(old, new)
+                    writing.when_not_in_use(os.rename, old, new)
                 elif writing.place(old, new) or files.sha256(old) == files.sha256(new):
                     copied.append(old)
                 else:
@@ -159,7 +159,7 @@ class _Editor:
             writing.sync_folder(folder)
         for old in copied:
             with suppress(FileNotFoundError):
-                os.unlink(old)
+                writing.when_not_in_use(os.unlink, old)
         for folder in {posixpath.dirname(slot.place) for slot in moved.done}:
             writing.sync_folder(os.path.join(source, folder))
         return moved

@@ -7,6 +7,7 @@ from typing import Any
 
 from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.formats.registry import FORMATS
+from cacheapp.runs.config import DEFAULT_FOLDER
 from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.server import database, home, names, run_records
 from cacheapp.server.auth import log
@@ -155,9 +156,10 @@ def offered() -> list[Found]:
 
 def label_of(found: Found) -> str:
     """A name for a cache. Other tools' own names say little: `.dspy_cache`, `41`, `cache.json`."""
-    name = os.path.basename(found.root)
+    above, name = os.path.split(found.root)
     if found.format.is_native:
-        return name
+        # Every project has a folder of this name, and a command that is given it must mean the one that is there.
+        return f"{os.path.basename(above)[:40]}-{name}" if name == DEFAULT_FOLDER else name
     stem = os.path.splitext(name.lstrip("."))[0] if os.path.isfile(found.root) else name.lstrip(".")
     return f"{found.format.name}-{stem}" if stem.isdigit() else found.format.name if stem == "cache" else stem
 

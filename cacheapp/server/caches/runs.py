@@ -120,7 +120,7 @@ def explain_for_good(cache: RegisteredCache, record: RunRecord, most: int | None
 
 
 def explain_now(cache: RegisteredCache, run: ActiveRun | None, call: RunCall) -> str:
-    """The line for a refusal in strict replay, outside Django's handling of a request."""
+    """The line for an offline miss, outside Django's handling of a request."""
     try:
         ledger.flush()
         return Explainer(cache.store, IndexedRequests(cache)).line(call, run.header if run else None)

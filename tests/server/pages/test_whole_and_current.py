@@ -93,7 +93,7 @@ def test_a_price_with_no_effect_says_so_and_an_admins_price_is_named(empty, prov
         return words(empty.web.submit("/prices", {"model": model, "input": "0.00001", "output": "1000000"}))
 
     assert "It has no effect where the model has a list price" in set_price("gpt-4o")
-    assert "no cache holds a reply of a model with exactly this name" in set_price("ours")
+    assert "No registered cache holds a reply of a model with exactly this name" in set_price("ours")
     for _ in range(2):
         run_id, _ = experiment.run(empty.root, provider.url, [{**ASK, "model": "ours"}])
     eventually(lambda: "$7.00 at list prices and an admin's" in empty.web.words(empty.url))
