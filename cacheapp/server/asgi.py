@@ -3,6 +3,8 @@
 So a call that waits holds no thread, and ends when its client leaves.
 """
 
+from functools import partial
+
 from cacheapp.server import boot
 
 boot.setup()
@@ -39,6 +41,7 @@ from cacheapp.system import event_loop
 _STORE_THREADS, _REQUEST_THREADS = 64, 256
 _CHUNK = 64 * 1024
 _handler = WSGIHandler()
+_has_stopped, _sending = threading.Event(), set[asyncio.Timeout]()
 
 
 async def application(scope: Message, receive: Receive, send: Send) -> None:
@@ -53,8 +56,20 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
             if await fast_path.serve(call):
                 return None
         query = quote_from_bytes(scope["query_string"], punctuation).encode()
-        await _django({**scope, "query_string": query, "call": call}, call.receive, call.send)  # type: ignore[arg-type]
+        scope = {**scope, "query_string": query, "call": call}
+        await _django(scope, call.receive, partial(_send_until_stopped, call))  # type: ignore[arg-type]
     return None
+
+
+async def _send_until_stopped(call: HttpCall, message: Message) -> None:
+    """Once the web server has stopped, a send neither ends nor fails, and Django's thread would wait for ever."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0 if _has_stopped.is_set() else None) as deadline:
+            _sending.add(deadline)
+            try:
+                await call.send(message)
+            finally:
+                _sending.discard(deadline)
 
 
 def _wsgi(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -64,7 +79,7 @@ def _wsgi(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[b
         # Django reads no body that lacks a length, as a chunked one does.
         most = MAX_ARCHIVE_BYTES if call.path.endswith("/import") else MAX_BYTES
         environ |= {"CONTENT_LENGTH": str(most + 1), "cacheapp.chunked": True}
-    return _in_chunks(_handler(environ, start_response), lambda: call.has_left)
+    return _in_chunks(_handler(environ, start_response), lambda: call.has_left or _has_stopped.is_set())
 
 
 def _in_chunks(response: Any, has_left: Callable[[], bool]) -> Iterator[bytes]:
@@ -92,6 +107,9 @@ async def _lifespan(receive: Receive, send: Send) -> None:
     sys.setswitchinterval(0.001)
     await send({"type": "lifespan.startup.complete"})
     await receive()
+    _has_stopped.set()
+    for deadline in _sending:
+        deadline.reschedule(0)
     # The threads of requests whose clients have left need the event loop to hear of that.
     await asyncio.to_thread(_django.executor.shutdown)
     claims.wait_for_released()

@@ -1,6 +1,7 @@
 """Every command takes every kind of location, and none mistakes one kind for another."""
 
 import json
+import os
 import re
 import shutil
 
@@ -66,4 +67,5 @@ def test_a_path_needs_no_database_and_no_secret_key(cli, clean, tmp_path):
     for command in (["freeze"], ["unfreeze"], ["prune", "--older-than", "1d"], ["restore"], ["stats"], ["export"]):
         cli(*command, "./clean", env=local)
     cli("import", "./clean", "./copy", env=local)
-    assert not (tmp_path / "home").exists()
+    # An import remembers what it has compared, as a push does.
+    assert os.listdir(tmp_path / "home") == ["sync"]

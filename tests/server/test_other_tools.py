@@ -26,7 +26,10 @@ def test_it_is_browsed_and_not_one_byte_changes(serve, tmp_path, sample):
         response = cache.web.get(cache.url + page)
         assert response.status_code == 200
         assert [word for word in ("Freeze", "Legacy", "Zip") if f">{word}" in response.text] == []
-    assert len(cache.web.get(f"{cache.url}/export").text.splitlines()) == len(peers.expected(sample))
+    with_secret = cache.api.get(f"{cache.url}/entries?finding=secret").json()["items"]
+    exported = cache.web.get(f"{cache.url}/export").text.splitlines()
+    assert len(exported) + len(with_secret) == len(peers.expected(sample))
+    assert ("hold a secret are left out" in cache.web.words(f"{cache.url}/entries")) == bool(with_secret)
     assert (cache.stats("hits"), snapshot(path)) == (0, before)
 
 
@@ -115,7 +118,8 @@ def test_the_commands_recognise_the_format(cli, tmp_path):
     one, other = peers.copy("litellm", tmp_path), peers.copy("litellm", tmp_path / "other")
     planted = peers.plant_row(other / "cache.db", peers.litellm_value("New."))
     assert json.loads(cli("diff", one, other / "cache.db", "--json", status=1).stdout)["only_b"] == [planted]
-    assert len(cli("export", peers.copy("langchain", tmp_path) / ".langchain.db").stdout.splitlines()) == 21
+    exported = cli("export", peers.copy("langchain", tmp_path) / ".langchain.db")
+    assert (len(exported.stdout.splitlines()), "Left out 1 entry with a secret" in exported.stderr) == (20, True)
     assert "(LiteLLM)" in cli("add", one).stdout
     assert "only reads, removes and restores" in refusal(cli("freeze", "litellm", status=2))
     assert "cannot be imported" in refusal(cli("import", one, "./new", status=2))

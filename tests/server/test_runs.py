@@ -135,7 +135,7 @@ def test_a_conversation_shows_every_kind_of_part_folds_and_says_what_it_cuts(ser
     plant_request(tmp_path / "c", "huge", {"messages": [{"role": "user", "content": "b" * 600_000}] * 9})
     cache = serve(tmp_path / "c")
     page = cache.web.get(cache.entry(key("long")))
-    for shown in ("Calls zoom", "Result of zoom Zoomed.", "296 more messages", "Turn299.", "Last."):
+    for shown in ("Calls zoom", "Result of zoom t Zoomed.", "296 more messages", "Turn299.", "Last."):
         assert shown in words(page)
     (source,) = re.findall(r'<img class="held" src="([^"]+)"', page.text)
     assert (cache.web.get(source).content, cache.web.get(source).headers["content-type"]) == (replies.PNG, "image/png")

@@ -37,7 +37,7 @@ def test_from_the_first_screen_to_a_published_run(open_page, serve, story, schem
     page.goto(run_page)
     page.locator("#timeline a.preview").nth(1).click()
     expect(page.locator("#prompt")).to_contain_text(
-        re.compile(r"Calls calculator.*Result of calculator\s*312", re.DOTALL)
+        re.compile(r"Calls calculator.*Result of calculator call_1\s*312", re.DOTALL)
     )
     expect(page.locator("#used-by a")).to_have_count(3)
     fits()
