@@ -53,10 +53,16 @@ def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pr
     if not is_first or indexer.is_small(cache):
         return indexer.sync(cache, shards, progress)
     stamp = _change_stamp(cache)
+
+    def short_of_the_end(done: int, total: int) -> None:
+        """The last rows are written after the reading has ended."""
+        progress(min(done, total - 1), total)
+
     with os_errors.translated(f"index {cache.path}"), indexer.first_load(cache) as add_rows:
-        report = auditor.audit(source_of(cache), progress=progress, rider=auditor.Rider(rows.row_of, add_rows))
+        report = auditor.audit(source_of(cache), progress=short_of_the_end, rider=auditor.Rider(rows.row_of, add_rows))
     indexer.sync(cache)
     _keep(cache, _fingerprint(cache, stamp), report)
+    progress(report.contents.entries, report.contents.entries)
     return report.contents.entries
 
 
