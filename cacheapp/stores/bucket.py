@@ -113,7 +113,7 @@ class Bucket:
 
         def move(name: str) -> bool:
             found = self.info(f"{source}/{name}")
-            if not (found and self._copy_over(name, source, target)):
+            if not (found and self._copy_over(name, source, target, found)):
                 return False
             with self._calling(changing=True) as client:
                 is_gone = s3.delete_if(client, f"{self._prefix}{source}/{name}", found.tag)
@@ -129,7 +129,8 @@ class Bucket:
             try:
                 data = self.read(f"{source}/{name}")
             except Unusable:
-                return not self.info(f"{target}/{name}") and self._copy_over(name, source, target)
+                found = None if self.info(f"{target}/{name}") else self.info(f"{source}/{name}")
+                return found is not None and self._copy_over(name, source, target, found)
             return data is not None and self._create(f"{target}/{name}", data)
 
         return filter_concurrently(copy, names)
@@ -157,10 +158,16 @@ class Bucket:
     def run_under_lock(self, work: Callable[[], T]) -> T:
         return work()
 
-    def _copy_over(self, name: str, source: str, target: str) -> bool:
+    def _copy_over(self, name: str, source: str, target: str, known: Info) -> bool:
+        path = f"{self._prefix}{source}/{name}"
         with self._calling(changing=True) as client, suppress(*_absent()):
-            client.copy(f"{self._prefix}{source}/{name}", f"{self._prefix}{target}/{name}")
-            return True
+            try:
+                client.copy(path, f"{self._prefix}{target}/{name}")
+                return True
+            except s3.errors().GenericError:
+                # SeaweedFS calls a source that has just gone an invalid argument.
+                if _info(client.head(path)).tag == known.tag:
+                    raise
         return False
 
     def _get(self, client: Any, path: str) -> Any:

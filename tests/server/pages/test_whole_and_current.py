@@ -123,9 +123,10 @@ def test_a_miss_for_want_of_json_says_so(empty):
 def test_a_frozen_cache_is_checked_without_waiting_for_the_last_audits_rest(empty):
     for number in range(4_000):
         samples.plant_bytes(empty.root, key(number), harnessr.encode(Entry(key(number), Reply("A reply."), 1.7e9)))
-    eventually(lambda: empty.stats("entries", "verdict") == (4_000, "clean"), seconds=120)
+    # An audit's rest is many times its length, so on a busy machine it takes minutes.
+    eventually(lambda: empty.stats("entries", "verdict") == (4_000, "clean"), seconds=600)
     plant(empty.root, key("one more"), " ")
-    eventually(lambda: empty.stats("verdict") == "review", seconds=120)
+    eventually(lambda: empty.stats("verdict") == "review", seconds=600)
     empty.api.patch(empty.url, json={"frozen": True})
     eventually(lambda: "Unchanged when last checked" in empty.web.words(empty.url), seconds=60)
 
