@@ -73,14 +73,17 @@ def pool(program, folder, size, temperature):
     return {prompt: [each[prompt] for each in passes] for prompt in PROMPTS}
 
 
-def differs(claimed, forger, share, chance):
+def differs(claimed, forger, temperature, share, chance):
     """One trial: a cache of all the prompts, in which this share of the replies is the forger's."""
     forged, requests = set(chance.sample(PROMPTS, round(share * len(PROMPTS)))), []
     for prompt in chance.sample(PROMPTS, SAMPLE):
         texts = chance.sample(claimed[prompt], 1 + REPEATS)
+        if temperature == 0:
+            # The server's prompt cache makes nearly all repeats the same: the hardest case for an honest cache.
+            texts[1:] = texts[1:2] * REPEATS
         texts[0] = chance.choice(forger[prompt]) if prompt in forged else texts[0]
         requests.append([content_of(Reply(text)) for text in texts])
-    return statistic.p_value(requests, chance) <= statistic.ALPHA
+    return statistic.p_value(requests, chance, () if temperature else range(SAMPLE)) <= statistic.ALPHA
 
 
 def record(root, url, temperature):
@@ -105,7 +108,7 @@ if __name__ == "__main__":
         steady = sum(len(set(replies)) == 1 for replies in claimed.values())
         print(f"Temperature {temperature}: {steady} of {len(PROMPTS)} prompts got the same reply every time.")
         for share in FORGED_SHARES:
-            count = sum(differs(claimed, forger, share, chance) for _ in range(TRIALS))
+            count = sum(differs(claimed, forger, temperature, share, chance) for _ in range(TRIALS))
             print(f"  {share:.0%} forged: {count} of {TRIALS} differ", flush=True)
     for temperature in TEMPERATURES:
         for size in SIZES:

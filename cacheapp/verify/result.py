@@ -81,19 +81,23 @@ def describe_skips(skipped: Mapping[str, int]) -> list[str]:
 
 
 def judge(plan: Plan, asked: list[Answers], stopped: str | None = None) -> Result:
-    skipped, entries, compared, altered = Counter(plan.skipped), [], [], 0
+    skipped, entries, altered = Counter(plan.skipped), [], 0
+    compared: list[list[Content]] = []
+    repeatable: set[int] = set()
     for answers in asked:
         # The stored replies may have been chosen for being whole, so the new ones must be too.
         replies = [each for each in answers.replies if plan.keeps_cut_off or storing.is_storable(each)]
         if len(replies) < REPEATS - 1:
             skipped[answers.skip or ("stopped" if len(answers.replies) < REPEATS else "cut-off")] += 1
             continue
-        stored = _as_served(answers.question)
+        stored, call = _as_served(answers.question), answers.question.call
+        if not call.is_sampled:
+            repeatable.add(len(compared))
         compared.append(contents := list(map(content_of, [stored or Reply(), *replies])))
         distance, usual = statistic.remoteness(contents)[0], statistics.fmean(statistic.remoteness(contents[1:]))
         entries.append(_checked(answers.question.entry, replies, *((distance, usual) if stored else (1, 0))))
         altered += stored is None
-    p = statistic.p_value(compared, random.Random()) if len(compared) >= FEWEST else None
+    p = statistic.p_value(compared, random.Random(), repeatable) if len(compared) >= FEWEST else None
     p = 0.0 if altered else p
     entries.sort(key=lambda each: each.usual_distance - each.distance)
     return Result(

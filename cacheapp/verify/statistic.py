@@ -8,11 +8,12 @@ import math
 import random
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import combinations, count, islice, pairwise
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import combinations, compress, count, islice, pairwise
+from operator import not_
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Indel, Prefix
 
 ALPHA = 0.005
 """The share of honest caches that are said to differ."""
@@ -23,6 +24,8 @@ _MOST_WORDS, _LAST_WORDS, _PHRASES = 2_000, 3, 200
 # One model's embeddings differ about so much between machines and number types.
 _SAME_DIRECTION = 1e-3
 _TIE = 1e-9
+# llama.cpp at temperature 0 was measured to change about one word in a hundred between two starts.
+_ROUNDING, _EDGE_WORDS = 0.03, 8
 
 
 class Content(NamedTuple):
@@ -52,14 +55,55 @@ def remoteness(replies: Sequence[Content]) -> list[float]:
     return [total / (len(replies) - 1) for total in totals]
 
 
-def p_value(requests: Sequence[Sequence[Content]], chance: random.Random) -> float:
+def p_value(requests: Sequence[Sequence[Content]], chance: random.Random, repeatable: Collection[int] = ()) -> float:
     """How often honest stored replies would stand out so much. Each request has its replies, the stored one first.
 
-    There are three tests: of whole replies, of their last words, where an eval's answer is, and of habits of wording.
+    `repeatable` has the places of the requests with temperature 0 or a seed. A server's prompt cache makes their new
+    replies agree with each other more than with an honest stored one, so they must also differ by more than rounding.
     """
+    is_text = [place in repeatable and not any(each.vectors for each in asked) for place, asked in enumerate(requests)]
+    p = _permutation_tests(requests, chance)
+    if not any(is_text):
+        return p
+    tests = [_rounding_test(list(compress(requests, is_text)), edge) for edge in (_first_places, _last_places)]
+    if others := list(compress(requests, map(not_, is_text))):
+        tests.append(_permutation_tests(others, chance))
+    return max(p, min(1, len(tests) * min(tests)))
+
+
+def _permutation_tests(requests: Sequence[Sequence[Content]], chance: random.Random) -> float:
+    """Of whole replies, of their last words, where an eval's answer is, and of habits of wording."""
     endings = [[Content(_last_words(each.words), each.vectors) for each in replies] for replies in requests]
-    tests = _remoteness_test(requests, chance), _remoteness_test(endings, chance), _wording_test(requests, chance)
-    return min(1, len(tests) * min(tests))
+    tests, least = ((_remoteness_test, requests), (_remoteness_test, endings), (_wording_test, requests)), 1.0
+    for test, compared in tests:
+        if least > 1 / _PERMUTATIONS:
+            least = min(least, test(compared, chance))
+    return min(1, len(tests) * least)
+
+
+def _rounding_test(requests: Sequence[Sequence[Content]], edge: Callable[[int], range]) -> float:
+    """How often rounding alone would make so many stored replies part from all the new ones, at these places."""
+    parted = reached = 0
+    for stored, *new in requests:
+        places = edge(len(stored.words))
+        is_same = any(each.words == stored.words for each in new)
+        shared = max(Prefix.similarity(stored.words, each.words) for each in new)
+        parted += not is_same and shared in places
+        reached += sum(place <= shared for place in places)
+    return sum(_binomial(reached, many, _ROUNDING) for many in range(parted, reached + 1))
+
+
+def _first_places(length: int) -> range:
+    return range(min(length + 1, _EDGE_WORDS))
+
+
+def _last_places(length: int) -> range:
+    return range(max(0, length + 1 - _EDGE_WORDS), length + 1)
+
+
+def _binomial(tries: int, successes: int, each: float) -> float:
+    ways = math.lgamma(tries + 1) - math.lgamma(successes + 1) - math.lgamma(tries - successes + 1)
+    return math.exp(ways + successes * math.log(each) + (tries - successes) * math.log1p(-each))
 
 
 def _remoteness_test(requests: Sequence[Sequence[Content]], chance: random.Random) -> float:

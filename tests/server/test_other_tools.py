@@ -26,10 +26,9 @@ def test_it_is_browsed_and_not_one_byte_changes(serve, tmp_path, sample):
         response = cache.web.get(cache.url + page)
         assert response.status_code == 200
         assert [word for word in ("Freeze", "Legacy", "Zip") if f">{word}" in response.text] == []
-    with_secret = cache.api.get(f"{cache.url}/entries?finding=secret").json()["items"]
-    exported = cache.web.get(f"{cache.url}/export").text.splitlines()
-    assert len(exported) + len(with_secret) == len(peers.expected(sample))
-    assert ("hold a secret are left out" in cache.web.words(f"{cache.url}/entries")) == bool(with_secret)
+    # One reply of each sample holds a key.
+    assert len(cache.web.get(f"{cache.url}/export").text.splitlines()) == len(peers.expected(sample)) - 1
+    assert "hold a secret are left out" in cache.web.words(f"{cache.url}/entries")
     assert (cache.stats("hits"), snapshot(path)) == (0, before)
 
 

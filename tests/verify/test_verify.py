@@ -120,6 +120,18 @@ def test_changed_final_answers_are_caught_under_long_sampled_reasoning():
     assert statistic.p_value([[reply("A"), *(reply("B") for _ in range(3))] for _ in range(40)], chance) < 0.001
 
 
+def test_rounding_at_temperature_0_is_no_alarm_though_the_new_replies_all_agree():
+    chance, words = random.Random(0), list("abcdefghijklmnopqrstuvwxyz" * 2)
+
+    def p(parts_at):
+        stored = (Content([*words[:place], *"?" * (len(words) - place)]) for place in parts_at)
+        return statistic.p_value([[each, *[Content(words)] * 3] for each in stored], chance, range(80))
+
+    by_rounding = [next((place for place in range(52) if chance.random() < 0.015), 52) for _ in range(80)]
+    assert sum(place < 52 for place in by_rounding) > 30
+    assert p(by_rounding) > statistic.ALPHA >= max(p([2, 52] * 40), p([50, 52] * 40))
+
+
 def test_habits_of_wording_give_away_replies_that_are_no_more_remote():
     chance = random.Random(0)
 
