@@ -46,6 +46,7 @@ def test_a_rest_example_stores_a_reply_that_python_then_finds(server, tmp_path, 
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/client.md"])
+@pytest.mark.slow
 def test_a_local_example_prints_what_its_comment_says(page, tmp_path):
     code = examples(page, "python")[0]
     assert run_python(code, cwd=tmp_path).stdout == code.rpartition("# ")[2]

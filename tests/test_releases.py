@@ -41,6 +41,7 @@ def test_its_program_replays_from_its_caches(expected, tmp_path):
     assert run_python(release_sample.PROGRAM, "replay", "team", "paper", cwd=tmp_path).stdout == expected["printed"]
 
 
+@pytest.mark.slow
 def test_its_database_gives_the_same_answers(expected, start_server):
     server = start_server(env={"CACHEAPP_DATABASE_URL": ""})
     api = server.api(expected["token"])

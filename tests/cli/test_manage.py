@@ -104,6 +104,7 @@ def test_delete_all_that_match(cli, clean):
     assert "Deleted 4 entries" in cli("trash", "clean", "--empty", "--yes").stdout
 
 
+@pytest.mark.slow
 def test_prune_by_age_and_size_with_a_dry_run(cli, tmp_path):
     root = tmp_path / "c"
     for days in (1, 5, 10, 50):

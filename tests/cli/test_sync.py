@@ -162,6 +162,7 @@ def test_rest_exports_and_imports(served, empty, format):
 
 
 @pytest.mark.parametrize("verb", ["push", "import"])
+@pytest.mark.slow
 def test_a_second_copy_brings_the_prompts_that_the_first_left_out(cli, team, tmp_path, verb):
     plant(tmp_path / "mine", key(1), prompt="A private question")
     target, env = team.location, {"CACHEAPP_TOKEN": team.server.admin_token}

@@ -42,6 +42,7 @@ def limited(tmp_path, provider, **limits):
     )
 
 
+@pytest.mark.slow
 def test_a_run_stops_within_one_call_of_its_limit_and_the_next_resumes_for_free(tmp_path, provider):
     will_cost(provider, 40)
     with limited(tmp_path, provider, max_spend=0.095) as run:
@@ -66,6 +67,7 @@ def test_max_calls_is_exact_and_hits_go_on(tmp_path, provider):
     assert len(provider.calls) == 5
 
 
+@pytest.mark.slow
 def test_a_call_with_no_price_is_refused_until_one_is_set(tmp_path, provider, cli):
     home = {"CACHEAPP_HOME": str(tmp_path / "home")}
     flags = {"env": home, "max_spend": [1]}
@@ -89,6 +91,7 @@ def test_a_stream_with_no_token_counts_is_charged_an_estimate_and_an_error_nothi
     assert "For 1 call that gave no token counts, that is an estimate." in run.summary
 
 
+@pytest.mark.slow
 def test_a_caller_who_gives_up_is_charged_the_estimate_and_holds_nobody_up(tmp_path, provider):
     will_cost(provider, 1, before=threading.Event())
     will_cost(provider, 2)

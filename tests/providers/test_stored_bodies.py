@@ -44,6 +44,7 @@ def test_a_text_body_has_no_encoding_field():
     assert "encoding" not in wire.to_json(entry(BODIES["text"]))["raw"]
 
 
+@pytest.mark.slow
 def test_r_reads_an_entry_with_a_binary_body(tmp_path):
     (tmp_path / "entry.rds").write_bytes(harnessr.encode(entry(BODIES["frames"])))
     printed = run_r(

@@ -195,6 +195,7 @@ def mistral_turns(sdks, first, *turns):
 
 
 @pytest.mark.parametrize("talk", [openai_turns, mistral_turns])
+@pytest.mark.slow
 def test_a_turn_that_misses_sees_just_the_turns_that_the_program_saw(sdks, talk):
     for offline, turns, hits in ((False, "abc", 0), (True, "abc", 3), (False, "axy", 1), (False, "axz", 2)):
         with sdks(offline=offline) as run:
@@ -202,6 +203,7 @@ def test_a_turn_that_misses_sees_just_the_turns_that_the_program_saw(sdks, talk)
         assert run.run.hits == hits
 
 
+@pytest.mark.slow
 def test_a_list_of_models_is_asked_online_and_served_offline(run, provider, root):
     def listed(inside):
         return inside.client.get("/v1/models").content, inside.ask()

@@ -100,6 +100,7 @@ def test_a_refresh_keeps_no_version_that_no_run_names(root, provider):
 
 
 @pytest.mark.parametrize("is_pinned", [True, False])
+@pytest.mark.slow
 def test_a_size_limit_drops_unpinned_runs_before_entries_and_spares_a_pinned_one(team, provider, replay, is_pinned):
     asked = [f"Question {number}?" for number in range(12)]
     got = run(team.address, provider.url, asked, "paper")[1]
@@ -160,6 +161,7 @@ def calling(call_id):
         [replies.chat("Looking.") | {"logprobs": [value]} for value in (-0.1, -0.2)],
     ],
 )
+@pytest.mark.slow
 def test_replies_that_read_alike_conflict_and_each_run_stays_its_own(team, provider, tmp_path, first_replies):
     def agent(location, **options):
         with Cache(location, offline="replay" in options) as cache, cache.run(**options):
@@ -228,6 +230,7 @@ def test_the_digest_covers_the_record(week, tmp_path, change):
         assert json.loads(command("import", folder, tmp_path / "copy", "--json"))["skipped"][0]["reason"] == "drift"
 
 
+@pytest.mark.slow
 def test_a_zip_of_a_frozen_cache_has_its_digest_and_all_its_runs(week, replay, tmp_path):
     digest = command("freeze", week).split()[0]
     path = tmp_path / "all.zip"

@@ -128,6 +128,7 @@ def test_the_file_can_send_nothing_elsewhere(ran, tmp_path, text, told):
 
 
 @pytest.mark.parametrize("form", [{"keep_prompts": "on"}, {}])
+@pytest.mark.slow
 def test_a_rule_finds_the_teams_entries_and_does_not_download_them_again(
     ran, serve, tmp_path, monkeypatch, provider, form
 ):

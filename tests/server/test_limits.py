@@ -184,6 +184,7 @@ def test_the_command_previews_and_adds_to_what_is_set(aged, cli, through):
     assert limit("--none").stdout.split() == ["Limit", "none"]
 
 
+@pytest.mark.slow
 def test_stats_give_what_du_gives(cli, clean, tmp_path):
     cli("prune", clean, "--older-than", "1d")
     for root in (clean, peers.copy("litellm", tmp_path)):

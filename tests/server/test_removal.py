@@ -128,6 +128,7 @@ def test_a_delete_on_a_server_is_one_batch(team, server, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [[], ["--purge"]])
+@pytest.mark.slow
 def test_no_copy_puts_a_removed_reply_back_or_is_served_it(team, provider, tmp_path, flags):
     mine, stale = tmp_path / "mine", tmp_path / "stale"
     _, (bad, good) = experiment.run(mine, provider.url, ["Bad?", "Good?"], "first", remote=team.address)

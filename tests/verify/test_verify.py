@@ -83,6 +83,7 @@ def test_each_route_is_consistent_until_the_model_changes(tmp_path, model, path,
     assert samples.snapshot(root) == before
 
 
+@pytest.mark.slow
 def test_an_edited_tool_call_stands_out_and_comes_first(tmp_path, model):
     def calling(city):
         function = {"name": "weather", "arguments": json.dumps({"city": city})}
@@ -164,6 +165,7 @@ def test_broken_streams_count_toward_the_limit(tmp_path, model):
     assert (len(model.calls), found["skipped"]) == (COUNT + 2, {"stopped": COUNT})
 
 
+@pytest.mark.slow
 def test_a_zip_and_one_run_can_be_checked_and_each_check_draws_its_own_sample(tmp_path, model):
     root = record(tmp_path / "cache", model.url, bodies=[experiment.asking(f"Q{number}") for number in range(40)])
     model.text = lambda: "Something else."
@@ -301,6 +303,7 @@ def test_ctrl_c_ends_it_at_once_with_what_it_has(tmp_path, model):
     )
 
 
+@pytest.mark.slow
 def test_the_page_previews_runs_and_binds_its_result_to_the_digest(serve, tmp_path, model):
     cache = serve(record(tmp_path / "cache", model.url), untrusted="on")
     cache.server.cli("upstream", "add", "checker", f"{model.url}/v1")

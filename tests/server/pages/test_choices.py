@@ -33,6 +33,7 @@ def test_accepting_one_finding_of_an_entry_leaves_its_other(twice_flawed):
     assert verdict(twice_flawed) == "unsafe"
 
 
+@pytest.mark.slow
 def test_enter_in_a_tick_box_does_nothing(open_page, twice_flawed):
     before, url = samples.snapshot(twice_flawed.root), twice_flawed.url
     for path in ("/audit", "/entries", f"/entries/{key(1)}", "/clear"):
@@ -46,6 +47,7 @@ def test_enter_in_a_tick_box_does_nothing(open_page, twice_flawed):
     assert samples.snapshot(twice_flawed.root) == before
 
 
+@pytest.mark.slow
 def test_tick_all_ticks_one_kind(open_page, empty):
     for number in range(3):
         plant(empty.root, key(number), "Cut", finish_reason="length")

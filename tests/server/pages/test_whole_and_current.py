@@ -131,6 +131,7 @@ def test_a_frozen_cache_is_checked_without_waiting_for_the_last_audits_rest(empt
     eventually(lambda: "Unchanged when last checked" in empty.web.words(empty.url), seconds=60)
 
 
+@pytest.mark.slow
 def test_a_run_page_follows_a_run_that_resumes_and_drops_its_old_causes(open_page, empty, provider):
     run_id, _ = experiment.run(empty.root, provider.url, [f"Question {number}" for number in range(45)])
     header = empty.root / ".cacheapp" / "runs" / f"{run_id}.json"
@@ -151,6 +152,7 @@ def test_a_run_page_follows_a_run_that_resumes_and_drops_its_old_causes(open_pag
     expect(page.locator("#causes h3")).to_contain_text("45 misses")
 
 
+@pytest.mark.slow
 def test_a_search_typed_while_the_server_is_down_is_run_when_it_is_back(open_page, empty):
     plant(empty.root, key(1), "Apples.")
     plant(empty.root, key(2), "Pears.")
@@ -163,6 +165,7 @@ def test_a_search_typed_while_the_server_is_down_is_run_when_it_is_back(open_pag
     expect(page.locator("#total")).to_have_text("1 entry")
 
 
+@pytest.mark.slow
 def test_back_and_the_link_to_the_list_both_keep_the_place(open_page, empty):
     for number in range(60):
         plant(empty.root, key(number), f"Reply {number}.", created=1.7e9 - number)
@@ -205,6 +208,7 @@ def test_a_cache_that_keeps_no_prompts_says_so_where_they_are_missed(server, pro
     assert "This cache keeps no prompts, so they are left out" in web.words("/caches/promptless/manage")
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone(open_page, served, provider):
     run_id, _ = experiment.run(served.root, provider.url, ["One"])
     page = open_page("/", viewport={"width": 360, "height": 700})
