@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from cacheapp import Cache
+from cacheapp.system import disks
 from cacheapp.transfer.zipstream import ZipStream
 from tests.support import peers, samples, services
 from tests.support.programs import eventually, run
@@ -258,3 +259,13 @@ def test_sigterm_stops_the_server_whichever_thread_receives_it(start_server):
     threads = [thread.id for thread in psutil.Process(server.process.pid).threads()]
     os.kill(min(set(threads) - {server.process.pid}), signal.SIGTERM)
     assert server.process.wait(20) == 0
+
+
+def test_no_disk_counts_as_local_when_the_drives_cannot_be_listed(monkeypatch, tmp_path):
+    def fail(**options):
+        raise OSError("Insufficient buffer")
+
+    monkeypatch.setattr(psutil, "disk_partitions", fail)
+    disks._mounts_at.cache_clear()
+    assert not disks.is_on_local_disk(str(tmp_path))
+    disks._mounts_at.cache_clear()

@@ -40,5 +40,9 @@ def _mounts() -> list[tuple[str, bool]]:
 def _mounts_at(second: int) -> list[tuple[str, bool]]:
     import psutil
 
-    found = reversed(psutil.disk_partitions(all=True))
+    try:
+        found = reversed(psutil.disk_partitions(all=True))
+    except OSError:
+        # On Windows one drive that cannot be read fails the whole list. No disk is then known to be local.
+        return []
     return [(each.mountpoint, each.fstype.lower() in _LOCAL_TYPES and "remote" not in each.opts) for each in found]
