@@ -134,8 +134,7 @@ def run(
         active, supervise.shell_status(status), explain, was_signalled=supervise.was_signalled
     )
     if record.header.totals.unpriced and not locations.is_server(reference):
-        totals = record.header.totals.with_own_prices(record.calls, registrations.own_prices())
-        record = replace(record, header=replace(record.header, totals=totals))
+        record = record.with_own_prices(registrations.own_prices())
     mixed = mixes.mixes_by_cache(record, active.precedents)
     doubts = [*mixed, *mixes.warnings_about(active, record, store, start.interrupted)]
     was_refused = flags.offline and (record.header.totals.misses or active.hosts.refused)

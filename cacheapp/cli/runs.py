@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 import click
 
@@ -128,7 +127,7 @@ def _priced(cache: CacheHandle) -> list[RunHeader]:
     for place, header in enumerate(headers):
         if own and header.totals.unpriced and not header.totals.has_own_prices:
             calls = cache.runs.read(header, requests=False).calls
-            headers[place] = replace(header, totals=header.totals.with_own_prices(calls, own))
+            headers[place] = RunRecord(header, calls).with_own_prices(own).header
     return headers
 
 

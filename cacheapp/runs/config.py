@@ -11,8 +11,8 @@ from cacheapp.runs.flags import RunFlags
 from cacheapp.system import os_errors, writing
 
 NAME = "cacheapp.toml"
-# A stranger's project must not open an offline run to a host, so `--pass` is not among these.
 DEFAULT_FOLDER = "llm-cache"
+# A stranger's project must not open an offline run to a host, so `--pass` is not among these.
 _LISTS, _TABLES = ("host", "header", "ignore", "mask", "unordered"), ("alias", "mask_in")
 
 

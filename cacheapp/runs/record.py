@@ -329,6 +329,9 @@ class RunRecord:
             raise BadInput(f"The record of the run {self.header.id} is damaged, so what it used is not known.")
         return self
 
+    def with_own_prices(self, own: Mapping[str, OwnPrice]) -> Self:
+        return replace(self, header=replace(self.header, totals=self.header.totals.with_own_prices(self.calls, own)))
+
     @property
     def answered(self) -> list[RunCall]:
         """The calls whose replies it was served or stored."""
