@@ -329,6 +329,7 @@ def test_the_page_previews_runs_and_binds_its_result_to_the_digest(serve, tmp_pa
     )
     assert sum(each["calls"] for each in cache.api.get(f"{cache.url}/spend").json()["items"]) == 36
     samples.plant(cache.root, samples.key(1))
+    assert "before the cache changed" in cache.web.words(f"{cache.url}/manage")
     assert "The cache has changed since this check" in cache.web.words(f"{cache.url}/verify")
     assert "before the cache changed" in cache.web.words(f"{cache.url}/audit")
     cache.api.delete(cache.entry(samples.key(1)), params={"purge": "true"})

@@ -116,7 +116,10 @@ def last(cache: RegisteredCache, *, with_report: bool = True) -> Audit | None:
 
 
 def current_digest(cache: RegisteredCache) -> str | None:
-    """The digest that the last audit found. None if the cache may have changed since."""
+    """A small cache's digest now. For a large one, the last audit's, or None if it may have changed since."""
+    if indexer.is_small(cache):
+        with suppress(CacheappError):
+            return cache.store.digest()
     audit = last(cache)
     return audit.report["digest"] if audit and audit.report and audit.fingerprint == fingerprint_of(cache) else None
 

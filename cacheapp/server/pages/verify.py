@@ -27,7 +27,8 @@ _PREVIEW_SECONDS = 60 * 60
 def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     is_running = jobs.state_of(cache, jobs.VERIFICATION) == "running"
     last = verification.last(cache, with_result=True)
-    if last and not is_running:
+    digest = last and audits.current_digest(cache)
+    if last and not (digest or is_running):
         audits.refresh(cache)
     return cache_page(
         request,
@@ -36,7 +37,7 @@ def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         is_running=is_running,
         verification=last,
         result=last and jsontypes.convert(last.result, Result),
-        digest=last and audits.current_digest(cache),
+        digest=digest,
         upstreams=verification.upstreams_for(request.actor, cache) if request.actor.is_admin else [],
         sample=SAMPLE,
         sizes=(FEWEST, MOST_SAMPLED),
