@@ -1,5 +1,6 @@
 """What `cacheapp run` adds to a program, how many calls it holds, and a replay beside vcrpy's."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ from cacheapp.system.supervise import allow_open_files
 from tests.support import replies
 from tests.support.programs import eventually
 from tests.support.provider import Provider
+from tests.support.samples import ROOT
 
 CALLS = 1_000
 # An eval with OpenAI's SDK. Given a cassette, it runs under vcrpy, matching on the body as a cache must.
@@ -55,6 +57,8 @@ def measure(bench):
             provider.will_send(replies.chat(entry(number).reply.text))
 
     allow_open_files()
+    # As pip does for a package that it installs.
+    compileall.compile_dir(ROOT / "cacheapp", quiet=1)
     provider, run, nothing = Provider(), [*CACHEAPP, "run"], [sys.executable, "-c", "pass"]
     program = [sys.executable, "-c", EVAL, f"{provider.url}/v1"]
     try:

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import click
 
@@ -38,6 +39,16 @@ _TASKS = {
 }
 
 
+def _load(module: str) -> ModuleType:
+    """Importing makes many objects and no garbage, so the collector would only slow it."""
+    gc.disable()
+    try:
+        return import_module(f"cacheapp.cli.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyGroup(click.Group):
     """Imports only the module of the command that is run."""
 
@@ -54,7 +65,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         # For a mistyped name, every command is loaded so that click can suggest one.
         for module in [_MODULES[name]] if name in _MODULES else _COMMANDS:
-            for value in vars(import_module(f"cacheapp.cli.{module}")).values():
+            for value in vars(_load(module)).values():
                 if isinstance(value, click.Command) and value.name in _COMMANDS[module].split():
                     self.add_command(value)
         return self.commands.get(name)

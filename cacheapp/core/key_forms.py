@@ -50,17 +50,18 @@ def _starts_a_word(prefix: str) -> str:
 
 
 # Each pattern opens with its literal prefix, and looks behind only after that, so that `re` can skip ahead.
+# They are compiled when first used, since compiling them all would slow every program's start.
 _PATTERNS = [
-    (name, prefix, re.compile(rf"{re.escape(prefix)}{_starts_a_word(re.escape(prefix))}({rest})(?!{_ALNUM})"))
+    (name, prefix, rf"{re.escape(prefix)}{_starts_a_word(re.escape(prefix))}({rest})(?!{_ALNUM})")
     for name, prefixes, rest in _CREDENTIALS
     for prefix in prefixes
 ] + [
     # Azure's AI services mark a key in its middle, not at its start.
-    ("an Azure AI key", "JQQJ99", re.compile(rf"(?<!{_ALNUM})({_ALNUM}{{52}}JQQJ99{_ALNUM}{{26}})(?!{_ALNUM})")),
+    ("an Azure AI key", "JQQJ99", rf"(?<!{_ALNUM})({_ALNUM}{{52}}JQQJ99{_ALNUM}{{26}})(?!{_ALNUM})"),
     (
         "a private key",
         "PRIVATE KEY",
-        re.compile(
+        (
             r"-----BEGIN (?:[A-Z0-9]+ )?PRIVATE KEY(?: BLOCK)?-----(?:[\s>#]|\\[rn])*+"
             r"(?:[A-Za-z-]{1,20}: [^\n\\]{1,200}(?:\s|\\[rn])++){0,4}"
             r"([A-Za-z0-9+/]{32}(?:[A-Za-z0-9+/=\s>#]|\\[rn])*+)"
@@ -83,7 +84,7 @@ def find(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     """What each is, and where. A match's first group is what follows the prefix."""
     if b"\1" * 20 in text.encode("ascii", "replace").translate(_LONG_RUN):
         for name, prefix, pattern in _PATTERNS:
-            for match in pattern.finditer(text) if prefix in text else ():
+            for match in re.finditer(pattern, text) if prefix in text else ():
                 if not is_placeholder(match[1]) and not _is_inside_base64(text, *match.span()):
                     yield name, match
 

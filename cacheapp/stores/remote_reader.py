@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Protocol
 
-from cacheapp.core import keys as key_forms
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
+from cacheapp.core.keys import is_key
 from cacheapp.core.limits import MAX_BATCH, MAX_LISTED
 from cacheapp.formats import layout
 from cacheapp.formats.interface import EntryBytes
@@ -90,4 +90,4 @@ class RemoteReader(Reader):
 
 def _by_key(answer: Node) -> dict[str, Any]:
     """A server's word on a key becomes a path here, so it is checked."""
-    return {key: value for key, value in answer.mapping.items() if key_forms.is_key(key)}
+    return {key: value for key, value in answer.mapping.items() if is_key(key)}

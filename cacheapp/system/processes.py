@@ -17,7 +17,7 @@ def own_name() -> str:
 def has_ended(name: str) -> bool:
     """Whether a process is known to be over. Of one on another machine, nothing is known."""
     machine, _, pid = name.partition(":")
-    if machine != _machine() or not (pid.isascii() and pid.isdigit() and len(pid) < 10):
+    if name == own_name() or machine != _machine() or not (pid.isascii() and pid.isdigit() and len(pid) < 10):
         return name == ENDED
     import psutil  # Slow to import, and needed only where two processes meet.
 

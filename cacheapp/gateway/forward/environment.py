@@ -77,7 +77,9 @@ def _usual_roots() -> bytes:
 def _read(path: str | None) -> bytes:
     with suppress(OSError):
         if path and os.path.isdir(path):
-            return b"\n".join(_read(str(each)) for each in sorted(Path(path).iterdir()) if each.is_file())
+            # A folder of roots has several links to each file.
+            files = {each.stat().st_ino or each.path: each.path for each in os.scandir(path) if each.is_file()}
+            return b"\n".join(map(_read, sorted(files.values())))
         return Path(path).read_bytes() if path else b""
     return b""
 
