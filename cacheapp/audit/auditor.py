@@ -22,7 +22,7 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.registry import FORMATS, KNOWN
-from cacheapp.runs.mixes import is_router
+from cacheapp.runs.doubts import is_router
 from cacheapp.stores.base import Store
 from cacheapp.stores.opener import Source
 from cacheapp.stores.reader import Pending, Reader, batches

@@ -15,27 +15,13 @@ from cacheapp.gateway.budgets import LocalBudget
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.runs.active import ActiveRun
-from cacheapp.runs.config import Config
 from cacheapp.runs.explanation import NEW, Explanation, causes
 from cacheapp.runs.record import MISS, NO_HASHES, UNCACHED, RunRecord, Totals
 from cacheapp.runs.replies import replay_gaps
-from cacheapp.runs.starting import Start
 from cacheapp.stores.base import Store
 
 _SECONDS = 2.0
 _SHOWN_CAUSES, _SHOWN_HOSTS = 3, 10
-
-
-def first_lines(start: Start, project: Config | None) -> Iterator[str]:
-    """What decides which replies the run gets, said before it spends."""
-    flags = start.flags
-    if flags.replicate:
-        source = f", from {start.source}. --replicate names another, and --replicate '' none" if start.source else ""
-        yield f"Replicate {flags.replicate}{source}."
-    if flags.continues:
-        yield f"Continuing the run {flags.continues}: its samples are not given again."
-    if project and project.flags.rules:
-        yield f"{counted(len(project.flags.rules), 'rule')} from {project.path}."
 
 
 def explain(session: Session, active: ActiveRun, record: RunRecord, *, completely: bool) -> list[Explanation]:
@@ -60,7 +46,7 @@ def lines(
     proxy: ForwardProxy,
     handler: Handler,
 ) -> Iterator[str]:
-    totals, flags, cache = record.header.totals, record.header.flags, shlex.quote(reference)
+    totals, cache = record.header.totals, shlex.quote(reference)
     new = sum(call.outcome == MISS and call.has_entry for call in record.calls)
     if totals.calls:
         is_all = not (active.hosts.may_have_cost or proxy.tunnelled)
@@ -90,7 +76,7 @@ def lines(
         yield from (f"No call matched {rule}, which you gave as a rule." for rule in unused)
     if new and active.keep_prompts:
         yield "Requests are kept with the replies, without credentials. --no-prompts keeps none."
-    elif new and not flags.no_prompts:
+    elif new and not store.takes_prompts:
         yield f"Requests are not kept, because {store.name} is set to keep no prompts. Its Manage page changes that."
     if totals.calls:
         server, _, name = store.location.rpartition("/")

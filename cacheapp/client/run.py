@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from cacheapp.client.session import Session
+from cacheapp.client.session import Session, logger
 from cacheapp.client.warning import warn
 from cacheapp.core.errors import BadInput, CacheappError, CacheMiss
 from cacheapp.runs.flags import RunFlags
@@ -81,10 +81,7 @@ class Run:
 def running(session: Session, name: str | None, given: dict[str, Any], replayed: str | None) -> Iterator[Run]:
     """`given` are fields of `RunFlags`, as `Cache.run` takes them."""
     from cacheapp.hook import callers
-    from cacheapp.runs import config, mixes, starting
-    from cacheapp.runs.active import ActiveRun, new_header
-    from cacheapp.runs.log import log_of
-    from cacheapp.runs.replay import Replay
+    from cacheapp.runs import config, doubts, starting
     from cacheapp.stores.memory import MemoryStore
 
     mode = session.mode
@@ -94,19 +91,15 @@ def running(session: Session, name: str | None, given: dict[str, Any], replayed:
         "mask_in": {name: _listed(each) for name, each in (given["mask_in"] or {}).items()},
     }
     flags = RunFlags(offline=mode.offline, refresh=not mode.read and session.store is not None, **given)
-    store, replay = session.store or MemoryStore(), None
-    if replayed is not None:
-        if not mode.offline or flags.arguments():
-            raise BadInput("A replay needs Cache(..., offline=True), and takes its rules from the run that it replays.")
-        replay = Replay(store, (log := log_of(store)).read(log.find(replayed), requests=False))
-    if replay:
-        start = starting.Start(replay.flags, "", None)
-    else:
-        start = starting.settle(store, flags.with_rules_of(config.find().flags), name, sys.orig_argv)
-    header = new_header(name, sys.orig_argv, "python", start.flags)
-    active = ActiveRun(header, store, keep_prompts=not flags.no_prompts, replay=replay)
+    if replayed is not None and not mode.offline:
+        raise BadInput("A replay needs Cache(..., offline=True).")
+    store, project = session.store or MemoryStore(), config.find()
+    start = starting.choose_start(store, flags, project, name, sys.orig_argv, replayed)
+    active, replay = start.new_run(store, name, sys.orig_argv, "python"), start.replay
+    for notice in start.notices(project):
+        logger.info(notice)
     callers.install()
-    active.outside, active.has_replicate_by_variable = callers.start_over(), bool(start.source)
+    active.outside = callers.start_over()
     session.begin_run(active)
     status, run = 1, Run(session, active)
     try:
@@ -120,8 +113,8 @@ def running(session: Session, name: str | None, given: dict[str, Any], replayed:
         if session.run is active:
             session.run = None
             record = run._end(status)
-            doubts = mixes.warnings_about(active, record, store, start.interrupted)
-            for doubt in [*mixes.mixes_by_cache(record, active.precedents), *doubts]:
+            mixes = doubts.mixes_by_cache(record, active.precedents)
+            for doubt in [*mixes, *doubts.warnings_about(active, record, store, start.interrupted)]:
                 warn(doubt)
     if replay and (differences := [f"{run.misses:,} of its calls missed."] * bool(run.misses) + replay.differences()):
         raise CacheMiss(f"The replay differs. {' '.join(differences)}")

@@ -140,7 +140,7 @@ class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
             parsed, outgoing = taken
             if self._passes_through(request, parsed):
                 if parsed.run and self._may_name_stand_ins(request, parsed):
-                    real = run_to_end(stand_ins.of(parsed.run).made_real(self._upstream(request, outgoing)))
+                    real = run_to_end(stand_ins.of(parsed.run).with_live_ids(self._upstream(request, outgoing)))
                     request = _rewritten(request, real)
                 return _passed_through(request, parsed, self._send(request))
             if self._is_probe_due(parsed):
@@ -173,7 +173,7 @@ class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBase
             parsed, outgoing = taken
             if self._passes_through(request, parsed):
                 if parsed.run and self._may_name_stand_ins(request, parsed):
-                    real = await stand_ins.of(parsed.run).made_real(self._upstream(request, outgoing))
+                    real = await stand_ins.of(parsed.run).with_live_ids(self._upstream(request, outgoing))
                     request = _rewritten(request, real)
                 return _passed_through(request, parsed, await self._send(request))
             if self._is_probe_due(parsed):

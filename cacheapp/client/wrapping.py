@@ -94,7 +94,7 @@ def _plain(value: object, depth: int, *, strict: bool, ordered: bool = False) ->
     if isinstance(value, list | tuple):
         return ["list", *map(inner, value)]
     if isinstance(value, Mapping):
-        # The order of a schema's properties changes the reply. No other order does.
+        # Equal dicts have one key, but for a schema's properties, whose order sets that of the reply.
         pairs = [[inner(name), inner(item, ordered=name == "properties")] for name, item in value.items()]
         return ["dict", *(pairs if ordered else sorted(pairs, key=lambda pair: json.dumps(pair[0])))]
     if isinstance(value, set | frozenset):

@@ -169,7 +169,7 @@ class UpstreamExchange:
         elif (not is_open or (at_marker and not api.ends_at_close)) and len(self._body) != self._stored_length:
             event = await self._store()
             self._stored_length = len(self._body)
-            is_kept = event.wrote or self.lookup.has_lost
+            is_kept = event.wrote or self.lookup.lost_write_race
             self.state = ExchangeState.STORED if is_kept else ExchangeState.PASSING
         return pieces if is_open else [*pieces, None]
 

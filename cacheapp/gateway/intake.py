@@ -43,7 +43,7 @@ def recognise(
     request = messages.parse_request(method, where, headers, body, draw, keyed)
     route = companions.route(method, where.path) if run else None
     if request.api and (
-        (request.call and request.call.has_shape) or (not route and _needs_no_shape(request, where, headers, run))
+        (request.call and request.call.has_shape) or (not route and _path_is_proof(request, where, headers, run))
     ):
         return _noted(request, where, run)
     if route and run:
@@ -80,7 +80,7 @@ def _is_surely_for_a_provider(where: Target, headers: Mapping[str, str]) -> bool
     return bool(is_known or hosts.is_an_sdk(headers.get("user-agent", "")) or "anthropic-version" in headers)
 
 
-def _needs_no_shape(request: CacheRequest, where: Target, headers: Mapping[str, str], run: "ActiveRun | None") -> bool:
+def _path_is_proof(request: CacheRequest, where: Target, headers: Mapping[str, str], run: "ActiveRun | None") -> bool:
     if _is_surely_for_a_provider(where, headers) or (request.api and not request.api.shapes):
         return True
     is_likely = is_for_a_provider(where, headers, run) or (not request.call and where.path.startswith("/v1/"))

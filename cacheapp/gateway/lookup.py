@@ -33,7 +33,7 @@ class CacheLookup:
         self.held: Entry | None = None
         """The entry with the reply that the caller gets, if the cache has kept that."""
         self.was_hit = False
-        self.has_lost = False
+        self.lost_write_race = False
         """Whether another writer came first, after this reply had begun to go to a run's program."""
         self.reason: str | None = request.bypass
         """Why no reply was stored."""
@@ -131,15 +131,15 @@ class CacheLookup:
             alias = self._in_run.alias if self._in_run else None
             seconds = round(max(0, self._answered - self._started), 4)
             entry = replace(entry, request=replace(kept, seconds=seconds, alias=alias))
-        if self.has_lost:
-            return self._keep_apart(entry)
+        if self.lost_write_race:
+            return self._store_as_version(entry)
         if self._overwrite and (same := self._held_alike(entry)):
             self.held, self.reason = same, None
             return CacheEvent(entry.key, Outcome.ALREADY_STORED, None, time.time(), same)
         event = self.store.put(entry, overwrite=self._overwrite, expect_json=self._expects_json)
         if self._in_run and is_sent and event.entry and event.entry.reply_hash != entry.reply_hash:
-            self.has_lost = True
-            return self._keep_apart(entry)
+            self.lost_write_race = True
+            return self._store_as_version(entry)
         if self._in_run and self._overwrite:
             self._in_run.run.has_replaced = True
         self._overwrite = True
@@ -152,12 +152,12 @@ class CacheLookup:
         old, new = held and held.reply.raw, entry.reply.raw
         return held if old and new and companions.says_the_same(old.content, new.content) else None
 
-    def _keep_apart(self, entry: Entry) -> CacheEvent:
+    def _store_as_version(self, entry: Entry) -> CacheEvent:
         """Keep the run's own reply as a version."""
         try:
             self.store.store.put_version(replace(entry, stored_by=self.store.writer))
         except CacheappError as error:
-            self.held, self.has_lost, self.reason = None, False, error.code
+            self.held, self.lost_write_race, self.reason = None, False, error.code
             return self.store.decline(entry.key, error.code, error)
         self.held = entry
         return CacheEvent(entry.key, Outcome.ALREADY_STORED, None, time.time(), entry)

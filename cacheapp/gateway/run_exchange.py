@@ -53,7 +53,7 @@ class RunExchange(UpstreamExchange):
 
     async def _forward(self) -> list[Piece]:
         try:
-            self.upstream.outgoing = await self._stand_ins.made_real(self.upstream, self._call)
+            self.upstream.outgoing = await self._stand_ins.with_live_ids(self.upstream, self._call)
         except stand_ins.NotMade as refusal:
             self._decline("error-status")
             return self._answer(refusal.answer)

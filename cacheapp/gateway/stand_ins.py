@@ -89,7 +89,7 @@ class StandIns:
         """Whether a path names something that the run knows only from the cache."""
         return any(name in self._served and name not in self._new_ids for name in _ID.findall(path.encode()))
 
-    async def made_real(self, upstream: UpstreamCall, call: ModelRequest | None = None) -> Outgoing:
+    async def with_live_ids(self, upstream: UpstreamCall, call: ModelRequest | None = None) -> Outgoing:
         """The request with the provider's present ids. Raises `NotMade`."""
         outgoing = upstream.outgoing
         if outgoing.opening:
@@ -142,7 +142,7 @@ class StandIns:
             path = maker.target.partition("?")[0].replace("/upload/", "/")
             if name not in self._new_ids:
                 again = maker._replace(body=self._load(piece)).with_headers({"idempotency-key": None})
-                made, _ = await _send(upstream, await self.made_real(upstream.beside(again)))
+                made, _ = await _send(upstream, await self.with_live_ids(upstream.beside(again)))
                 new = _last_step(companions.OBJECT.read(made).response_id)
                 while companions.is_running(made):
                     await upstream.sleep(1)
@@ -150,7 +150,7 @@ class StandIns:
                 self._new_ids[name] = new
             while items := self._unsent_items[name][:_ITEMS_AT_ONCE]:
                 adding = maker.beside("POST", f"{path}/{self._new_ids[name].decode()}/items", {"items": items})
-                await _send(upstream, await self.made_real(upstream.beside(adding)))
+                await _send(upstream, await self.with_live_ids(upstream.beside(adding)))
                 del self._unsent_items[name][:_ITEMS_AT_ONCE]
         finally:
             self._busy.discard(name)

@@ -108,7 +108,7 @@ class ModelRequest:
                 blanker.value(name, value)
         body = kept_body(self.fields(), blanker)
         headers = tuple((name, _kept_header(name, ",".join(values))) for name, values in sorted(self.headers.items()))
-        return KeptRequest(self.target.url, body, headers, self.draw, context=self.context)
+        return KeptRequest(blanker.text(self.target.url), body, headers, self.draw, context=self.context)
 
     def key_for(self, draw: int, context: Context = ()) -> str:
         """Its key as another draw, or in another context."""
@@ -117,6 +117,13 @@ class ModelRequest:
         if context and (self.draw, self.context) == (0, ()):
             return in_context(self.key, context, draw)
         return key(self.target.keyed, self.headers, draw, self.fields(), context)
+
+    def rekeyed(self, **changes: Any) -> "ModelRequest":
+        """A copy with other fields, and the key that those give it."""
+        made = dataclasses.replace(self, **changes)
+        return dataclasses.replace(
+            made, key=key(made.target.keyed, made.headers, made.draw, made.fields(), made.context)
+        )
 
     def tools_with_schema(self) -> set[str]:
         """The names of the tools whose arguments are JSON. A custom tool takes any text."""

@@ -1,16 +1,11 @@
 """A run that is under way: what its calls share, and the notes of what became of them."""
 
-import getpass
 import os
-import re
-import subprocess
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any
 
 from cacheapp.core import secrets
@@ -18,17 +13,15 @@ from cacheapp.core.limits import MIB
 from cacheapp.core.reply import Entry, KeptRequest, Reply
 from cacheapp.runs.draws import Draws
 from cacheapp.runs.earlier import EarlierEntries
-from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.hosts import RunHosts
 from cacheapp.runs.log import log_of
 from cacheapp.runs.precedents import Precedents
-from cacheapp.runs.record import HIT, KEPT, UNCACHED, RunCall, RunHeader, RunRecord, check_name
+from cacheapp.runs.record import COMPANION, HIT, UNCACHED, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replay import Replay
 from cacheapp.runs.volatile import KeyRules
 from cacheapp.runs.weights import Weights
 from cacheapp.runs.writer import RecordWriter
 from cacheapp.stores.base import Store
-from cacheapp.system import processes
 
 # With these, the call or its reply is at fault. With any other reason it is the cache that did not store it.
 _UNCACHEABLE = frozenset(
@@ -37,26 +30,6 @@ _UNCACHEABLE = frozenset(
 )
 UNKNOWN_WEIGHTS = "unknown-weights"
 _MOST_REQUEST_TEXT, _MOST_HOSTS, _MOST_CLIENTS = 256 * MIB, 200, 20
-_LONGEST_WORD, _LONGEST_COMMAND = 20_000, 60_000
-
-
-_GIT_SECONDS = 2
-_COMMIT = re.compile(r"^# branch\.oid ([0-9a-f]{40,64})$", re.MULTILINE).search
-
-
-def new_header(
-    name: str | None, command: Sequence[str], source: str, flags: RunFlags, key_variables: Sequence[str] = ()
-) -> RunHeader:
-    now = round(time.time(), 6)
-    run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{os.urandom(3).hex()}"
-    named = None if name is None else check_name(name)
-    header = RunHeader(run_id, now, named, _shortened(secrets.blank_command(command)), source, flags, now)
-    header = replace(header, key_version=2)
-    if source == "proxy" or flags.offline:
-        return header
-    header = replace(header, key_variables=key_variables, user=_user(), process=processes.own_name())
-    commit, tree_changed = _git_commit()
-    return replace(header, commit=commit, tree_changed=tree_changed)
 
 
 class ActiveRun:
@@ -65,13 +38,13 @@ class ActiveRun:
         header: RunHeader,
         store: Store,
         *,
-        keep_prompts: bool,
         remember: bool = True,
         replay: Replay | None = None,
     ) -> None:
         """Without `remember`, calls go only to the recorder, as for a run on the proxy that never ends."""
         flags = header.flags
-        self.header, self.keep_prompts, self._remember = header, keep_prompts, remember
+        self.header, self.keep_prompts, self._remember = header, not flags.no_prompts, remember
+        self._team_takes_prompts = bool(store.team and store.team.takes_prompts)
         self.rules = KeyRules(flags)
         self.replay = replay
         self.writer: RecordWriter | None = None
@@ -136,7 +109,7 @@ class ActiveRun:
         request: Callable[[], KeptRequest | None] = lambda: None,
     ) -> RunCall:
         """Note a call that has ended. `entry` holds the reply that the program got, if that was kept."""
-        reply = None if call.outcome == KEPT else entry.reply if entry else reply
+        reply = None if call.outcome == COMPANION else entry.reply if entry else reply
         call = replace(
             call,
             outcome=UNCACHED if call.reason in _UNCACHEABLE else call.outcome,
@@ -147,7 +120,7 @@ class ActiveRun:
             reply=entry.reply_hash if entry else None,
             served_model=reply.served_model if reply and reply.served_model != reply.model else None,
         )
-        kept = None if call.outcome in (HIT, KEPT) or (entry and entry.request) else request()
+        kept = None if call.outcome in (HIT, COMPANION) or (entry and entry.request) else request()
         with self._lock:
             if kept and self._request_text < _MOST_REQUEST_TEXT:
                 self._request_text += len(kept.body) * self._remember
@@ -175,8 +148,11 @@ class ActiveRun:
         return call if not call.request or (self.keep_prompts and not call.has_entry) else replace(call, request=None)
 
     def _write_down(self, call: RunCall) -> None:
-        for writer in filter(None, (self.writer, self.team_writer)):
-            writer.add(self.as_recorded(call))
+        call = self.as_recorded(call)
+        if writer := self.writer:
+            writer.add(call)
+        if writer := self.team_writer:
+            writer.add(call if self._team_takes_prompts else replace(call, request=None))
 
     def record(self) -> RunRecord:
         """The run so far."""
@@ -209,27 +185,3 @@ def _continued_keys(store: Store, run_id: str | None) -> dict[str, str | None]:
         }
         run_id = header.flags.continues
     return keys
-
-
-def _shortened(command: list[str]) -> list[str]:
-    """A header is read whole for every listing, so a script that was passed as an argument is cut, and says so."""
-    words = [word if len(word) <= _LONGEST_WORD else f"{word[:_LONGEST_WORD]}[cut]" for word in command]
-    ends = accumulate(len(word) + 3 for word in words)
-    kept = [word for word, end in zip(words, ends, strict=True) if end <= _LONGEST_COMMAND]
-    return kept + [f"[{len(words) - len(kept):,} more arguments]"] * (len(kept) < len(words))
-
-
-def _user() -> str | None:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return None
-
-
-def _git_commit() -> tuple[str | None, bool | None]:
-    """The commit of the repository that the current folder is in, and whether a tracked file differs from it."""
-    command = "git --no-optional-locks -c core.fsmonitor=false status --porcelain=v2 --branch --untracked-files=no"
-    with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command.split(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
-        if found := _COMMIT(status := done.stdout.decode(errors="replace")):
-            return found[1], any(not line.startswith("#") for line in status.splitlines())
-    return None, None

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 
 from cacheapp.core.errors import CacheappError, Unavailable
@@ -16,13 +16,14 @@ from cacheapp.providers.base import Role
 from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.active import UNKNOWN_WEIGHTS, ActiveRun
 from cacheapp.runs.draws import Hints
-from cacheapp.runs.record import HIT, KEPT, MAX_NAME, MISS, RunCall
+from cacheapp.runs.record import COMPANION, HIT, MAX_NAME, MISS, RunCall
 from cacheapp.runs.replicates import replicate_in
 from cacheapp.runs.volatile import KeyParts
 
 Peek = Callable[[str], CacheEvent]
 # Inspect marks each field of a grader's prompt with a code that is new in every call.
 _GRADER_CODE = re.compile(rb"\[BEGIN [A-Z ]{1,40} \(([0-9a-f]{8})\)\]").search
+_LONG_PARAMETERS = re.compile(r"\[.{17,}\]", re.DOTALL).sub
 _GROUP_DIGITS = 16
 _DRAWN = (Role.CALL, Role.CREATE, Role.JOB)
 
@@ -35,7 +36,7 @@ class CallInRun:
     ) -> None:
         self.run, self._credentials, self._hints, self._started = run, credentials, hints, run.now()
         sent = run.replay.as_recorded(sent) if run.replay else sent
-        self._sent = sent = _as_keyed(sent) if run.has_scopes else _as_first_keyed(sent)
+        self._sent = sent = _without_grader_code(sent) if run.has_scopes else _with_v1_key(sent)
         self._context = context = self._find_context() if run.has_scopes else ()
         self._parts = None
         if run.rules:
@@ -133,7 +134,7 @@ class CallInRun:
             model=call.model,
             status=status if reason == "error-status" else None,
             group=self.group,
-            scope=dict(self._context).get("scope", "")[:MAX_NAME] or None,
+            scope=_as_recorded(dict(self._context).get("scope", "")),
             caller=self._hints.caller,
             own_key=call.key if entry and entry.key != call.key else None,
         )
@@ -154,7 +155,7 @@ class CallInRun:
             return MISS if is_made or reason == "offline" else None
         name = entry.reply.response_id or entry.key
         if not companions.holds_replies(entry.reply) or (role is Role.RESULT and name in counted):
-            return KEPT
+            return COMPANION
         counted.add(name)
         return HIT if hit else MISS
 
@@ -165,9 +166,10 @@ class CallInRun:
             return (("history", history),) if history else ()
         replicate = run.header.flags.replicate if sent.is_sampled else None
         given = [value for name, value in sent.context if name == "scope"]
+        scope = ", ".join([*([f"replicate {replicate}"] if replicate else []), *self._hints.scope, *given])
         found = {
             "history": history,
-            "scope": ", ".join([*([f"replicate {replicate}"] if replicate else []), *self._hints.scope, *given]),
+            "scope": _without_secrets(scope),
             "weights": run.weights.of(sent.target, sent.model) if sent.role is Role.CALL else None,
         }
         return tuple((name, value) for name, value in found.items() if value)
@@ -208,7 +210,11 @@ class CallInRun:
         if parts:
             # A kept request lacks the values that were taken for credentials, so it cannot vouch for those.
             seen = run.rules.apply_to_kept(self.kept)
-            if (seen.fields, seen.target.query) == (parts.fields, parts.target.query):
+            if (seen.fields, seen.target.path, seen.target.query) == (
+                parts.fields,
+                parts.target.path,
+                parts.target.query,
+            ):
                 yield from ((each.key, each.draw) for each in run.earlier.like(self.kept))
             yield parts.key(self.call.draw, self._context), self.call.draw
         if self._context:
@@ -242,17 +248,29 @@ class CallInRun:
                 yield key, draw
 
 
-def _as_keyed(sent: ModelRequest) -> ModelRequest:
-    """The request without the random code of Inspect's grader."""
+def _without_grader_code(sent: ModelRequest) -> ModelRequest:
     if not (b"[BEGIN " in sent.body and (found := _GRADER_CODE(sent.body))):
         return sent
-    blanked = replace(sent, body=sent.body.replace(b"(%s)" % found[1], b"(00000000)"))
-    return replace(blanked, key=requests.key(sent.target.keyed, sent.headers, sent.draw, blanked.fields()))
+    return sent.rekeyed(body=sent.body.replace(b"(%s)" % found[1], b"(00000000)"))
 
 
-def _as_first_keyed(sent: ModelRequest) -> ModelRequest:
+def _with_v1_key(sent: ModelRequest) -> ModelRequest:
     """The request as a record with the first version of keys has it."""
     headers = requests.without_chosen_model(sent.headers, sent.api)
-    if headers == sent.headers:
-        return sent
-    return replace(sent, headers=headers, key=requests.key(sent.target.keyed, headers, sent.draw, sent.fields()))
+    return sent if headers == sent.headers else sent.rekeyed(headers=headers)
+
+
+@lru_cache(maxsize=1024)
+def _without_secrets(scope: str) -> str:
+    """A test's name holds its parameters. Where one is a secret, a hash keeps the scope apart from others."""
+    blanked = Blanker().text(scope)
+    return scope if blanked == scope else f"{blanked} {_short_hash(scope)}"
+
+
+def _as_recorded(scope: str) -> str | None:
+    """A long parameter of a test may be a prompt, and the calls of a record hold none."""
+    return _LONG_PARAMETERS(lambda found: f"[{_short_hash(found[0])}]", scope)[:MAX_NAME] or None
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

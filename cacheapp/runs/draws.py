@@ -67,9 +67,6 @@ class Draws:
                 self._hold(hints, (hints.counter, key, -1))
             return is_free
 
-    def has_entry(self, key: str, hints: Hints) -> bool:
-        return (hints.counter, key, -1) in self._taken
-
     def give_back_entry(self, key: str, hints: Hints) -> None:
         with self._lock:
             self._taken.discard((hints.counter, key, -1))

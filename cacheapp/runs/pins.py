@@ -112,7 +112,7 @@ def spared(store: Store) -> Spared:
     log, now, live = FileRunLog(store.medium), time.time(), running(store)
     refs = {call.ref for pin in listed(store) for call in _record(store, pin).answered}
     with os_errors.translated(f"read {store.name}"):
-        # The key of a pinned reply that is safe as a version holds some other run's.
+        # A pinned reply that is kept as a version does not need its key spared.
         versions = {each.path for each in Versions(store.medium).listed()} if refs else ()
     in_use = (
         call.key

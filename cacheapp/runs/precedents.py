@@ -116,7 +116,7 @@ class Precedents:
     def latest(self, count: int) -> list[RunHeader]:
         return [header for _, header in self._headers()[:count]]
 
-    def paid_for_all(self, model: str | None, served: set[str]) -> bool:
+    def provider_mixed_them(self, model: str | None, served: set[str]) -> bool:
         """Whether one run was given all these models for that name by the provider itself."""
         for record in self._records(lambda header: header.totals.misses >= len(served)):
             if served <= {

@@ -23,7 +23,7 @@ from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.replicates import replicate_in
 from cacheapp.system import processes
 
-HIT, MISS, UNCACHED, KEPT = OUTCOMES = ("hit", "miss", "uncached", "kept")
+HIT, MISS, UNCACHED, COMPANION = OUTCOMES = ("hit", "miss", "uncached", "kept")
 """An uncached call is one whose reply no cache would keep, such as an error.
 
 What only goes with a call, such as an upload, is `kept`. It does not count as a call.
@@ -96,7 +96,7 @@ class RunCall:
 
     @property
     def has_entry(self) -> bool:
-        return self.outcome in (HIT, KEPT) or (self.outcome == MISS and self.reason is None)
+        return self.outcome in (HIT, COMPANION) or (self.outcome == MISS and self.reason is None)
 
     @property
     def is_paid(self) -> bool:
@@ -160,7 +160,7 @@ class Totals:
         groups = [call.group for call in calls if call.group]
         reuse = len(groups) - len(set(groups)), sum(call.own_key is not None for call in calls)
         money = _sum(paid), _sum(spared), paid.count(None) + spared.count(None)
-        return cls(sum(outcomes), *outcomes, *money, *reuse, counts[KEPT])
+        return cls(sum(outcomes), *outcomes, *money, *reuse, counts[COMPANION])
 
     def with_own_prices(self, calls: Iterable[RunCall], own: Mapping[str, OwnPrice]) -> Self:
         """Add what an admin's prices make of those calls that have no cost."""
@@ -244,7 +244,7 @@ class RunHeader:
         process = processes.ENDED if self.state == "interrupted" else self.process
         return replace(self, command=secrets.blank_command(self.command), process=process)
 
-    def is_within(self, other: "RunHeader | None") -> bool:
+    def is_fully_copied_to(self, other: "RunHeader | None") -> bool:
         """Whether another copy of this run's record has all that this one has."""
         if other is None or other.ended:
             return other is not None and other.totals.calls >= self.totals.calls
@@ -340,7 +340,7 @@ class RunRecord:
     @property
     def model_calls(self) -> list[RunCall]:
         """Those of the answered calls that a model replied to."""
-        return [call for call in self.answered if call.outcome != KEPT]
+        return [call for call in self.answered if call.outcome != COMPANION]
 
     @property
     def has_hashes(self) -> bool:

@@ -10,7 +10,7 @@ from cacheapp.core.wording import counted
 from cacheapp.providers import requests
 from cacheapp.providers.requests import ModelRequest
 from cacheapp.runs.flags import RunFlags
-from cacheapp.runs.record import HIT, KEPT, MISS, RunCall, RunRecord
+from cacheapp.runs.record import COMPANION, HIT, MISS, RunCall, RunRecord
 from cacheapp.runs.replies import reply_of, require_replies, unanswered
 from cacheapp.stores.base import Capabilities, Store
 from cacheapp.system.network import is_loopback
@@ -61,8 +61,7 @@ class Replay(Store):
         """The call at the run's address, if both went to this machine. A local server's port is often not the same."""
         if call.target.address in self._hosts or len(self._local) != 1 or not is_loopback(call.target.host or ""):
             return call
-        target = replace(call.target, host=self._local[0].host, port=self._local[0].port)
-        return replace(call, target=target, key=requests.key(target.keyed, call.headers, call.draw, call.fields()))
+        return call.rekeyed(target=replace(call.target, host=self._local[0].host, port=self._local[0].port))
 
     def count(self, call: RunCall) -> None:
         self._served[call.key] += call.outcome == HIT
@@ -70,7 +69,7 @@ class Replay(Store):
 
     def differences(self) -> list[str]:
         """How the calls that were served differ from the run's. A call that missed is not among these."""
-        made = Counter(call.key for calls in self._calls.values() for call in calls if call.outcome != KEPT)
+        made = Counter(call.key for calls in self._calls.values() for call in calls if call.outcome != COMPANION)
         # A call that got no reply cannot be replayed, so a program that is the same misses it.
         unasked = max(0, len(unanswered(self.record)) - self._missed)
         less, more, label = (

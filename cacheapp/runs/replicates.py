@@ -1,5 +1,6 @@
 """Reads from a command which replicate it is, and whether it says that it resumes."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -9,13 +10,19 @@ from itertools import pairwise
 from typing import NamedTuple
 
 _SEED_NAME = re.compile(
-    r"(?!(?:.*_)?(?:n|num|max|min|no|per)_)(?:(?:.*_)?(?:trial|replicate|rep|repetition)|.*seeds?)"
+    r"(?!(?:.*_)?(?:n|num|max|min|no|per)_)(?:(?:.*_)?(?:trial|replicate|rep|repetition|(?:random|rng)_state)|.*seeds?)"
     r"(?:_?(?:id|idx|index|num|number|no|value)|_?\d)?"
 ).fullmatch
 _VALUE = re.compile(r"-?[\w.,+\[\]-]{1,40}").fullmatch
 _IS_NUMBER = re.compile(r"[0-9]{1,20}").fullmatch
 _ASSIGNMENT = re.compile(r"([-+]{0,2}[\w.-]+)=(.*)", re.DOTALL).fullmatch
 _TAKE_A_NUMBER = ("timeout", "gtimeout", "sleep", "taskset", "chrt", "exit")
+# What Slurm, PBS, Grid Engine, LSF, AWS Batch and Kubernetes call a job's place in its array.
+_ARRAY_INDEXES = (
+    *("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID", "SGE_TASK_ID", "LSB_JOBINDEX"),
+    *("AWS_BATCH_JOB_ARRAY_INDEX", "JOB_COMPLETION_INDEX"),
+)
+_LONGEST_SHOWN = 10
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _RESUMES = re.compile(
     r"(?i)(?!.*no[-_])(?:(?:--|\+{0,2})(?:[\w.-]*[-_.])?(?:resume|continue)(?:[-_](?:from|run|training|checkpoint|dir|id|path|last)[\w-]*)?"
@@ -30,16 +37,35 @@ class Replicate(NamedTuple):
 
 
 def replicate_in(command: Sequence[str], environ: Mapping[str, str] | None = None) -> Replicate:
-    """The values of the arguments and variables that are named like a seed, and any bare whole numbers."""
-    variables = sorted((environ or {}).items())
-    found = [(name, value) for name, value in variables if _is_seed(name) and _VALUE(value)] + list(
-        _seeds(_words(command))
-    )
+    """The values of the arguments and variables that are named like a seed, and any bare whole numbers.
+
+    Failing those, it is the job's place in an array, which a program may read as its seed.
+    """
+    environ = environ or {}
+    found = [(name, _shown(value)) for name, value in sorted(environ.items()) if _is_seed(name) and _VALUE(value)]
+    found += _seeds(_words(command))
+    found = found or [(name, environ[name]) for name in _ARRAY_INDEXES if _IS_NUMBER(environ.get(name, ""))]
     return Replicate(",".join(value for _, value in found)[:200], ", ".join(dict.fromkeys(name for name, _ in found)))
 
 
 def says_it_resumes(command: Sequence[str]) -> bool:
     return any(map(_RESUMES, _words(command)[1:]))
+
+
+def without_resuming(command: Sequence[str]) -> list[str]:
+    return [word for word in _words(command) if not _RESUMES(word)]
+
+
+def program_of(command: Sequence[str]) -> list[str]:
+    """The words that name the program, such as `python eval.py`. Inspect's subcommands are all one program."""
+    names = [os.path.basename(word) for word in _words(command)]
+    return ["inspect"] if "inspect" in names[:3] else [name for name in names if not name.startswith("-")][:2]
+
+
+def _shown(value: str) -> str:
+    """A long value of a variable may be a secret, as that of TOTP_SEED is. Its hash tells runs apart as well."""
+    is_short = all(len(part) <= _LONGEST_SHOWN for part in value.split(","))
+    return value if is_short else hashlib.sha256(value.encode()).hexdigest()[:8]
 
 
 def _words(command: Sequence[str]) -> list[str]:

@@ -1,54 +1,106 @@
-"""Settles a new run's replicate, and which run it continues."""
+"""Starts a run: its rules, its replicate, and which run it continues or replays."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from cacheapp.core.errors import BadInput, CacheappError
+from cacheapp.core.errors import BadInput, CacheappError, NotFound
+from cacheapp.core.wording import counted
+from cacheapp.runs.active import ActiveRun
+from cacheapp.runs.config import Config
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log import log_of
+from cacheapp.runs.new_header import new_header, recorded_command
 from cacheapp.runs.record import MAX_NAME, RunHeader
-from cacheapp.runs.replicates import replicate_in, says_it_resumes
+from cacheapp.runs.replay import Replay
+from cacheapp.runs.replicates import program_of, replicate_in, says_it_resumes, without_resuming
 from cacheapp.stores.base import Store
 
-_LATEST_RUNS = 20
+_LATEST_RUNS = 1_000
 
 
 class Start(NamedTuple):
     flags: RunFlags
-    source: str
+    source: str = ""
     """Where the replicate was found. It is blank if it was given."""
-    interrupted: RunHeader | None
+    interrupted: RunHeader | None = None
     """The run before this one, if that stopped short and this one does not continue it."""
+    replay: Replay | None = None
+
+    def new_run(
+        self, store: Store, name: str | None, command: Sequence[str], source: str, key_variables: Sequence[str] = ()
+    ) -> ActiveRun:
+        flags = replace(self.flags, no_prompts=self.flags.no_prompts or not store.takes_prompts)
+        run = ActiveRun(new_header(name, command, source, flags, key_variables), store, replay=self.replay)
+        run.has_replicate_by_variable = bool(self.source)
+        return run
+
+    def notices(self, project: Config) -> Iterator[str]:
+        """What decides which replies the run gets, to be said before it spends."""
+        if replicate := self.flags.replicate:
+            source = f", from {self.source}. --replicate names another, and --replicate '' none" if self.source else ""
+            yield f"Replicate {replicate}{source}."
+        if self.flags.continues:
+            yield f"Continuing the run {self.flags.continues}: its samples are not given again."
+        if project.flags.rules and not self.replay:
+            yield f"{counted(len(project.flags.rules), 'rule')} from {project.path}."
 
 
-def settle(store: Store, flags: RunFlags, name: str | None, command: Sequence[str]) -> Start:
-    """`flags.continues` may be a run's name."""
+def choose_start(
+    store: Store, flags: RunFlags, project: Config, name: str | None, command: Sequence[str], replayed: str | None
+) -> Start:
+    """`flags` are those that were given. `flags.continues` and `replayed` may each be a run's name."""
+    if replayed is not None:
+        if replace(flags, passed=[]).arguments() or flags.replicate is not None:
+            raise BadInput("A replay takes its rules and its replicate from the run that it replays. Leave them out.")
+        replay = _find_replay(store, replayed)
+        return Start(replace(replay.flags, passed=flags.passed), replay=replay)
+    flags = flags.with_rules_of(project.flags)
     if flags.replicate is not None and not (len(flags.replicate) <= MAX_NAME and flags.replicate.isprintable()):
         raise BadInput(f"A replicate's name is up to {MAX_NAME} printable characters.")
-    found = replicate_in(command, os.environ)
-    is_found = flags.replicate is None
+    found, is_found = replicate_in(command, os.environ), flags.replicate is None
     source, replicate = (found.source, found.name) if is_found else ("", flags.replicate)
     if flags.continues is not None:
         continued = log_of(store).find(flags.continues)
         if is_found and not replicate:
             replicate = continued.flags.replicate or ""
-        return Start(replace(flags, replicate=replicate, continues=continued.id), source, None)
-    flags, before, resumes = replace(flags, replicate=replicate), None, says_it_resumes(command)
-    with suppress(CacheappError):
-        # A command that resumes, such as `inspect eval-retry LOG`, may leave the seed to its checkpoint.
-        takes_any = resumes and is_found and not replicate
-        alike = (
-            each
-            for each in log_of(store).headers(_LATEST_RUNS)
-            if each.state != "running" and name in (None, each.name)
-        )
-        before = next((each for each in alike if takes_any or (each.flags.replicate or "") == replicate), None)
+        return Start(replace(flags, replicate=replicate, continues=continued.id), source)
+    flags, command, resumes = replace(flags, replicate=replicate), recorded_command(command), says_it_resumes(command)
+    # A command that resumes, such as `inspect eval-retry LOG`, may leave the seed to its checkpoint.
+    before = _run_before(store, name, command, None if resumes and is_found and not replicate else replicate)
     if before and resumes:
-        is_rerun = not before.why_incomplete and list(before.command) == list(command)
+        is_rerun = not before.why_incomplete and list(before.command) == command
         continued_id = before.flags.continues if is_rerun else before.id
         if continued_id and (is_rerun or before.why_incomplete or "eval-retry" in command):
-            return Start(replace(flags, continues=continued_id, replicate=before.flags.replicate or ""), source, None)
+            return Start(replace(flags, continues=continued_id, replicate=before.flags.replicate or ""), source)
     return Start(flags, source, before if before and before.why_incomplete else None)
+
+
+def _run_before(store: Store, name: str | None, command: list[str], replicate: str | None) -> RunHeader | None:
+    """The run that this one most likely follows. Other programs and other jobs of an array may have run since."""
+    earlier: list[RunHeader] = []
+    with suppress(CacheappError):
+        ended = (each for each in log_of(store).stored_headers(_LATEST_RUNS) if each.state != "running")
+        earlier = [each for each in ended if replicate in (None, each.flags.replicate or "")]
+    earlier = [each for each in earlier if name and each.name == name] or earlier
+    earlier = [each for each in earlier if program_of(each.command) == program_of(command)] or earlier
+    latest = {tuple(without_resuming(each.command)): each for each in reversed(earlier)}
+    same, resumes = latest.get(tuple(without_resuming(command))), says_it_resumes(command)
+    if same and (same.why_incomplete or (resumes and list(same.command) == command)):
+        return same
+    # Its options may have been changed since it stopped, as after a crash with too many workers.
+    stopped = [each for each in latest.values() if each.why_incomplete and resumes]
+    return max(stopped or earlier, key=lambda each: each.started, default=None)
+
+
+def _find_replay(store: Store, reference: str) -> Replay:
+    """A run that the local cache lacks may be the team's."""
+    try:
+        header = (log := log_of(store)).find(reference)
+    except NotFound:
+        if not store.team:
+            raise
+        header = (log := log_of(store.team)).find(reference)
+    return Replay(store, log.read(header, requests=False))

@@ -33,7 +33,7 @@ def copy_record(record: RunRecord, target: Store, *, requests: bool, copy_replie
     """
     log, header = log_of(target), record.header
     held = log.get(header.id)
-    if header.is_within(held):
+    if header.is_fully_copied_to(held):
         copy_replies()
         return False
     known = {call.identity: call.reply for call in log.read(held, requests=False).calls} if held else {}

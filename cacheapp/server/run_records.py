@@ -50,7 +50,7 @@ class IndexedRunLog(RunLog):
         self._files = FileRunLog(cache.store.medium) if cache.store.medium else None
 
     def headers(self, most: int | None = None) -> list[RunHeader]:
-        return list(map(self._with_totals, self._stored_headers(most)))
+        return list(map(self._with_totals, self.stored_headers(most)))
 
     def get(self, run_id: str) -> RunHeader | None:
         if run_id in self.recordings:
@@ -109,7 +109,7 @@ class IndexedRunLog(RunLog):
 
     def users_of(self, key: str, reply: str | None) -> tuple[list[tuple[RunHeader, RunCall]], bool]:
         """The latest runs that got a reply, and whether every run was searched."""
-        headers, searched, give_up = self._stored_headers(_SEARCHED_RUNS + 1), {}, time.monotonic() + _SEARCH_SECONDS
+        headers, searched, give_up = self.stored_headers(_SEARCHED_RUNS + 1), {}, time.monotonic() + _SEARCH_SECONDS
         for header in headers[:_SEARCHED_RUNS]:
             if time.monotonic() < give_up:
                 searched[self.index(header).pk] = header
@@ -147,7 +147,7 @@ class IndexedRunLog(RunLog):
             if run.run not in held:
                 run.delete()
 
-    def _stored_headers(self, most: int | None) -> list[RunHeader]:
+    def stored_headers(self, most: int | None = None) -> list[RunHeader]:
         found = {header.id: header for header in (self._files.stored_headers(most) if self._files else ())}
         found |= {run_id: record.header for run_id, record in self.recordings.items()}
         return sorted(found.values(), key=lambda header: header.started, reverse=True)[:most]

@@ -30,7 +30,7 @@ class LayeredStore(Store):
     def __init__(self, local: DirectoryStore, team: Store, copies_hits: bool) -> None:
         super().__init__(local.location)
         self.name, self.can, self.refusal, self.fallback = local.name, local.can, local.refusal, local.fallback
-        self.usage, self.medium, self.team = local.usage, local.medium, team
+        self.usage, self.medium, self.team, self.takes_prompts = local.usage, local.medium, team, local.takes_prompts
         self._local, self._team, self._copies_hits = local, team, copies_hits
         self._on_error: Callable[[CacheappError], None] = lambda error: None
         self._keeps_prompts: Callable[[], bool] = lambda: False
@@ -145,7 +145,7 @@ class LayeredStore(Store):
         return self._removed
 
     def _is_retracted(self, entry: Entry) -> bool:
-        """A model may have given the same reply again since, here or for the team."""
+        """Whether the team removed this reply after it was made, and has not stored it again."""
         if (self._team_tombstones().removed_at(entry) or -1) < (entry.created or 0):
             return False
         with suppress(CacheappError):

@@ -1,5 +1,6 @@
 """A cache's entries as JSON Lines, CSV or a zip, produced piece by piece."""
 
+from itertools import chain
 import hashlib
 import json
 import tempfile
@@ -88,7 +89,7 @@ def export(cache: Store, what: Selected, format: str, outcome: ExportResult) -> 
                 "The zip is the frozen cache byte for byte, so it lacks the recordings and their prompts."
             )
         what = replace(what, recordings=(), recorded_prompts={}, blanker=None)
-        _refuse_secrets(cache, what)
+        _refuse_unblanked(cache, what)
     return _zip(cache, what, outcome)
 
 
@@ -106,6 +107,24 @@ def _refuse_secrets(cache: Store, what: Selected) -> None:
     """Read everything once before the first piece goes out, since a download cannot be taken back."""
     if not what.allows_secrets:
         deque(_decoded(cache, what, ExportResult(), versions=True), maxlen=0)
+
+
+def _refuse_unblanked(cache: Store, what: Selected) -> None:
+    """As `_refuse_secrets`, for files that go byte for byte, and so keep what another export would blank."""
+    if what.allows_secrets:
+        return
+    blanking = replace(what, blanker=secrets.Blanker())
+    entries = _decoded(cache, what, ExportResult(), versions=True)
+    records = ((path, line) for path, lines in _record_files(cache, what) for line in lines)
+    for path in chain(
+        (file.path for file in entries if blanking.as_sent(file.entry) is not file.entry),
+        (path for path, line in records if list(_blanked(path, [line], blanking)) != [line]),
+    ):
+        raise BadInput(
+            f"{path} holds a secret in a request or a command, and a frozen cache is exported byte for byte. Unfreeze "
+            "it, so that the export blanks that. If it is no real secret, export with --allow-secrets.",
+            "secret",
+        )
 
 
 def _secret_in(entry: Entry, contents: Iterable[Any]) -> str | None:

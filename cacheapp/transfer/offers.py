@@ -84,7 +84,7 @@ def run_offers(
     """A cache's runs, less those that `target` has whole. If `what` is a run, only that one."""
     log, only = log_of(cache), what.run.record if what and what.run else None
     known = {each.id: each for each in log_of(target).headers()} if target and not only else {}
-    new = [only.header] if only else [each for each in log.headers() if not each.is_within(known.get(each.id))]
+    new = [only.header] if only else [each for each in log.headers() if not each.is_fully_copied_to(known.get(each.id))]
     found = list(run_records.check(cache.medium)) if cache.medium and new else []
     found += frozen.compare_runs(cache.run_checksums()) if frozen.run_files and new else ()
     flawed = {

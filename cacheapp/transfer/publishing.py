@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from cacheapp.core.secrets import MASK
-from cacheapp.runs import mixes
+from cacheapp.runs import doubts
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import NO_HASHES, RunHeader, RunRecord
 from cacheapp.runs.replay import Replay
@@ -24,7 +24,7 @@ def replay_line(header: RunHeader, path: str) -> str | None:
 def gaps(record: RunRecord) -> Iterator[str]:
     """What may keep the published run from replaying as it was."""
     yield from replay_gaps(record)
-    yield from (mixes.describe_mix(*mix) for mix in mixes.served_models(record))
+    yield from (doubts.describe_mix(*mix) for mix in doubts.served_models(record))
     if not record.has_hashes:
         yield NO_HASHES
     words = record.header.for_elsewhere().command if record.header.source == "command" else ()

@@ -10,7 +10,12 @@ import httpx
 import pytest
 
 from cacheapp import Cache, CacheMiss, CacheTransport, CacheWarning
+from cacheapp.runs.config import Config
+from cacheapp.runs.flags import RunFlags
+from cacheapp.runs.log import log_of
 from cacheapp.runs.replicates import replicate_in, says_it_resumes
+from cacheapp.runs.starting import choose_start
+from cacheapp.stores.opener import open_store
 from tests.support import replies
 from tests.support.asks import ASK, CHAT, RESPONSES, is_hit
 from tests.support.experiment import asking, command, run
@@ -51,6 +56,7 @@ def python(cli, provider, tmp_path):
         ("eval.py -T seed=3", "3"),
         ("eval.py --seeds 1 2 --limit 5", "1,2"),
         ("eval.py data.csv 3", "3"),
+        ("eval.py --random-state 3", "3"),
         ("timeout 600 python eval.py", ""),
         ("eval.py --workers 4 --trials 9 --num-seeds 2 --seed-file a.txt --epochs=8 -n 2", ""),
     ],
@@ -64,6 +70,10 @@ def test_a_commands_seed_is_its_replicate(line, replicate):
 def test_a_variable_gives_the_replicate_too_and_a_command_may_say_that_it_resumes():
     variables = {"PL_GLOBAL_SEED": "7", "PYTHONHASHSEED": "1", "REPLICATE_API_TOKEN": "r8", "SHLVL": "2"}
     assert replicate_in(["python", "eval.py"], variables) == ("7", "PL_GLOBAL_SEED")
+    in_array = {"SLURM_ARRAY_TASK_ID": "4"}
+    assert [replicate_in(["eval.py", *seed], in_array).name for seed in ([], ["--seed=4"])] == ["4", "4"]
+    secret = [replicate_in(["eval.py"], {"TOTP_SEED": f"JBSWY3DPEHPK3PX{last}"}).name for last in "PQ"]
+    assert (len(set(secret)), "JBSW" in "".join(secret)) == (2, False)
     words = [
         "--resume",
         "--resume-from=x",
@@ -111,6 +121,32 @@ def test_a_program_that_resumes_gets_new_samples_or_is_told(python, tmp_path, sa
         (tmp_path / "done").write_text("".join((tmp_path / "done").read_text().splitlines(True)[:3]))
         python(CHECKPOINTED, flags=flag.split())
     assert len(set((tmp_path / "done").read_text().splitlines())) == 6
+
+
+@pytest.mark.parametrize(
+    ("earlier", "line", "continued"),
+    [
+        (["eval.py !", "other.py"], "eval.py --resume", 0),
+        (["eval.py !", "other.py !"], "eval.py --resume", 0),
+        (["eval.py --task a !", *(f"eval.py --task b{n} !" for n in range(25))], "eval.py --task a --resume", 0),
+        (["eval.py --workers 4", "eval.py --workers 9 !", "other.py"], "eval.py --workers 4 --resume", 1),
+        (["eval.py !", "eval.py --api-key tulip --resume"], "eval.py --api-key tulip --resume", 0),
+        (["eval.py !", "eval.py --resume", "eval.py --limit 5 !"], "eval.py --resume", 0),
+        (["-m inspect eval task.py", "other.py !"], "-m inspect eval-retry a.eval", 0),
+        (["eval.py !", "eval.py"], "eval.py --resume", None),
+    ],
+)
+def test_a_command_that_resumes_finds_its_own_run_whatever_ran_since(root, earlier, line, continued):
+    def begin(line):
+        command = ["python", *line.removesuffix(" !").split()]
+        return choose_start(store, RunFlags(), Config(), None, command, None).new_run(store, None, command, "command")
+
+    store, ids = open_store(root, "write"), []
+    for each in earlier:
+        header = begin(each).finish(int(each.endswith("!"))).header
+        log_of(store).save_header(header)
+        ids.append(header.id)
+    assert begin(line).header.flags.continues == (None if continued is None else ids[continued])
 
 
 AT_ONCE = {
@@ -266,6 +302,25 @@ def test_other_weights_behind_one_name_are_another_model(root, provider, serving
     assert run(root, provider.url, ["Tea?", "Jam?"], replay="B")[1][0] == "Reply 3."
     with Cache(root, offline=True) as cache, cache.run():
         assert "Reply 1." in cache.http_client().post(provider.url + CHAT, json=asking("Tea?")).text
+
+
+def test_a_server_that_is_busy_or_loading_never_passes_for_the_weights_before(root, provider):
+    def reply(name, *statuses):
+        provider.says = llama(name) | {"statuses": list(statuses)}
+        return run(root, provider.url, ["Tea?"])[1][0]
+
+    assert [reply("A", 429), reply("B", 500), reply("A")] == ["Reply 1.", "Reply 2.", "Reply 1."]
+    assert [reply("C", 503), reply("D", 503)] == ["Reply 3.", "Reply 4."]
+    with pytest.warns(CacheWarning, match="could not be checked. They are taken to be those of"):
+        assert reply("A", 500, 500, 500) == "Reply 1."
+
+
+def test_a_named_scope_is_part_of_a_graders_key(root, provider):
+    graded = asking("[BEGIN DATA (0123abcd)]")
+    for scope, expected in (("a", "Reply 1."), ("b", "Reply 2."), ("a", "Reply 1.")):
+        with Cache(root) as cache, cache.run():
+            sent = cache.http_client().post(provider.url + CHAT, json=graded, headers={"Cacheapp-Scope": scope})
+        assert expected in sent.text
 
 
 def test_a_run_on_a_local_server_replays_at_another_port(root, provider):

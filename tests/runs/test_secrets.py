@@ -10,7 +10,7 @@ import pytest
 from cacheapp import Cache, CacheWarning
 from cacheapp.core.errors import BadInput
 from cacheapp.stores.directory import DirectoryStore
-from tests.support import experiment, replies
+from tests.support import experiment, replies, running
 from tests.support.asks import ASK, CHAT
 from tests.support.experiment import asking, command
 
@@ -98,6 +98,37 @@ def test_what_was_stored_unblanked_is_blanked_on_its_way_out(provider, root, tmp
     command("export", root, "-o", whole := tmp_path / "all.zip")
     command("push", root, team := tmp_path / "team")
     assert (leaks(one, whole, team), experiment.run(one, provider.url, ["Hello"], replay="old")[1]) == ([], paid)
+    command("freeze", root)
+    for options, place in (([], entry.key), (["--no-prompts"], run_id)):
+        with pytest.raises(BadInput, match=f"{place}.* holds a secret"):
+            command("export", root, *options, "-o", tmp_path / "frozen.zip")
+    command("export", root, "--allow-secrets", "-o", tmp_path / "frozen.zip")
+
+
+def test_a_secret_in_a_path_or_a_tests_name_is_not_kept_nor_a_long_parameter_recorded(provider, root):
+    def ask(secret):
+        with Cache(root) as cache, cache.run():
+            scope = {"Cacheapp-Scope": f"test_it[{secret}-What is the capital of France?]"}
+            return cache.http_client().post(f"{provider.url}/{OWN_KEY}{CHAT}", json=ASK, headers=scope).text
+
+    first, other, again = map(ask, [OWN_KEY, f"sk-proj-{HUSH * 2}", OWN_KEY])
+    assert (leaks(root), first == again != other) == ([], True)
+    assert not [path for path in (root / ".cacheapp/runs").iterdir() if "France" in path.read_text()]
+
+
+@pytest.mark.slow
+def test_a_run_leaves_no_prompt_where_a_cache_is_set_to_keep_none(cli, provider, root, tmp_path):
+    (team := tmp_path / "team").mkdir()
+    cli("add", team, "--name=team")
+    with running.command(root, provider.url, tmp_path, remote=["team"]) as inside:
+        provider.will_send({"error": {}}, status=429)
+        assert [inside.ask(asking(text)) for text in (f"Read {HUSH}.", "Read the old one.")] == [429, "Reply 2."]
+    assert (leaks(team), len(leaks(root))) == ([], 1)
+    cli("add", root, "--name=mine", "--no-keep-prompts")
+    with running.command("mine", provider.url, tmp_path) as inside:
+        inside.ask(asking("Read the zebra one."))
+    assert "set to keep no prompts" in inside.summary
+    assert not [path for path in (root / ".cacheapp/runs").iterdir() if "zebra" in path.read_text()]
 
 
 def test_a_function_that_is_cached_keeps_no_secret_of_its_prompt(root):

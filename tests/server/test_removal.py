@@ -11,9 +11,9 @@ import pytest
 
 from cacheapp import Cache, CacheWarning, Reply
 from cacheapp.core.reply import Entry
-from cacheapp.runs.active import new_header
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log import log_of
+from cacheapp.runs.new_header import new_header
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.retention import PruneRule
 from tests.support import experiment, peers, replies, services

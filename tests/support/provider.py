@@ -136,7 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.do_POST()
         self.server.asked.append(path)
         body = json.dumps(self.server.says.get(path, {"object": "list", "data": []})).encode()
-        self.send_response(200)
+        self.send_response(statuses.pop(0) if (statuses := self.server.says.get("statuses")) else 200)
         self.send_header("content-type", replies.JSON)
         self.send_header("content-length", str(len(body)))
         self.end_headers()

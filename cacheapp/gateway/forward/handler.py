@@ -9,7 +9,6 @@ import ssl
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -151,9 +150,7 @@ class Handler:
         if not set(re.findall(r"[a-z*]{2,}|\*", outgoing.header("accept-encoding").lower())) <= _DECODABLE:
             outgoing = outgoing.with_headers({"accept-encoding": "gzip, deflate"})
         if probing.is_due(request):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(probing.SECONDS):
-                    await probing.ask_server(request, self._upstream(incoming, intake.to_send(outgoing)))
+            await probing.ask_server(request, self._upstream(incoming, intake.to_send(outgoing)))
         lookup, call = CacheLookup(request, self._store, self._explain), request.call
         if call and call.role is Role.CREATE:
             self.watch(incoming.where.address)
@@ -177,7 +174,7 @@ class Handler:
                     self.hosts.refused[incoming.where.address] += 1
                 return await _answer(incoming.connection, answer)
         try:
-            real = await self._stand_ins.made_real(self._upstream(incoming, outgoing))
+            real = await self._stand_ins.with_live_ids(self._upstream(incoming, outgoing))
         except stand_ins.NotMade as refusal:
             return await _answer(incoming.connection, refusal.answer)
         except _network_errors() as error:

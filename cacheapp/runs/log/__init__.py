@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cacheapp.runs.log.base import NoRuns, RunLog
 from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.log.on_server import ServerRunLog
-from cacheapp.runs.record import HIT, KEPT
+from cacheapp.runs.record import COMPANION, HIT
 from cacheapp.stores.base import Store
 
 
@@ -22,4 +22,4 @@ def uses(log: RunLog) -> Iterator[tuple[str, float]]:
     for header in log.headers():
         if header.totals.hits:
             calls = log.read(header, requests=False).calls
-            yield from ((call.key, min(call.time, time.time())) for call in calls if call.outcome in (HIT, KEPT))
+            yield from ((call.key, min(call.time, time.time())) for call in calls if call.outcome in (HIT, COMPANION))

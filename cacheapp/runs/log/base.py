@@ -22,6 +22,10 @@ class RunLog(ABC):
     def headers(self, most: int | None = None) -> list[RunHeader]:
         """Every run, or only so many, newest first."""
 
+    def stored_headers(self, most: int | None = None) -> list[RunHeader]:
+        """As `headers`, but a run that has not ended need not be added up, so no call is read."""
+        return self.headers(most)
+
     @abstractmethod
     def get(self, run_id: str) -> RunHeader | None: ...
 

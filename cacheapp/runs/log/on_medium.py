@@ -50,7 +50,6 @@ class FileRunLog(RunLog):
         return list(map(self.with_totals, self.stored_headers(most)))
 
     def stored_headers(self, most: int | None = None) -> list[RunHeader]:
-        """As `headers`, but a run that has not ended is not added up, so no call is read."""
         by_run = self.files_by_run()
         latest = sorted(by_run, key=lambda run_id: max(info.modified for info in by_run[run_id].values()), reverse=True)
         found = (self._header(run_id, by_run[run_id]) for run_id in latest[: most or MAX_RUNS])

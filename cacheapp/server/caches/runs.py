@@ -17,11 +17,12 @@ from cacheapp.core.errors import BadInput, CacheappError, NotFound
 from cacheapp.core.limits import MIB
 from cacheapp.core.secrets import blank_command
 from cacheapp.runs import upkeep
-from cacheapp.runs.active import ActiveRun, new_header
+from cacheapp.runs.active import ActiveRun
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation, with_causes
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log.on_medium import FileRunLog
+from cacheapp.runs.new_header import new_header
 from cacheapp.runs.record import MISS, RunCall, RunHeader, RunRecord
 from cacheapp.runs.writer import RecordWriter
 from cacheapp.server import run_records
@@ -84,7 +85,7 @@ def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
     def begin() -> ActiveRun:
         header = new_header(name, [], "proxy", RunFlags(one_draw=True, no_prompts=not cache.keep_prompts))
         header = replace(header, id=f"proxy-{hashlib.sha256(name.encode()).hexdigest()[:16]}", user=actor.name)
-        run = ActiveRun(header, cache.store, keep_prompts=cache.keep_prompts, remember=False)
+        run = ActiveRun(header, cache.store, remember=False)
         if is_recorded and cache.store.medium:
             cache.store.require_present()
             log = FileRunLog(cache.store.medium)

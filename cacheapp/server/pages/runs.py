@@ -19,7 +19,7 @@ from cacheapp.core.wording import counted
 from cacheapp.runs.differences import Difference
 from cacheapp.runs.explainer import record_of_one_miss
 from cacheapp.runs.explanation import Cause, Explanation, causes
-from cacheapp.runs.record import HIT, KEPT, MISS, NO_HASHES, OUTCOMES, UNCACHED, RunCall, RunHeader, RunRecord
+from cacheapp.runs.record import COMPANION, HIT, MISS, NO_HASHES, OUTCOMES, UNCACHED, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replies import reply_of
 from cacheapp.server import run_records
 from cacheapp.server.auth.access import ADMIN
@@ -80,7 +80,7 @@ def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
     header, outcome = log.find(run), request.GET.get("outcome", "")
     totals = header.totals
     counts = {"": totals.calls + totals.kept, HIT: totals.hits, MISS: totals.misses}
-    counts |= {UNCACHED: totals.uncached, KEPT: totals.kept}
+    counts |= {UNCACHED: totals.uncached, COMPANION: totals.kept}
     outcome = outcome if outcome in OUTCOMES else ""
     shown = Paginator(range(counts[outcome]), _CALLS_A_PAGE).get_page(request.GET.get("page"))
     has_text = header.source == "recording" or bool(totals.uncached or totals.misses)

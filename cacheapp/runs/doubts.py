@@ -38,7 +38,7 @@ def mixes_by_cache(record: RunRecord, precedents: Precedents) -> list[str]:
     return [
         f"{describe_mix(model, counts)} {advice}"
         for model, counts in served_models(record)
-        if model in hit and not precedents.paid_for_all(model, set(counts))
+        if model in hit and not precedents.provider_mixed_them(model, set(counts))
     ]
 
 
@@ -61,7 +61,12 @@ def warnings_about(run: ActiveRun, record: RunRecord, store: Store, interrupted:
             if told := repeated_samples(record, log_of(store).read(interrupted, requests=False), run.sampled_hits):
                 yield told
     if not run.header.flags.offline:
-        for name, label in run.weights.assumed.items():
-            yield f"The weights at {name} could not be checked. They are taken to be those of the run {label}."
+        for name, (_, header) in run.weights.assumed.items():
+            yield f"The weights at {name} could not be checked. They are taken to be those of the run {header.label}."
+        for name in sorted(run.weights.unanswered - run.weights.assumed.keys()):
+            yield f"The weights at {name} could not be checked. If the model has changed, add --refresh."
     if count := run.notes[UNKNOWN_WEIGHTS]:
-        yield f"{counted(count, 'reply', 'replies')} stored with no weights were taken to be of these weights."
+        yield (
+            f"The run used {counted(count, 'cached reply', 'cached replies')} whose weights are not known. "
+            "If the model has changed, add --refresh."
+        )
