@@ -29,17 +29,17 @@ from cacheapp.stores.reader import Pending, Reader, batches
 from cacheapp.system.parallel import parallel_map
 
 _MOST_CLASSES = 200
-_RIDER_ENTRIES, _RIDER_TEXT = 5_000, 12_000
-"""How many entries may wait for a rider, and how many characters each may have on average."""
+_HOOK_ENTRIES, _HOOK_TEXT = 5_000, 12_000
+"""How many entries may wait for a hook, and how many characters each may have on average."""
 _NO_SIGN_OF_A_CACHE = {code for code, kind in KINDS.items() if kind.severity == NOTE} | {"startup-file", "secret"}
 
 
-class Rider(NamedTuple):
+class EntryHook(NamedTuple):
     """Other work on each entry, which the audit's reading serves too."""
 
-    make: Callable[[Inspection], Any]
+    compute: Callable[[Inspection], Any]
     """Runs in a worker process. It is left out for some entries where they are very large."""
-    take: Callable[[list[Any]], None]
+    collect: Callable[[list[Any]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ def audit(
     expect: str | None = None,
     steps: list[Step] | None = None,
     progress: Progress = no_progress,
-    rider: Rider | None = None,
+    hook: EntryHook | None = None,
 ) -> Report:
     """Audit every cache in a source. Raises `BadInput` where it holds no entries: that is never clean."""
     if expect and len(source.caches) > 1:
@@ -86,7 +86,7 @@ def audit(
             one = one._replace(path=_from_cache(one.path, places[0])) if alone else one
             links.update([hash(one.path)] * (one.code == "symlink"))
             found.add(_masked(one))
-        auditor = _Auditor(steps, sum(map(_count_entries, readers)), progress, rider)
+        auditor = _Auditor(steps, sum(map(_count_entries, readers)), progress, hook)
         for cache, reader, place in zip(source.caches, readers, places, strict=True):
             for one in auditor.check(cache, reader):
                 if not (alone or place == "."):
@@ -119,11 +119,11 @@ def audit(
 
 
 class _Auditor:
-    def __init__(self, steps: list[Step] | None, total: int, progress: Progress, rider: Rider | None) -> None:
+    def __init__(self, steps: list[Step] | None, total: int, progress: Progress, hook: EntryHook | None) -> None:
         self.contents, self.digest = Contents(), ""
         self.entries_digest = self.whole_digest = ""
         """Without and with the files of runs. `digest` is the second only where a frozen list covers those."""
-        self._steps, self._total, self._progress, self._rider = steps, total, progress, rider
+        self._steps, self._total, self._progress, self._rider = steps, total, progress, hook
         self._vouched: Counter[str] = Counter()
 
     def check(self, store: Store, reader: Reader) -> Iterator[Finding]:
@@ -131,8 +131,8 @@ class _Auditor:
         frozen, digest = FrozenList(store) if store.format.is_native else None, hashlib.sha256()
         matcher = StepMatcher(self._steps or [], reader.holds)
         classes: set[str] | None = None
-        # The workers go on while a rider works through a few thousand entries.
-        ahead = min(64, _RIDER_ENTRIES * len(layout.SHARDS) // max(1, self._total)) if self._rider else 0
+        # The workers go on while a hook works through a few thousand entries.
+        ahead = min(64, _HOOK_ENTRIES * len(layout.SHARDS) // max(1, self._total)) if self._rider else 0
         work = _batches(reader, matcher, self._rider)
         with closing(parallel_map(_check, work, entries=self._total, ahead=ahead)) as results:
             for shard, parts in groupby(results, lambda part: part.shard):
@@ -168,7 +168,7 @@ class _Auditor:
     def _count(self, part: _Checked, matcher: StepMatcher) -> None:
         self.contents.add(part.contents)
         if self._rider:
-            self._rider.take(part.also_made)
+            self._rider.collect(part.also_made)
         self._vouched.update(key=part.vouched, text=sum(map(matcher.claims, part.text_matches)))
         self._progress(self.contents.entries, self._total)
 
@@ -191,15 +191,15 @@ def _about_container(reader: Reader, classes: set[str] | None) -> Iterator[Findi
         yield Finding("pickle", None, None, f"Its pickles name {names}." if names else "Its pickles name no class.")
 
 
-def _batches(reader: Reader, matcher: StepMatcher, rider: Rider | None) -> Iterator[_Batch]:
+def _batches(reader: Reader, matcher: StepMatcher, hook: EntryHook | None) -> Iterator[_Batch]:
     for shard in reader.shards():
         steps = {key: each for key, each in matcher.by_key.items() if key.startswith(shard)}
         for batch in batches(reader.pending(_listed_keys(reader, shard))):
-            yield _Batch(shard, batch, steps, matcher.needs_text, rider.make if rider else None)
+            yield _Batch(shard, batch, steps, matcher.needs_text, hook.compute if hook else None)
 
 
 def _check(batch: _Batch) -> _Checked:
-    part, room = _Checked(batch.shard), _RIDER_TEXT * len(batch.entries)
+    part, room = _Checked(batch.shard), _HOOK_TEXT * len(batch.entries)
     for found in inspection.inspect_all(batch.entries):
         stored, key, entry, problems = found.stored, found.key, found.entry, found.problems
         if batch.also and (room := room - _text_length(entry)) > 0:

@@ -1,7 +1,6 @@
 """Characters that hide text from a reader, and how to show them."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -49,13 +48,3 @@ def split(text: str) -> Iterator[tuple[str, bool]]:
 def reveal(text: str, quote: Callable[[str], str] = str) -> str:
     """`quote` is applied to each description, which spells out text that nothing has escaped yet."""
     return "".join(f"⟦{quote(piece)}⟧" if hidden else piece for piece, hidden in split(text))
-
-
-def printable(text: str) -> str:
-    """One line that a terminal shows as it is: every control or format character is an escape."""
-    return "".join(
-        character.encode("unicode_escape").decode()
-        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") or character >= "\U000e0000"
-        else character
-        for character in text
-    )

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from cacheapp.audit import rules
-from cacheapp.audit.hidden import printable
 from cacheapp.core import secrets
 from cacheapp.core.errors import Unusable
 from cacheapp.core.reply import Entry
+from cacheapp.core.wording import printable
 from cacheapp.formats.interface import DecodedEntry, EntryBytes, Problem
 from cacheapp.formats.registry import FORMATS
 from cacheapp.stores.reader import Pending, Reader

@@ -9,7 +9,7 @@ from cacheapp.cli.options import json_option
 from cacheapp.core import wording
 from cacheapp.core.counts import COUNTERS
 from cacheapp.core.errors import BadInput, CacheappError
-from cacheapp.providers.prices import Spend, spend_by
+from cacheapp.providers.spending import Spend, spend_by
 from cacheapp.server.caches.handle import CacheFacts
 from cacheapp.stores import locations
 from cacheapp.stores.opener import is_archive

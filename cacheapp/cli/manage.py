@@ -122,7 +122,7 @@ def restore(reference: str, batch: str | None, replace: bool) -> None:
 @click.option("--empty", is_flag=True, help="Delete all of it for good.")
 @yes_option
 def trash(reference: str, empty: bool, yes: bool) -> None:
-    """List a cache's trash, or empty it. A batch is kept for 30 days, or under a size limit for at least one."""
+    """List a cache's trash, or empty it. Batches are kept for 30 days. A size limit may delete them after one day."""
     cache = context.open_cache(reference, "remove")
     if empty:
         selection = None
@@ -163,8 +163,9 @@ def prune(
     """
     if more_runs and not keep_run:
         raise BadInput(f"To keep what the run {more_runs[0]} used, write --keep-run before it.")
+    retention.require_unit(limits["max_size"])
     cache, runs = context.open_cache(reference, "remove"), [*keep_run, *more_runs]
-    records = [cache.read_run(each, complete=True) for each in runs]
+    records = [cache.runs.find_record(each, complete=True) for each in runs]
     rule = retention.PruneRule.parse(limits, pins.keys_to_keep(records) if runs else None)
     plan = cache.plan_prune(rule)
     for note in filter(None, (rule.caveat, plan.undated_note)):

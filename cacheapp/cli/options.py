@@ -40,8 +40,8 @@ def filter_options(command: Command) -> Command:
 
 def parse_filters(filters: Mapping[str, str | None]) -> "Filter | None":
     """None if the options choose nothing."""
-    if not any((value or "").strip() for name, value in filters.items() if name != "in"):
+    if not any(value is not None for value in filters.values()):
         return None
     from cacheapp.server.index.filters import Filter  # Slow to import.
 
-    return Filter.from_params(filters)
+    return Filter.from_given(filters) or None

@@ -29,7 +29,7 @@ def open_trusted(reference: str, *, offline: bool) -> Store:
     store = open_store(known.path, "look_up", fallback=known.fallback or None)
     assert isinstance(store, FileStore)
     store.name, store.folder_id, store.takes_prompts = known.name, known.folder_id, bool(known.keep_prompts)
-    if known.fallback and (other := registrations.find(known.fallback, everyone)) and not other.trusted:
+    if store.fallback and (other := registrations.find(store.fallback.location, everyone)) and not other.trusted:
         store.ignore_fallback()
     store.require_present()
     return store

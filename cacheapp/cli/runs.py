@@ -67,7 +67,7 @@ def runs(reference: str, delete: str | None, as_json: bool) -> None:
 def why(reference: str, run: str | None, save: bool, as_json: bool) -> None:
     """Explain the misses of a run: by default the latest, or else the one with this id or name."""
     cache = context.open_for_runs(reference)
-    record = cache.read_run(run, requests=True)
+    record = cache.runs.find_record(run, requests=True)
     with terminal.progress("Reading requests") as progress:
         explanations = cache.explain(record, progress)
     if as_json:

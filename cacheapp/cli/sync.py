@@ -14,7 +14,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress
 from cacheapp.core.wording import counted
-from cacheapp.runs import pins, upkeep
+from cacheapp.runs import upkeep
 from cacheapp.server.caches.handle import CacheHandle
 from cacheapp.transfer.importing import Imported, Importer
 from cacheapp.transfer.selected import Selected
@@ -63,7 +63,11 @@ def pull(
         raise BadInput("--mirror follows the whole cache, so it takes no --run. See `cacheapp prune --keep-run`.")
     digest = None if expect is None else parse_digest(expect)
     source, target = _open(remote, context.as_new_folder(reference))
-    what = replace(_selected(source, run, prompts=target.keeps_prompts), blanker=None)
+    if mirror and target.store.rest:
+        raise BadInput("--mirror would remove entries from the team's server. To add yours there, use `cacheapp push`.")
+    # Only a copy that stays with you goes byte for byte.
+    what = _selected(source, run, prompts=target.keeps_prompts)
+    what = what if target.store.rest else replace(what, blanker=None)
     sync = Sync(source.store, Importer(target.store, what, keep_removed=False, dry_run=dry_run))
     if digest:
         published = what if what.prompts else _selected(source, run, prompts=True)
@@ -89,7 +93,7 @@ def _open(source_reference: str, target_reference: str) -> tuple[CacheHandle, Ca
 def _selected(source: CacheHandle, run: str | None, *, prompts: bool) -> Selected:
     if run is None:
         return source.select(prompts=prompts)
-    return source.select_run(source.read_run(run, requests=prompts), prompts=prompts)
+    return source.select_run(source.runs.find_record(run, requests=prompts), prompts=prompts)
 
 
 def _copy(sync: Sync, source: CacheHandle, target: CacheHandle, label: str, dry_run: bool) -> Imported:
@@ -100,8 +104,7 @@ def _copy(sync: Sync, source: CacheHandle, target: CacheHandle, label: str, dry_
 def _remove_surplus(sync: Sync, target: CacheHandle, dry_run: bool) -> None:
     surplus, conflicts = _with_progress("Comparing", sync.surplus)
     surplus.update(conflicts)
-    target.pinned()  # This moves any pin that is still in the database into the cache.
-    spared = pins.spared(target.store)
+    spared = target.spared()
     if count := sum(key in spared for key in surplus):
         surplus = KeySet(key for key in surplus if key not in spared)
         terminal.note(f"Kept {counted(count)} that a pinned or live run used.")

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 import click
 
-from cacheapp.audit.hidden import printable
 from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress
+from cacheapp.core.wording import printable
 from cacheapp.stores import locations
 from cacheapp.system import os_errors, writing
 

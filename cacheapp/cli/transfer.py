@@ -59,7 +59,7 @@ def export(
         check_not_input(output, [reference, *(each.location for each in source.caches)])
         cache = context.only_cache(source)
         if calls:
-            record = cache.read_run(filters["run"], requests=not no_prompts, complete=True)
+            record = cache.runs.find_record(filters["run"], requests=not no_prompts, complete=True)
             chunks = call_rows.export(cache.store, record, format, prompts=not no_prompts, allows_secrets=allow_secrets)
         else:
             what = cache.select(chosen, prompts=not no_prompts)

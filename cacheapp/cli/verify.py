@@ -59,7 +59,7 @@ def verify(
     destination = Destination(None if base_url is None else hosts.checked_base_url(base_url), key_env)
     with context.open_source(reference) as source, terminal.progress("Drawing the sample") as progress:
         cache = context.only_cache(source)
-        record = None if run is None else cache.read_run(run)
+        record = None if run is None else cache.runs.find_record(run)
         plan = planning.make(cache.store.require("list"), destination, random.SystemRandom(), sample, record, progress)
     budget = LocalBudget(max_spend, None, registrations.own_prices())
     asker, status, has_enough = Asker(plan, budget), None, len(plan.questions) >= FEWEST

@@ -267,6 +267,14 @@ class Entry:
         return conversation.prompt(self.request.fields()) if self.prompt is None and self.request else self.prompt
 
 
+def only_adds_a_tail(new: Reply, old: Reply) -> bool:
+    """A stream is stored at its end marker, and again if more bytes follow. That is still the one reply."""
+    if not (old.raw and new.raw):
+        return False
+    is_longer = len(new.raw.body) > len(old.raw.body) and new.raw.body.startswith(old.raw.body)
+    return is_longer and (new.text, new.parts) == (old.text, old.parts)
+
+
 def normal_finish_reason(reported: str | None) -> str | None:
     """Normalise a finish reason. Every spelling of a cut-off reads as `length`."""
     return "length" if reported and reported.lower() in _CUT_OFF else reported

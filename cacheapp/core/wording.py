@@ -1,6 +1,7 @@
 """Figures as people read them, the same on pages and in the terminal."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -84,3 +85,13 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows as it is: every control or format character is an escape."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") or character >= "\U000e0000"
+        else character
+        for character in text
+    )

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -166,6 +167,13 @@ class Format:
     @property
     def is_native(self) -> bool:
         return self.open is None
+
+    def entry_or_none(self, stored: EntryBytes | None) -> Entry | None:
+        """None for what holds no entry that can be read."""
+        with suppress(Unusable):
+            if stored and not stored.problem:
+                return self.decode(stored).entry
+        return None
 
 
 def by_request(slots: Iterable[MovableEntry]) -> Iterable[list[MovableEntry]]:

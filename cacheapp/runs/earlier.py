@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from cacheapp.core.errors import Unavailable, Unusable
+from cacheapp.core.errors import Unavailable
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import KeptRequest
 from cacheapp.runs.volatile import KeyRules
@@ -55,11 +55,10 @@ class EarlierEntries:
                     rows[key] = row
             for record in reader.read_all(sorted(stamps.keys() - rows.keys())):
                 rows[record.key] = [stamps[record.key]]
-                with suppress(Unusable):
-                    entry = None if record.problem else store.format.decode(record).entry
-                    if entry and (request := entry.request) and entry.reply.raw:
-                        started = (entry.created or 0) - (request.seconds or 0)
-                        rows[record.key] += [self._identity(request), started, request.draw]
+                entry = store.format.entry_or_none(record)
+                if entry and (request := entry.request) and entry.reply.raw:
+                    started = (entry.created or 0) - (request.seconds or 0)
+                    rows[record.key] += [self._identity(request), started, request.draw]
         if memo and rows != known.value:
             memo.write(rows)
         for key, (_, *facts) in rows.items():

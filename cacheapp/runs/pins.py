@@ -5,7 +5,7 @@ A pin is a file in the cache, so it holds for every machine that changes the cac
 
 import json
 import time
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -124,12 +124,14 @@ def spared(store: Store) -> Spared:
     return Spared(pinned, frozenset(in_use), now - UNRECORDED_SECONDS if live else None)
 
 
-def warning(store: Store, keys: Container[str] | None, *, purge: Purge | None) -> str | None:
+def warning(store: Store, keys: Collection[str] | None, *, purge: Purge | None) -> str | None:
     """Says so if removing these keys, or with None all, would take replies of pinned runs."""
     taken, labels, pinned = set[ReplyRef](), list[str](), listed(store)
     matched = set[str]()
-    if pinned and purge and purge.matches and store.medium:
-        matched = {record.path for record in filter(purge.matches, Versions(store.medium).read_all())}
+    if pinned and purge and store.medium:
+        reader = store.reader()
+        matches = purge.with_secrets_of(store.format, reader.read_all(filter(reader.holds, keys or ()))).matches
+        matched = {record.path for record in filter(matches, Versions(store.medium).read_all())}
     for pin in pinned:
         try:
             calls = with_hashes(store, _record(store, pin))
@@ -147,7 +149,7 @@ def warning(store: Store, keys: Container[str] | None, *, purge: Purge | None) -
     return f"This takes {counted(len(taken), 'reply', 'replies')} of the pinned {runs}." if taken else None
 
 
-def require_confirmed(store: Store, keys: Container[str] | None, *, purge: Purge | None, pinned: bool) -> str | None:
+def require_confirmed(store: Store, keys: Collection[str] | None, *, purge: Purge | None, pinned: bool) -> str | None:
     """Raise `Pinned` if there is a `warning` that `pinned` does not confirm. Otherwise returns it."""
     if (told := warning(store, keys, purge=purge)) and not pinned:
         error = Pinned(f"{told} An admin must confirm that, or unpin it first. Nothing was removed.")
@@ -164,10 +166,12 @@ def remove_entries(store: Store, keys: Collection[str] | None, *, pinned: bool =
     if keys is not None and options.get("reason", "removed") not in CHOSEN_BY_A_PERSON:
         # A run may have begun, or been pinned, since the rule chose.
         kept = spared(store)
-        return store.remove(KeySet(key for key in keys if key not in kept), **options)
+        left = KeySet(key for key in keys if key not in kept)
+        # A purge also deletes the text that runs keep, which a rule that chose nothing must not do.
+        return store.remove(left, **options) if left or not options.get("purge") else Removal(purged=True)
     if store.rest:
         options["pinned"] = pinned
-    chosen = keys if keys is not None else options.get("only")
+    chosen = keys if keys is not None or options.get("purge") else options.get("only")
     told = require_confirmed(store, chosen, purge=options.get("purge"), pinned=pinned)
     removal = store.clear(**options) if keys is None else store.remove(keys, **options)
     removal.notes.extend([told.replace("This takes", "That took")] if told and removal.count and not store.rest else [])

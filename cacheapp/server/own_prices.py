@@ -1,10 +1,10 @@
 """The prices that an admin sets for models with no list price."""
 
-from cacheapp.audit.hidden import printable
 from cacheapp.core import wording
 from cacheapp.core.counts import UNREPORTED, PriceTier
 from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.core.jsontypes import MAX_LABEL
+from cacheapp.core.wording import printable
 from cacheapp.providers import prices
 from cacheapp.providers.prices import OwnPrice
 from cacheapp.server.auth import log

@@ -197,17 +197,14 @@ class Store:
     def entries(self, skip: Callable[[str], bool] = lambda key: False) -> Iterator[Entry]:
         """Every entry that can be decoded, but for those whose key is skipped."""
         with os_errors.translated(f"read {self.location}"), self.reader() as reader:
-            for stored in reader.read_all(filterfalse(skip, reader.all_keys())):
-                if not stored.problem:
-                    with suppress(Unusable):
-                        yield self.format.decode(stored).entry
+            yield from filter(
+                None, map(self.format.entry_or_none, reader.read_all(filterfalse(skip, reader.all_keys())))
+            )
 
     def find(self, key: str) -> Entry | None:
         """The entry under a key, whether or not it would answer. This is not a look-up, and counts nothing."""
-        with os_errors.translated(f"read {self.location}"), self.reader() as reader, suppress(Unusable):
-            if (stored := reader.find(key)) and not stored.problem:
-                return self.format.decode(stored).entry
-        return None
+        with os_errors.translated(f"read {self.location}"), self.reader() as reader:
+            return self.format.entry_or_none(reader.find(key))
 
     def open_checksums(self) -> BufferedReader | None:
         """The list as it was written at the freeze, or None if the cache is not frozen. Raises `Unusable`."""

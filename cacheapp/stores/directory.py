@@ -14,7 +14,7 @@ from cacheapp.core.keyset import KeySet
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MIB
 from cacheapp.core.lookup import OnDamage, Read, look_up, refuse_to_replace_as_seen
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import Entry, ReplyRef
+from cacheapp.core.reply import Entry, ReplyRef, only_adds_a_tail
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
 from cacheapp.stores import locations, tombstones
@@ -163,7 +163,7 @@ class DirectoryStore(FileStore):
                 held = filter(None, map(HeldReply.read, batch.reader().read_all()))
                 tombstones.add(self._medium, batch.name, (tombstones.line_for(each.entry) for each in held))
 
-    def _allowed(self, entry: Entry, data: bytes) -> tuple[Entry, bytes]:
+    def _without_purged_prompt(self, entry: Entry, data: bytes) -> tuple[Entry, bytes]:
         """A purged key keeps no request again."""
         if entry.has_prompt and self.tombstones().bars_request(entry.key):
             return (entry := entry.without_prompt()), harnessr.encode(entry)
@@ -190,7 +190,7 @@ class DirectoryStore(FileStore):
             return {file.path for file in self.versions.listed(set(keys))}
 
     def _write_version(self, entry: Entry, data: bytes) -> Written:
-        entry, data = self._allowed(entry, data)
+        entry, data = self._without_purged_prompt(entry, data)
 
         def commit() -> Written:
             self.refuse_if_frozen()
@@ -207,7 +207,7 @@ class DirectoryStore(FileStore):
         The caller has refused a frozen cache, so that no folder is made in one.
         """
         key, path = entry.key, layout.relative_path(entry.key)
-        entry, data = self._allowed(entry, data)
+        entry, data = self._without_purged_prompt(entry, data)
 
         def earlier() -> Entry | None:
             return None if replace else look_up(self._places[:1], key, None, expect_json=expect_json, as_seen=as_seen)
@@ -233,7 +233,7 @@ class DirectoryStore(FileStore):
             old = look_up(self._places[:1], key, None, expect_json=False, as_seen=True)
             if old and old.reply_hash != entry.reply_hash:
                 self.versions.keep_for_runs(self._medium.reader().find(key))
-            if is_new := not _only_adds_a_tail(entry, old):
+            if is_new := not (old and only_adds_a_tail(entry.reply, old.reply)):
                 self.trash.keep_replaced(key)
             return Written(entry, stored=is_new, replaced=is_new) if staged.replace_if(found) else None
 
@@ -371,11 +371,3 @@ class DirectoryStore(FileStore):
         with os_errors.translated(action), self._medium.locked():
             self.refuse_if_frozen()
             yield
-
-
-def _only_adds_a_tail(new: Entry, old: Entry | None) -> bool:
-    """A stream is stored at its end marker, and again if more bytes follow. That is still the one reply."""
-    if not (old and old.reply.raw and new.reply.raw):
-        return False
-    longer = len(new.reply.raw.body) > len(old.reply.raw.body) and new.reply.raw.body.startswith(old.reply.raw.body)
-    return longer and (new.reply.text, new.reply.parts) == (old.reply.text, old.reply.parts)

@@ -4,13 +4,11 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, Protocol, Self
 
-from cacheapp.core.errors import Unusable
 from cacheapp.core.limits import MIB
 from cacheapp.core.progress import Progress, no_progress
 from cacheapp.formats import harnessr, layout
@@ -111,9 +109,8 @@ class Reader(ABC):
         return {each.key: self._hashes(each) if replies else Hashes(each.sha256) for each in self.read_all(keys)}
 
     def _hashes(self, stored: EntryBytes) -> Hashes:
-        with suppress(Unusable):
-            if not stored.problem and ((entry := self.format.decode(stored).entry).reply.ok or entry.as_seen):
-                return Hashes(stored.sha256, entry.reply_hash, entry.has_prompt)
+        if (entry := self.format.entry_or_none(stored)) and (entry.reply.ok or entry.as_seen):
+            return Hashes(stored.sha256, entry.reply_hash, entry.has_prompt)
         return Hashes(stored.sha256)
 
     # The next two are asked inside the index's transactions, so they answer only where that takes no time.

@@ -260,7 +260,7 @@ class RemoteStore(Store):
         if not is_problem and (response.is_server_error or response.status_code in (408, 429)):
             raise self._down(started, f"HTTP {response.status_code}")
         if response.is_server_error and time.monotonic() - started > _SLOW_SECONDS:
-            # So it is while the server waits for a database or a bucket that is down.
+            # A slow error usually means that the server's database or bucket is down, so back off.
             raise self._down(started, str(self._json(response).get("detail")).rstrip("."))
         self._backoff.reset()
         if response.is_success:

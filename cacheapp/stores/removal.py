@@ -1,20 +1,24 @@
 """Takes entries out of a harnessr cache, to its trash or for good, and says what any removal came to."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain, groupby
 
+from cacheapp.core import jsontext, secrets, wire
+from cacheapp.core.errors import Unusable
 from cacheapp.core.keys import is_legacy
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, is_cancelled
 from cacheapp.core.reply import Entry
 from cacheapp.core.wording import counted
 from cacheapp.formats import layout
-from cacheapp.formats.interface import EntryBytes
+from cacheapp.formats.interface import EntryBytes, Format
 from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Medium
 from cacheapp.stores.trash import REMOVED, Trash
-from cacheapp.stores.versions import HeldReply, Versions, path_of
+from cacheapp.stores.versions import HeldReply, VersionFile, Versions, path_of
 
 CHOSEN_BY_A_PERSON = ("removed", "cleared")
 """The reasons for a removal that someone asked for entry by entry, or for all. The others follow from a rule."""
@@ -30,6 +34,26 @@ class Purge:
     """Told of all that is about to go."""
     filter: Mapping[str, str] | None = None
     """For a server, what `matches` was made from."""
+
+    def with_secrets_of(self, format: Format, entries: Iterable[EntryBytes]) -> "Purge":
+        """Also match the old copies that hold a secret which one of these holds. They are read only if needed."""
+
+        @cache
+        def wanted() -> set[bytes]:
+            found = set[bytes]()
+            for entry in filter(None, map(format.entry_or_none, entries)):
+                text = jsontext.unescape(jsontext.dump(wire.to_json(entry)))
+                found.update(text[each.start : each.end].encode() for each in secrets.find(text))
+            return found
+
+        def matches(stored: EntryBytes) -> bool:
+            with suppress(Unusable):
+                data = format.unpack(stored.data or b"") if wanted() else b""
+                if any(secret in data for secret in wanted()):
+                    return True
+            return self.matches is not None and self.matches(stored)
+
+        return replace(self, matches=matches)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +104,7 @@ class Remover:
     def move_to_trash(self, reason: str) -> Removal:
         batch = self._trash.new_batch(reason)
         if reason in CHOSEN_BY_A_PERSON:
-            self._delete_twins()
+            self._delete_versions_equal_to_entries()
         if reason == REMOVED:
             # First, so that no kill leaves a removal without its tombstone.
             tombstones.add(self._medium, batch.name, map(tombstones.line_for, _entries(self._live())))
@@ -100,9 +124,14 @@ class Remover:
             self._medium.delete([layout.file_name(key) for key in held], shard)
             return sorted(forgotten.union(held))
 
+        matches = reach.with_secrets_of(self._reader.format, self._live()).matches
+        # A copy under a purged key goes with that key, and so is counted as the entry.
+        matched = [
+            each for each in filter(matches, self._in_trash()) if not (self._wanted and each.key in self._wanted)
+        ]
         # A prune's purge takes only what it would have moved, and leaves the runs their versions.
-        versions = list(self._versions.listed(self._wanted)) if reason in CHOSEN_BY_A_PERSON else []
-        matched = list(filter(reach.matches, self._old_copies())) if reach.matches else []
+        versions = list(self._versions_to_purge(reason)) if reason in CHOSEN_BY_A_PERSON else []
+        matched += filter(matches, self._versions.read_all()) if reason in CHOSEN_BY_A_PERSON else ()
 
         def doomed() -> Iterator[Entry]:
             held = (self._versions.load(each.key, each.path) for each in versions)
@@ -114,7 +143,6 @@ class Remover:
             # After a clear, the same requests are usually recorded again.
             lines = ((tombstones.line_for(each), *[each.key] * (reason == REMOVED)) for each in doomed())
             tombstones.add(self._medium, trash.new_batch(tombstones.PURGED).name, chain.from_iterable(lines))
-        self._delete_copies_of_secrets()
         paths = {each.path for each in versions} | {stored.path for stored in matched}
         self._versions.delete(paths)
         version_count = sum(path.startswith(layout.VERSIONS) for path in paths)
@@ -141,25 +169,22 @@ class Remover:
         groups = (list(group) for _, group in groupby(self._wanted, lambda key: key[:2]))
         return reader.read_all(key for group in groups for key in reader.held(group))
 
-    def _old_copies(self) -> Iterator[EntryBytes]:
-        """What the trash and the earlier versions hold, each with its path in the cache."""
+    def _in_trash(self) -> Iterator[EntryBytes]:
+        """What the trash holds, each with its path in the cache."""
         for batch in self._trash.batches():
             yield from (each._replace(path=f"{batch.folder}/{each.path}") for each in batch.reader().read_all())
-        yield from self._versions.read_all()
 
-    def _delete_twins(self) -> None:
+    def _versions_to_purge(self, reason: str) -> Iterator[VersionFile]:
+        """A clear that was confirmed for some entries also takes the versions under keys that have none."""
+        for each in self._versions.listed():
+            if self._is_wanted(each.key) or (reason != REMOVED and not self._reader.holds(each.key)):
+                yield each
+
+    def _delete_versions_equal_to_entries(self) -> None:
         """A reply that came back to its key is also a version. It must not go on answering replays from there."""
         keys = self._reader.held(sorted({each.key for each in self._versions.listed(self._wanted)}))
         held = filter(None, map(HeldReply.read, self._reader.read_all(keys)))
         self._versions.delete(path_of(each.entry.ref) for each in held)
-
-    def _delete_copies_of_secrets(self) -> None:
-        reader, wanted = self._reader, self._wanted
-        live = reader.all_keys() if wanted is None else filter(reader.holds, wanted)
-        for batch, shared in self._trash.sharing_a_secret(reader, live).items():
-            # A copy under a purged key goes with that key, and so is counted as the entry.
-            for key in (key for key in shared if wanted is None or key not in wanted):
-                self._medium.delete([layout.file_name(key)], f"{batch.folder}/{key[:2]}")
 
     def _each_shard(self, remove: Callable[[str, list[str], list[str]], list[str]]) -> Removal:
         """`remove` takes a shard, the keys named in it and those of them that are held. It returns those that went."""

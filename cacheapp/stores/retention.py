@@ -3,13 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple
 
 from cacheapp.core import wording
-from cacheapp.core.errors import BadInput, Unusable
+from cacheapp.core.errors import BadInput
 from cacheapp.core.keyset import KeySet
 from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores.base import Store
@@ -148,10 +147,8 @@ def candidates_in(store: Store, uses: Iterable[tuple[str, float]] = ()) -> Calla
 
 
 def _candidate(store: Store, stored: EntryBytes) -> PruneCandidate:
-    created = None
-    with suppress(Unusable):
-        created = None if stored.problem else store.format.decode(stored).entry.created
-    created = (stored.time or 0) if created is None else created
+    entry = store.format.entry_or_none(stored)
+    created = entry.created if entry and entry.created is not None else stored.time or 0
     return PruneCandidate(stored.key, created, created, stored.size)
 
 

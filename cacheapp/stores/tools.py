@@ -89,12 +89,12 @@ class ToolStore(FileStore):
             with self.reader() as reader:
                 slots, batch = reader.select(wanted), trash.new_batch(reason)
                 failures = [] if wanted is not None and all(map(reader.holds, sorted(wanted))) else reader.unread()
-                sharing = trash.sharing_a_secret(reader, [slot.key for slot in slots]) if purge else {}
-            gone, shared = set[str](), {key for found in sharing.values() for key in found}.difference(wanted or ())
-            if purge and purge.matches:
-                for each in trash.batches():
+                gone, shared = set[str](), set[str]()
+                doomed = reader.read_all(slot.key for slot in slots)
+                matches = purge.with_secrets_of(self.format, doomed).matches if purge else None
+                for each in trash.batches() if matches else ():
                     with each.reader() as old:
-                        shared |= {copy.key for copy in filter(purge.matches, old.read_all())}.difference(wanted or ())
+                        shared |= {copy.key for copy in filter(matches, old.read_all())}.difference(wanted or ())
             failures += trash.delete_copies(shared, set()).failures if shared else []
             if purge and wanted:
                 # The copies go first: after an interruption, the entry itself says what is left to do.
@@ -110,7 +110,7 @@ class ToolStore(FileStore):
         gone = gone.difference(slot.key for slot in slots) | done
         failures = outcome.failures + failures
         if len(failures) > _MOST_NOTES:
-            failures[_MOST_NOTES:] = [f"So it is with {len(failures) - _MOST_NOTES:,} more files."]
+            failures[_MOST_NOTES:] = [f"{len(failures) - _MOST_NOTES:,} more files could not be changed."]
         if failures and not gone:
             raise Unavailable(" ".join([f"No entry was removed from {self.name}.", *failures]))
         notes = failures + ([self._editor.caveat] if done and self._editor.caveat else [])

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from cacheapp.core import jsontext, secrets, wire
 from cacheapp.core.errors import BadInput, NotFound, Unusable
 from cacheapp.core.progress import Progress, is_cancelled
 from cacheapp.core.wording import counted
@@ -182,23 +181,6 @@ class Trash:
     def require_as_counted(self, selection: str | None) -> None:
         if selection is not None and selection != self.count_and_hash()[1]:
             raise BadInput("The trash has changed since it was counted, so nothing was deleted.", "changed")
-
-    def sharing_a_secret(self, live: Reader, keys: Iterable[str]) -> dict[Batch, list[str]]:
-        """By batch, the trashed entries that hold a credential which one of these live entries holds."""
-        batches, wanted = self.batches(), set[bytes]()
-        for stored in live.read_all(keys) if batches else ():
-            with suppress(Unusable):
-                text = jsontext.unescape(jsontext.dump(wire.to_json(live.format.decode(stored).entry)))
-                wanted.update(text[each.start : each.end].encode() for each in secrets.find(text))
-        found: dict[Batch, list[str]] = {}
-        for batch in batches if wanted else ():
-            with batch.reader() as reader:
-                for stored in reader.read_all():
-                    with suppress(Unusable):
-                        data = reader.format.unpack(stored.data or b"")
-                        if any(secret in data for secret in wanted):
-                            found.setdefault(batch, []).append(stored.key)
-        return found
 
     def make_way(self, name: str, on_conflict: OnConflict) -> None:
         """Move the entries that have a batch's keys to the trash, so that restoring it puts its own back."""

@@ -5,7 +5,6 @@ A run's record names its replies by hash, and finds them here. No look-up reads 
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -30,10 +29,8 @@ class HeldReply(NamedTuple):
     @classmethod
     def read(cls, stored: EntryBytes | None) -> Self | None:
         """None for a file that holds no entry."""
-        with suppress(Unusable):
-            if stored and stored.data is not None:
-                return cls(harnessr.decode(stored.key, stored.data).entry, stored)
-        return None
+        entry = harnessr.FORMAT.entry_or_none(stored)
+        return cls(entry, stored) if entry and stored else None
 
     @classmethod
     def of(cls, entry: Entry) -> Self:

@@ -1,6 +1,5 @@
 """A cache's entries as JSON Lines, CSV or a zip, produced piece by piece."""
 
-from itertools import chain
 import hashlib
 import json
 import tempfile
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from cacheapp import providers

@@ -122,7 +122,9 @@ class Importer:
     def _add_run(self, offer: RunOffer) -> None:
         """Copy a record, and as versions those of its replies that did not become entries here."""
         if self.dry_run:
-            self.result.runs += not offer.record.header.is_fully_copied_to(log_of(self.store).get(offer.record.header.id))
+            self.result.runs += not offer.record.header.is_fully_copied_to(
+                log_of(self.store).get(offer.record.header.id)
+            )
             return
         record = upkeep.for_copy(offer.record, offer.source, self.store)
         versions = Importer(self.store, self.what, self.keep_removed, as_versions=True, rewrite=self.rewrite)

@@ -22,8 +22,8 @@ from cacheapp.verify.questions import SKIPS, Question
 from cacheapp.verify.statistic import ALPHA, FEWEST, Content
 
 CAVEAT = (
-    "This is a spot check. A few forged replies among many can pass, and so can small edits within long sampled "
-    "replies. Skipped entries are not checked, and a retired model cannot be asked."
+    "This is a spot check. A few forged replies among many can pass, and so can small edits within a "
+    "reply. Skipped entries are not checked, and a retired model cannot be asked."
 )
 _SHOWN_CHARACTERS, _SHOWN_ERRORS = 4_000, 3
 # Chinese and Japanese have no spaces, so each of their characters is a word.

@@ -54,6 +54,7 @@ def test_the_servers_key_is_for_model_calls_that_name_no_state(paid, provider):
     ]
     assert [each for each in refused if paid.request(*each[:2], json=each[2]).status_code != 403] == []
     assert paid.post("/v1/responses", content=b'{"conversation": "c1", "conversation": null}').status_code == 400
+    assert "x-lora-adapter chooses the model" in paid.post(CHAT, json={}, headers={"X-Lora-Adapter": "b"}).text
     assert provider.calls == []
     own_names = {"tools": [{"type": "function", "parameters": {"properties": {"file_id": {"type": "string"}}}}]}
     assert "stored" in paid.post(CHAT, json=own_names).headers["cache-status"]

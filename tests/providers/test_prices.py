@@ -10,7 +10,7 @@ from genai_prices.types import TieredPrices
 from cacheapp import providers
 from cacheapp.core.counts import Counts
 from cacheapp.core.reply import Entry, Reply, Usage
-from cacheapp.providers import prices
+from cacheapp.providers import prices, spending
 from tests.support import replies
 from tests.support.samples import key
 
@@ -79,7 +79,7 @@ def test_the_rate_for_a_long_prompt_goes_by_each_call():
     for each in calls:
         counts.count_lookup(Entry(key(1), Reply("Hi.", model, "stop", each), created=0), host)
     assert prices.cost(host, model, calls[0]) > 300 * prices.cost(host, model, calls[1])
-    assert prices.savings(counts.saved, 3).dollars == sum(prices.cost(host, model, each) for each in calls)
+    assert spending.priced_savings(counts.saved, 3).dollars == sum(prices.cost(host, model, each) for each in calls)
 
 
 def cost_of(host, model, api, body):

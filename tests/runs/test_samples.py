@@ -351,6 +351,7 @@ def test_each_projects_default_folder_is_its_own_and_shows_own_prices(python, cl
     python("ask()")
     cli("price", "m", "--input", "1000000", "--output", "0")
     assert json.loads(cli("runs", "llm-cache", "--json").stdout)[0]["spent"] > 0
+    assert "unknown" not in cli("stats", "llm-cache").stdout
     cli("add", "llm-cache")
     assert [each["name"][-10:] for each in json.loads(cli("list", "--json").stdout)] == ["-llm-cache"]
 

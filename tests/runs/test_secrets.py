@@ -124,7 +124,8 @@ def test_a_run_leaves_no_prompt_where_a_cache_is_set_to_keep_none(cli, provider,
         provider.will_send({"error": {}}, status=429)
         assert [inside.ask(asking(text)) for text in (f"Read {HUSH}.", "Read the old one.")] == [429, "Reply 2."]
     assert (leaks(team), len(leaks(root))) == ([], 1)
-    cli("add", root, "--name=mine", "--no-keep-prompts")
+    experiment.run(root, provider.url, [], rules={"keep_prompts": False})
+    cli("add", root, "--name=mine")
     with running.command("mine", provider.url, tmp_path) as inside:
         inside.ask(asking("Read the zebra one."))
     assert "set to keep no prompts" in inside.summary

@@ -89,9 +89,9 @@ def test_a_frozen_cache_takes_no_limit_and_is_never_swept(admin, tmp_path):
 
 
 def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
-    from cacheapp.server import run_records
     from cacheapp.server.caches import registered, registering
     from cacheapp.server.caches.registered import RegisteredHandle
+    from cacheapp.server.run_index import IndexedRunLog
     from cacheapp.stores.retention import PruneRule
 
     root = tmp_path / "rerun"
@@ -105,7 +105,7 @@ def test_the_records_of_reruns_go_before_any_reply_does(admin, tmp_path):
     preview = RegisteredHandle(admin, cache).preview_limit(rule := PruneRule(None, None, du(root) * 0.6))
     RegisteredHandle(admin, cache).set_limit(rule)
     registered.sweep(cache)
-    left = [int(header.name) for header in run_records.IndexedRunLog(cache).headers()]
+    left = [int(header.name) for header in IndexedRunLog(cache).headers()]
     assert (len(held(root)), preview["removed"], cache.sweep_error, du(root) <= rule.max_size) == (4, 0, "", True)
     assert left == [*range(39, preview["runs"] - 1, -1), 0]
     assert not (root / ".cacheapp/runs/headless.jsonl").exists()

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cacheapp import Cache, CacheWarning, Reply
+from cacheapp import Cache, CacheappError, CacheWarning, Reply
 from cacheapp.core.reply import Entry
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log import log_of
@@ -190,6 +190,56 @@ def test_a_purge_by_search_spares_the_entry_that_replaced_a_match(tmp_path):
         cache.put(key(1), "Nobody", replace=True)
     assert "1 copy from the trash" in command("delete", tmp_path, "--search", "Quillfeather", "--purge", "--yes")
     assert (holding(tmp_path, "Quillfeather"), held(tmp_path)) == ([], {key(1)})
+
+
+def test_a_purge_takes_the_same_secret_from_the_versions_under_other_keys(provider, tmp_path):
+    secret = "sk-proj-" + "q7Zk2Lm9Xv4Rt8Bn3Wc6Yh1D" * 2
+    for _ in range(2):
+        provider.will_send(replies.chat(f"It is {secret}."))
+    experiment.run(tmp_path, provider.url, ["One?", "Two?"], "first")
+    experiment.run(tmp_path, provider.url, ["Two?"], read=False)
+    (live,) = (path.stem for path in holding(tmp_path, secret) if path.parent.parent == tmp_path)
+    command("limit", tmp_path, "--pin", "first")
+    assert "This takes 2 replies of the pinned run" in command("delete", tmp_path, live, "--purge", answer="y")
+    assert holding(tmp_path, secret) == []
+
+
+def test_a_confirmed_purge_of_all_takes_the_versions_of_pruned_keys(provider, tmp_path):
+    _, (old, _) = experiment.run(tmp_path, provider.url, ["One?", "Two?"])
+    experiment.run(tmp_path, provider.url, ["One?"], read=False)
+    experiment.run(tmp_path, provider.url, ["Two?"], "kept")
+    command("prune", tmp_path, "--keep-run", "kept")
+    command("trash", tmp_path, "--empty", "--yes")
+    assert holding(tmp_path, old)
+    command("clear", tmp_path, "--purge", answer="y")
+    assert holding(tmp_path, old) == []
+
+
+def test_a_prune_that_purges_nothing_leaves_what_runs_kept(provider, tmp_path):
+    provider.will_send({"error": {}}, status=429)
+    experiment.run(tmp_path, provider.url, ["Quillfeather?", "Tea?"])
+    assert "No entry was removed" in command("prune", tmp_path, "--older-than", "1y", "--purge")
+    assert len(holding(tmp_path, "Quillfeather")) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("prune ROOT --max-size 500", "Give the size a unit"),
+        ("delete ROOT --run= --model m --yes", "`run` is blank"),
+        ("export ROOT --run=", "`run` is blank"),
+        ("prune URL --unused-for 1s", "Prune it there"),
+        ("pull EMPTY URL --mirror", "would remove entries from the team's server"),
+    ],
+)
+def test_a_slip_takes_no_more_than_was_meant(team, tmp_path, line, cause):
+    team.api.put(team.entry(key(1)), json={"text": "Seven.", "model": "m", "created": "2020-01-01"})
+    plant(tmp_path / "other", key(2))
+    places = {"ROOT": team.root, "URL": team.address, "EMPTY": tmp_path / "other"}
+    with pytest.raises(CacheappError, match=cause):
+        command(*(places.get(word, word) for word in line.split()))
+    assert team.api.delete(f"{team.url}/entries", params={"run": "", "model": "m"}).status_code == 422
+    assert held(team.root) == {key(1)}
 
 
 def test_a_file_that_was_set_aside_can_be_deleted(served):

@@ -328,6 +328,8 @@ def test_the_page_previews_runs_and_binds_its_result_to_the_digest(serve, tmp_pa
         in cache.web.words("/log")
     )
     assert sum(each["calls"] for each in cache.api.get(f"{cache.url}/spend").json()["items"]) == 36
+    cache.server.cli("trash", cache.name, "--empty", "--yes")
+    assert "Differs" in cache.web.words(f"{cache.url}/verify")
     samples.plant(cache.root, samples.key(1))
     assert "before the cache changed" in cache.web.words(f"{cache.url}/manage")
     assert "The cache has changed since this check" in cache.web.words(f"{cache.url}/verify")

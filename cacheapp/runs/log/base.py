@@ -61,6 +61,11 @@ class RunLog(ABC):
         """Says so if `headers` leaves runs out."""
         return None
 
+    def find_record(self, reference: str | None, *, requests: bool = False, complete: bool = False) -> RunRecord:
+        """The run with this id or name. With `complete`, a name is refused if its latest run stopped short."""
+        header = self.find_complete(reference) if complete and reference else self.find(reference)
+        return self.read(header, requests=requests)
+
     def find(self, reference: str | None) -> RunHeader:
         """The run with this id, else the latest of this name. With no reference, the latest of all."""
         if reference and re.fullmatch(layout.RUN_ID_PATTERN, reference) and (found := self.get(reference)):

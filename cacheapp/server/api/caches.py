@@ -12,7 +12,7 @@ from cacheapp.audit.findings import check_codes
 from cacheapp.core import jsontext, jsontypes
 from cacheapp.core.counts import COUNTERS, Counts
 from cacheapp.core.errors import BadInput
-from cacheapp.providers.prices import Spend
+from cacheapp.providers.spending import Spend
 from cacheapp.runs.pins import keys_to_keep
 from cacheapp.server import database
 from cacheapp.server.api import openapi, schemas
@@ -93,7 +93,8 @@ def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict
     """Remove entries by age, last use or total size. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
     records = [
-        RegisteredHandle(request.auth, request.cache).read_run(run, complete=True) for run in body.keep_runs or ()
+        RegisteredHandle(request.auth, request.cache).runs.find_record(run, complete=True)
+        for run in body.keep_runs or ()
     ]
     keep = keys_to_keep(records) if records else None
     handle, rule = RegisteredHandle(request.auth, request.cache), PruneRule.parse(dict(body), keep)

@@ -8,12 +8,12 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from ninja import Field, Query, Router
 
-from cacheapp.audit.hidden import printable
 from cacheapp.core import wire
 from cacheapp.core.errors import BadInput, CacheMiss
 from cacheapp.core.jsontypes import about, iso_time
 from cacheapp.core.limits import MAX_BATCH, MIB
 from cacheapp.core.reply import Entry, Reply
+from cacheapp.core.wording import printable
 from cacheapp.server.api import fast_path, openapi, schemas
 from cacheapp.server.api.base import NO_ENTRY, ApiRequest, BearerToken, refuse_unknown
 from cacheapp.server.auth.access import ADMIN, READ, WRITE
@@ -191,6 +191,7 @@ def remove_entries(
     If that would take replies of pinned runs it gives 409, unless `pinned` confirms it.
     """
     refuse_unknown(request.GET, ("all", "purge", "pinned", *filters.NAMES))
+    Filter.from_given(request.GET)
     if all == bool(chosen):
         raise BadInput("Give either all=true or a filter, to say which entries to remove.")
     request.cache.store.require_changeable("remove")

@@ -109,23 +109,21 @@ def put(
         if entry.has_prompt and cache.keep_prompts:
             entry = with_blanked_prompt(entry, Blanker())
         store = registry.counted_store(actor, cache, as_seen or entry.as_seen)
-        earlier = store.peek(key).entry if replace else None
         event = store.put(entry, overwrite=replace, expect_json=expect_json)
     if event.error:
         raise event.error
     assert event.entry is not None
     if entry.reply.raw or entry.reply.usage.total is not None:
-        _count_payment(store, entry, event, earlier)
+        _count_payment(store, entry, event)
     return 201 if event.wrote and not replace else 200, event.entry
 
 
-def _count_payment(store: CountedStore, sent: Entry, event: CacheEvent, replaced: Entry | None) -> None:
-    """The writer paid for a new reply, also for one that lost a race. A stream may be sent again with its tail."""
+def _count_payment(store: CountedStore, sent: Entry, event: CacheEvent) -> None:
+    """The writer paid for a new reply, also for one that lost a race. A stream's tail is no write."""
     is_new = event.wrote or (event.entry and event.entry.reply_hash != sent.reply_hash)
-    old, new = replaced and replaced.reply.raw, sent.reply.raw
     # A server's proxy has counted its own calls.
     is_proxied = sent.request and hosts.is_proxy_path("/" + sent.request.url.partition("://")[2].partition("/")[2])
-    if is_new and not is_proxied and not (old and new and old != new and new.body.startswith(old.body)):
+    if is_new and not is_proxied:
         reply = event.entry.reply if event.wrote and event.entry else providers.with_raw(sent.reply)
         if reply.usage.total is not None:
             store.count_payment(sent.key, reply, sent.request.host if sent.request else None)

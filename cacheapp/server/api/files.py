@@ -211,6 +211,7 @@ def export_entries(
 ) -> HttpResponseBase:
     """All entries, or those that the filters match, as `cacheapp export` writes them. With `calls`, a run's calls."""
     refuse_unknown(request.GET, ("format", "no_prompts", "calls", *filters.NAMES))
+    Filter.from_given(request.GET)
     if calls:
         return exports.download_calls(request.cache, chosen, format, prompts=not no_prompts)
     return exports.download(

@@ -13,13 +13,12 @@ from cacheapp.runs.explanation import Explanation, report
 from cacheapp.runs.log.on_server import batches_of
 from cacheapp.runs.record import CallText, RunCall, RunHeader, RunRecord, RunState, Totals
 from cacheapp.runs.replies import with_hashes
-from cacheapp.server import run_records
 from cacheapp.server.api import openapi
 from cacheapp.server.api.base import ApiRequest, BearerToken, parse_body
 from cacheapp.server.auth.access import ADMIN, WRITE
 from cacheapp.server.caches import runs
 from cacheapp.server.caches.registered import RegisteredHandle
-from cacheapp.server.run_records import IndexedRunLog
+from cacheapp.server.run_index import IndexedRunLog
 
 router = Router(exclude_unset=True)
 
@@ -90,7 +89,7 @@ def add_calls(request: ApiRequest, name: str, run: str) -> HttpResponse:
 @router.get(RUN + "/why", openapi_extra=openapi.route(gives={"allOf": [_RUN, _EXPLANATIONS]}))
 def explain_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """The run, with an explanation for each miss, in order."""
-    record = run_records.read(request.cache, run, requests=True)
+    record = IndexedRunLog(request.cache).find_record(run, requests=True)
     return report(record, runs.explain_for_good(request.cache, record))
 
 

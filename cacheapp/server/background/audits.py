@@ -59,7 +59,9 @@ def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pr
         progress(min(done, total - 1), total)
 
     with os_errors.translated(f"index {cache.path}"), indexer.first_load(cache) as add_rows:
-        report = auditor.audit(source_of(cache), progress=short_of_the_end, rider=auditor.Rider(rows.row_of, add_rows))
+        report = auditor.audit(
+            source_of(cache), progress=short_of_the_end, hook=auditor.EntryHook(rows.row_of, add_rows)
+        )
     indexer.sync(cache)
     _keep(cache, _fingerprint(cache, stamp), report)
     progress(report.contents.entries, report.contents.entries)

@@ -15,10 +15,11 @@ from django.db import DatabaseError
 
 from cacheapp.core.errors import CacheappError, Cancelled
 from cacheapp.runs import upkeep
-from cacheapp.server import database, run_records
+from cacheapp.server import database, old_pins
 from cacheapp.server.background import audits, jobs
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats import history, usage
 from cacheapp.stores.file_store import FileStore
 from cacheapp.stores.reader import WHOLE
@@ -243,11 +244,11 @@ class Watch:
     def _tidy(self, cache: RegisteredCache) -> None:
         self.schedule(Task.TIDY, _TIDY_SECONDS)
         history.trim(cache)
-        run_records.IndexedRunLog(cache).drop_deleted()
+        IndexedRunLog(cache).drop_deleted()
         if cache.trusted and cache.store.can.remove and (not cache.store.is_on_disk or os.access(cache.path, os.W_OK)):
             cache.store.expire_trash()
             with suppress(CacheappError):
-                run_records.move_pins(cache)
+                old_pins.move(cache)
             if not cache.store.frozen:
                 upkeep.drop_unnamed_versions(cache.store)
             usage.trim(cache, self._reports)

@@ -8,9 +8,10 @@ from django.utils.text import slugify
 
 from cacheapp.core.errors import BadInput
 from cacheapp.runs.record import RunHeader
-from cacheapp.server import database, run_records
+from cacheapp.server import database
 from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.transfer import call_rows, export
 from cacheapp.transfer.selected import Selected
 
@@ -23,7 +24,7 @@ def download(cache: RegisteredCache, what: Selected, format: str) -> StreamingHt
 def download_calls(cache: RegisteredCache, chosen: Filter, format: str, *, prompts: bool) -> StreamingHttpResponse:
     if chosen.params().keys() - {"in"} != {"run"}:
         raise BadInput("`calls` lists the calls of one run, so it takes `run` and no other filter.")
-    record = run_records.read(cache, chosen.run, requests=prompts, complete=True)
+    record = IndexedRunLog(cache).find_record(chosen.run, requests=prompts, complete=True)
     chunks = call_rows.export(cache.store, record, format, prompts=prompts)
     return _attachment(chunks, f"{file_stem(record.header)}-calls", format)
 

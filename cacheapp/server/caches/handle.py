@@ -14,7 +14,7 @@ from cacheapp.core.counts import Counts, hit_rate
 from cacheapp.core.errors import NotFound, ReadOnly
 from cacheapp.core.jsontypes import about
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.providers import prices
+from cacheapp.providers.spending import Savings, Spend, priced_savings, priced_spend
 from cacheapp.runs import pins, purging, upkeep
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation
@@ -23,7 +23,7 @@ from cacheapp.runs.log.base import RunLog
 from cacheapp.runs.record import MISS, RunHeader, RunRecord
 from cacheapp.runs.replies import current_keys, require_all_current, with_hashes
 from cacheapp.runs.scanning import ScannedIndex
-from cacheapp.server.registrations import require_trusted
+from cacheapp.server.registrations import own_prices, require_trusted
 from cacheapp.stores import retention
 from cacheapp.stores.base import Store
 from cacheapp.stores.directory import DirectoryStore
@@ -109,15 +109,14 @@ class CacheHandle:
             hit_rate=hit_rate(counts.hits, counts.misses),
         )
 
-    def savings(self) -> prices.Savings:
-        return prices.savings(self._usage.saved, self._usage.hits)
+    def savings(self) -> Savings:
+        return priced_savings(self._usage.saved, self._usage.hits, own_prices())
 
-    def spending(self) -> list[prices.Spend]:
+    def spending(self) -> list[Spend]:
         """What its replies cost, by day, token and model."""
         reports = self.store.usage.read() if self.store.usage else []
-        return prices.spend(
-            (wording.day(each.modified), "", *spent) for each in reports for spent in each.totals.spent.items()
-        )
+        rows = ((wording.day(each.modified), "", *spent) for each in reports for spent in each.totals.spent.items())
+        return priced_spend(rows, own_prices())
 
     def matching(self, chosen: "Filter") -> list[str]:
         """Every key that a filter matches in the cache as it is now."""
@@ -130,10 +129,10 @@ class CacheHandle:
         self.store.require_present()
         if ticked or (chosen and chosen.params().keys() - {"in", "run"}):
             if chosen and chosen.run and not ticked:
-                require_all_current(self.store, self.read_run(chosen.run))
+                require_all_current(self.store, self.runs.find_record(chosen.run))
             return self._with_recordings(Selected(ticked or (self.matching(chosen) if chosen else []), prompts))
         if chosen:
-            return self.select_run(self.read_run(chosen.run, requests=prompts, complete=True), prompts=prompts)
+            return self.select_run(self.runs.find_record(chosen.run, requests=prompts, complete=True), prompts=prompts)
         return self._with_recordings(Selected(prompts=prompts))
 
     def select_run(self, record: RunRecord, *, prompts: bool) -> Selected:
@@ -149,11 +148,6 @@ class CacheHandle:
         """The harnessr recordings that are attached to it."""
         return []
 
-    def read_run(self, reference: str | None, *, requests: bool = False, complete: bool = False) -> RunRecord:
-        """The run with this id or name. With `complete`, a name is refused if its latest run stopped short."""
-        header = self.runs.find_complete(reference) if complete and reference else self.runs.find(reference)
-        return self.runs.read(header, requests=requests)
-
     def explain(self, record: RunRecord, progress: Progress = no_progress) -> list[Explanation]:
         """Why each of a run's calls missed."""
         index = ScannedIndex(self.store)
@@ -167,7 +161,7 @@ class CacheHandle:
 
     def pin(self, reference: str) -> None:
         """Pin a run by its id. A name stands for the run that is its latest now."""
-        upkeep.pin_run(self.store, self.read_run(reference, complete=True), requests=False)
+        upkeep.pin_run(self.store, self.runs.find_record(reference, complete=True), requests=False)
 
     def unpin(self, reference: str) -> None:
         pins.remove(self.store, reference)
@@ -181,17 +175,21 @@ class CacheHandle:
         self, keys: Collection[str] | None, *, purge: bool = False, rule: "Filter | str" = ""
     ) -> str | None:
         """Says so if removing these keys, or with None all, would take replies of pinned runs."""
-        return pins.warning(self.store, keys, purge=self._reach(purge, rule))
+        return pins.warning(self.store, keys, purge=self._purge_options(purge, rule))
 
     def require_confirmed(
         self, keys: Collection[str] | None, *, purge: bool, pinned: bool, rule: "Filter | str" = ""
     ) -> None:
         """Raise `Pinned` if there is a `pin_warning` that `pinned` does not confirm."""
-        pins.require_confirmed(self.store, keys, purge=self._reach(purge, rule), pinned=pinned)
+        pins.require_confirmed(self.store, keys, purge=self._purge_options(purge, rule), pinned=pinned)
+
+    def spared(self) -> pins.Spared:
+        """What no removal by a rule takes."""
+        return pins.spared(self.store)
 
     def plan_prune(self, rule: PruneRule, padding: float = 0) -> PrunePlan:
         """Choose the entries to prune, but none of a pinned or live run. `padding` is added to each one's size."""
-        return rule.choose(retention.candidates_in(self.store, uses(self.runs)), pins.spared(self.store).covers)
+        return rule.choose(retention.candidates_in(self.store, uses(self.runs)), self.spared().covers)
 
     def remove(
         self,
@@ -204,7 +202,7 @@ class CacheHandle:
         progress: Progress = no_progress,
     ) -> Removal:
         """Remove entries. `rule` says how they were chosen, and `pinned` confirms taking replies of pinned runs."""
-        reach = self._reach(purge, rule)
+        reach = self._purge_options(purge, rule)
         removal = pins.remove_entries(self.store, keys, pinned=pinned, purge=reach, reason=reason, progress=progress)
         removal.note_legacy(self._has_legacy_entries)
         removal.notes.extend([retention.FREED_LATER] * bool(removal.batch and reason == "pruned"))
@@ -220,7 +218,7 @@ class CacheHandle:
     ) -> Removal:
         """Remove every entry, or with `only` those that were counted for a confirmation."""
         return pins.remove_entries(
-            self.store, None, pinned=pinned, purge=self._reach(purge), progress=progress, only=only
+            self.store, None, pinned=pinned, purge=self._purge_options(purge), progress=progress, only=only
         )
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
@@ -282,7 +280,7 @@ class CacheHandle:
     def _usage(self) -> Counts:
         return self.store.usage.totals() if self.store.usage else Counts()
 
-    def _reach(self, purge: bool, rule: "Filter | str" = "") -> Purge | None:
+    def _purge_options(self, purge: bool, rule: "Filter | str" = "") -> Purge | None:
         """A purge also covers the old copies that its filter matches, and the commands that repeat what goes."""
         if not purge:
             return None
@@ -290,7 +288,7 @@ class CacheHandle:
         if not isinstance(rule, str):
             from cacheapp.server.index import scan
 
-            calls = with_hashes(self.store, self.read_run(rule.run)) if rule.run else None
+            calls = with_hashes(self.store, self.runs.find_record(rule.run)) if rule.run else None
             among = None if calls is None else {(call.key, call.ref.reply[:HASH_DIGITS]) for call in calls}
             reach, is_searched_for = (
                 Purge(scan.matcher(rule, among), filter=rule.params()),
@@ -299,7 +297,7 @@ class CacheHandle:
         return replace(reach, before=partial(purging.blank_commands, medium, is_searched_for)) if medium else reach
 
     def _keys_of_run(self, chosen: "Filter") -> set[str] | None:
-        return current_keys(self.store, self.read_run(chosen.run)) if chosen.run else None
+        return current_keys(self.store, self.runs.find_record(chosen.run)) if chosen.run else None
 
     def _with_recordings(self, what: Selected) -> Selected:
         recordings = self.recordings()

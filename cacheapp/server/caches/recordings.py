@@ -19,7 +19,7 @@ from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.index import indexer, tables
 from cacheapp.server.models import Audit, RecordedStep, RegisteredCache
 from cacheapp.server.recordings import steps
-from cacheapp.server.run_records import IndexedRunLog
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats import history
 
 _FIELDS = ["recording", "key", "legacy_key", "match", "content"]

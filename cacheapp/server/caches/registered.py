@@ -1,9 +1,8 @@
 """The handle on a registered cache: the same operations, with access, a job, the log and the index around them."""
 
 import math
-import re
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
@@ -12,33 +11,30 @@ from django.db.models import F, Q
 from django.db.models.functions import Coalesce, Greatest
 from django.db.models.lookups import GreaterThan
 
-from cacheapp.audit import inspection
-from cacheapp.audit.hidden import printable
-from cacheapp.audit.recording import text_match
 from cacheapp.core.errors import AccessDenied, BadInput, NotFound
 from cacheapp.core.keys import any_key, listed_key
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.wording import counted
-from cacheapp.providers import prices
+from cacheapp.core.wording import counted, printable
+from cacheapp.providers.spending import Savings, Spend
 from cacheapp.runs import pins, upkeep
-from cacheapp.runs.explanation import Explanation, with_causes
+from cacheapp.runs.explanation import Explanation
 from cacheapp.runs.record import RunHeader, RunRecord
-from cacheapp.server import database, run_records
+from cacheapp.server import database, old_pins
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, WRITE, Actor
 from cacheapp.server.background import jobs
 from cacheapp.server.background.jobs import Tracker
-from cacheapp.server.caches import registry
+from cacheapp.server.caches import registry, runs, scrubbing
 from cacheapp.server.caches.handle import CacheFacts, CacheHandle
 from cacheapp.server.caches.summary import summarise_now
 from cacheapp.server.caches.sweeping import SWEEPER, Sweep
-from cacheapp.server.index import indexer, tables
+from cacheapp.server.index import indexer
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.filters import Filter
-from cacheapp.server.models import Audit, IndexedCall, IndexedEntry, LogLine, RegisteredCache, ShelvedUse, Verification
+from cacheapp.server.models import IndexedEntry, LogLine, RegisteredCache, ShelvedUse
 from cacheapp.server.recordings import steps
-from cacheapp.server.run_records import IndexedRunLog
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats import history, usage
 from cacheapp.server.stats.ledger import ledger
 from cacheapp.stores.base import Capability
@@ -46,8 +42,6 @@ from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Purge, Removal
 from cacheapp.stores.retention import OPTIONS, PruneCandidate, PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
 from cacheapp.transfer.importing import Imported
-
-_LOGGED_SEARCH = re.compile(r"search: (?!not logged).*\)", re.DOTALL)
 
 
 class RegisteredHandle(CacheHandle):
@@ -64,10 +58,10 @@ class RegisteredHandle(CacheHandle):
     def describe(self) -> CacheFacts:
         return summarise_now(self.cache).facts
 
-    def savings(self) -> prices.Savings:
+    def savings(self) -> Savings:
         return history.savings(self.cache)
 
-    def spending(self) -> list[prices.Spend]:
+    def spending(self) -> list[Spend]:
         ledger.flush()
         return history.spending(self.cache)
 
@@ -86,14 +80,14 @@ class RegisteredHandle(CacheHandle):
         return list(self.runs.recordings.values())
 
     def explain(self, record: RunRecord, progress: Progress = no_progress) -> list[Explanation]:
-        explanations = super().explain(record, progress)
-        if record.header.state != "running":
-            self.runs.save_causes(record.header.id, with_causes(record, explanations))
-        return explanations
+        if self.cache.indexing:
+            return super().explain(record, progress)
+        indexer.sync(self.cache, progress=progress)
+        return runs.explain_for_good(self.cache, record)
 
     def pin(self, reference: str) -> None:
         self.actor.require(ADMIN)
-        record = self.read_run(reference, requests=True, complete=True)
+        record = self.runs.find_record(reference, requests=True, complete=True)
         if upkeep.pin_run(self.store, record, requests=self.keeps_prompts):
             self._log("pinned a run", printable(f"{record.header.name or ''} {record.header.id}".strip()))
 
@@ -106,7 +100,7 @@ class RegisteredHandle(CacheHandle):
         self._log("unpinned a run", printable(reference))
 
     def pinned(self) -> list[pins.Pin]:
-        return run_records.pinned(self.cache)
+        return old_pins.move_and_list(self.cache)
 
     def limit(self) -> dict[str, Any]:
         values = {name: getattr(self.cache, name) for name in OPTIONS}
@@ -143,12 +137,15 @@ class RegisteredHandle(CacheHandle):
             IndexedEntry.objects.filter(cache=cache).annotate(used=used).order_by(GreaterThan(F("used"), 0), "-used")
         )
         rows = indexed.values_list("key", "created", "used", F("size") + math.ceil(padding))
-        run_records.move_pins(cache)
-        return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()), pins.spared(self.store).covers)
+        return rule.choose(lambda: map(PruneCandidate._make, rows.iterator()), self.spared().covers)
 
-    def _reach(self, purge: bool, rule: Filter | str = "") -> Purge | None:
-        run_records.move_pins(self.cache)
-        return super()._reach(purge, rule)
+    def spared(self) -> pins.Spared:
+        old_pins.move(self.cache)
+        return super().spared()
+
+    def _purge_options(self, purge: bool, rule: Filter | str = "") -> Purge | None:
+        old_pins.move(self.cache)
+        return super()._purge_options(purge, rule)
 
     def remove(
         self,
@@ -168,13 +165,13 @@ class RegisteredHandle(CacheHandle):
         kind = "prune" if reason == "pruned" else "removal" if len(keys) > 1 else None
         with self._job(kind, "purge entries" if purge else "remove entries", progress) as job:
             if purge:
-                self._forget_recorded(keys)
+                scrubbing.blank_recorded(cache, keys)
             removal = super().remove(keys, purge=purge, reason=reason, rule=rule, pinned=pinned, progress=job)
             # Another tool may hold several entries in what was removed.
             keys.update(() if self.store.format.is_native else removal.keys)
             indexer.refresh(cache, keys)
-            if purge:
-                self._scrub(keys)
+            if purge and (removal.count or reason in CHOSEN_BY_A_PERSON):
+                scrubbing.scrub(cache, keys)
             if removal.count or (purge and removal.notes):
                 self._log_removal(removal, reason, rule if isinstance(rule, str) else rule.describe(purge=purge))
             job.message, job.batch = removal.describe(), removal.batch
@@ -190,7 +187,7 @@ class RegisteredHandle(CacheHandle):
     ) -> Removal:
         cache = self.cache
         self._prepare("remove")
-        self.require_confirmed(only, purge=purge, pinned=pinned)
+        self.require_confirmed(None if purge else only, purge=purge, pinned=pinned)
         with self._job("clear", "clear", progress) as job:
             usage.collect(cache)
             removal = super().clear(purge=purge, only=only, pinned=pinned, progress=job)
@@ -203,7 +200,7 @@ class RegisteredHandle(CacheHandle):
                 shelved.delete() if purge else shelved.update(hits=0)
             if purge:
                 steps.blank(steps.attached(cache))
-                self._scrub()
+                scrubbing.scrub(self.cache)
             self._log_removal(removal, "cleared")
             job.message, job.batch = removal.describe(), removal.batch
         return removal
@@ -229,7 +226,7 @@ class RegisteredHandle(CacheHandle):
         self._prepare("remove")
         with log.unfinished(self.actor, "empty the trash", self.cache):
             count = super().empty_trash(selection)
-            self._scrub()
+            scrubbing.scrub(self.cache)
             self._log("emptied the trash", counted(count))
         history.measure_if_small(self.cache)
         return count
@@ -295,7 +292,7 @@ class RegisteredHandle(CacheHandle):
     def _prepare(self, capability: Capability, role: str = ADMIN) -> None:
         self.actor.require(role)
         self.cache.store.require_changeable(capability)
-        run_records.move_pins(self.cache)
+        old_pins.move(self.cache)
         ledger.flush()
 
     @contextmanager
@@ -312,31 +309,6 @@ class RegisteredHandle(CacheHandle):
         what = next(iter(removal.keys)) if len(removal.keys) == 1 else counted(removal.count)
         detail = what + f" ({rule})" * bool(rule) + ", purged" * removal.purged + ", then cancelled" * removal.cancelled
         log.record(self.actor, reason, self.cache, detail, removal.batch)
-
-    def _forget_recorded(self, keys: Iterable[str]) -> None:
-        """Blank the steps of attached recordings that repeat these entries' replies."""
-        cache = self.cache
-        if steps.attached(cache).exists():
-            for batch in indexer.batched(keys):
-                reader = cache.store.reader()
-                entries = (found.entry for found in inspection.inspect_all(reader.pending(reader.held(batch))))
-                matches = [text_match(entry.reply.model, entry.reply.text) for entry in entries if entry]
-                steps.blank(steps.under_keys(cache, batch) | steps.attached(cache).filter(key="", match__in=matches))
-
-    def _scrub(self, keys: Iterable[str] = ()) -> None:
-        """Leave no text of removed entries in the database's files. A stored audit quotes some.
-
-        This runs also where no file was found: an earlier purge may have failed after it deleted them.
-        """
-        for batch in indexer.batched(keys):
-            ShelvedUse.objects.filter(cache=self.cache, key__in=batch).delete()
-        for line in LogLine.objects.filter(cache_name=self.name, detail__contains="search: "):
-            LogLine.objects.filter(pk=line.pk).update(detail=_LOGGED_SEARCH.sub("search: not logged)", line.detail))
-        Audit.objects.filter(cache=self.cache).delete()
-        Verification.objects.filter(cache=self.cache).delete()
-        self.cache.activity.exclude(request="").update(request="")
-        IndexedCall.objects.filter(run__cache=self.cache, cause__isnull=False).update(cause=None)
-        tables.scrub(self.cache)
 
     def _has_legacy_entries(self) -> bool:
         if self.cache.indexing:

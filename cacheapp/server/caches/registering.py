@@ -9,7 +9,7 @@ from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.formats.registry import FORMATS
 from cacheapp.runs.config import DEFAULT_FOLDER
 from cacheapp.runs.log.on_medium import FileRunLog
-from cacheapp.server import database, home, names, run_records
+from cacheapp.server import database, home, names, old_pins
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import OWNER, Actor
 from cacheapp.server.caches.registry import at_location, forget_recent
@@ -133,7 +133,7 @@ def create(actor: Actor, name: str, *, keep_prompts: bool = False) -> Registered
 def remove(actor: Actor, cache: RegisteredCache) -> str:
     """Forget a cache and its history. No file of the cache is deleted, and the result says where they are."""
     actor.require(OWNER)
-    run_records.pinned(cache)  # This moves any pin that is still in the database into the cache.
+    old_pins.move_and_list(cache)
     aside = "".join(f"; {each.path} was set aside, as {each.stored}" for each in cache.set_aside.all())
     with database.write_transaction():
         tables.drop(cache)

@@ -40,7 +40,7 @@ def find(reference: str) -> RegisteredCache | None:
     root = locations.resolve(reference)
     if named := _load(reference):
         registrations.refuse_two_meanings(reference, named.path)
-    return named or at_location(root) or at_location(discovery.whole_of(root))
+    return named or _without_untrusted_fallback(at_location(root) or at_location(discovery.whole_of(root)))
 
 
 def set_keep_prompts(actor: Actor, cache: RegisteredCache, keep: bool) -> None:
@@ -58,7 +58,12 @@ def update(cache: RegisteredCache, **fields: object) -> None:
 
 
 def _load(name: str) -> RegisteredCache | None:
-    cache = RegisteredCache.objects.filter(name=name).first() if name.isprintable() else None
+    return (
+        _without_untrusted_fallback(RegisteredCache.objects.filter(name=name).first()) if name.isprintable() else None
+    )
+
+
+def _without_untrusted_fallback(cache: RegisteredCache | None) -> RegisteredCache | None:
     if cache and cache.store.fallback and (other := at_location(cache.store.fallback.location)) and not other.trusted:
         cache.store.ignore_fallback()
     return cache

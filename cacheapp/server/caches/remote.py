@@ -4,14 +4,15 @@ from typing import Any
 from urllib.parse import quote
 
 from cacheapp.core import jsontypes
+from cacheapp.core.errors import ReadOnly
 from cacheapp.core.jsontext import Node
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.providers.prices import Spend
+from cacheapp.providers.spending import Spend
 from cacheapp.runs.explanation import Explanation
 from cacheapp.runs.record import RunHeader, RunRecord
 from cacheapp.server.caches.handle import CacheFacts, CacheHandle
 from cacheapp.stores.base import RestClient, Store
-from cacheapp.stores.retention import PruneRule
+from cacheapp.stores.retention import PrunePlan, PruneRule
 from cacheapp.stores.trash import Restored
 
 
@@ -39,6 +40,12 @@ class RemoteHandle(CacheHandle):
     def unpin(self, reference: str) -> None:
         for run_id in [pin.id for pin in self.pinned() if reference in pin] or [quote(reference, safe="")]:
             self._ask("DELETE", f"/runs/{run_id}/pin")
+
+    def plan_prune(self, rule: PruneRule, padding: float = 0) -> PrunePlan:
+        """Only the server knows when each entry was last used, and which runs are going."""
+        raise ReadOnly(
+            f"{self.name} is on a server. Prune it there, or give it a standing limit with `cacheapp limit`."
+        )
 
     def restore(self, batch: str | None = None, progress: Progress = no_progress, *, replace: bool = False) -> Restored:
         done = self._ask("POST", "/restore", {"batch": batch, "replace": replace}, slow=True)

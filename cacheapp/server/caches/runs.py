@@ -1,41 +1,26 @@
-"""Writes the records of a registered cache's runs, for REST and the proxy, and explains their misses."""
+"""Takes the records of a registered cache's runs from clients, and explains their misses."""
 
-import hashlib
-import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import islice, takewhile
-from urllib.parse import unquote
 
-from django.db import DatabaseError, connection
-
-from cacheapp.core.bounded import BoundedMemo
-from cacheapp.core.errors import BadInput, CacheappError, NotFound
-from cacheapp.core.limits import MIB
+from cacheapp.core.errors import BadInput, NotFound
 from cacheapp.core.secrets import blank_command
 from cacheapp.runs import upkeep
-from cacheapp.runs.active import ActiveRun
 from cacheapp.runs.explainer import Explainer
 from cacheapp.runs.explanation import Explanation, with_causes
-from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log.on_medium import FileRunLog
-from cacheapp.runs.new_header import new_header
 from cacheapp.runs.record import MISS, RunCall, RunHeader, RunRecord
-from cacheapp.runs.writer import RecordWriter
-from cacheapp.server import run_records
 from cacheapp.server.auth.access import WRITE, Actor
 from cacheapp.server.caches import registry
 from cacheapp.server.index import indexer
 from cacheapp.server.index.requests import IndexedRequests
 from cacheapp.server.models import RegisteredCache
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats.ledger import ledger
 
 _EXPLAINING_SECONDS = 2.0
-logger = logging.getLogger(__name__)
-_on_proxy: BoundedMemo[object, ActiveRun] = BoundedMemo(MIB)
 
 
 def save_header(actor: Actor, cache: RegisteredCache, header: RunHeader) -> None:
@@ -76,34 +61,6 @@ def _is_final(run_id: str) -> BadInput:
     return BadInput(f"The run {run_id} has ended, so its record no longer changes.", "changed")
 
 
-def on_proxy(actor: Actor, cache: RegisteredCache, name: str) -> ActiveRun:
-    """The run that `Cacheapp-Run` names. Its id comes from its name, so every worker and node adds to one record."""
-    if not (name.isascii() and (name := unquote(name).strip())):
-        raise BadInput("Cacheapp-Run must be a name in ASCII. Percent-encode any other character.")
-    is_recorded = actor.can_write and not cache.store.frozen
-
-    def begin() -> ActiveRun:
-        header = new_header(name, [], "proxy", RunFlags(one_draw=True, no_prompts=not cache.keep_prompts))
-        header = replace(header, id=f"proxy-{hashlib.sha256(name.encode()).hexdigest()[:16]}", user=actor.name)
-        run = ActiveRun(header, cache.store, remember=False)
-        if is_recorded and cache.store.medium:
-            cache.store.require_present()
-            log = FileRunLog(cache.store.medium)
-            with suppress(CacheappError):
-                run.header = log.stored_header(header.id) or header
-                log.save_header(run.header)
-            # Calls end in the event loop, which a network disk that hangs must not hold up.
-            on_error = partial(logger.warning, "A run is not recorded. %s")
-            run.writer = RecordWriter(log, run.header, on_error, may_block=cache.is_quick)
-        return run
-
-    # It begins anew each hour, in case a size limit has deleted its record.
-    identity = cache.pk, cache.path, cache.keep_prompts, is_recorded, name, time.time() // 3600
-    if (run := _on_proxy.get(identity)) is None:
-        _on_proxy.put(identity, run := begin(), 0)
-    return run
-
-
 def explain(cache: RegisteredCache, record: RunRecord) -> Iterator[Explanation]:
     """Explain a run's misses, in order."""
     if any(call.outcome == MISS and not call.cause for call in record.calls):
@@ -116,19 +73,8 @@ def explain_for_good(cache: RegisteredCache, record: RunRecord, most: int | None
     """Explain a recorded run's first misses, and keep what is told, so that it is the same next time."""
     told = list(islice(explain(cache, record), most))
     if not cache.indexing and (record.header.ended or record.header.state != "running"):
-        run_records.IndexedRunLog(cache).save_causes(record.header.id, with_causes(record, told))
+        IndexedRunLog(cache).save_causes(record.header.id, with_causes(record, told))
     return told
-
-
-def explain_now(cache: RegisteredCache, run: ActiveRun | None, call: RunCall) -> str:
-    """The line for an offline miss, outside Django's handling of a request."""
-    try:
-        ledger.flush()
-        return Explainer(cache.store, IndexedRequests(cache)).line(call, run.header if run else None)
-    except DatabaseError:
-        return ""
-    finally:
-        connection.close()
 
 
 def _writable_log(actor: Actor, cache: RegisteredCache) -> FileRunLog:

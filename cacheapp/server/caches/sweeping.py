@@ -13,13 +13,14 @@ from cacheapp.core.wording import counted
 from cacheapp.formats import layout
 from cacheapp.runs import pins, upkeep
 from cacheapp.runs.log.on_medium import FileRunLog
-from cacheapp.server import run_records
+from cacheapp.server import old_pins
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.caches import registry
 from cacheapp.server.caches.handle import CacheHandle
 from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats import history
 from cacheapp.stores.retention import PrunePlan, PruneRule
 from cacheapp.stores.trash import REPLACED, Batch
@@ -35,7 +36,7 @@ _RECORDS_SHARE, _MOST_OTHER_SHARE = 0.1, 0.5
 _IDLE_SECONDS = 24 * 60 * 60
 _ONLY_PINNED = "The cache is still over its size, with only pinned entries and its own records left."
 _STILL_GOING = "The cache is over its size while a run is going. That run's entries stay until it has ended."
-_NO_ROOM = "The cache's own records take over half of its size, so no entry is removed for that. Raise the size."
+_NO_ROOM = "The cache's own records take more than half of the size limit, so no entry was removed. Raise the size."
 _TOO_SMALL = "The cache is over its size with no entry left. Raise the size."
 
 
@@ -150,7 +151,7 @@ class Sweep:
         if run_ids and (medium := self._cache.store.medium):
             FileRunLog(medium).delete(run_ids.keys() - {pin.id for pin in self._handle.pinned()})
             upkeep.drop_unnamed_versions(self._cache.store)
-            run_records.IndexedRunLog(self._cache).drop_deleted()
+            IndexedRunLog(self._cache).drop_deleted()
             self._log("swept records", counted(len(run_ids), "run"))
 
     def _log(self, action: str, what: str) -> None:
@@ -167,7 +168,7 @@ def _runs_to_delete(cache: RegisteredCache, max_size: float, excess: float) -> t
         return {}, 0
     runs, now, chosen = FileRunLog(medium), time.time(), dict[str, int]()
     taken, headers, owners = runs.disk_bytes(), runs.stored_headers(), upkeep.version_owners(cache.store)
-    spared = {pin.id for pin in run_records.pinned(cache)}
+    spared = {pin.id for pin in old_pins.move_and_list(cache)}
     spared |= {each.id for each in headers if each.ended is None and now - each.updated < _IDLE_SECONDS}
     oldest_first = [*sorted(taken.keys() - {each.id for each in headers}), *(each.id for each in reversed(headers))]
     versions = medium.disk_bytes(layout.VERSIONS)

@@ -12,12 +12,13 @@ from django.db.models.expressions import RawSQL
 from cacheapp.core.bounded import BoundedMemo
 from cacheapp.core.errors import BadInput
 from cacheapp.core.limits import MIB
-from cacheapp.server import database, run_records
+from cacheapp.server import database
 from cacheapp.server.index import search, shared_prompts, terms
 from cacheapp.server.index.filters import FACETS, Filter, facet_values
 from cacheapp.server.index.indexer import batched
 from cacheapp.server.index.rows import DAY, Facets
 from cacheapp.server.models import IndexedEntry, RegisteredCache
+from cacheapp.server.run_index import IndexedRunLog
 
 SORTS = {"date": "created", "size": "size", "tokens": "tokens", "hits": "hits"}
 
@@ -186,7 +187,7 @@ class Selection:
 
 def _ids_in_run(cache: RegisteredCache, reference: str) -> tuple[list[int], int]:
     """The entries that hold the replies which a run got, and how many of those replies are no entries."""
-    log = run_records.IndexedRunLog(cache)
+    log = IndexedRunLog(cache)
     header = log.find(reference)
     if (found := _run_ids.get(version := (cache.pk, cache.revision, header.id, header.totals))) is None:
         got, ids = set(log.calls(header).exclude(reply=None).values_list("key", "reply")), list[int]()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -58,6 +58,15 @@ class Filter(BaseModel, frozen=True, populate_by_name=True):
     @classmethod
     def from_params(cls, params: Mapping[str, object]) -> "Filter":
         return validated(cls, {name: str(params.get(name) or "") for name in NAMES})
+
+    @classmethod
+    def from_given(cls, params: Mapping[str, Any]) -> "Filter":
+        """For a command or REST, where a blank value is an unset variable. Dropping it would choose more entries."""
+        if blank := next((name for name in NAMES if params.get(name) is not None and not params[name].strip()), None):
+            raise BadInput(
+                f"The filter `{'search' if blank == 'q' else blank}` is blank. Give it a value, or leave it out."
+            )
+        return cls.from_params(params)
 
     def params(self) -> dict[str, str]:
         return {name: value for name, value in self.model_dump(by_alias=True).items() if value}

@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from cacheapp.core.errors import Unavailable
 from cacheapp.formats import harnessr, layout
-from cacheapp.providers import prices
-from cacheapp.server import run_records
+from cacheapp.providers import spending
+from cacheapp.server import old_pins
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits
 from cacheapp.server.caches import registry, verification
@@ -66,8 +66,8 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         models=models[:_MODELS_SHOWN],
         other_models=len(models[_MODELS_SHOWN:]),
         savings=history.savings(cache),
-        spent=next(iter(prices.spend_by(history.spending(cache, by_day=False))), None),
-        spend=[(getattr(row, spend_by), row) for row in prices.spend_by(recent_spend, spend_by)],
+        spent=next(iter(spending.spend_by(history.spending(cache, by_day=False))), None),
+        spend=[(getattr(row, spend_by), row) for row in spending.spend_by(recent_spend, spend_by)],
         spend_by=spend_by,
         spend_choices=_SPEND_BY,
         tokens_held=cache.groups.aggregate(total=Sum("tokens", default=0))["total"],
@@ -96,7 +96,7 @@ def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200,
     context["tombstones"] = [] if cache.store.why_missing() else cache.store.bare_tombstones()[:_BATCHES_SHOWN]
     context["verification"] = last = verification.last(cache)
     context["digest"] = last and audits.current_digest(cache)
-    context["pins"] = run_records.pinned(cache)
+    context["pins"] = old_pins.move_and_list(cache)
     context.setdefault("limit", cache.limit.as_typed() if cache.limit else {})
     history.measure_if_small(cache)
     return cache_page(request, "manage.html", cache, status, batches=rows, page=shown, **context)

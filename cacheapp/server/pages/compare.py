@@ -13,7 +13,6 @@ from django.urls import reverse
 from cacheapp.core import conversation
 from cacheapp.core.reply import reply_as_text
 from cacheapp.runs.replies import reply_of
-from cacheapp.server import run_records
 from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
 from cacheapp.server.index import indexer
@@ -21,7 +20,7 @@ from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages import runs
 from cacheapp.server.pages.base import PageRequest, page
 from cacheapp.server.recordings import steps
-from cacheapp.server.run_records import IndexedRunLog
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.system import os_errors
 from cacheapp.transfer import compare
 from cacheapp.transfer.compare_runs import Pair, RunComparison, RunSide, compare_runs
@@ -145,7 +144,7 @@ def _current_comparison(a: Side, b: Side) -> tuple[compare.Comparison | RunCompa
 def _compare(a: Side, b: Side, version: str) -> tuple[compare.Comparison | RunComparison, float]:
     now = time.time()
     if a.run:
-        sides = (RunSide(each.store, run_records.read(each, run, requests=True)) for each, run, _ in (a, b))
+        sides = (RunSide(each.store, IndexedRunLog(each).find_record(run, requests=True)) for each, run, _ in (a, b))
         return compare_runs(*sides), now
     with a.cache.store.reader() as first, b.cache.store.reader() as second:
         return compare.compare(first, second), now

@@ -16,7 +16,7 @@ from cacheapp.core.errors import NotFound
 from cacheapp.core.reply import Entry, KeptRequest, ReplyRef, reply_as_text
 from cacheapp.providers import prices, requests
 from cacheapp.runs import outline
-from cacheapp.server import own_prices, run_records
+from cacheapp.server import own_prices
 from cacheapp.server.caches.details import EntryDetails, read_details, read_from_fallback, read_version
 from cacheapp.server.index.browse import Selection
 from cacheapp.server.index.requests import IndexedRequests
@@ -25,6 +25,7 @@ from cacheapp.server.pages import conversation, markup
 from cacheapp.server.pages.base import PageRequest, cache_page, page
 from cacheapp.server.pages.entry_list import ListView
 from cacheapp.server.recordings import steps
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats import usage
 
 _MOST_DRAWS, _DRAWS_A_PAGE, _DRAW_CHARACTERS = 5_000, 60, 20_000
@@ -41,9 +42,7 @@ def detail(request: PageRequest, cache: RegisteredCache, key: str) -> HttpRespon
         for name, order in (("previous", view.order.reversed()), ("next", view.order)):
             neighbours[name] = next(iter(selection.page(order, order.cursor(row), 1)), None)
         view.move_to(row, selection, **neighbours)
-    used_by, searched_all = run_records.IndexedRunLog(cache).users_of(
-        key, examined.entry.reply_hash if examined.entry else None
-    )
+    used_by, searched_all = IndexedRunLog(cache).users_of(key, examined.entry.reply_hash if examined.entry else None)
     return cache_page(
         request,
         "entry.html",

@@ -23,7 +23,7 @@ from cacheapp.server.pages import charts
 from cacheapp.server.pages.base import FORM, POST, PageRequest, page, tell
 from cacheapp.server.pages.errors import status_of
 from cacheapp.server.pages.runs import main_cause
-from cacheapp.server.run_records import IndexedRunLog
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats import history
 
 _LATEST_RUNS, _CACHES_A_PAGE = 5, 50

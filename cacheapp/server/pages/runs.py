@@ -21,7 +21,7 @@ from cacheapp.runs.explainer import record_of_one_miss
 from cacheapp.runs.explanation import Cause, Explanation, causes
 from cacheapp.runs.record import COMPANION, HIT, MISS, NO_HASHES, OUTCOMES, UNCACHED, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replies import reply_of
-from cacheapp.server import run_records
+from cacheapp.server import old_pins
 from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.caches import exports, runs
 from cacheapp.server.caches.registered import RegisteredHandle
@@ -29,7 +29,7 @@ from cacheapp.server.index.filters import Filter
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, PageRequest, cache_page, page, tell
 from cacheapp.server.recordings import steps
-from cacheapp.server.run_records import IndexedRunLog
+from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.stores.versions import HeldReply
 from cacheapp.transfer import call_rows, compare, export, publishing
 
@@ -92,7 +92,7 @@ def detail(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespon
         "outcome": outcome,
         "outcomes": [(name, count) for name, count in counts.items() if count or not name],
         "steps": [_step(cache, header, call) for call in calls],
-        "is_pinned": any(pin.id == header.id for pin in run_records.pinned(cache)),
+        "is_pinned": any(pin.id == header.id for pin in old_pins.move_and_list(cache)),
         "unchecked": None if RunRecord(header, calls).has_hashes else NO_HASHES,
         "replay": header.replay_command(cache.name) if header.state != "running" else None,
         "rerun": header.rerun_command(cache.name),
@@ -172,7 +172,7 @@ def main_cause(cache: RegisteredCache, header: RunHeader) -> str:
     ):
         return ""
     if (line := _main_causes.get(version)) is None:
-        found = causes(runs.explain_for_good(cache, run_records.read(cache, header.id, requests=True)))
+        found = causes(runs.explain_for_good(cache, IndexedRunLog(cache).find_record(header.id, requests=True)))
         line = max(found, key=lambda cause: cause.count).describe() if found else ""
         _main_causes.put(version, line, len(line))
     return line
@@ -185,7 +185,7 @@ def explain_one(cache: RegisteredCache, call: RunCall) -> ShownCause:
 def _why(cache: RegisteredCache, header: RunHeader, *, everything: bool) -> dict[str, Any]:
     version = cache.pk, cache.revision, cache.indexing, header.id, header.totals, everything
     if (found := _causes.get(version)) is None:
-        record = run_records.read(cache, header.id, requests=True)
+        record = IndexedRunLog(cache).find_record(header.id, requests=True)
         told = runs.explain_for_good(cache, record, None if everything else _EXPLAINED_AT_FIRST)
         grouped, calls = causes(told), {call.key: call for call in record.calls if call.outcome == MISS}
         found = (

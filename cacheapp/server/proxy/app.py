@@ -29,10 +29,10 @@ from cacheapp.providers.chat import CHAT
 from cacheapp.server import problems
 from cacheapp.server.auth import tokens
 from cacheapp.server.auth.access import Actor
-from cacheapp.server.caches import registry, runs
+from cacheapp.server.caches import registry
 from cacheapp.server.http_call import HttpCall
 from cacheapp.server.models import RegisteredCache
-from cacheapp.server.proxy import forwarding, repeats, upstreams
+from cacheapp.server.proxy import forwarding, repeats, runs, upstreams
 from cacheapp.server.proxy.forwarding import ProxyRequest, UpstreamRequest
 from cacheapp.server.proxy.upstreams import KnownUpstream
 from cacheapp.server.stats.budgets import TokenBudget
@@ -114,7 +114,7 @@ def _look_up(authorised: Authorised, body: bytes) -> Answer | Miss:
         where = requests.target(incoming.url_under(upstream.url))
         request = messages.parse_request(incoming.method, where, incoming.headers, body)
     if name is not None:
-        request, store = replace(request, run=runs.on_proxy(actor, cache, name)), replace(store, as_seen=True)
+        request, store = replace(request, run=runs.named(actor, cache, name)), replace(store, as_seen=True)
     lookup = CacheLookup(request, store, partial(runs.explain_now, cache, request.run))
     hit, event = lookup.replay_if_held()
     if hit:

@@ -127,7 +127,9 @@ def prepare(
     key = _server_key(incoming, request, upstream) if upstream.key_env and not has_own_key else None
     if key:
         own = request.api.reply_headers if request.api else ()
-        headers = {name: value for name, value in headers.items() if _SENT_WITH_OUR_KEY(name) or name in own}
+        dropped = [name for name in headers if not (_SENT_WITH_OUR_KEY(name) or name in own)]
+        _refuse_keyed(request, dropped)
+        headers = {name: value for name, value in headers.items() if name not in dropped}
         used = (name for name in KEY_HEADERS if tokens.occurs_in(credentials.get(name, "")))
         place = next(used, request.api.key_header if request.api else "authorization")
         headers |= hosts.key_header(place, key)
@@ -145,6 +147,16 @@ def prepare(
 def returned_headers(headers: Headers) -> Headers:
     """The headers that the caller may see: no cookie and no account."""
     return [(name, value) for name, value in headers if (_RETURNED(name) or name in KEPT) and value.isascii()]
+
+
+def _refuse_keyed(request: CacheRequest, dropped: list[str]) -> None:
+    """Without a header that the key covers, another model's reply would be stored under that key."""
+    for name in dropped:
+        if request.call and name.replace("_", "-") in request.call.headers:
+            raise AccessDenied(
+                f"The header {name:.80} chooses the model, and the proxy does not send it with the server's key. "
+                "Leave it out, or use your own key."
+            )
 
 
 def _server_key(incoming: ProxyRequest, request: CacheRequest, upstream: KnownUpstream) -> str:

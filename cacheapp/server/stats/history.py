@@ -14,7 +14,7 @@ from django.utils import timezone
 from cacheapp.core import wording
 from cacheapp.core.counts import COUNTERS, MAX_PRICE_TIERS, TOKEN_COUNTERS, BilledTokens, Counts, hit_rate
 from cacheapp.core.errors import Unavailable
-from cacheapp.providers import prices
+from cacheapp.providers.spending import Savings, Spend, priced_savings, priced_spend
 from cacheapp.server import database, own_prices
 from cacheapp.server.index import indexer
 from cacheapp.server.models import (
@@ -137,12 +137,12 @@ def periods(cache: RegisteredCache, hours_each: int, count: int) -> list[Period]
     return [Period(epoch + number * length, *totals.get(number, ())) for number in range(first, first + count)]
 
 
-def savings(cache: RegisteredCache) -> prices.Savings:
+def savings(cache: RegisteredCache) -> Savings:
     rows = cache.savings.values_list("model", *TOKEN_COUNTERS)
-    return prices.savings({model: BilledTokens(*numbers) for model, *numbers in rows}, cache.hits, own_prices.listed())
+    return priced_savings({model: BilledTokens(*numbers) for model, *numbers in rows}, cache.hits, own_prices.listed())
 
 
-def spending(cache: RegisteredCache, *, by_day: bool = True, days: int | None = None) -> list[prices.Spend]:
+def spending(cache: RegisteredCache, *, by_day: bool = True, days: int | None = None) -> list[Spend]:
     """By token and model, and by day unless that is turned off. `days` keeps only so many of the latest."""
     rows = cache.spending.filter(day__gt=int(time.time() // (24 * HOUR)) - days) if days else cache.spending.all()
     sums = rows.values_list(F("day") if by_day else Value(0), "actor", "model").annotate(
@@ -152,7 +152,7 @@ def spending(cache: RegisteredCache, *, by_day: bool = True, days: int | None = 
         (wording.day(day * 24 * HOUR) if by_day else "", actor, tier, BilledTokens(*map(int, numbers)))
         for day, actor, tier, *numbers in sums
     )
-    return prices.spend(found, own_prices.listed())
+    return priced_spend(found, own_prices.listed())
 
 
 def measure(cache: RegisteredCache) -> DiskUse:

@@ -29,7 +29,7 @@ for _wording in (
     wording.duration,
 ):
     register.filter(_wording)
-register.filter(hidden.printable)
+register.filter(wording.printable)
 
 
 @register.filter
@@ -69,12 +69,12 @@ def revealed(text: object) -> SafeString:
 @register.filter
 def sentence(text: object) -> SafeString:
     """One of our own messages, which may quote a stranger: printable, with what is in backticks as code."""
-    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(hidden.printable(str(text)))))
+    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(wording.printable(str(text)))))
 
 
 @register.filter
 def command_line(words: Sequence[str]) -> str:
-    return hidden.printable(shlex.join(words))
+    return wording.printable(shlex.join(words))
 
 
 @register.filter

@@ -18,10 +18,9 @@ from django.db.models import Count, Max, Q, QuerySet, Sum
 from django.utils import timezone
 
 from cacheapp.core.bounded import BoundedMemo
-from cacheapp.core.errors import CacheappError, ReadOnly
+from cacheapp.core.errors import ReadOnly
 from cacheapp.core.limits import MAX_INTEGER, MIB
 from cacheapp.providers.prices import OwnPrice
-from cacheapp.runs import pins, upkeep
 from cacheapp.runs.log.base import History, RunLog
 from cacheapp.runs.log.on_medium import FileRunLog, holds_calls, parse_call
 from cacheapp.runs.record import HIT, MISS, UNCACHED, RunCall, RunHeader, RunRecord, Totals
@@ -214,30 +213,6 @@ class IndexedRunLog(RunLog):
         # Of the calls that share a group, the table knows only those that are a later draw.
         totals = Totals(sum(counts), *counts, spent, saved, found["unpriced"], found["repeats"])
         return replace(header, totals=totals, updated=max(header.updated, found["last"]))
-
-
-def read(cache: RegisteredCache, reference: str | None, *, requests: bool = False, complete: bool = False) -> RunRecord:
-    """The record of the run with this id or name. With `complete`, as `RunLog.find_complete` has it."""
-    log = IndexedRunLog(cache)
-    header = log.find_complete(reference) if complete and reference else log.find(reference)
-    return log.read(header, requests=requests)
-
-
-def move_pins(cache: RegisteredCache) -> None:
-    """Move the pins that the database still holds into the cache."""
-    for row in cache.pins.all():
-        if record := as_runs.records(cache).get(row.run):
-            upkeep.pin_run(cache.store, record, requests=cache.keep_prompts)
-        else:
-            pins.add(cache.store, pins.Pin(row.run, row.name or None))
-        row.delete()
-
-
-def pinned(cache: RegisteredCache) -> list[pins.Pin]:
-    with suppress(CacheappError):
-        move_pins(cache)
-    waiting = [pins.Pin(row.run, row.name or None) for row in cache.pins.all()]
-    return list(dict.fromkeys([*(() if cache.store.why_missing() else pins.listed(cache.store)), *waiting]))
 
 
 def _row(run: IndexedRun, call: RunCall) -> tuple[object, ...]:
