@@ -134,6 +134,7 @@ def _escaped_text(entry: Entry) -> Iterator[str]:
         yield jsontext.unescape(providers.body_text(entry.reply.raw))
     yield from parts.further_choices
     yield parts.reasoning
+    yield parts.refusal
     for call in parts.tool_calls:
         yield jsontext.unescape(call.arguments)
 

@@ -65,6 +65,7 @@ def export(
             what = cache.select(chosen, prompts=not no_prompts)
             what.allows_secrets = allow_secrets
             chunks = exporting.export(cache.store, what, format, result)
+        gaps = list(publishing.gaps(cache.store, what.run.record)) if what.run else []
         if to_terminal:
             for chunk in chunks:
                 terminal.say(chunk.decode("utf-8-sig").rstrip("\r\n"))
@@ -92,14 +93,14 @@ def export(
         terminal.say(f"Wrote {counted(result.written)} to {path}, with the digest {result.digest}")
         terminal.say(f"To check it: cacheapp audit {shlex.quote(path)} --expect {result.digest}")
     if what.run and format != "csv":
-        _tell_how_to_replay(what.run, format, path)
+        _tell_how_to_replay(what.run, gaps, format, path)
 
 
-def _tell_how_to_replay(run: RunReplies, format: str, path: str | None) -> None:
+def _tell_how_to_replay(run: RunReplies, gaps: list[str], format: str, path: str | None) -> None:
     header = run.record.header
     if path and (line := publishing.replay_line(header, path) if format == "zip" else header.offline_command(path)):
         terminal.say(f"To replay it: {line}")
-    for gap in publishing.gaps(run.record):
+    for gap in gaps:
         terminal.note(gap)
     if format != "zip" and len({call.ref for call in run.calls}) > len({call.key for call in run.calls}):
         terminal.note("The run got two replies to one request, and this file replays only the first. A zip has both.")

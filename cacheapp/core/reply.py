@@ -107,6 +107,7 @@ class Parts:
     reasoning: str = ""
     media: tuple[str, ...] = ()
     """The type, size and hash of each image or piece of audio."""
+    refusal: str = ""
 
 
 class LazyParts(Parts):
@@ -284,6 +285,7 @@ def reply_as_text(entry: Entry) -> str:
     """What an entry answers, for people to read. Replies that differ in an id or their reasoning may read alike."""
     reply = entry.reply
     lines = [reply.text] * bool(reply.text) if reply.ok or entry.as_seen else ["[failed call]", reply.text]
+    lines += [f"[refusal] {reply.parts.refusal}"] * bool(reply.parts.refusal)
     lines += [f"[choice {number}] {text}" for number, text in enumerate(reply.parts.further_choices, 2)]
     lines += [f"[tool call] {call.name}({call.arguments})" for call in reply.parts.tool_calls]
     if reply.parts.embedding_sizes:

@@ -24,11 +24,12 @@ SIGNED_URL = "a URL with a credential"
 
 # Names are matched in lower case, with a hyphen between their words.
 _ALWAYS_SECRET = re.compile(
-    r"(?:.*-)?(?:cookie|authorization|auth|credentials?|connection-?string|pass|pwd|(?<!-)token|.*(?:password|passwd|passphrase|secrets?)"
+    r"(?:.*-)?(?:cookie|authorization|auth|credentials?|connection-?string|pwd|(?<!-)token|.*(?:password|passwd|passphrase|secrets?)"
+    r"|(?<!-)pass|(?:db|database|pg|sql|mysql|redis|mongo|user|admin|root|proxy|smtp|mail|ssh|ftp|http|key|store)-pass"
     r"|.*(?:api|access|secret|private|subscription|embedding|license|master|virtual)-?key(?:-?id|-?string)?"
     r"|.*(?:access|auth|authorization|api|session|bearer|refresh|security|oauth|(?<![a-z])ad|hf)-?token|x-.*-token)"
 ).fullmatch
-_MAY_BE_SECRET = re.compile(r"(?:.*-)?(?:key|token)").fullmatch
+_MAY_BE_SECRET = re.compile(r"(?:.*-)?(?:key|token|pass)").fullmatch
 _NEVER_SECRET = re.compile(
     r"(?:.*-)?(?:eos|bos|pad|unk|stop|sep|mask|page|next|cache|idempotency|public|primary|sort|partition|first|second"
     r"|single|multi|one|two|forward|backward|no|skip|use)-(?:key|token|pass|auth)"
@@ -49,7 +50,10 @@ _EXAMPLE_PASSWORD = re.compile(
 ).fullmatch
 _EXAMPLE_HOST = re.compile(r"(?i)localhost|127\.0\.0\.1|(?:.*\.)?example\.(?:com|org|net)").fullmatch
 
-_LOGIN = re.compile(r"""://([^\s/?#@:"'\\]{0,200})(?::([^\s/?#"'\\]{1,200}))?@([\w.-]*)""")
+# PHP escapes the slashes in JSON.
+_SLASHES = r":(?:\\{0,3}/){2}"
+_has_url = re.compile(_SLASHES).search
+_LOGIN = re.compile(_SLASHES + r"""([^\s/?#@:"'\\]{0,200})(?::([^\s/?#"'\\]{1,200}))?@([\w.-]*)""")
 _PARAMETER = re.compile(r"""[?&](?:amp;)?([\w.-]{1,60})=([^\s&#"'\\<>()]++)""")
 _ASSIGNED = r"""[=:] ?\\?["']?(?:[Bb]earer |Basic |Token )?"""
 _LONG_VALUE = re.compile(_ASSIGNED + r"(?=([\w+/.~-]{12,2000}+={0,2}))", re.ASCII)
@@ -58,7 +62,11 @@ _VALUE = re.compile(r"""[^\s,&"']+""").match
 _NAME_BEFORE = re.compile(r"""([\w.-]{1,60})\\?["']? ?\Z""").search
 _COOKIES = re.compile(r"""(?i)\bcookie: ?([^"'\n]+)""")
 _OPTION_AND_VALUE = re.compile(r"""(?<!\S)(--?[\w.-]{1,60}) +(?=["']?([^\s"'-][^\s"']*))""")
-_USER_OPTION = re.compile("-u|-U|--(?:proxy-)?user").fullmatch
+_USER_OPTION = re.compile("-[a-zA-Z]{0,6}[uU]|--(?:proxy-)?user").fullmatch
+_JOINED_LOGIN = re.compile(r"""(?<!\S)-[sSkLfvi]{0,6}[uU][^\s:/\\]{2,}:([^\s:"']\S*)""")
+# As an argument of its own, no shell expands a value, so `$x7` or `48213` is the password itself.
+_NO_ARGUMENT = re.compile(r"(?i)-?\d{0,3}|--.*|-\w|\*{4}|\[\w+\]|<.*>|true|false|yes|no|on|off|none|null").fullmatch
+_IS_PASSWORD = re.compile(r".*(?:password|passwd|passphrase|pass|pwd|secret|api-?key)").fullmatch
 _USER_AND_PASSWORD = re.compile(r"[^\s:/\\]{2,}:([^\s:]\S*)").fullmatch
 _MENTIONS_ONE = re.compile(
     r'(?i)(?:key|keyid|token|secrets?|pass|word|pwd|auth|tion|tials?|ring|headers|cookie)"'
@@ -85,7 +93,7 @@ def is_secret(name: str, value: str, *, in_url: bool = False) -> bool:
         return False
     if _strength(name) == 2 or (in_url and name == "key"):
         return True
-    return len(value) >= 6 and not (len(value) < 20 and _WORDS(value)) and value[0] not in "/.~"
+    return len(value) >= 6 and not ((len(value) < 20 or "_" in value) and _WORDS(value)) and value[0] not in "/.~"
 
 
 def find(text: str) -> Iterator[Secret]:
@@ -93,11 +101,9 @@ def find(text: str) -> Iterator[Secret]:
     for name, match in key_forms.find(text):
         shown = text[match.start() : match.start(1)].strip()[:40].partition("\n")[0]
         yield Secret(name, *match.span(), shown + MASK)
-    if "://" in text:
+    if _has_url(text):
         for match in _LOGIN.finditer(text):
-            password, host = match[2] or "", match[3]
-            is_example = _EXAMPLE_HOST(host) or _EXAMPLE_PASSWORD(password) or key_forms.is_placeholder(password)
-            if len(password) >= 6 and not (_NO_VALUE(password) or password.isalpha() or is_example):
+            if _has_real_password(match) and not match[2].isalpha():
                 yield Secret("a URL with a password", *match.span(2), MASK)
         for match in _PARAMETER.finditer(text):
             if is_secret_name(match[1], in_url=True) and _looks_random(match[2], 16):
@@ -151,6 +157,8 @@ class Blanker:
     def __init__(self, keys: Iterable[str] = (), blank: str = BLANK) -> None:
         """`keys` are those that the request was sent with."""
         self._blank = blank
+        self._passwords: set[str] = set()
+        """Those of URLs. One may be a plain word, so it is a secret only where it stands in a URL."""
         self._known = in_environment() | {key: "its request's key" for key in keys if len(key) >= SHORTEST_KEY}
 
     def text(self, text: str) -> str:
@@ -158,12 +166,14 @@ class Blanker:
         for value in sorted(self._known, key=len, reverse=True):
             text = text.replace(json.dumps(value, ensure_ascii=False)[1:-1], self._blank).replace(value, self._blank)
         spans = [(each.start, each.end, each.masked.replace(MASK, self._blank)) for each in find(text)]
-        for match in _LOGIN.finditer(text) if "://" in text else ():
+        for match in _LOGIN.finditer(text) if _has_url(text) else ():
             if match[2] and not _NO_VALUE(match[2]):
                 spans.append((*match.span(2), self._blank))
+                if _has_real_password(match):
+                    self._passwords.add(match[2])
             elif not match[2] and _looks_random(match[1], 16):
                 spans.append((*match.span(1), self._blank))
-        for match in _PARAMETER.finditer(text) if "://" in text else ():
+        for match in _PARAMETER.finditer(text) if _has_url(text) else ():
             if is_secret(match[1], match[2], in_url=True):
                 spans.append((*match.span(2), self._blank))
         for name, match in _assignments(text):
@@ -185,6 +195,8 @@ class Blanker:
 
     def repeated_in(self, text: str) -> str | None:
         """Says which secret a reply repeats, of the environment's and those that were blanked by their names."""
+        if any(f":{password}@" in text for password in self._passwords):
+            return "the password of a URL in its request"
         return next((what for value, what in self._known.items() if value in text), None)
 
 
@@ -199,11 +211,14 @@ def blank_command(command: Sequence[str]) -> list[str]:
             if given and is_secret(match[1], given[0]):
                 spans.append(given.span())
         options = [(match[1], match[2], match.start(2)) for match in _OPTION_AND_VALUE.finditer(word)]
-        if (option := command[place - 1] if place else "").startswith("-") and not word.startswith("-"):
-            is_python_flag = option == "-u" and "python" in command[place - 2]
-            options += [] if is_python_flag or "=" in option else [(option, word, 0)]
-        elif word.startswith("--") and "=" in word:
-            options.append((*word.split("=", 1), word.index("=") + 1))  # type: ignore[arg-type]
+        spans += (match.span(1) for match in _JOINED_LOGIN.finditer(word))
+        option, start = command[place - 1] if place else "", 0
+        if word.startswith("--") and "=" in word:
+            option, start = word.partition("=")[0], word.index("=") + 1
+        if option.startswith("-") and "=" not in option and not (option == "-u" and "python" in command[place - 2]):
+            options += [] if word.startswith("-") and not start else [(option, word[start:], start)]
+            if _strength(option) == 2 and _IS_PASSWORD(_plain(option)) and _is_literal(word[start:]):
+                spans.append((start, len(word)))
         for option, value, start in options:
             if _USER_OPTION(option) and (login := _USER_AND_PASSWORD(value)):
                 spans.append((start + login.start(1), start + login.end(1)))
@@ -211,6 +226,10 @@ def blank_command(command: Sequence[str]) -> list[str]:
                 spans.append((start, start + len(value)))
         blanked.append(_replaced(word, ((*span, MASK) for span in spans)))
     return blanked
+
+
+def _is_literal(argument: str) -> bool:
+    return not (_NO_ARGUMENT(argument) or os.path.exists(argument))
 
 
 def _plain(name: str) -> str:
@@ -228,6 +247,12 @@ def _strength(name: str) -> int:
 def _may_be_secret_variable(name: str) -> bool:
     is_url = name.upper().endswith(("URL", "URI", "DSN", "PROXY"))
     return name not in ("PWD", "OLDPWD") and (is_url or is_secret_name(name.removesuffix("S").rstrip("_0123456789")))
+
+
+def _has_real_password(login: re.Match[str]) -> bool:
+    password, host = login[2] or "", login[3]
+    is_example = _EXAMPLE_HOST(host) or _EXAMPLE_PASSWORD(password) or key_forms.is_placeholder(password)
+    return len(password) >= 6 and not (_NO_VALUE(password) or is_example)
 
 
 def _looks_random(value: str, shortest: int) -> bool:

@@ -164,6 +164,7 @@ class Choice:
     tool_calls: Sequence[ToolCall] = ()
     reasoning: str = ""
     media: Sequence[str] = ()
+    refusal: str = ""
 
 
 def tool_call(name: Node, arguments: Node) -> ToolCall:
@@ -243,6 +244,7 @@ def reply(body: Node, choices: Sequence[Choice], usage: Usage, *, model: str = "
             further_choices=tuple(choice.text for choice in choices[1:]),
             reasoning=lead.reasoning,
             media=tuple(piece for choice in choices for piece in choice.media),
+            refusal=lead.refusal,
         ),
     )
 

@@ -75,6 +75,7 @@ def _choice(choice: Node, calls: list[ToolCall], has_calls: bool) -> Choice:
         tool_calls=calls,
         reasoning=_reasoning(message, parts),
         media=_media(audio, [*parts, *message["images"]]),
+        refusal=message["refusal"].text or "".join(part["refusal"].text for part in parts),
     )
 
 

@@ -187,7 +187,7 @@ def whole_text(reply: Reply) -> str:
     """All that a reader of a reply gets. A stream may spell a word in pieces, and JSON with escapes."""
     parts, body = reply.parts, body_text(reply.raw) if reply.raw else ""
     escaped = (body, reply.text, *(call.arguments for call in parts.tool_calls))
-    return "\n".join([*map(jsontext.unescape, escaped), *parts.further_choices, parts.reasoning])
+    return "\n".join([*map(jsontext.unescape, escaped), *parts.further_choices, parts.reasoning, parts.refusal])
 
 
 def gives_signed_urls(reply: Reply) -> bool:

@@ -28,6 +28,7 @@ def read(body: Node) -> Reply:
         ],
         reasoning="\n\n".join(part["text"].text for item in items for part in _thoughts(item)),
         media=[media.encoded("image", call["result"].text) for call in calls if _is_image(call)],
+        refusal="".join(part["refusal"].text for item in messages for part in item["content"]),
     )
     searches = sum(
         call["type"].text == "web_search_call" and call["action"]["type"].text in ("", "search") for call in calls

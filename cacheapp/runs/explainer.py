@@ -194,6 +194,8 @@ class _RunExplainer:
         held = reply_of(self._store, last)
         if held is None or (held.entry.created or 0) >= call.time:
             return Explanation(call.key, REMOVED, "an earlier run used the entry, and it has been removed since")
+        if self._store.team and self._store.team.tombstones().removed_at(held.entry):
+            return Explanation(call.key, REMOVED, "someone removed the reply from the team's cache")
         if any(removed <= call.time and reader.holds(call.key) for removed, reader in self._trash):
             return None
         return Explanation(call.key, NEW, "an earlier run got a reply to it, which was not its entry here at the time")

@@ -26,10 +26,11 @@ from cacheapp.stores.base import Store
 from cacheapp.stores.removal import CHOSEN_BY_A_PERSON, Purge, Removal
 from cacheapp.stores.retention import PruneCandidate
 from cacheapp.stores.versions import Versions, path_of
-from cacheapp.system import os_errors
+from cacheapp.system import os_errors, processes
 
 UNRECORDED_SECONDS = 3 * HEARTBEAT_SECONDS
 """A run that is still going may have got a reply this long ago, and not have written that down yet."""
+IDLE_SECONDS = 24 * 60 * 60
 # A run on the proxy never ends, and would otherwise keep all that it was ever served.
 _PROXY_SECONDS = 60 * 60
 
@@ -105,11 +106,18 @@ def running(store: Store) -> list[RunHeader]:
     )
 
 
+def may_go_on(header: RunHeader) -> bool:
+    """A run with no heartbeat may only be suspended. It counts as live for a day, unless it is known to be killed."""
+    is_killed = header.process is not None and processes.has_ended(header.process)
+    return header.ended is None and not is_killed and time.time() - header.updated < IDLE_SECONDS
+
+
 def spared(store: Store) -> Spared:
     """Raises `BadInput` if a pinned run's record cannot be read, since nothing is then known to be safe to remove."""
     if not store.medium:
         return Spared()
-    log, now, live = FileRunLog(store.medium), time.time(), running(store)
+    log, now = FileRunLog(store.medium), time.time()
+    live = list(filter(may_go_on, log.stored_headers()))
     refs = {call.ref for pin in listed(store) for call in _record(store, pin).answered}
     with os_errors.translated(f"read {store.name}"):
         # A pinned reply that is kept as a version does not need its key spared.
@@ -121,7 +129,7 @@ def spared(store: Store) -> Spared:
         if header.source != "proxy" or call.time > now - _PROXY_SECONDS
     )
     pinned = frozenset(ref.key for ref in refs if path_of(ref) not in versions)
-    return Spared(pinned, frozenset(in_use), now - UNRECORDED_SECONDS if live else None)
+    return Spared(pinned, frozenset(in_use), now - UNRECORDED_SECONDS if running(store) else None)
 
 
 def warning(store: Store, keys: Collection[str] | None, *, purge: Purge | None) -> str | None:

@@ -7,13 +7,17 @@ from cacheapp.core import conversation
 from cacheapp.core.reply import Entry, reply_as_text
 from cacheapp.runs.log.on_medium import FileRunLog
 from cacheapp.runs.record import PURGED, RunHeader
+from cacheapp.stores import tombstones
 from cacheapp.stores.medium import Medium
 
 _SHORTEST = 6
 
 
-def blank_commands(medium: Medium, is_searched_for: Callable[[str], bool], entries: Iterable[Entry]) -> None:
-    """Blank each argument that the purge searched for, that a purged entry repeats, or that holds one's text."""
+def blank_commands(medium: Medium, is_searched_for: Callable[[str], bool], entries: Iterable[Entry]) -> list[str]:
+    """Blank each argument that the purge searched for, that a purged entry repeats, or that holds one's text.
+
+    Returns their tombstones, which keep them out of the commands of later runs.
+    """
     log = FileRunLog(medium)
     headers = log.stored_headers()
     words = {word for header in headers for word in _words(header)}
@@ -32,6 +36,7 @@ def blank_commands(medium: Medium, is_searched_for: Callable[[str], bool], entri
         within = {field: blanked(patterns) for field, patterns in header.flags.mask_in.items()}
         flags = replace(header.flags, mask=blanked(header.flags.mask), mask_in=within)
         log.save_header(replace(header, command=[*header.command[:1], *blanked(header.command[1:])], flags=flags))
+    return list(map(tombstones.line_for_argument, found))
 
 
 def _words(header: RunHeader) -> list[str]:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from itertools import chain
@@ -17,6 +17,7 @@ from cacheapp.core.progress import Progress, no_progress
 from cacheapp.core.reply import Entry, ReplyRef, only_adds_a_tail
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores import locations, tombstones
 from cacheapp.stores.base import Capabilities
 from cacheapp.stores.file_store import DiskUse, FileStore
@@ -281,6 +282,18 @@ class DirectoryStore(FileStore):
             # Where there is no lock, a freeze can come between two shards.
             remover = Remover(self._medium, wanted, progress, before_shard=self.refuse_if_frozen)
             return remover.purge(reason, purge) if purge else remover.move_to_trash(reason)
+
+    def retract_versions(self, matches: Callable[[EntryBytes], bool], batch: str | None) -> tuple[int, str]:
+        """Leave tombstones for the earlier versions that match, since a colleague may hold one as an entry.
+
+        They join those of `batch`, if there is one. Returns how many there are, and their batch.
+        """
+        with self._changing(f"remove entries from {self.location}"):
+            batch, known = batch or self.trash.new_batch(REMOVED).name, self.tombstones()
+            entries = filter(None, map(self.format.entry_or_none, filter(matches, self.versions.read_all())))
+            if lines := [tombstones.line_for(each) for each in entries if not known.removed_at(each)]:
+                tombstones.add(self._medium, batch, chain(known.by_batch.get(batch, ()), lines))
+        return len(lines), batch
 
     @property
     def trash(self) -> Trash:

@@ -149,7 +149,7 @@ class LayeredStore(Store):
         if (self._team_tombstones().removed_at(entry) or -1) < (entry.created or 0):
             return False
         with suppress(CacheappError):
-            return not ((held := self._team.find_reply(entry.ref)) and held.is_current)
+            return not ((held := self._team.find(entry.key)) and held.ref == entry.ref)
         return True
 
     def _trash(self, retracted: list[HeldReply]) -> int:

@@ -199,8 +199,9 @@ class RemoteStore(Store):
     def remove(
         self, chosen: Iterable[str], *, purge: Purge | None = None, pinned: bool = False, **options: object
     ) -> Removal:
+        """The option `filter` has the parameters that chose the keys."""
         body = {"keys": sorted(set(map(keys.any_key, chosen))), "purge": bool(purge), "pinned": pinned}
-        done = self.ask("POST", "/remove", body | {"filter": purge and purge.filter}, slow=True)
+        done = self.ask("POST", "/remove", body | {"filter": options.get("filter")}, slow=True)
         return Removal(done["removed"], done["keys"], done["batch"], done["notes"], bool(purge))
 
     def tombstones(self) -> Tombstones:

@@ -1,6 +1,6 @@
 """Takes entries out of a harnessr cache, to its trash or for good, and says what any removal came to."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -30,10 +30,8 @@ class Purge:
 
     matches: Callable[[EntryBytes], bool] | None = None
     """Chooses further copies in the trash, and earlier versions."""
-    before: Callable[[Iterator[Entry]], None] = lambda entries: None
-    """Told of all that is about to go."""
-    filter: Mapping[str, str] | None = None
-    """For a server, what `matches` was made from."""
+    before: Callable[[Iterator[Entry]], Iterable[str]] = lambda entries: ()
+    """Told of all that is about to go. It may return more lines for the tombstones."""
 
     def with_secrets_of(self, format: Format, entries: Iterable[EntryBytes]) -> "Purge":
         """Also match the old copies that hold a secret which one of these holds. They are read only if needed."""
@@ -76,6 +74,14 @@ class Removal:
     def note_copies(self, count: int) -> None:
         if count:
             self.notes.append(f"Also deleted {counted(count, 'copy', 'copies')} from the trash.")
+
+    def note_retracted(self, count: int, batch: str) -> None:
+        if count:
+            undo = "" if self.batch else f" To undo that, restore the batch {batch}."
+            self.notes.append(
+                f"{counted(count, 'earlier version')} matched, and got a tombstone each. Only the runs that got "
+                f"such a reply still have it.{undo}"
+            )
 
     def note_trash(self, count: int) -> None:
         if count:
@@ -139,10 +145,11 @@ class Remover:
             return _entries(chain(self._live(), filter(None, held), matched, chain.from_iterable(old)))
 
         if reason in CHOSEN_BY_A_PERSON:
-            reach.before(doomed())
+            more = reach.before(doomed())
             # After a clear, the same requests are usually recorded again.
             lines = ((tombstones.line_for(each), *[each.key] * (reason == REMOVED)) for each in doomed())
-            tombstones.add(self._medium, trash.new_batch(tombstones.PURGED).name, chain.from_iterable(lines))
+            kept_out = chain(more if reason == REMOVED else (), chain.from_iterable(lines))
+            tombstones.add(self._medium, trash.new_batch(tombstones.PURGED).name, kept_out)
         paths = {each.path for each in versions} | {stored.path for stored in matched}
         self._versions.delete(paths)
         version_count = sum(path.startswith(layout.VERSIONS) for path in paths)

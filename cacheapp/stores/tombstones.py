@@ -1,9 +1,11 @@
 """Tombstones: the replies that someone removed, which no copy from elsewhere may put back.
 
 Each removal leaves one file, named as its batch in the trash is. A line is a key, a dot and the start of a reply's
-hash. After a purge there is also a line with the bare key, under which no request is kept again.
+hash. After a purge there is also a line with the bare key, under which no request is kept again, and one with
+the hash of each argument that it took out of the commands of runs.
 """
 
+import hashlib
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -30,6 +32,10 @@ def line_for(entry: Entry) -> str:
     return f"{entry.key}.{entry.reply_hash[:HASH_DIGITS]}"
 
 
+def line_for_argument(word: str) -> str:
+    return hashlib.sha256(f"argument {word}".encode(errors="replace")).hexdigest()
+
+
 @dataclass(frozen=True, slots=True)
 class Tombstones:
     by_batch: Mapping[str, KeySet] = field(default_factory=dict)
@@ -49,6 +55,9 @@ class Tombstones:
 
     def bars_request(self, key: str) -> bool:
         return any(key in lines for lines in self.by_batch.values())
+
+    def bars_argument(self, word: str) -> bool:
+        return bool(self.by_batch) and self.bars_request(line_for_argument(word))
 
     def keys(self) -> KeySet:
         return KeySet(line.partition(".")[0] for lines in self.by_batch.values() for line in lines)

@@ -19,6 +19,7 @@ from cacheapp.transfer.export import refuse_secret
 _COLUMNS = (
     *("time", "question", "text", "tool_calls", "draw", "scope", "outcome", "reason", "seconds"),
     *("tokens", "input_tokens", "output_tokens", "cost", "model", "served_model", "finish_reason", "key", "reply"),
+    "refusal",
 )
 
 
@@ -53,6 +54,7 @@ def _row(store: Store, call: RunCall, blanker: Blanker | None) -> dict[str, Any]
         *((usage.total, usage.input, usage.output) if usage else (None,) * 3),
         *(call.cost, call.model, reply and (reply.served_model or reply.model), reply and reply.finish_reason),
         *(call.key or None, entry and entry.reply_hash),
+        (reply and reply.parts.refusal) or None,
     )
     return dict(zip(_COLUMNS, values, strict=True))
 

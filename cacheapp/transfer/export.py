@@ -202,6 +202,7 @@ def _to_json(file: _File) -> dict[str, Any]:
     more = {
         "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in parts.tool_calls],
         "reasoning": parts.reasoning,
+        "refusal": parts.refusal,
         "parameters": conversation.parameters(line["request"]["body"]) if entry.request else None,
         "findings": file.dangers,
     }

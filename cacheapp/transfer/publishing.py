@@ -2,13 +2,16 @@
 
 import shlex
 from collections.abc import Iterator
+from urllib.parse import unquote
 
-from cacheapp.core.secrets import MASK
+from cacheapp.core.secrets import BLANK, MASK
+from cacheapp.core.wording import counted
 from cacheapp.runs import doubts
 from cacheapp.runs.log import log_of
 from cacheapp.runs.record import NO_HASHES, RunHeader, RunRecord
 from cacheapp.runs.replay import Replay
-from cacheapp.runs.replies import replay_gaps
+from cacheapp.runs.replies import replay_gaps, reply_of
+from cacheapp.stores.base import Store
 from cacheapp.stores.opener import open_source
 
 
@@ -21,7 +24,7 @@ def replay_line(header: RunHeader, path: str) -> str | None:
     return None if header.source == "recording" else header.replay_command(path) or command
 
 
-def gaps(record: RunRecord) -> Iterator[str]:
+def gaps(store: Store, record: RunRecord) -> Iterator[str]:
     """What may keep the published run from replaying as it was."""
     yield from replay_gaps(record)
     yield from (doubts.describe_mix(*mix) for mix in doubts.served_models(record))
@@ -29,7 +32,16 @@ def gaps(record: RunRecord) -> Iterator[str]:
         yield NO_HASHES
     words = record.header.for_elsewhere().command if record.header.source == "command" else ()
     if any(MASK in word for word in words):
-        yield f"Its command held a secret, which is shown as {MASK}. A replay needs no real key in its place."
+        yield (
+            f"Its command held a secret, which is shown as {MASK}. A replay needs the real value only if the program "
+            "puts that into the body or the URL of a request."
+        )
+    requests = (held.entry.request for call in record.answered if (held := reply_of(store, call)))
+    if count := sum(BLANK in unquote(each.url) + each.body for each in requests if each):
+        yield (
+            f"{counted(count, 'request')} held a secret, which is not published but is part of the key. "
+            "Whoever lacks that value cannot replay the run."
+        )
     if any(word.endswith(("[cut]", " more arguments]")) for word in words):
         yield "Its command was too long to record in full, so publish that too."
 

@@ -13,6 +13,11 @@ RANDOM = "q7Zk2Lm9Xv4Rt8Bn3Wc6Yh1D"
     ("typed", "recorded"),
     [
         ("curl -u name:tulip", "curl -u name:****"),
+        ("curl -su name:tulip -uname:rose", "curl -su name:**** -uname:****"),
+        (
+            "eval --password '$E7x' --db-pass 48213 --api-key -k8Lm7",
+            "eval --password **** --db-pass **** --api-key ****",
+        ),
         ("curl --user=name:tulip", "curl --user=name:****"),
         ("eval --auth tulip --accessToken tulip --db-pass tulip", "eval --auth **** --accessToken **** --db-pass ****"),
         ("eval --hf_token=tulip --token tulip", "eval --hf_token=**** --token ****"),
@@ -36,6 +41,8 @@ def test_a_commands_secrets_are_blanked(monkeypatch, typed, recorded):
         "eval --max-token 50 --text-key question --answer-key final_answer_2 --key id",
         "eval --max-tokens 9 --eos_token </s> --sort-key id max_tokens=9 --tokenizer gpt2",
         "eval --auth none --pass 5 --first-pass greedy --api-key-env MY_KEY --use-auth true",
+        "eval --judge-pass strict --split-key test_set_v2_final_2024 --password --verbose --api-key -v",
+        "sh -c 'eval --password $PASSWORD'",
         "python -u app:main https://example.org/data?code=en ssh://git@host/repo",
     ],
 )
@@ -48,6 +55,7 @@ def test_options_that_only_sound_secret_stay(typed):
     [
         f"sk-proj-{RANDOM * 2}",
         f"postgres://app:{RANDOM}@db.lab.edu/db",
+        rf"postgres:\/\/app:{RANDOM}@db.lab.edu\/db",
         f"https://lab.blob.core.windows.net/a.png?sv=1&sig={RANDOM}%3D",
         f'{{"authorization": "{RANDOM}"}}',
     ],
@@ -80,3 +88,8 @@ def test_only_a_variable_whose_value_fits_is_a_secret(monkeypatch):
         monkeypatch.setenv(name, value)
     kept = " ".join(dummies.values())
     assert Blanker().text(f"{kept} {RANDOM} x9Kq2mZ7") == f"{kept} [redacted] [redacted]"
+
+
+def test_a_password_of_plain_letters_is_a_secret_in_the_reply_to_the_request_that_had_it():
+    (blanker := Blanker()).text(url := "postgres://app:tulipgarden@db.lab.edu/x")
+    assert [bool(blanker.repeated_in(text)) for text in (f"Use {url}.", "A tulipgarden.")] == [True, False]

@@ -120,13 +120,14 @@ def test_a_secret_in_a_path_or_a_tests_name_is_not_kept_nor_a_long_parameter_rec
 def test_a_run_leaves_no_prompt_where_a_cache_is_set_to_keep_none(cli, provider, root, tmp_path):
     (team := tmp_path / "team").mkdir()
     cli("add", team, "--name=team")
-    with running.command(root, provider.url, tmp_path, remote=["team"]) as inside:
+    home = {"CACHEAPP_HOME": str(tmp_path / "home")}
+    with running.command(root, provider.url, tmp_path, home, remote=["team"]) as inside:
         provider.will_send({"error": {}}, status=429)
         assert [inside.ask(asking(text)) for text in (f"Read {HUSH}.", "Read the old one.")] == [429, "Reply 2."]
     assert (leaks(team), len(leaks(root))) == ([], 1)
     experiment.run(root, provider.url, [], rules={"keep_prompts": False})
     cli("add", root, "--name=mine")
-    with running.command("mine", provider.url, tmp_path) as inside:
+    with running.command("mine", provider.url, tmp_path, home) as inside:
         inside.ask(asking("Read the zebra one."))
     assert "set to keep no prompts" in inside.summary
     assert not [path for path in (root / ".cacheapp/runs").iterdir() if "zebra" in path.read_text()]
@@ -135,3 +136,8 @@ def test_a_run_leaves_no_prompt_where_a_cache_is_set_to_keep_none(cli, provider,
 def test_a_function_that_is_cached_keeps_no_secret_of_its_prompt(root):
     ask = Cache(root, keep_prompts=True).wrap(lambda question: "Seven.", id="m")
     assert ([ask(each).cached for each in IN_A_PROMPT * 2].count(True), leaks(root)) == (len(IN_A_PROMPT), [])
+
+
+def test_publishing_says_when_a_replay_needs_a_secret(provider, root, tmp_path):
+    experiment.run(root, provider.url, [f"Try {OWN_KEY}.", "Tea?"], "final")
+    assert "1 request held a secret" in command("export", root, "--run", "final", "-o", tmp_path / "run.zip")

@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -16,7 +17,9 @@ from cacheapp.runs.log import log_of
 from cacheapp.runs.new_header import new_header
 from cacheapp.stores.directory import DirectoryStore
 from cacheapp.stores.retention import PruneRule
+from cacheapp.system import processes
 from tests.support import experiment, peers, replies, services
+from tests.support.asks import CHAT
 from tests.support.experiment import command
 from tests.support.samples import key, plant
 
@@ -157,6 +160,47 @@ def test_the_same_reply_from_the_model_is_not_written_through_until_its_tombston
     assert "Pushed 1 entry" in command("push", tmp_path / "one", team.address)
 
 
+@pytest.mark.parametrize("by", [["--run", "bad"], ["--search", '"Reply 1"']])
+def test_a_delete_retracts_a_reply_that_a_refresh_has_replaced(team, provider, tmp_path, by):
+    def ask(folder, *name, **options):
+        return experiment.run(tmp_path / folder, provider.url, ["Tea?"], *name, remote=team.address, **options)[1][0]
+
+    assert [ask("mine", "bad"), ask("yours"), ask("third", read=False)] == ["Reply 1.", "Reply 1.", "Reply 2."]
+    told = command("delete", team.address, *by, "--yes")
+    assert "1 earlier version matched" in told
+    with pytest.warns(CacheWarning, match="Moved 1 entry to the trash"):
+        assert ask("yours") == "Reply 2."
+    command("restore", team.address, "--batch", re.search(r"batch (\S+)\.", told)[1])
+    assert ask("mine") == "Reply 1."
+
+
+def test_a_miss_on_a_retracted_reply_says_so(team, provider, tmp_path):
+    experiment.run(tmp_path / "mine", provider.url, ["Tea?"], "bad", remote=team.address)
+    command("delete", team.address, "--run", "bad", "--yes")
+    with Cache(tmp_path / "mine", remote=team.address, offline=True) as cache, cache.run():
+        missed = cache.http_client().post(provider.url + CHAT, json=experiment.asking("Tea?"))
+    assert "someone removed the reply from the team's cache" in missed.text
+
+
+def test_a_suspended_runs_replies_are_spared_and_a_killed_ones_are_not(provider, tmp_path):
+    log = log_of(DirectoryStore(str(tmp_path)))
+    header = log.get(experiment.run(tmp_path, provider.url, ["Tea?"])[0])
+    for process, left in (("elsewhere:1", 1), (processes.ENDED, 0)):
+        log.save_header(replace(header, ended=None, process=process, updated=time.time() - 600))
+        command("prune", tmp_path, "--max-size", "1B")
+        assert len(held(tmp_path)) == left
+
+
+def test_a_refusals_words_are_listed_found_and_exported(team, provider):
+    message = {"role": "assistant", "content": None, "refusal": "I cannot help with that."}
+    provider.will_send({**replies.chat(""), "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+    run_id, _ = experiment.run(team.root, provider.url, ["Pick a lock."])
+    team.server.cli("index", team.name)
+    for page in (f"runs/{run_id}", "entries?q=cannot+help"):
+        assert "I cannot help with that." in team.web.words(f"{team.url}/{page}")
+    assert json.loads(command("export", team.root, "--run", run_id, "--calls"))["refusal"] == message["refusal"]
+
+
 def test_a_restore_lifts_the_tombstone(tmp_path):
     for name in ("one", "two"):
         Cache(tmp_path / name).put(key(1), "Seven.")
@@ -182,6 +226,9 @@ def test_a_purge_reaches_commands_the_log_the_trash_and_versions(team, provider,
     command("delete", team.address, *(["--search", "Quillfeather"] if by == "search" else keys), "--purge", "--yes")
     assert (holding(team.root, "Quillfeather"), "Quillfeather" in team.web.words("/log")) == ([], False)
     assert (json.loads(header.read_text())["command"], len(held(team.root))) == (["ask", "[purged]", "--n=3"], 1)
+    again = new_header(None, ["ask", "--who=Jane Quillfeather"], "command", RunFlags())
+    log_of(DirectoryStore(str(team.root))).save_header(again)
+    assert holding(team.root, "Quillfeather") == []
 
 
 def test_a_purge_by_search_spares_the_entry_that_replaced_a_match(tmp_path):

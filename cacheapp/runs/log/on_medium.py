@@ -163,11 +163,14 @@ class FileRunLog(RunLog):
             self._medium.delete(sorted(names, key=lambda name: name.endswith(".json")), layout.RUNS)
 
     def save_header(self, header: RunHeader) -> None:
-        """What was purged from the command stays purged, though a run that is still going knows nothing of that."""
+        """What was purged from the command stays purged, though a later run, or one that is going, repeats it."""
         with os_errors.translated(f"read {self._medium.root}"), suppress(Unusable, BadInput):
             stored = Node(jsontext.parse(self._medium.read(f"{layout.RUNS}/{header.id}.json", MIB) or b"{}"))
             purged = {place for place, word in enumerate(stored["command"]) if word.text == PURGED}
-            words = [PURGED if place in purged else word for place, word in enumerate(header.command)]
+            is_barred = tombstones.read(self._medium).bars_argument
+            words = [
+                PURGED if place in purged or is_barred(word) else word for place, word in enumerate(header.command)
+            ]
             header = replace(header, command=words)
         self._write(f"{header.id}.json", _as_lines([header.to_stored_json()]))
 

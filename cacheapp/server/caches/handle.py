@@ -14,6 +14,7 @@ from cacheapp.core.counts import Counts, hit_rate
 from cacheapp.core.errors import NotFound, ReadOnly
 from cacheapp.core.jsontypes import about
 from cacheapp.core.progress import Progress, no_progress
+from cacheapp.formats.interface import EntryBytes
 from cacheapp.providers.spending import Savings, Spend, priced_savings, priced_spend
 from cacheapp.runs import pins, purging, upkeep
 from cacheapp.runs.explainer import Explainer
@@ -202,8 +203,12 @@ class CacheHandle:
         progress: Progress = no_progress,
     ) -> Removal:
         """Remove entries. `rule` says how they were chosen, and `pinned` confirms taking replies of pinned runs."""
-        reach = self._purge_options(purge, rule)
-        removal = pins.remove_entries(self.store, keys, pinned=pinned, purge=reach, reason=reason, progress=progress)
+        options: dict[str, Any] = {"purge": self._purge_options(purge, rule), "reason": reason, "progress": progress}
+        chosen = None if isinstance(rule, str) else rule
+        options |= {"filter": chosen.params()} if chosen and self.store.rest else {}
+        removal = pins.remove_entries(self.store, keys, pinned=pinned, **options)
+        if chosen and isinstance(self.store, DirectoryStore) and not (purge or removal.cancelled):
+            removal.note_retracted(*self.store.retract_versions(self._matcher(chosen), removal.batch))
         removal.note_legacy(self._has_legacy_entries)
         removal.notes.extend([retention.FREED_LATER] * bool(removal.batch and reason == "pruned"))
         return removal
@@ -284,17 +289,20 @@ class CacheHandle:
         """A purge also covers the old copies that its filter matches, and the commands that repeat what goes."""
         if not purge:
             return None
-        reach, medium, is_searched_for = Purge(), self.store.medium, partial[bool](lambda word: False)
-        if not isinstance(rule, str):
-            from cacheapp.server.index import scan
+        from cacheapp.server.index import scan
 
-            calls = with_hashes(self.store, self.runs.find_record(rule.run)) if rule.run else None
-            among = None if calls is None else {(call.key, call.ref.reply[:HASH_DIGITS]) for call in calls}
-            reach, is_searched_for = (
-                Purge(scan.matcher(rule, among), filter=rule.params()),
-                partial(scan.is_found_in, rule),
-            )
+        chosen, medium = None if isinstance(rule, str) else rule, self.store.medium
+        reach = Purge(self._matcher(chosen) if chosen and not self.store.rest else None)
+        is_searched_for = partial(scan.is_found_in, chosen) if chosen else lambda word: False
         return replace(reach, before=partial(purging.blank_commands, medium, is_searched_for)) if medium else reach
+
+    def _matcher(self, chosen: "Filter") -> Callable[[EntryBytes], bool]:
+        """Tests a copy that is in no index: one in the trash, or an earlier version."""
+        from cacheapp.server.index import scan
+
+        calls = with_hashes(self.store, self.runs.find_record(chosen.run)) if chosen.run else None
+        among = None if calls is None else {(call.key, call.ref.reply[:HASH_DIGITS]) for call in calls}
+        return scan.matcher(chosen, among)
 
     def _keys_of_run(self, chosen: "Filter") -> set[str] | None:
         return current_keys(self.store, self.runs.find_record(chosen.run)) if chosen.run else None

@@ -172,7 +172,7 @@ class RegisteredHandle(CacheHandle):
             indexer.refresh(cache, keys)
             if purge and (removal.count or reason in CHOSEN_BY_A_PERSON):
                 scrubbing.scrub(cache, keys)
-            if removal.count or (purge and removal.notes):
+            if removal.count or removal.notes:
                 self._log_removal(removal, reason, rule if isinstance(rule, str) else rule.describe(purge=purge))
             job.message, job.batch = removal.describe(), removal.batch
         return removal

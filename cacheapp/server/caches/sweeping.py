@@ -33,7 +33,6 @@ UNDO_SECONDS = 24 * 60 * 60
 _MOST_ROUNDS = 8
 # Every rerun leaves a record, and those must not crowd out the replies, which cost money.
 _RECORDS_SHARE, _MOST_OTHER_SHARE = 0.1, 0.5
-_IDLE_SECONDS = 24 * 60 * 60
 _ONLY_PINNED = "The cache is still over its size, with only pinned entries and its own records left."
 _STILL_GOING = "The cache is over its size while a run is going. That run's entries stay until it has ended."
 _NO_ROOM = "The cache's own records take more than half of the size limit, so no entry was removed. Raise the size."
@@ -76,7 +75,7 @@ class Sweep:
         """What stands in the way is kept for the Manage page. Returns whether a run is going."""
         is_going = False
         try:
-            is_going = bool(pins.running(self._cache.store))
+            is_going = bool(pins.running(self._cache.store) or pins.spared(self._cache.store).live)
             problem = self._sweep()
         except (BadInput, Unavailable) as error:
             problem = str(error)
@@ -169,7 +168,7 @@ def _runs_to_delete(cache: RegisteredCache, max_size: float, excess: float) -> t
     runs, now, chosen = FileRunLog(medium), time.time(), dict[str, int]()
     taken, headers, owners = runs.disk_bytes(), runs.stored_headers(), upkeep.version_owners(cache.store)
     spared = {pin.id for pin in old_pins.move_and_list(cache)}
-    spared |= {each.id for each in headers if each.ended is None and now - each.updated < _IDLE_SECONDS}
+    spared |= {each.id for each in headers if each.ended is None and now - each.updated < pins.IDLE_SECONDS}
     oldest_first = [*sorted(taken.keys() - {each.id for each in headers}), *(each.id for each in reversed(headers))]
     versions = medium.disk_bytes(layout.VERSIONS)
     padding = (versions - sum(each.info.size for each in owners)) // max(1, len(owners))

@@ -164,6 +164,7 @@ def _searchable(entry: Entry) -> str:
     parts = entry.reply.parts
     texts = [*map(_readable, (entry.reply.text, *parts.further_choices)), *(f"[{piece}]" for piece in parts.media)]
     texts += [f"{call.name}({jsontext.unescape(call.arguments)})" for call in parts.tool_calls]
+    texts += [f"[refusal] {parts.refusal}"] * bool(parts.refusal)
     if parts.embedding_sizes:
         texts.append(f"[embeddings: {len(parts.embedding_sizes)} × {parts.embedding_sizes[0]}]")
     return "\n".join(filter(None, texts))[:MAX_TEXT].replace("\0", " ")

@@ -85,7 +85,7 @@ def lay_out(prompt: object, reply: Reply) -> Layout:
     in_body = conversation.answer(reading.plain_body(reply.raw)) if reply.raw else []
     ids = [part.id for part in in_body if part.kind == TOOL_CALL]
     ids = ids if len(ids) == len(reply.parts.tool_calls) else [""] * len(reply.parts.tool_calls)
-    parts += [part for part in in_body if part.kind == REFUSAL]
+    parts += [Part(REFUSAL, reply.parts.refusal)] if reply.parts.refusal else []
     parts += [
         Part(TOOL_CALL, call.arguments, call.name, id) for call, id in zip(reply.parts.tool_calls, ids, strict=True)
     ]

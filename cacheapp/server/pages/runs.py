@@ -138,7 +138,10 @@ def publish(request: PageRequest, cache: RegisteredCache, run: str) -> HttpRespo
         return cache_page(request, "publish.html", cache, 409, error=error, **context)
     assert what.run is not None
     context |= {"digest": digest, "entries": len({call.ref for call in what.run.calls})}
-    context |= {"replay": publishing.replay_line(header, name), "gaps": list(publishing.gaps(what.run.record))}
+    context |= {
+        "replay": publishing.replay_line(header, name),
+        "gaps": list(publishing.gaps(cache.store, what.run.record)),
+    }
     return cache_page(request, "publish.html", cache, command=shlex.join(header.for_elsewhere().command), **context)
 
 
