@@ -152,7 +152,10 @@ def _under_run(version, calls, scratch):
         requests = [("POST", f"{UPSTREAM}/chat/completions", call[0]) for call in calls]
         time.sleep(2)
         rate = load.once_each(
-            [f"http://127.0.0.1:{proxy.port}"], requests, scratch, {"Proxy-Authorization": f"Basic {login}"}
+            [f"http://127.0.0.1:{proxy.port}"],
+            requests,
+            scratch,
+            {"Host": urlsplit(UPSTREAM).netloc, "Proxy-Authorization": f"Basic {login}"},
         )
         if " 0 new replies" not in (summary := run.communicate()[1]):
             sys.exit(f"Not every call was a hit: {summary}")

@@ -83,7 +83,9 @@ def test_every_finding_is_explained():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
-    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+    links = re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text := page.read_text("utf-8"))
+    assert len(links) == text.count("](") - text.count("](http")
+    for path, anchor in links:
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

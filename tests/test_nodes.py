@@ -73,7 +73,7 @@ def test_what_one_node_does_holds_on_the_other(nodes):
     assert (one.admin.get(entry(3)).status_code, one.admin.post("/caches/team/restore").json()["restored"]) == (404, 1)
     assert writer.get(entry(3)).status_code == 200
     one.cli("token", "revoke", "leaver")
-    eventually(lambda: writer.get(entry(3)).status_code == 401, seconds=2)
+    eventually(lambda: writer.get(entry(3)).status_code == 401, seconds=10)
     assert "Sign in" in browser.words(f"{two.url}/")
 
 

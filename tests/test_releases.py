@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -30,6 +31,9 @@ with_runs = pytest.mark.parametrize("expected", [name for name in RELEASES if na
 @pytest.fixture(params=RELEASES)
 def expected(request, tmp_path):
     shutil.copytree(samples.DATA / "releases" / request.param, tmp_path, dirs_exist_ok=True)
+    # A batch in the trash expires by the date in its name.
+    for batch in list(tmp_path.glob("*/.cacheapp/trash/*")):
+        batch.rename(batch.with_name(f"{datetime.now(UTC) - timedelta(days=1):%Y%m%d}{batch.name[8:]}"))
     (tmp_path / "home").mkdir()
     database = tmp_path / "home/cacheapp.sqlite3"
     database.write_bytes(gzip.decompress((tmp_path / "cacheapp.sqlite3.gz").read_bytes()))

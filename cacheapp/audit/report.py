@@ -46,8 +46,9 @@ class Contents:
         self._count_model(entry.reply.model or "", 1)
         self._extend(entry.created)
         reply, context = entry.reply, dict(entry.request.context if entry.request else ())
-        if reply.model and reply.served_model and "weights" not in context and len(self.served) < MAX_MODELS:
-            self.served[reply.model[:MAX_LABEL], reply.served_model[:MAX_LABEL]] += 1
+        if reply.model and reply.served_model and len(self.served) < MAX_MODELS:
+            asked = f"{reply.model} ({context['weights']})" if "weights" in context else reply.model
+            self.served[asked[:MAX_LABEL], reply.served_model[:MAX_LABEL]] += 1
 
     def add(self, other: "Contents") -> None:
         for name in ("entries", "bytes", "legacy", "input_tokens", "output_tokens"):

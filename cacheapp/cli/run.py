@@ -94,7 +94,7 @@ def run(
     if remote is not None:
         store = before_team(store, open_team(remote), copies_hits=write)
     start = choose_start(store, flags, project, name, command, replayed)
-    session = Session(store, Mode(not flags.refresh, write, flags.offline, False), store.usage if write else None)
+    session = Session(store, Mode(not start.flags.refresh, write, flags.offline, False), store.usage if write else None)
     active = start.new_run(store, name, command, "command", placeholders.key_variables(os.environ))
     for line in start.notices(project):
         terminal.note(f"cacheapp: {line}")
@@ -111,7 +111,7 @@ def run(
         record = record.with_own_prices(registrations.own_prices())
     mixed = doubts.mixes_by_cache(record, active.precedents)
     warned = [*mixed, *doubts.warnings_about(active, record, store, start.interrupted)]
-    was_refused = flags.offline and (record.header.totals.misses or active.hosts.refused)
+    was_refused = flags.offline and (record.header.totals.misses or active.hosts.refused or active.lost_hooks)
     if status >= 0 and (mixed or was_refused or (start.replay and start.replay.differences())):
         status = _NOT_AS_CLAIMED
     if report_file:

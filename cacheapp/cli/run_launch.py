@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 from urllib.request import getproxies
@@ -15,11 +16,12 @@ from cacheapp.cli import terminal
 from cacheapp.client.session import Session
 from cacheapp.core.limits import MAX_BYTES
 from cacheapp.gateway.budgets import LocalBudget
-from cacheapp.gateway.forward import environment, hooked, placeholders
+from cacheapp.gateway.forward import environment, hooked, lost_hook, placeholders
 from cacheapp.gateway.forward.environment import Authority
 from cacheapp.gateway.forward.handler import Handler
 from cacheapp.gateway.forward.listener import ForwardProxy
 from cacheapp.hook import callers
+from cacheapp.hook.children import with_hook
 from cacheapp.providers import prices, routes
 from cacheapp.runs.active import ActiveRun
 from cacheapp.system import supervise
@@ -44,18 +46,18 @@ def launch(
         env = environment.for_program(environ, proxy.url, authority.bundles(environ, offline=offline))
         env |= environment.for_windows_curl(environ, folder, env["CURL_CA_BUNDLE"]) if os.name == "nt" else {}
         env["CACHEAPP_RUN_URL"] = proxy.direct_url
-        env |= hooked.install(folder, _hook_settings(proxy, handler, env), environ)
-        ended = threading.Event()
-        loader = threading.Thread(target=_preload, args=(None if offline else handler, ended))
+        env |= with_hook(environ, loaders := hooked.install(folder, _hook_settings(proxy, handler, env)))
+        ended, background = threading.Event(), ThreadPoolExecutor()
 
         def on_start(pid: int) -> None:
             watch(pid)
             supervise.allow_open_files()
-            loader.start()
+            background.submit(_preload, None if offline else handler, ended)
+            background.submit(active.lost_hooks.update, lost_hook.find(pid, proxy.url, loaders, ended))
 
         proxy.start()
         try:
-            status = supervise.run(command, program, env, on_start)
+            status = supervise.run(lost_hook.with_hook_kept(command, loaders), program, env, on_start)
         except OSError as error:
             terminal.note(f"cacheapp: Cannot run {command[0]}: {error.strerror}.")
             status = _CANNOT_EXECUTE
@@ -63,8 +65,7 @@ def launch(
             ended.set()
             proxy.stop()
             # A thread that is still inside OpenSSL when the process exits crashes it.
-            if loader.is_alive():
-                loader.join()
+            background.shutdown()
         for kind, what in hooked.notes(folder):
             if kind == "reached":
                 active.hosts.note_reached(what)

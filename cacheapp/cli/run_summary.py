@@ -49,7 +49,7 @@ def lines(
     totals, cache = record.header.totals, shlex.quote(reference)
     new = sum(call.outcome == MISS and call.has_entry for call in record.calls)
     if totals.calls:
-        is_all = not (active.hosts.may_have_cost or proxy.tunnelled)
+        is_all = not (active.hosts.may_have_cost or proxy.tunnelled or active.lost_hooks)
         yield f"{_counts(totals, new)}. {money(totals, is_all=is_all)}"
     elif not active.replay:
         yield _no_calls(active, record)
@@ -69,6 +69,8 @@ def lines(
             yield NO_HASHES
         elif not (totals.misses or replay.differences() or replay.record.header.totals.uncached):
             yield f"Replayed exactly what the run {replay.record.header.label} got."
+            if replay.has_concurrent_repeats:
+                yield "Identical requests ran at once. Their replies swap if the program starts them in another order."
         yield from replay_gaps(replay.record) if totals.misses or replay.record.header.totals.uncached else ()
     yield from _causes(record, explanations, f"cacheapp why {cache}" if active.is_recorded else "--report FILE")
     if totals.calls:
@@ -116,7 +118,7 @@ def _counts(totals: Totals, new: int) -> str:
 
 def _no_calls(active: ActiveRun, record: RunRecord) -> str:
     header = record.header
-    if header.totals.kept or active.hosts.reached or active.hosts.refused:
+    if header.totals.kept or active.hosts.reached or active.hosts.refused or active.lost_hooks:
         return "No model call was cached."
     if header.exit_status:
         return f"The command ended with exit status {header.exit_status} before it made a model call."

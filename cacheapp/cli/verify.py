@@ -94,7 +94,7 @@ def _print(found: Result, budget: LocalBudget) -> None:
     for line in [*[CAVEAT] * (found.p is not None), *found.notes, *(f"Skipped {skip}" for skip in found.skips)]:
         terminal.say(line)
     if budget.spent:
-        terminal.say(f"The check cost {dollars(budget.spent)}.")
+        terminal.say(f"The check cost {'at most about ' * bool(budget.estimated)}{dollars(budget.spent)}.")
     if found.verdict == "differs":
         for each in found.entries[:_SHOWN_ENTRIES]:
             result()

@@ -1,5 +1,6 @@
 """One request from look-up to store: what goes to the caller, and when the reply is stored."""
 
+import re
 import threading
 from enum import Enum, auto
 from functools import partial
@@ -19,7 +20,8 @@ from cacheapp.providers.requests import ModelRequest
 
 Piece = Head | bytes | None
 """What a caller receives, in order: the head, the body's chunks, and None at the end."""
-_LONGEST_MARKER = 40
+_LONGEST_MARKER, _LONGEST_ENDING = 40, 16 * 1024
+_FINISH_REASON = re.compile(rb'"(?:finish|stop)_reason": ?"\w')
 
 
 class ExchangeState(Enum):
@@ -34,6 +36,9 @@ class ExchangeState(Enum):
 
 
 class UpstreamExchange:
+    _reads_past_finish = False
+    """Whether a stream's finish reason waits for the end marker, since a program may leave as soon as it has that."""
+
     def __init__(self, lookup: CacheLookup, upstream: UpstreamCall, claim: Claim) -> None:
         self.claim = claim
         self.lookup, self.request, self.upstream = lookup, lookup.request, upstream
@@ -154,10 +159,16 @@ class UpstreamExchange:
         """Pass on a stream's next chunk. A client may stop at the end marker, so the reply is stored before that."""
         api, start = self.request.api, len(self._body)
         assert api is not None
+
+        def has_come(pattern: re.Pattern[bytes] | None) -> bool:
+            is_recording = self.state is ExchangeState.RECORDING
+            return bool(is_recording and pattern and pattern.search(self._body, max(0, start - _LONGEST_MARKER)))
+
         is_open = await self._read()
-        at_marker = self.state is ExchangeState.RECORDING and bool(
-            api.end_marker and api.end_marker.search(self._body, max(0, start - _LONGEST_MARKER))
-        )
+        if api.end_marker and self._reads_past_finish and has_come(_FINISH_REASON):
+            while is_open and len(self._body) - start < _LONGEST_ENDING and not has_come(api.end_marker):
+                is_open = await self._read()
+        at_marker = has_come(api.end_marker)
         if at_marker and is_open:
             is_open = await self._read_to_event_end()
             if api.ends_at_close and is_open:

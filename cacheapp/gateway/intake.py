@@ -39,7 +39,10 @@ def recognise(
     draw: int | None = None,
 ) -> CacheRequest:
     """Read a request. It has no `api` if it is the program's own business, though its path ends as a model's does."""
-    keyed = run.keyed_headers if run else ()
+    keyed = run.keyed_headers if run else []
+    # An ingress chooses the service by this header.
+    if (host := headers.get("host")) and requests.target_at(host).host != where.host:
+        keyed = [*keyed, "host"]
     request = messages.parse_request(method, where, headers, body, draw, keyed)
     route = companions.route(method, where.path) if run else None
     if request.api and (

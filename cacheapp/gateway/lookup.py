@@ -228,4 +228,4 @@ def _reads_in_run(request: CacheRequest, was_refreshed: bool) -> bool:
     if role is Role.LIST:
         return request.offline
     # A new id for the same file would only make the calls of other runs miss.
-    return request.read or was_refreshed or role is Role.CREATE
+    return (request.read and not request.run.header.flags.refresh) or was_refreshed or role is Role.CREATE

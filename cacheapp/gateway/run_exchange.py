@@ -17,6 +17,8 @@ from cacheapp.providers.base import Role
 
 
 class RunExchange(UpstreamExchange):
+    _reads_past_finish = True
+
     def __init__(self, lookup: CacheLookup, upstream: UpstreamCall, claim: Claim) -> None:
         super().__init__(lookup, upstream, claim)
         assert lookup.request.run is not None

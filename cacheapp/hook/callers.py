@@ -19,6 +19,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+PARENT_VARIABLE = "CACHEAPP_RUN_CALLER"
+"""Holds the name that a process was given by the one that started it."""
+
+_root, _first_test = os.environ.get(PARENT_VARIABLE, ""), os.environ.get("PYTEST_CURRENT_TEST")
 _main_thread = get_ident()
 _this_thread = _local()
 _tasks: Any = None
@@ -87,7 +91,8 @@ def current() -> Caller:
     if caller is None or place != caller.place:
         # Within a test, a sample or a cell, names do not depend on what else the program ran.
         named = [place.get("test"), place.get("fixture"), place.get("sample"), (place.get("cell") or [None])[0]]
-        _become(caller := Caller(_short(repr(named)) if any(named) else "", place))
+        is_inherited = _root and os.environ.get("PYTEST_CURRENT_TEST") == _first_test and not any(named[1:])
+        _become(caller := Caller(_short(repr(named)) if any(named) and not is_inherited else _root, place))
     return caller
 
 

@@ -230,16 +230,19 @@ def _patch_aiohttp(aiohttp: Any) -> None:
     import contextvars
 
     is_direct = contextvars.ContextVar("cacheapp_is_direct", default=False)
+    has_sent = contextvars.ContextVar("cacheapp_has_sent", default=False)
 
     def hand_over(connector: Any, request: Any) -> None:
-        url, via = request.url, request.proxy
+        url, via, is_first_hop = request.url, request.proxy, not has_sent.get()
+        has_sent.set(True)
         origin = origin_of({"ws": "http", "wss": "https"}.get(url.scheme, url.scheme), url.raw_host, url.port)
         if is_direct.get() or not handover.is_wanted(request.method, origin, url.raw_path_qs, request.headers):
             return
         context = connector._get_ssl_context(request) if origin.startswith("https") else None
         login = request.proxy_auth and request.proxy_auth.encode()
         proxy = handover.proxy_url(via.scheme, via.host, via.port, login) if via else ""
-        can_resend = isinstance(request.body, (bytes, aiohttp.BytesPayload))
+        # After a redirect, sending again would repeat the requests before this one too.
+        can_resend = is_first_hop and isinstance(request.body, (bytes, aiohttp.BytesPayload))
         request.headers[HEADER] = handover.header(origin, tls_of(context), proxy, can_resend=can_resend)
         request.url = type(url)(f"http://127.0.0.1:{settings()['port']}{url.raw_path_qs}", encoded=True)
         request.proxy = None
@@ -251,6 +254,7 @@ def _patch_aiohttp(aiohttp: Any) -> None:
 
     @wrap(aiohttp.ClientSession, "_request")
     async def send(original: Any, *arguments: Any, **options: Any) -> Any:
+        has_sent.set(False)
         response = await original(*arguments, **options)
         if HEADER not in response.headers:
             return response

@@ -169,8 +169,25 @@ def hide_the_proxy(request: Any, packages: tuple[str, ...]) -> None:
 
     @wrap(request, "proxy_bypass")
     def proxy_bypass(original: Any, host: str, *arguments: Any) -> Any:
-        is_exempt = is_hooked() and request.proxy_bypass_environment(host, settings()["proxies"])
-        return is_exempt or original(host, *arguments)
+        return (is_hooked() and is_exempt(host, settings()["proxies"])) or original(host, *arguments)
+
+    def is_exempt(host: str, proxies: dict[str, str]) -> bool:
+        return is_in_range(host, proxies.get("no", "")) or request.proxy_bypass_environment(host, proxies)
+
+
+def is_in_range(host: str, no_proxy: str) -> bool:
+    """Whether NO_PROXY covers a host with a range of addresses, which urllib does not read."""
+    import ipaddress
+
+    for exempt in no_proxy.split(","):
+        try:
+            if exempt.strip() == "*" or ipaddress.ip_address(host) in ipaddress.ip_network(
+                exempt.strip(), strict=False
+            ):
+                return True
+        except ValueError:
+            continue
+    return False
 
 
 def refuse_model_hosts(socket: Any) -> None:

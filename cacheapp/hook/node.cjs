@@ -64,7 +64,7 @@ function wrapFetch(original, library) {
     const request = new library.Request(input, init);
     const body = request.body ? await request.arrayBuffer() : undefined;
     const plain = { method, body, headers: [...request.headers], signal: request.signal };
-    const headers = [...plain.headers, [HEADER, header(url, { resends: true, caller })]];
+    const headers = [...plain.headers, [HEADER, header(url, { resends: true, caller, ...tlsOf(connectOf(init)) })]];
     const response = await original(atTheRun(url), { ...plain, headers, redirect: "manual" });
     const again = { ...init, ...plain, redirect: request.redirect };
     if (response.headers.has(HEADER)) return original(url, again);
@@ -79,6 +79,13 @@ function wrapFetch(original, library) {
     }
     return Object.defineProperty(response, "url", { value: url.href });
   };
+}
+
+// What an undici Agent was told about its connections.
+function connectOf(init) {
+  const agent = init?.dispatcher ?? globalThis[Symbol.for("undici.globalDispatcher.1")] ?? {};
+  const options = Object.getOwnPropertySymbols(agent).find((each) => each.description === "options");
+  return agent[options]?.connect ?? {};
 }
 
 function tlsOf(options) {
@@ -144,6 +151,40 @@ function refuseModelHosts(dns) {
   Object.defineProperties(dns.lookup, Object.getOwnPropertyDescriptors(original));
 }
 
+// The run cannot see into HTTP/2, which gRPC and some of AWS's clients use.
+function wrapHttp2(http2) {
+  const original = http2.connect;
+  http2.connect = function connect(authority, ...rest) {
+    const { host } = typeof authority === "string" ? new URL(authority) : authority;
+    const isRefused = run.offline && !matches(run.passed, host);
+    note(isRefused ? "refused" : "reached", host);
+    if (isRefused) throw new Error(`cacheapp: the run is offline, so ${host} is not reached`);
+    return original.call(this, authority, ...rest);
+  };
+  Object.defineProperties(http2.connect, Object.getOwnPropertyDescriptors(original));
+}
+
+// An npm script, or a tool such as cross-env, may set the variables that load the hook.
+function keepHookInChildren({ prototype }) {
+  const original = prototype.spawn;
+  prototype.spawn = function spawn(options) {
+    const { args, envPairs: pairs = [] } = options;
+    const valueOf = (name) => pairs.find((pair) => pair.startsWith(`${name}=`))?.slice(name.length + 1);
+    for (const [name, [part, separator]] of valueOf("CACHEAPP_RUN_PROXY") ? Object.entries(run.loaders) : []) {
+      const given = valueOf(name);
+      if (!given?.includes(part)) {
+        if (given !== undefined) pairs.splice(pairs.indexOf(`${name}=${given}`), 1);
+        pairs.push(`${name}=${[part, given].filter(Boolean).join(separator)}`);
+      }
+      if (valueOf("npm_lifecycle_event") && args[1] === "-c" && args[2]) {
+        const quoted = `'${(part + separator).replaceAll("'", `'"'"'`)}'`;
+        args[2] = args[2].replace(new RegExp(run.assignment.replace("NAME", name)), (start) => start + quoted);
+      }
+    }
+    return original.call(this, options);
+  };
+}
+
 function wrapUndici(Module) {
   const load = Module._load;
   const wrapped = new WeakSet();
@@ -165,6 +206,8 @@ try {
   wrapRequest(http, "http:", plainRequest);
   wrapRequest(require("node:https"), "https:", plainRequest);
   wrapUndici(require("node:module"));
+  wrapHttp2(require("node:http2"));
+  keepHookInChildren(require("node:child_process").ChildProcess);
   if (run.offline) refuseModelHosts(require("node:dns"));
   require("node:module").syncBuiltinESMExports();
 } catch {

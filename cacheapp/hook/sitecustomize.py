@@ -6,9 +6,10 @@ import sys
 
 def _install() -> None:
     try:
-        package = __import__("_cacheapp_hook", fromlist=["callers", "clients"])
+        package = __import__("_cacheapp_hook", fromlist=["callers", "children", "clients", "patching"])
         package.callers.install()
         package.clients.install()
+        package.patching.on_import("subprocess", package.children.patch_subprocess)
     except Exception:
         return  # The program then goes by the proxy variables, as one in another language does.
 

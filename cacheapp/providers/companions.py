@@ -30,9 +30,10 @@ def is_running(body: Node) -> bool:
 
 
 def has_failed(body: Node) -> bool:
-    """Anthropic's batches end in the same state whether they were cancelled or not."""
+    """Anthropic's batches all end in one state. One that has replies is kept, unless someone cancelled it."""
     counts = body["request_counts"]
-    return state_of(body).endswith(_FAILED) or bool(counts["canceled"] or counts["expired"])
+    has_no_reply = (counts["expired"] or counts["errored"]) and not (counts["succeeded"] or is_running(body))
+    return state_of(body).endswith(_FAILED) or bool(counts["canceled"] or has_no_reply)
 
 
 def says_the_same(one: bytes, other: bytes) -> bool:

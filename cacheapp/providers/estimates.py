@@ -30,7 +30,9 @@ def at_most(call: ModelRequest) -> Usage:
     body = Node(call.fields())
     settings = [Node(each) for each in sampling.settings_in(body)]
     cap, choices = (max(each[name].count or 0 for each in settings for name in names) for names in (_CAPS, _CHOICES))
-    output = (cap or UNCAPPED_OUTPUT) * max(1, choices) if sampling.generates(call.api) else 0
+    # A list of numbers is one prompt, in tokens.
+    prompts = sum(not isinstance(each.value, int) for each in body["prompt"])
+    output = (cap or UNCAPPED_OUTPUT) * max(1, choices) * max(1, prompts) if sampling.generates(call.api) else 0
     tier = "priority" if body["service_tier"].text == "priority" else None
     return Usage(_input_tokens(call, _FEWEST_BYTES), output, tier=tier)
 

@@ -74,6 +74,8 @@ class ActiveRun:
         self.keyed_headers = [name.lower().replace("_", "-") for name in flags.header]
         self.outside: dict[str, Any] = {}
         """For a run in this process, the test or the cell in which it began. That is no scope within it."""
+        self.lost_hooks: set[str] = set()
+        """What to say of each process that ran without the start-up hook."""
         self.sampled_hits: set[str] = set()
         self.refreshed: set[str] = set()
         self._lock, self._last_time, self._request_text = threading.Lock(), 0.0, 0

@@ -67,7 +67,10 @@ class Difference:
             return RunFlags(alias=dict.fromkeys([was, now] if port == other_port else [one, other], "local"))
         if isinstance(was, list) and isinstance(now, list):
             # The order of a list of texts to embed or to rank is that of the results.
-            is_asked = path in CONVERSATION or path.endswith("properties")
+            # Within a conversation, only the results of tools come in an order that nobody chose.
+            is_asked = (self._is_conversation and "=" not in path and not _are_results(now)) or path.endswith(
+                "properties"
+            )
             return None if is_asked else RunFlags(unordered=[path])
         if not self._is_conversation and _VOLATILE_FIELD(path):
             return RunFlags(ignore=[path])
@@ -108,6 +111,12 @@ class Difference:
     @property
     def _is_conversation(self) -> bool:
         return re.split(r"[.\[]", self.path)[0] in CONVERSATION + INSTRUCTIONS and not self.path.startswith("query.")
+
+
+def _are_results(items: list[Any]) -> bool:
+    return all(
+        each["type"].text == "tool_result" or each["toolResult"] or each["functionResponse"] for each in Node(items)
+    )
 
 
 def differences(was: Outline, now: Outline) -> list[Difference]:

@@ -11,7 +11,10 @@ from cacheapp.runs.active import UNKNOWN_WEIGHTS, ActiveRun
 from cacheapp.runs.log import log_of
 from cacheapp.runs.precedents import Precedents
 from cacheapp.runs.record import HIT, RunHeader, RunRecord
+from cacheapp.runs.replicates import changed_number
 from cacheapp.stores.base import Store
+
+_LATEST_RUNS = 20
 
 is_router = re.compile(r"(?i)(?:^|[/_-])(?:auto|router)\b|@preset|,").search
 """Whether a model's name stands for several models by design."""
@@ -54,12 +57,41 @@ def repeated_samples(record: RunRecord, interrupted: RunRecord, sampled_hits: se
     )
 
 
+def _stale_hits(record: RunRecord, interrupted: RunRecord) -> str | None:
+    stale = {call.key for call in record.calls if call.outcome == HIT} - set(interrupted.used_keys())
+    is_same = list(record.header.command) == list(interrupted.header.command)
+    if not (stale and is_same and interrupted.header.flags.refresh) or record.header.flags.refresh:
+        return None
+    return (
+        f"The refresh {interrupted.header.label} stopped early, so {counted(len(stale), 'hit')} had a reply from "
+        "before it. To finish it, add --refresh."
+    )
+
+
+def _possible_seed(header: RunHeader, precedents: Precedents) -> str | None:
+    """Says so if a command is new, and an earlier one had only another number, which may be a seed."""
+    earlier = [
+        each.command for each in precedents.latest(_LATEST_RUNS) if each.flags.replicate == header.flags.replicate
+    ]
+    if any(list(each) == list(header.command) for each in earlier):
+        return None
+    if changed := next(filter(None, (changed_number(each, header.command) for each in earlier)), None):
+        return (
+            f"The command differs from an earlier one only in `{changed}`, so it got the same samples. "
+            "If that is a seed, name it with --replicate."
+        )
+    return None
+
+
 def warnings_about(run: ActiveRun, record: RunRecord, store: Store, interrupted: RunHeader | None) -> Iterator[str]:
     """What may be wrong with an ended run's results, short of a mix that the cache made."""
-    if interrupted and run.sampled_hits:
-        with suppress(CacheappError):
-            if told := repeated_samples(record, log_of(store).read(interrupted, requests=False), run.sampled_hits):
-                yield told
+    yield from sorted(run.lost_hooks)
+    with suppress(CacheappError):
+        if interrupted and (run.sampled_hits or interrupted.flags.refresh):
+            before = log_of(store).read(interrupted, requests=False)
+            yield from filter(None, [repeated_samples(record, before, run.sampled_hits), _stale_hits(record, before)])
+    if run.sampled_hits and not run.replay and (told := _possible_seed(record.header, run.precedents)):
+        yield told
     if not run.header.flags.offline:
         for name, (_, header) in run.weights.assumed.items():
             yield f"The weights at {name} could not be checked. They are taken to be those of the run {header.label}."

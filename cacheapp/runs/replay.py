@@ -42,6 +42,16 @@ class Replay(Store):
         recorded = replace(self.record.header.flags, passed=[], continues=None)
         return replace(recorded, offline=True, refresh=False, replay=self.record.header.id)
 
+    @property
+    def has_concurrent_repeats(self) -> bool:
+        """Whether identical requests were in flight at once. Which caller gets which reply then rests on its name."""
+        last_end: dict[str, float] = {}
+        for call in self.record.model_calls:
+            if call.draw and call.time < last_end.get(call.group, 0):
+                return True
+            last_end[call.group] = max(call.ended, last_end.get(call.group, 0))
+        return False
+
     def lookup(
         self,
         key: str,

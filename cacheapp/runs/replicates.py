@@ -22,6 +22,10 @@ _ARRAY_INDEXES = (
     *("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID", "SGE_TASK_ID", "LSB_JOBINDEX"),
     *("AWS_BATCH_JOB_ARRAY_INDEX", "JOB_COMPLETION_INDEX"),
 )
+_SETS_A_SIZE = re.compile(
+    r"(?i)^-[njk]\b|worker|job|thread|proc|concurren|connection|parallel|batch|limit|max|num|count|size|sample|epoch"
+    r"|port|timeout|retr"
+).search
 _LONGEST_SHOWN = 10
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _RESUMES = re.compile(
@@ -52,6 +56,18 @@ def says_it_resumes(command: Sequence[str]) -> bool:
     return any(map(_RESUMES, _words(command)[1:]))
 
 
+def changed_number(before: Sequence[str], command: Sequence[str]) -> str | None:
+    """The one number in which two commands differ, with its option. None if that plainly is no seed."""
+    old, new = _words(before), _words(command)
+    places = [place for place, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]]
+    if len(old) != len(new) or len(places) != 1 or not places[0]:
+        return None
+    was, now = (words[places[0]] for words in (old, new))
+    shown = now if "=" in now else f"{new[places[0] - 1]} {now}"
+    are_numbers = all(_IS_NUMBER(word.rpartition("=")[2]) for word in (was, now))
+    return shown if are_numbers and not _SETS_A_SIZE(shown) else None
+
+
 def without_resuming(command: Sequence[str]) -> list[str]:
     return [word for word in _words(command) if not _RESUMES(word)]
 
@@ -68,14 +84,20 @@ def _shown(value: str) -> str:
     return value if is_short else hashlib.sha256(value.encode()).hexdigest()[:8]
 
 
+def script_place(command: Sequence[str]) -> int | None:
+    """Which word is a script that is given to a shell."""
+    for place, word in enumerate(command[:-2]):
+        if os.path.basename(word) in _SHELLS and re.fullmatch("-[a-z]*c", command[place + 1]):
+            return place + 2
+    return None
+
+
 def _words(command: Sequence[str]) -> list[str]:
     """A script that is given to a shell counts word by word."""
-    words = list(command)
-    for place, word in enumerate(words[:-2]):
-        if os.path.basename(word) in _SHELLS and re.fullmatch("-[a-z]*c", words[place + 1]):
-            with suppress(ValueError):
-                return [*words[: place + 1], *shlex.split(words[place + 2]), *words[place + 3 :]]
-    return words
+    with suppress(ValueError):
+        if place := script_place(command):
+            return [*command[:place], *shlex.split(command[place]), *command[place + 1 :]]
+    return list(command)
 
 
 def _seeds(words: list[str]) -> Iterator[tuple[str, str]]:

@@ -109,16 +109,16 @@ def _merges(before: RunFlags, rule: RunFlags, requests: list[KeptRequest], stabl
             if rule.alias or (outline.question(one) != outline.question(two) and not rule.mask_in):
                 return True
             for each in differences(one, two):
-                if not {text for text in (each.was, each.now) if isinstance(text, str)}.isdisjoint(
-                    stable
-                ) or _is_asked_apart(each):
+                texts = {text for text in (each.was, each.now) if isinstance(text, str)}
+                if not texts.isdisjoint(stable) or _is_asked_apart(each):
                     return True
     return False
 
 
 def _is_asked_apart(difference: Difference) -> bool:
-    """Two dates in one run are two questions, where a clock would have given the same day twice."""
-    return any(value.kind in ("date", "weekday") for value in difference.volatile_values())
+    """Two plain numbers in one run are two questions. So are two dates, where a clock would have given one day."""
+    values = difference.volatile_values()
+    return (difference.is_text and not values) or any(value.kind in ("date", "weekday") for value in values)
 
 
 def _identity(rules: KeyRules, request: KeptRequest) -> str:

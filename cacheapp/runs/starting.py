@@ -28,6 +28,8 @@ class Start(NamedTuple):
     interrupted: RunHeader | None = None
     """The run before this one, if that stopped short and this one does not continue it."""
     replay: Replay | None = None
+    refreshed: frozenset[str] = frozenset()
+    """The keys that this refresh has replaced already, in a run that a budget stopped."""
 
     def new_run(
         self, store: Store, name: str | None, command: Sequence[str], source: str, key_variables: Sequence[str] = ()
@@ -35,6 +37,7 @@ class Start(NamedTuple):
         flags = replace(self.flags, no_prompts=self.flags.no_prompts or not store.takes_prompts)
         run = ActiveRun(new_header(name, command, source, flags, key_variables), store, replay=self.replay)
         run.has_replicate_by_variable = bool(self.source)
+        run.refreshed.update(self.refreshed)
         return run
 
     def notices(self, project: Config) -> Iterator[str]:
@@ -44,6 +47,9 @@ class Start(NamedTuple):
             yield f"Replicate {replicate}{source}."
         if self.flags.continues:
             yield f"Continuing the run {self.flags.continues}: its samples are not given again."
+        if self.refreshed:
+            kept = counted(len(self.refreshed), "new reply", "new replies")
+            yield f"Going on with a refresh that a budget stopped. It keeps the {kept} that it got then."
         if project.flags.rules and not self.replay:
             yield f"{counted(len(project.flags.rules), 'rule')} from {project.path}."
 
@@ -66,16 +72,36 @@ def choose_start(
         continued = log_of(store).find(flags.continues)
         if is_found and not replicate:
             replicate = continued.flags.replicate or ""
-        return Start(replace(flags, replicate=replicate, continues=continued.id), source)
+        return Start(_continuing(replace(flags, replicate=replicate), continued), source)
     flags, command, resumes = replace(flags, replicate=replicate), recorded_command(command), says_it_resumes(command)
     # A command that resumes, such as `inspect eval-retry LOG`, may leave the seed to its checkpoint.
     before = _run_before(store, name, command, None if resumes and is_found and not replicate else replicate)
     if before and resumes:
         is_rerun = not before.why_incomplete and list(before.command) == command
-        continued_id = before.flags.continues if is_rerun else before.id
-        if continued_id and (is_rerun or before.why_incomplete or "eval-retry" in command):
-            return Start(replace(flags, continues=continued_id, replicate=before.flags.replicate or ""), source)
-    return Start(flags, source, before if before and before.why_incomplete else None)
+        same_samples = replace(flags, replicate=before.flags.replicate or "")
+        if is_rerun and before.flags.continues:
+            return Start(replace(same_samples, continues=before.flags.continues), source)
+        if not is_rerun and (before.why_incomplete or "eval-retry" in command):
+            return Start(_continuing(same_samples, before), source)
+    if not (before and before.why_incomplete):
+        return Start(flags, source)
+    is_same_refresh = flags.refresh and before.flags.refresh and list(before.command) == command
+    return Start(flags, source, before, refreshed=_kept_by_budget(store, before) if is_same_refresh else frozenset())
+
+
+def _continuing(flags: RunFlags, before: RunHeader) -> RunFlags:
+    """The rest of a refresh that stopped short is a refresh too."""
+    goes_on = before.flags.refresh and bool(before.why_incomplete) and not flags.offline
+    return replace(flags, continues=before.id, refresh=flags.refresh or goes_on)
+
+
+def _kept_by_budget(store: Store, before: RunHeader) -> frozenset[str]:
+    """After any other stop the user may have changed the model, so the refresh begins again."""
+    with suppress(CacheappError):
+        record = log_of(store).read(before, requests=False)
+        if any(call.reason == "budget" for call in record.calls):
+            return frozenset(record.used_keys())
+    return frozenset()
 
 
 def _run_before(store: Store, name: str | None, command: list[str], replicate: str | None) -> RunHeader | None:

@@ -86,7 +86,11 @@ class KeyRules:
         for field in flags.ignore:
             if _drop(parts.fields, self._steps[field]) | _drop(outside, self._steps[field]):
                 used.add(field)
-        fields = self._masked(parts.fields, flags.mask, used)
+        # A mask for dates would otherwise take one snapshot of a model for another.
+        fields = {
+            name: value if name == "model" else self._masked(value, flags.mask, used)
+            for name, value in parts.fields.items()
+        }
         # Inner lists come first, since their order decides that of the items that hold them.
         for field in sorted(flags.unordered, key=lambda field: -len(self._steps[field])):
             used.update([field] * _sort(fields, self._steps[field]))

@@ -28,6 +28,7 @@ _KINDS = (
     ("local port", r"\b(?:localhost|127\.0\.0\.1):\d+"),
 )
 _WORDS_BEFORE = re.compile(r"(?:[^\W\d]+[^\w\n]{1,3}){1,2}\Z").search
+_LONGEST_OPENING = 10
 _SPECIAL = re.compile(r"[\\.^$*+?()[\]{}|]")
 
 
@@ -64,8 +65,9 @@ def volatile_values(was: str, now: str) -> list[Volatile]:
         }
         anchor = before.pop() if len(before) == 1 else None
         anchored = anchor and _SPECIAL.sub(r"\\\g<0>", anchor) + pattern
-        if not anchor and all(each.start() == 0 for pair in pairs for each in pair):
-            anchored = f"^{pattern}"
+        openings = {each.string[: each.start()] for pair in pairs for each in pair}
+        if not anchor and len(openings) == 1 and len(opening := openings.pop()) <= _LONGEST_OPENING:
+            anchored = "^" + _SPECIAL.sub(r"\\\g<0>", opening) + pattern
         found.append(Volatile(kind, pattern, anchored or None, len(pairs) < len(old)))
         was, now = re.sub(pattern, "", was), re.sub(pattern, "", now)
         if was == now:

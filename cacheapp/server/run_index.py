@@ -36,6 +36,7 @@ _INSERT = (
     + ", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[3:])
 )
 _ROWS_AT_ONCE, _SEARCHED_RUNS, _SEARCH_SECONDS = 4_000, 200, 0.3
+_ALWAYS_SEARCHED = 5
 _UNENDED = "unended"
 _priced_totals: BoundedMemo[object, Totals] = BoundedMemo(4 * MIB)
 
@@ -109,8 +110,8 @@ class IndexedRunLog(RunLog):
     def users_of(self, key: str, reply: str | None) -> tuple[list[tuple[RunHeader, RunCall]], bool]:
         """The latest runs that got a reply, and whether every run was searched."""
         headers, searched, give_up = self.stored_headers(_SEARCHED_RUNS + 1), {}, time.monotonic() + _SEARCH_SECONDS
-        for header in headers[:_SEARCHED_RUNS]:
-            if time.monotonic() < give_up:
+        for place, header in enumerate(headers[:_SEARCHED_RUNS]):
+            if place < _ALWAYS_SEARCHED or time.monotonic() < give_up:
                 searched[self.index(header).pk] = header
         rows = IndexedCall.objects.filter(key=key, run__in=searched, reply__in=["", (reply or "")[:HASH_DIGITS]])
         firsts = dict(rows.order_by("-time").values_list("run", "line"))

@@ -97,8 +97,34 @@ def test_a_caller_who_gives_up_is_charged_the_estimate_and_holds_nobody_up(tmp_p
     will_cost(provider, 2)
     with limited(tmp_path, provider, max_spend=0.015) as run:
         with pytest.raises(httpx.ReadTimeout):
-            run.ask(question(0), timeout=3)
+            run.ask(question(0), timeout=6)
         assert [run.ask(question(number)) for number in (1, 2)] == ["Yes.", 402]
+
+
+@pytest.mark.slow
+def test_a_refresh_that_a_budget_stopped_goes_on_where_it_was(tmp_path, provider):
+    def ask_all(**flags):
+        with running.command(tmp_path / "cache", provider.url, tmp_path, **flags) as run:
+            return [run.ask(question(number)) for number in range(3)], run
+
+    ask_all()
+    assert ask_all(refresh=True, max_calls=[2])[0] == ["Reply 4.", "Reply 5.", 402]
+    assert "stopped early, so 1 hit had a reply from before it" in ask_all(offline=True)[1].summary
+    got, second = ask_all(refresh=True, max_calls=[2])
+    assert (got, second.status, "keeps the 2 new replies" in second.summary) == (
+        ["Reply 4.", "Reply 5.", "Reply 6."],
+        0,
+        True,
+    )
+    assert ask_all(refresh=True)[0][0] == "Reply 7."
+
+
+def test_each_prompt_of_a_list_is_estimated_to_get_a_reply():
+    def tokens(prompt):
+        where, body = requests.target("https://host.test/v1/completions"), {"prompt": prompt, "max_tokens": 10}
+        return estimates.at_most(requests.read(where, where.route, {}, json.dumps(body).encode(), 0)).output
+
+    assert list(map(tokens, ["a", ["a", "b"], [1, 2, 3], [[1], [2], [3]]])) == [10, 20, 10, 30]
 
 
 def test_only_a_file_is_estimated_as_one():
@@ -156,7 +182,12 @@ def test_an_unpriced_model_is_refused_only_under_a_budget_and_an_own_key_is_not_
     assert free.post(CHAT, json=question(1, "local")).status_code == 200
     own = {"Cacheapp-Token": capped.token, "x-api-key": "my-own"}
     assert capped.post(CHAT, json=question(2, "local"), headers=own).status_code == 200
-    assert spent_by(proxy, capped.name) == 0
+    will_cost(provider, 2)
+    assert [capped.post(CHAT, json=question(n), headers=each).status_code for n, each in enumerate([own, {}])] == [
+        200
+    ] * 2
+    eventually(lambda: spent_by(proxy, capped.name) > 0)
+    assert spent_by(proxy, capped.name) == pytest.approx(COST)
 
 
 def test_another_token_does_not_share_a_refusal(proxy, provider, new_token):

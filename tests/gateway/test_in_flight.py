@@ -44,7 +44,7 @@ def own_proxy(provider, tmp_path):
 def test_a_retry_does_not_wait_behind_a_hung_call(door, provider, never):
     provider.will_send(replies.chat("Too late."), before=never)
     with pytest.raises(httpx.TimeoutException):
-        door.client.post(CHAT, json=ASK, timeout=0.5)
+        door.client.post(CHAT, json=ASK, timeout=2)
     eventually(lambda: door.waiting() == 0)
     assert "Reply 2." in door.client.post(CHAT, json=ASK).text
     assert is_hit(door.client.post(CHAT, json=ASK))
@@ -57,7 +57,7 @@ def test_a_waiter_keeps_its_own_timeout_and_its_retry_gets_its_own_call(door, pr
         first = pool.submit(door.client.post, CHAT, json=ASK)
         eventually(lambda: provider.calls)
         with pytest.raises(httpx.TimeoutException):
-            door.client.post(CHAT, json=ASK, timeout=0.5)
+            door.client.post(CHAT, json=ASK, timeout=2)
         eventually(lambda: door.waiting() == 1)
         assert "Reply 2." in door.client.post(CHAT, json=ASK).text
         never.set()

@@ -140,7 +140,7 @@ def test_events_of_any_shape_never_crash_a_reader(events):
     for api in providers.APIS:
         for body in (raw(api, lines, LINES), raw(api, lines[0])):
             if providers.is_finished(body):
-                providers.read(body).text.encode()
+                assert providers.read(body).text.encode().decode() == providers.read(body).text
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from google import genai
 from mistralai.client import Mistral
 
 from cacheapp import Cache, CacheTransport
+from cacheapp.core.jsontext import Node
+from cacheapp.providers import companions
 from cacheapp.stores.directory import DirectoryStore
 from tests.support import replies
 from tests.support.account import Account
@@ -129,6 +131,14 @@ def test_a_job_that_failed_or_has_gone_is_submitted_again(sdks, account):
         paid = openai_batch(third)
     with sdks(offline=True) as replay:
         assert (openai_batch(replay), len(account.made("POST", "/batches"))) == (paid, 3)
+
+
+@pytest.mark.parametrize(
+    ("counts", "has_failed"),
+    [({"succeeded": 9, "expired": 1}, False), ({"errored": 9}, True), ({"succeeded": 9, "canceled": 1}, True)],
+)
+def test_a_batch_with_replies_is_not_paid_for_again_unless_it_was_cancelled(counts, has_failed):
+    assert companions.has_failed(Node({"processing_status": "ended", "request_counts": counts})) == has_failed
 
 
 def test_each_seed_gets_a_batch_of_its_own_and_a_refresh_a_new_one(sdks):

@@ -149,11 +149,30 @@ def test_no_kind_of_failure_shifts_the_draws(run, provider):
             next(response.iter_bytes())
         eventually(lambda: provider.calls[2].left)
         with pytest.raises(httpx.ReadTimeout):
-            first.client.post(CHAT, json=STREAM, timeout=0.2)
+            first.client.post(CHAT, json=STREAM, timeout=2)
+        eventually(lambda: len(provider.calls) == 4)
         kept = first.client.post(CHAT, json=STREAM).content
     with run(offline=True) as second:
         assert second.client.post(CHAT, json=STREAM).content == kept
     assert (first.counts(), b"Lost" in kept) == ((0, 1, 4), False)
+
+
+def test_a_stream_that_the_program_leaves_at_its_finish_reason_is_kept(run, provider):
+    events, ending = replies.chat_events("Whole."), threading.Event()
+    last = next(place for place, each in enumerate(events) if b'"stop"' in each) + 1
+    provider.will_send([*events[:last], ending, *events[last:]])
+    with run() as first, first.client.stream("POST", CHAT, json=STREAM) as response:
+        threading.Timer(0.3, ending.set).start()
+        next(line for line in response.iter_lines() if '"stop"' in line)
+    with run(offline=True) as second:
+        assert second.client.post(CHAT, json=STREAM).content == b"".join(events)
+    assert first.counts() == (0, 1, 0)
+
+
+def test_a_host_header_of_the_programs_own_is_part_of_the_key(block):
+    with block(one_draw=True) as first:
+        got = [first.ask(headers={"Host": f"{name}.lab.test"}) for name in ("base", "tuned", "base")]
+    assert got == ["Reply 1.", "Reply 2.", "Reply 1."]
 
 
 def volatile():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import ssl
 import subprocess
@@ -20,6 +21,7 @@ from websockets.sync.server import serve
 
 from tests.support import programs, replies
 from tests.support.account import Account
+from tests.support.asks import CHAT
 from tests.support.programs import require, require_node
 
 pytestmark = pytest.mark.slow
@@ -176,6 +178,64 @@ print(key, httpx.post(sys.argv[1], json={"model": "m", "prompt": f"Is {key} vali
     cli("run", *command, env=env)
     key, status = cli("run", "--offline", *command, env=env).stdout.split()
     assert (key.startswith("cacheapp-offline"), status) == (True, "200")
+
+
+UNPROXIED = """
+import sys, time, httpx
+httpx.Client(trust_env=False).post(sys.argv[1], json={"model": "m", "messages": []})
+time.sleep(float(sys.argv[2]))
+"""
+FETCHING = """fetch(process.argv[2], { method: "POST", body: '{"model": "m", "messages": []}' })"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "env PYTHONPATH=. PYTHON ask.py URL 0",
+        "sh -c 'cd . && A=1 PYTHONPATH=. PYTHON ask.py URL 0'",
+        'PYTHON -c \'import os, subprocess, sys; os.environ["PYTHON" "PATH"] = "."; subprocess.run(sys.argv[1:])\' '
+        "PYTHON ask.py URL 0",
+        "sh -c 'NODE_OPTIONS=--no-warnings node ask.js URL'",
+        "npm --no-update-notifier run -s ask URL",
+    ],
+)
+def test_a_command_that_sets_the_hooks_variable_keeps_the_hook(cli, provider, tmp_path, line):
+    require_node()
+    (tmp_path / "ask.py").write_text(UNPROXIED)
+    (tmp_path / "ask.js").write_text(FETCHING)
+    (tmp_path / "package.json").write_text(json.dumps({"scripts": {"ask": "NODE_OPTIONS=--no-warnings node ask.js"}}))
+    command = shlex.split(line.replace("PYTHON ", f"{sys.executable} ").replace("URL", provider.url + CHAT))
+    told = cli("run", "--offline", *command, status=3).stderr
+    assert (provider.calls, "1 miss" in told) == ([], True)
+
+
+@pytest.mark.parametrize(("start", "advice"), [("PYTHONPATH=. {}", "Add to PYTHONPATH"), ("{} -E", "its option -E")])
+def test_a_process_that_has_lost_the_hook_is_named_and_fails_an_offline_run(cli, provider, tmp_path, start, advice):
+    (tmp_path / "ask.py").write_text(UNPROXIED)
+    (tmp_path / "go.sh").write_text(f"{start.format(sys.executable)} ask.py {provider.url}{CHAT} 8")
+    assert advice in cli("run", "--offline", "sh", "go.sh", status=3).stderr
+
+
+def test_offline_nodes_http2_is_refused_by_name(cli, provider):
+    code = f"try {{ require('node:http2').connect('{provider.url}') }} catch {{}}"
+    assert f"offline: {provider.address}" in cli("run", "--offline", require_node(), "-e", code, status=3).stderr
+
+
+def test_a_range_in_no_proxy_still_applies(cli, provider):
+    code = f"import requests; requests.post('{provider.url}{CHAT}', json={{'model': 'm'}}).raise_for_status()"
+    cli("run", sys.executable, "-c", code, env={"HTTP_PROXY": "http://127.0.0.1:2", "NO_PROXY": "127.0.0.0/8"})
+    assert len(provider.calls) == 1
+
+
+def test_aiohttp_sends_a_redirected_post_once(cli, provider):
+    provider.will_send({}, status=303, headers={"Location": "/api/batches/42"})
+    code = f"""import aiohttp, asyncio
+async def main():
+    async with aiohttp.ClientSession() as session:
+        await session.post("{provider.url}/api/submit", data=b"x")
+asyncio.run(main())"""
+    cli("run", sys.executable, "-c", code)
+    assert [call.method for call in provider.calls] == ["POST", "GET"]
 
 
 def test_aiohttp_opens_a_websocket(cli):

@@ -115,7 +115,7 @@ def test_a_size_limit_drops_unpinned_runs_before_entries_and_spares_a_pinned_one
         assert replay(team.address, "paper", asked) == got
     else:
         eventually(lambda: not versions(team.root))
-        assert len(samples.entry_files(team.root)) == 12
+        assert len(list(team.root.glob("??/*.rds"))) == 12
         assert [each["name"] for each in team.api.get(f"{team.url}/runs").json()["items"]] == ["later"]
 
 
@@ -249,11 +249,11 @@ def test_a_size_limit_spares_a_live_run_until_it_ends(team, provider):
         got = [ask(f"Question {number}?") for number in range(30)]
         team.api.put(f"{team.url}/limit", json={"max_size": "120kB"})
         eventually(lambda: "while a run is going" in (team.api.get(f"{team.url}/limit").json()["problem"] or ""))
-        assert len(samples.entry_files(team.root)) == len(got)
+        assert len(list(team.root.glob("??/*.rds"))) == len(got)
         assert "still going" in words(team.web.get(f"{team.url}/runs/live/publish"))
 
     run(team.root, provider.url, program, "live")
-    eventually(lambda: len(samples.entry_files(team.root)) < 30)
+    eventually(lambda: len(list(team.root.glob("??/*.rds"))) < 30)
 
 
 def test_a_pin_holds_by_path_and_after_the_cache_is_registered_anew(root, provider, serve, replay):

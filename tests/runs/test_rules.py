@@ -113,6 +113,24 @@ def test_save_leaves_out_a_rule_that_would_merge_questions(ran, root, tmp_path):
     assert not (tmp_path / "project/cacheapp.toml").exists()
 
 
+def test_a_saved_mask_for_a_code_takes_no_number_of_a_question(ran, root):
+    def coded(*numbers):
+        return [f"[c0{uuid.uuid4().hex}] Is {number} prime?" for number in numbers]
+
+    for _ in range(2):
+        ran(coded(7, 104729, 200000))
+    command("why", root, "--save")
+    assert ran(coded(200000, 999999)) == ["Reply 3.", "Reply 7."]
+
+
+def test_no_rule_takes_one_snapshot_or_one_order_of_options_for_another(ran, root, tmp_path):
+    dated_models = [asking("Tea?", model=f"m-2024-0{month}-13") for month in (5, 6)]
+    assert [ran([body], mask=[r"\d{4}-\d\d-\d\d"]) for body in dated_models] == [["Reply 1."], ["Reply 2."]]
+    for options in (["cat", "dog"], ["dog", "cat"]):
+        ran([asking([{"type": "text", "text": text} for text in ["The first or the second?", *options]])])
+    assert "--unordered" not in command("why", root)
+
+
 @pytest.mark.parametrize(
     ("text", "told"),
     [

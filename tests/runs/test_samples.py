@@ -102,6 +102,22 @@ def test_seeds_are_independent_runs_and_each_replays(python, provider):
     assert python(code, "1", flags=["--replicate="]).stdout == python(code).stdout != runs[0].stdout
 
 
+@pytest.mark.slow
+def test_a_number_that_may_be_a_seed_is_pointed_out(python):
+    lines = ["--verbose 1 --workers 1", "--verbose 1 --workers 2", "--verbose 2 --workers 2"]
+    told = [re.findall(r"only in `(.*)`", python("ask()", *line.split()).stderr) for line in lines]
+    assert told == [[], [], ["--verbose 2"]]
+
+
+def test_what_continues_a_refresh_is_a_refresh(root):
+    store, command = open_store(root, "write"), ["inspect", "eval", "task.py"]
+    stopped = choose_start(store, RunFlags(refresh=True), Config(), None, command, None).new_run(
+        store, None, command, ""
+    )
+    log_of(store).save_header(stopped.finish(130).header)
+    assert choose_start(store, RunFlags(), Config(), None, ["inspect", "eval-retry", "a.eval"], None).flags.refresh
+
+
 CHECKPOINTED = """
 done = open("done").read().splitlines() if os.path.exists("done") else []
 for number in range(len(done), 6):
@@ -152,6 +168,13 @@ def test_a_command_that_resumes_finds_its_own_run_whatever_ran_since(root, earli
 AT_ONCE = {
     "threads": "from concurrent.futures import ThreadPoolExecutor as P\nfound = [*P(8).map(ask, ['Hello?'] * 8)]",
     "pool": "from multiprocessing.pool import ThreadPool\nfound = ThreadPool(8).map(ask, ['Name a prime.'] * 8)",
+    "processes": """
+import subprocess
+if sys.argv[1:]:
+    sys.exit(print(ask()))
+children = [subprocess.Popen([sys.executable, __file__, "one"], stdout=subprocess.PIPE, text=True) for _ in range(8)]
+found = [each.communicate()[0].strip() for each in children]
+""",
     "asyncio": """
 import httpx
 async def one(client):
@@ -407,7 +430,10 @@ def test_a_header_that_chooses_the_model_is_part_of_the_key(empty, provider, nam
             f"{empty.server.url}/proxy/{empty.name}/{empty.name}{CHAT}",
             {"Cacheapp-Token": empty.server.admin_token},
         )
-        assert [is_hit(httpx.post(url, json=ASK, headers={name: value, **token})) for value in "bc"] == [True, False]
+        assert [is_hit(httpx.post(url, json=ASK, headers={name: value, **token}, timeout=30)) for value in "bc"] == [
+            True,
+            False,
+        ]
 
 
 def test_a_named_header_is_part_of_the_key(root, provider):
@@ -439,7 +465,7 @@ def test_a_replicate_reaches_a_servers_proxy_and_its_page_tells_of_repeats(empty
                 cache.http_client().post(url, json=ASK, headers=token)
     assert (len(provider.calls), "same sampled reply" in empty.web.words(empty.url)) == (8, False)
     for _ in range(4):
-        httpx.post(url, json=ASK, headers=token)
+        httpx.post(url, json=ASK, headers=token, timeout=30)
     eventually(lambda: "The token boss was given the same sampled reply many times" in empty.web.words(empty.url))
 
 

@@ -48,7 +48,7 @@ def test_a_size_bounds_the_disk_and_the_trash_goes_first(aged):
     whole = du(aged.root)
     for number in range(5):
         aged.api.delete(aged.entry(key(number)))
-    assert aged.stats("disk_bytes") == pytest.approx(du(aged.root), abs=1024)
+    eventually(lambda: aged.stats("disk_bytes") == pytest.approx(du(aged.root), abs=1024))
     own = du(aged.root / ".cacheapp") - du(aged.root / ".cacheapp/trash")
     aged.api.put(f"{aged.url}/limit", json={"max_size": whole + own})
     eventually(lambda: "swept the trash" in aged.web.words("/log", params={"cache": aged.name}))

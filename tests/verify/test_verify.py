@@ -21,7 +21,7 @@ from cacheapp.verify.statistic import Content
 from tests.support import experiment, replies, samples
 from tests.support.asks import CHAT, GEMINI, GEMINI_STREAM, MESSAGES, RESPONSES
 from tests.support.programs import CACHEAPP, eventually
-from tests.support.provider import BREAK
+from tests.support.provider import BREAK, Provider
 from tests.support.server import words
 
 COUNT = 12
@@ -39,10 +39,12 @@ def record(root, url, path=CHAT, bodies=None, name="paper", transport=None, head
 
 
 @pytest.fixture
-def model(provider):
-    """Whatever it is asked, it gives `model.text()`."""
+def model():
+    """Whatever it is asked, it gives `model.text()`. Each test has its own, since a cancelled call may come late."""
+    provider = Provider()
     provider.text = lambda: "Seven is a prime."
-    return provider
+    yield provider
+    provider.stop()
 
 
 def verify(root, url, *more, status):
@@ -334,5 +336,5 @@ def test_the_page_previews_runs_and_binds_its_result_to_the_digest(serve, tmp_pa
     assert "before the cache changed" in cache.web.words(f"{cache.url}/manage")
     assert "The cache has changed since this check" in cache.web.words(f"{cache.url}/verify")
     assert "before the cache changed" in cache.web.words(f"{cache.url}/audit")
-    cache.api.delete(cache.entry(samples.key(1)), params={"purge": "true"})
+    cache.api.delete(cache.entry(min(cache.root.glob("??/*.rds")).stem), params={"purge": "true"})
     assert b"Nine" not in cache.server.database_contents()

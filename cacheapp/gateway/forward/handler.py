@@ -284,7 +284,9 @@ class Handler:
         if is_news and incoming.sent.method == "POST":
             told = [str(each) for each in causes if str(each)] or [type(error).__name__]
             self.failures[f"{incoming.where.address} could not be reached: {told[-1]:.300}"] += 1
-        if not (incoming.told.is_hooked and isinstance(error, httpx.ConnectError | httpx.ProxyError)):
+        # The program may trust a certificate that we do not, and its own call would then pass the budget.
+        may_succeed = self.budget and is_news and any(isinstance(each, ssl.SSLError) for each in causes)
+        if may_succeed or not (incoming.told.is_hooked and isinstance(error, httpx.ConnectError | httpx.ProxyError)):
             raise ConnectionAbortedError from error
         await hooked.hand_back(incoming.connection, _error_code(causes))
 

@@ -15,6 +15,7 @@ from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
 from cacheapp.gateway.forward.connection import USUAL_WAY, Connection, Origin, Way
+from cacheapp.gateway.forward.lost_hook import SHELL_ASSIGNMENT, Loaders
 from cacheapp.gateway.upstream import Headers
 from cacheapp.runs.draws import NO_HINTS, Hints
 
@@ -66,17 +67,16 @@ def watch(folder: str, address: str) -> None:
         Path(folder, "python", _PACKAGE, f"watched-{address.encode().hex()}").touch()
 
 
-def install(folder: str, settings: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:
-    """Copy the hook into the run's folder. Returns the variables that have Python and Node load it."""
+def install(folder: str, settings: Mapping[str, Any]) -> Loaders:
+    """Copy the hook into the run's folder. Returns what has Python and Node load it."""
     site = os.path.join(folder, "python")
     package = shutil.copytree(os.path.dirname(hook.__file__), os.path.join(site, _PACKAGE))
     os.replace(os.path.join(package, "sitecustomize.py"), os.path.join(site, "sitecustomize.py"))
-    Path(package, "settings.json").write_text(json.dumps(settings), "utf-8")
     require = f"--require {json.dumps(os.path.join(package, 'node.cjs'), ensure_ascii=False)}"
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, [site, environ.get("PYTHONPATH")])),
-        "NODE_OPTIONS": " ".join(filter(None, [require, environ.get("NODE_OPTIONS")])),
-    }
+    loaders = {"PYTHONPATH": [site, os.pathsep], "NODE_OPTIONS": [require, " "]}
+    told = {**settings, "loaders": loaders, "assignment": SHELL_ASSIGNMENT}
+    Path(package, "settings.json").write_text(json.dumps(told), "utf-8")
+    return loaders
 
 
 def notes(folder: str) -> list[tuple[str, str]]:

@@ -1,12 +1,10 @@
 """A proxy's way out: to a host, or through the user's own proxy where the program would have used that."""
 
 import asyncio
-import ipaddress
 import json
 import ssl
 from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,6 +16,7 @@ from socksio import SOCKSError
 from cacheapp.core.jsontext import Node
 from cacheapp.gateway.forward.connection import CHUNK, USUAL_WAY, Origin, Streams, Way
 from cacheapp.gateway.upstream import Outgoing, keep_alive_options
+from cacheapp.hook.handover import is_in_range
 from cacheapp.system import network
 
 _MOST_IDLE = 256
@@ -150,10 +149,6 @@ def _users_proxy(origin: Origin) -> str | None:
     """The user's proxy for an origin, by this process's own environment."""
     proxies = getproxies()
     via = proxies.get(origin.scheme) or proxies.get("all")
-    if not via or proxy_bypass(f"{origin.host}:{origin.port}"):
+    if not via or proxy_bypass(f"{origin.host}:{origin.port}") or is_in_range(origin.host, proxies.get("no", "")):
         return None
-    for exempt in map(str.strip, proxies.get("no", "").split(",")):
-        with suppress(ValueError):
-            if exempt == "*" or ipaddress.ip_address(origin.host) in ipaddress.ip_network(exempt, strict=False):
-                return None
     return via if "://" in via else f"http://{via}"

@@ -43,6 +43,8 @@ _AWS_SOURCES = """
 AWS_ACCESS_KEY_ID AWS_PROFILE AWS_DEFAULT_PROFILE AWS_BEARER_TOKEN_BEDROCK AWS_WEB_IDENTITY_TOKEN_FILE
 AWS_CONTAINER_CREDENTIALS_RELATIVE_URI AWS_CONTAINER_CREDENTIALS_FULL_URI AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE
 """
+_GOOGLE_SCOPES = re.compile(r"googleapis\.com/auth/([\w.-]+)").findall
+_GOOGLE_MODELS = ("cloud-platform", "aiplatform", "generative-language")
 _AZURE_MODELS = re.compile(r"https://(?:cognitiveservices|ai|ml)\.azure\.").search
 _DISCOVERY = "/v2.0/.well-known/openid-configuration"
 
@@ -91,7 +93,9 @@ class Placeholders:
         is_google = "grant_type" in form and (
             "googleapis.com" in where.address + _claims(form) or "googleusercontent" in form.get("client_id", "")
         )
-        if _AZURE_MODELS(form.get("scope", "")) or (is_google and self._may_use_vertex):
+        scopes = _GOOGLE_SCOPES(_claims(form))
+        may_be_for_a_model = not scopes or any(each.startswith(_GOOGLE_MODELS) for each in scopes)
+        if _AZURE_MODELS(form.get("scope", "")) or (is_google and may_be_for_a_model and self._may_use_vertex):
             return messages.own_answer(token())
         return None
 

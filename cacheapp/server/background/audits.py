@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from datetime import datetime
 
 from django.utils import timezone
 
@@ -34,7 +35,7 @@ _DRIFT_KINDS = {findings.ADDED: "added", findings.CHANGED: "changed", findings.R
 def run(cache: RegisteredCache, progress: Progress = no_progress) -> Report:
     """Read every file now, as a job, and keep the report. For a frozen cache this is the drift check too."""
     cache.store.require_present()
-    fingerprint = fingerprint_of(cache)
+    began, fingerprint = timezone.now(), fingerprint_of(cache)
     recorded = [steps.from_row(row) for row in steps.attached(cache)]
     with jobs.tracked(cache, jobs.AUDIT, also=progress) as job:
         try:
@@ -42,9 +43,9 @@ def run(cache: RegisteredCache, progress: Progress = no_progress) -> Report:
                 report = auditor.audit(source_of(cache), steps=recorded or None, progress=job)
         except CacheappError as error:
             if not isinstance(error, Cancelled):
-                _save(cache, fingerprint, verdict="", report=None, drift={}, error=str(error))
+                _save(cache, fingerprint, began, verdict="", report=None, drift={}, error=str(error))
             raise
-        return _keep(cache, fingerprint, report)
+        return _keep(cache, fingerprint, began, report)
 
 
 def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Progress = no_progress) -> int:
@@ -52,7 +53,7 @@ def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pr
     is_first = cache.indexing and cache.store.medium and not (cache.groups.exists() or steps.attached(cache).exists())
     if not is_first or indexer.is_small(cache):
         return indexer.sync(cache, shards, progress)
-    stamp = _change_stamp(cache)
+    began, stamp = timezone.now(), _change_stamp(cache)
 
     def short_of_the_end(done: int, total: int) -> None:
         """The last rows are written after the reading has ended."""
@@ -63,15 +64,15 @@ def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pr
             source_of(cache), progress=short_of_the_end, hook=auditor.EntryHook(rows.row_of, add_rows)
         )
     indexer.sync(cache)
-    _keep(cache, _fingerprint(cache, stamp), report)
+    _keep(cache, _fingerprint(cache, stamp), began, report)
     progress(report.contents.entries, report.contents.entries)
     return report.contents.entries
 
 
-def _keep(cache: RegisteredCache, fingerprint: str, report: Report) -> Report:
+def _keep(cache: RegisteredCache, fingerprint: str, began: datetime, report: Report) -> Report:
     drift, report = _drift(report), less_accepted(cache, report)
     kept = report.shortened(KEPT_PER_KIND).to_json()
-    _save(cache, fingerprint, verdict=report.verdict, report=kept, drift=drift, error="")
+    _save(cache, fingerprint, began, verdict=report.verdict, report=kept, drift=drift, error="")
     return report
 
 
@@ -132,7 +133,7 @@ def covers_freeze(cache: RegisteredCache, audit: Audit | None) -> bool:
     with suppress(Unavailable):
         if cache.store.medium and (found := cache.store.medium.info(layout.CHECKSUMS)):
             frozen_at = found.modified if found.modified <= time.time() else 0
-    return bool(audit and audit.finished and audit.finished.timestamp() >= frozen_at)
+    return bool(audit and audit.began and audit.began.timestamp() >= frozen_at)
 
 
 def is_due(cache: RegisteredCache) -> bool:
@@ -173,10 +174,12 @@ def _fingerprint(cache: RegisteredCache, stamp: object) -> str:
     return hashlib.sha256(repr((revision, stamp)).encode()).hexdigest()
 
 
-def _save(cache: RegisteredCache, fingerprint: str, *, report: object, **fields: object) -> None:
+def _save(cache: RegisteredCache, fingerprint: str, began: datetime, *, report: object, **fields: object) -> None:
     with database.write_transaction():
-        if RegisteredCache.objects.filter(pk=cache.pk).exists():
-            fields |= {"report": report, "fingerprint": fingerprint, "finished": timezone.now()}
+        # Two audits may overlap, and the one that began later has seen more.
+        is_overtaken = Audit.objects.filter(cache=cache, began__gt=began, began__lte=timezone.now()).exists()
+        if RegisteredCache.objects.filter(pk=cache.pk).exists() and not is_overtaken:
+            fields |= {"report": report, "fingerprint": fingerprint, "began": began}
             Audit.objects.update_or_create(cache=cache, defaults=fields)
 
 

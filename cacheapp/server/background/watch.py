@@ -56,6 +56,7 @@ class Task(Enum):
 
 # After it has run, such a task rests until it has had no more than this share of the time.
 _SHARES = {Task.COUNT_REPORTS: 0.02, Task.SWEEP: 0.02, Task.AUDIT: 0.05}
+_SHORT_TASK = 2
 
 
 class Watch:
@@ -161,7 +162,10 @@ class Watch:
 
     def _rest(self, task: Task, began: float) -> None:
         if task in _SHARES:
-            self._rests_until[task] = max(self._rests_until[task], began + (time.monotonic() - began) / _SHARES[task])
+            # A short task may only have waited for a busy machine, which is no reason for a long rest.
+            taken = time.monotonic() - began
+            rest = taken / _SHARES[task] if taken > _SHORT_TASK else min(taken / _SHARES[task], _LONGEST_REST)
+            self._rests_until[task] = max(self._rests_until[task], began + rest)
             self._due[task] = max(self._due[task], self._rests_until[task])
 
     def _index(self, cache: RegisteredCache) -> None:

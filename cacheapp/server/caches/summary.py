@@ -82,7 +82,7 @@ def summarise(cache: RegisteredCache) -> Summary:
     is_current = frozen and audits.covers_freeze(cache, audit)
     # Drift from a list that has since been dropped or written anew is no drift.
     verdict = (audit.verdict or None) if audit and (is_current or not audit.drift) else None
-    checked, drift = (audit.finished, audit.drift) if audit and is_current and not audit.error else (None, None)
+    checked, drift = (audit.began, audit.drift) if audit and is_current and not audit.error else (None, None)
     figures = totals["files"], totals["size"], totals["unusable"], totals["old"]
     shown = jobs.shown(cache)
     is_paused = jobs.INDEX in shown and shown[jobs.INDEX].state == "cancelled"

@@ -13,6 +13,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.RenameField(model_name="audit", old_name="finished", new_name="began"),
         migrations.RemoveField(
             model_name="audit",
             name="done",

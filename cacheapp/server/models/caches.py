@@ -117,7 +117,7 @@ class Audit(models.Model):
     drift = JsonText(default=dict)
     error = models.TextField(blank=True)
     fingerprint = models.CharField(max_length=64, blank=True)
-    finished = models.DateTimeField(null=True)
+    began = models.DateTimeField(null=True)
 
 
 class Verification(models.Model):

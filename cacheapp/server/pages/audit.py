@@ -13,6 +13,7 @@ from cacheapp.server.auth.access import ADMIN
 from cacheapp.server.background import audits, jobs
 from cacheapp.server.caches import findings, recordings, verification
 from cacheapp.server.caches.registered import RegisteredHandle
+from cacheapp.server.index import indexer
 from cacheapp.server.models import RegisteredCache
 from cacheapp.server.pages.base import FORM, POST, PageRequest, cache_page, page, tell
 from cacheapp.server.pages.removal import require_pins_confirmed, tell_removed
@@ -29,7 +30,9 @@ def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         return redirect("audit", cache.name)
     # The page asks again every second while an audit runs, and that must not start the next.
     began = request.htmx.trigger != "audit-progress" and audits.refresh(cache)
-    running, audit = began or jobs.state_of(cache, jobs.AUDIT) == "running", audits.last(cache)
+    # A small cache has just been audited, whatever the watcher is doing beside that.
+    running = began or (jobs.state_of(cache, jobs.AUDIT) == "running" and not indexer.is_small(cache))
+    audit = audits.last(cache)
     dealt_with = [*cache.set_aside.order_by("-pk"), *cache.accepted.order_by("-pk")]
     return cache_page(
         request,

@@ -9,6 +9,7 @@ from cacheapp.core.errors import BadInput
 from cacheapp.stores.retention import PruneRule
 from tests.server.pages.test_audit import archive_of, verdict
 from tests.support import samples
+from tests.support.programs import eventually
 from tests.support.samples import key, plant
 from tests.support.server import words
 
@@ -36,15 +37,18 @@ def test_accepting_one_finding_of_an_entry_leaves_its_other(twice_flawed):
 @pytest.mark.slow
 def test_enter_in_a_tick_box_does_nothing(open_page, twice_flawed):
     before, url = samples.snapshot(twice_flawed.root), twice_flawed.url
+    eventually(lambda: twice_flawed.stats("entries"))
+    boxes = 0
     for path in ("/audit", "/entries", f"/entries/{key(1)}", "/clear"):
         page, sent = open_page(url + path), []
         page.on("request", lambda request, sent=sent: request.method == "POST" and sent.append(request.url))
         for box in page.locator("main input[type=checkbox]").all():
             box.check()
             box.press("Enter")
+            boxes += 1
         page.evaluate("fetch('/healthz')")
         assert sent == [], path
-    assert samples.snapshot(twice_flawed.root) == before
+    assert (samples.snapshot(twice_flawed.root), boxes > 3) == (before, True)
 
 
 @pytest.mark.slow

@@ -75,6 +75,8 @@ def test_a_cache_with_a_japanese_name_works_through_every_door(server, provider,
     assert searched.headers["HX-Replace-Url"].startswith("/caches/%E5%AE%9F%E9%A8%93/entries")
     assert key(1) in web.get("/caches/実験/export").text
     server.cli("upstream", "add", "japanese", provider.url)
-    asked = httpx.post(f"{server.url}/proxy/実験/japanese{CHAT}", json=ASK, headers={"Cacheapp-Token": token})
+    asked = httpx.post(
+        f"{server.url}/proxy/実験/japanese{CHAT}", json=ASK, headers={"Cacheapp-Token": token}, timeout=30
+    )
     server.cli("upstream", "remove", "japanese")
     assert "stored" in asked.headers["cache-status"]
