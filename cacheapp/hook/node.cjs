@@ -1,4 +1,7 @@
 // Node loads this at start-up under `cacheapp run`. It sends model calls to the run, and leaves all else alone.
+//
+// LIBRARY INTERNALS: this wraps `Module._load` and `ChildProcess.prototype.spawn`, and reads the options of an undici
+// Agent. `tests/runs/test_libraries.py` fails when the second changes. The others only concern the undici package.
 "use strict";
 
 const fs = require("node:fs");
