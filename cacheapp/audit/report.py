@@ -46,24 +46,23 @@ class Contents:
         self._count_model(entry.reply.model or "", 1)
         self._extend(entry.created)
         reply, context = entry.reply, dict(entry.request.context if entry.request else ())
-        if reply.model and reply.served_model and len(self.served) < MAX_MODELS:
+        if reply.model and reply.served_model:
             asked = f"{reply.model} ({context['weights']})" if "weights" in context else reply.model
-            self.served[asked[:MAX_LABEL], reply.served_model[:MAX_LABEL]] += 1
+            self._count_served((asked[:MAX_LABEL], reply.served_model[:MAX_LABEL]), 1)
 
     def add(self, other: "Contents") -> None:
         for name in ("entries", "bytes", "legacy", "input_tokens", "output_tokens"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for model, count in other.models.items():
             self._count_model(model, count)
-        self.served.update(
-            {
-                pair: count
-                for pair, count in other.served.items()
-                if pair in self.served or len(self.served) < MAX_MODELS
-            }
-        )
+        for pair, count in other.served.items():
+            self._count_served(pair, count)
         self._extend(other.first)
         self._extend(other.last)
+
+    def _count_served(self, pair: tuple[str, str], count: int) -> None:
+        if pair in self.served or len(self.served) < MAX_MODELS:
+            self.served[pair] += count
 
     def _count_model(self, model: str, count: int) -> None:
         if model not in self.models:

@@ -62,8 +62,8 @@ _VALUE = re.compile(r"""[^\s,&"']+""").match
 _NAME_BEFORE = re.compile(r"""([\w.-]{1,60})\\?["']? ?\Z""").search
 _COOKIES = re.compile(r"""(?i)\bcookie: ?([^"'\n]+)""")
 _OPTION_AND_VALUE = re.compile(r"""(?<!\S)(--?[\w.-]{1,60}) +(?=["']?([^\s"'-][^\s"']*))""")
-_USER_OPTION = re.compile("-[a-zA-Z]{0,6}[uU]|--(?:proxy-)?user").fullmatch
-_JOINED_LOGIN = re.compile(r"""(?<!\S)-[sSkLfvi]{0,6}[uU][^\s:/\\]{2,}:([^\s:"']\S*)""")
+_USER_OPTION = re.compile("-[sSkLfvi]{0,6}[uU]|--(?:proxy-)?user").fullmatch
+_JOINED_LOGIN = re.compile(r"""(?<!\S)-[sSkLfvi]{0,6}[uU][^\s:=/\\]{2,}:([^\s:"']\S*)""")
 # As an argument of its own, no shell expands a value, so `$x7` or `48213` is the password itself.
 _NO_ARGUMENT = re.compile(r"(?i)-?\d{0,3}|--.*|-\w|\*{4}|\[\w+\]|<.*>|true|false|yes|no|on|off|none|null").fullmatch
 _IS_PASSWORD = re.compile(r".*(?:password|passwd|passphrase|pass|pwd|secret|api-?key)").fullmatch
@@ -252,7 +252,7 @@ def _may_be_secret_variable(name: str) -> bool:
 def _has_real_password(login: re.Match[str]) -> bool:
     password, host = login[2] or "", login[3]
     is_example = _EXAMPLE_HOST(host) or _EXAMPLE_PASSWORD(password) or key_forms.is_placeholder(password)
-    return len(password) >= 6 and not (_NO_VALUE(password) or is_example)
+    return len(password) >= 6 and password != login[1] and not (_NO_VALUE(password) or is_example)
 
 
 def _looks_random(value: str, shortest: int) -> bool:

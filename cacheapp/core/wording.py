@@ -56,7 +56,7 @@ def price(amount: float) -> str:
 
 def parse_dollars(text: str, example: str = "5") -> float:
     """An amount as people type it, such as 0.15 or $1,000."""
-    if re.fullmatch(r"\$?(\d{1,9}|\d{1,3}(,\d{3}){1,2})?(\.\d*)?(e-\d\d?)?", text := text.strip(), re.ASCII):
+    if re.fullmatch(r"\$?(\d{1,9}|[1-9]\d{0,2}(,\d{3}){1,2})?(\.\d*)?(e-\d\d?)?", text := text.strip(), re.ASCII):
         with suppress(ValueError):
             return float(text.removeprefix("$").replace(",", ""))
     raise BadInput(f"{text!r:.40} is not an amount. Give the dollars, such as {example}.")

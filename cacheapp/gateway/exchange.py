@@ -46,6 +46,7 @@ class UpstreamExchange:
         self._head: Head
         self._body = bytearray()
         self._stored_length: int | None = None
+        self._failure: Exception | None = None
         budget, call = self.request.budget, self.request.call
         self._bill = Bill(budget, call) if budget and _may_cost(call) else None
         self._is_sent = self._is_unsettled = False
@@ -166,8 +167,11 @@ class UpstreamExchange:
 
         is_open = await self._read()
         if api.end_marker and self._reads_past_finish and has_come(_FINISH_REASON):
-            while is_open and len(self._body) - start < _LONGEST_ENDING and not has_come(api.end_marker):
-                is_open = await self._read()
+            try:
+                while is_open and len(self._body) - start < _LONGEST_ENDING and not has_come(api.end_marker):
+                    is_open = await self._read()
+            except Exception as error:  # The caller first gets what came before it.
+                self._failure = error
         at_marker = has_come(api.end_marker)
         if at_marker and is_open:
             is_open = await self._read_to_event_end()
@@ -186,6 +190,8 @@ class UpstreamExchange:
 
     async def _read(self) -> bool:
         """Add the next chunk to the body. False at its end."""
+        if self._failure:
+            raise self._failure
         chunk = await self.upstream.read()
         self._body += chunk or b""
         return chunk is not None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from _thread import RLock
 
 from . import callers
 from .handover import is_the_run, settings
@@ -16,14 +17,23 @@ _PLACE_OF_ENV = 10
 
 
 def patch_subprocess(subprocess: Any) -> None:
+    locks: dict[int, Any] = {}
+
     @wrap(subprocess.Popen, "__init__")
-    def start(original: Any, process: Any, *arguments: Any, **options: Any) -> None:
+    def start(original: Any, process: Any, *arguments: Any, **options: Any) -> Any:
         env = os.environ if options.get("env") is None else options["env"]
         # A child whose environment lacks the run's proxy was meant to be cut off from it.
-        if len(arguments) <= _PLACE_OF_ENV and is_the_run(str(env.get("HTTPS_PROXY", ""))):
-            options["env"] = {**env, **with_hook(env, settings()["loaders"])}
-            options["env"][callers.PARENT_VARIABLE] = callers.current().child(type(process)).name
-        original(process, *arguments, **options)
+        if len(arguments) > _PLACE_OF_ENV or not is_the_run(str(env.get("HTTPS_PROXY", ""))):
+            return original(process, *arguments, **options)
+        more = with_hook(env, settings()["loaders"])
+        more[callers.PARENT_VARIABLE] = callers.current().child(type(process)).name
+        if env is not os.environ:
+            return original(process, *arguments, **{**options, "env": {**env, **more}})
+        # A copy of `os.environ` would lack what native code has set. A forked child takes a lock of its own.
+        with locks.setdefault(os.getpid(), RLock()):
+            for name, value in more.items():
+                os.putenv(name, value)
+            return original(process, *arguments, **options)
 
 
 def with_hook(env: Any, loaders: dict[str, list[str]]) -> dict[str, str]:

@@ -159,33 +159,42 @@ function wrapHttp2(http2) {
   const original = http2.connect;
   http2.connect = function connect(authority, ...rest) {
     const { host } = typeof authority === "string" ? new URL(authority) : authority;
-    const isRefused = run.offline && !matches(run.passed, host);
+    const isOwn = /^(localhost|127\.0\.0\.1|\[::1\])(:|$)/.test(host) && !matches(run.hosts, host);
+    const isRefused = run.offline && !isOwn && !matches(run.passed, host);
     note(isRefused ? "refused" : "reached", host);
-    if (isRefused) throw new Error(`cacheapp: the run is offline, so ${host} is not reached`);
-    return original.call(this, authority, ...rest);
+    const session = original.call(this, authority, ...rest);
+    if (isRefused) session.destroy(new Error(`cacheapp: the run is offline, so ${host} is not reached`));
+    return session;
   };
   Object.defineProperties(http2.connect, Object.getOwnPropertyDescriptors(original));
 }
 
+function withHook(env) {
+  const made = { ...env };
+  for (const [name, [part, separator]] of env.CACHEAPP_RUN_PROXY ? Object.entries(run.loaders) : []) {
+    if (!String(env[name]).includes(part)) made[name] = [part, env[name]].filter(Boolean).join(separator);
+  }
+  return made;
+}
+
 // An npm script, or a tool such as cross-env, may set the variables that load the hook.
-function keepHookInChildren({ prototype }) {
-  const original = prototype.spawn;
-  prototype.spawn = function spawn(options) {
-    const { args, envPairs: pairs = [] } = options;
-    const valueOf = (name) => pairs.find((pair) => pair.startsWith(`${name}=`))?.slice(name.length + 1);
-    for (const [name, [part, separator]] of valueOf("CACHEAPP_RUN_PROXY") ? Object.entries(run.loaders) : []) {
-      const given = valueOf(name);
-      if (!given?.includes(part)) {
-        if (given !== undefined) pairs.splice(pairs.indexOf(`${name}=${given}`), 1);
-        pairs.push(`${name}=${[part, given].filter(Boolean).join(separator)}`);
-      }
-      if (valueOf("npm_lifecycle_event") && args[1] === "-c" && args[2]) {
-        const quoted = `'${(part + separator).replaceAll("'", `'"'"'`)}'`;
-        args[2] = args[2].replace(new RegExp(run.assignment.replace("NAME", name)), (start) => start + quoted);
-      }
+function keepHookInChildren(module) {
+  const { spawn } = module.ChildProcess.prototype;
+  module.ChildProcess.prototype.spawn = function (options) {
+    const env = Object.fromEntries((options.envPairs ?? []).map((pair) => /^(.[^=]*)=?(.*)/s.exec(pair).slice(1)));
+    options.envPairs &&= Object.entries(withHook(env)).map((pair) => pair.join("="));
+    const isScript = env.npm_lifecycle_event && options.args?.[1] === "-c" && options.args[2];
+    for (const [name, loader] of isScript ? Object.entries(run.loaders) : []) {
+      const escaped = loader.join("").replace(/[^\w/:.-]/g, "\\$&");
+      const assignment = new RegExp(run.assignment.replace("NAME", name), "g");
+      options.args[2] = options.args[2].replace(assignment, (whole, start) => (start ? start + escaped : whole));
     }
-    return original.call(this, options);
+    return spawn.call(this, options);
   };
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) {
+    const original = module[name];
+    module[name] = (...given) => original(...given.map((each) => (each?.env ? { ...each, env: withHook(each.env) } : each)));
+  }
 }
 
 function wrapUndici(Module) {
@@ -210,7 +219,7 @@ try {
   wrapRequest(require("node:https"), "https:", plainRequest);
   wrapUndici(require("node:module"));
   wrapHttp2(require("node:http2"));
-  keepHookInChildren(require("node:child_process").ChildProcess);
+  keepHookInChildren(require("node:child_process"));
   if (run.offline) refuseModelHosts(require("node:dns"));
   require("node:module").syncBuiltinESMExports();
 } catch {

@@ -19,9 +19,14 @@ _QUOTED = 60
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _RESULTS = ("role", "tool"), ("type", "function_call_output")
 _dump = json.JSONEncoder(sort_keys=True).encode
+# Any other order may matter, as that of options to choose from or of texts to rank does.
+_HAS_NO_ORDER = re.compile(
+    r"(?i)(?:.*\.)?(?:tools|functions|function_?declarations|required|enum|stop|stop_?sequences|include|tags|betas)"
+    r"|.*\[(?:role=tool|type=function_call_output)\]"
+).fullmatch
 _VOLATILE_FIELD = re.compile(
-    r"(?i)(?:metadata|labels|requestMetadata)\b.*|user|safety_identifier|prompt_cache_key"
-    r"|(?:.*\.)?(?:user|session|request|trace|run|span)[_-]?id"
+    r"(?i)(?!.*\.properties\.)(?:(?:metadata|labels|requestMetadata)\b.*|user|safety_identifier|prompt_cache_key"
+    r"|(?:.*\.)?(?:user|session|request|trace|run|span)[_-]?id)"
 ).fullmatch
 
 
@@ -66,12 +71,7 @@ class Difference:
                 return None
             return RunFlags(alias=dict.fromkeys([was, now] if port == other_port else [one, other], "local"))
         if isinstance(was, list) and isinstance(now, list):
-            # The order of a list of texts to embed or to rank is that of the results.
-            # Within a conversation, only the results of tools come in an order that nobody chose.
-            is_asked = (self._is_conversation and "=" not in path and not _are_results(now)) or path.endswith(
-                "properties"
-            )
-            return None if is_asked else RunFlags(unordered=[path])
+            return RunFlags(unordered=[path]) if _HAS_NO_ORDER(path) or _are_results(now) else None
         if not self._is_conversation and _VOLATILE_FIELD(path):
             return RunFlags(ignore=[path])
         masks = [each.mask for each in self.volatile_values()]

@@ -30,7 +30,7 @@ from cacheapp.system import os_errors, processes
 
 UNRECORDED_SECONDS = 3 * HEARTBEAT_SECONDS
 """A run that is still going may have got a reply this long ago, and not have written that down yet."""
-IDLE_SECONDS = 24 * 60 * 60
+_IDLE_SECONDS = 24 * 60 * 60
 # A run on the proxy never ends, and would otherwise keep all that it was ever served.
 _PROXY_SECONDS = 60 * 60
 
@@ -109,7 +109,7 @@ def running(store: Store) -> list[RunHeader]:
 def may_go_on(header: RunHeader) -> bool:
     """A run with no heartbeat may only be suspended. It counts as live for a day, unless it is known to be killed."""
     is_killed = header.process is not None and processes.has_ended(header.process)
-    return header.ended is None and not is_killed and time.time() - header.updated < IDLE_SECONDS
+    return header.ended is None and not is_killed and time.time() - header.updated < _IDLE_SECONDS
 
 
 def spared(store: Store) -> Spared:

@@ -36,7 +36,8 @@ def blank_commands(medium: Medium, is_searched_for: Callable[[str], bool], entri
         within = {field: blanked(patterns) for field, patterns in header.flags.mask_in.items()}
         flags = replace(header.flags, mask=blanked(header.flags.mask), mask_in=within)
         log.save_header(replace(header, command=[*header.command[:1], *blanked(header.command[1:])], flags=flags))
-    return list(map(tombstones.line_for_argument, found))
+    # A single word that a prompt happened to have, such as a script's name, is not barred for good.
+    return [tombstones.line_for_argument(word) for word in found if " " in word or is_searched_for(word)]
 
 
 def _words(header: RunHeader) -> list[str]:

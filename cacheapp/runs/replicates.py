@@ -26,6 +26,9 @@ _SETS_A_SIZE = re.compile(
     r"(?i)^-[njk]\b|worker|job|thread|proc|concurren|connection|parallel|batch|limit|max|num|count|size|sample|epoch"
     r"|port|timeout|retr"
 ).search
+_LAUNCHES = re.compile(
+    r"(?i)(?:-.*|\d+|python[\d.]*|py|node|Rscript|ruby|\w{0,2}sh|env|g?timeout|nice|srun|uvx?|poetry|pixi|np[mx]|run)(?:\.exe)?"
+).fullmatch
 _LONGEST_SHOWN = 10
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _RESUMES = re.compile(
@@ -72,10 +75,10 @@ def without_resuming(command: Sequence[str]) -> list[str]:
     return [word for word in _words(command) if not _RESUMES(word)]
 
 
-def program_of(command: Sequence[str]) -> list[str]:
-    """The words that name the program, such as `python eval.py`. Inspect's subcommands are all one program."""
-    names = [os.path.basename(word) for word in _words(command)]
-    return ["inspect"] if "inspect" in names[:3] else [name for name in names if not name.startswith("-")][:2]
+def program_of(command: Sequence[str]) -> str:
+    """The first word that names no launcher, such as `eval.py` in `uv run python eval.py`."""
+    names = (os.path.basename(word) for word in _words(command) if "=" not in word)
+    return next((name for name in names if not _LAUNCHES(name)), "")
 
 
 def _shown(value: str) -> str:

@@ -13,7 +13,7 @@ from cacheapp.runs.config import Config
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log import log_of
 from cacheapp.runs.new_header import new_header, recorded_command
-from cacheapp.runs.record import MAX_NAME, RunHeader
+from cacheapp.runs.record import MAX_NAME, PURGED, RunHeader
 from cacheapp.runs.replay import Replay
 from cacheapp.runs.replicates import program_of, replicate_in, says_it_resumes, without_resuming
 from cacheapp.stores.base import Store
@@ -73,9 +73,14 @@ def choose_start(
         if is_found and not replicate:
             replicate = continued.flags.replicate or ""
         return Start(_continuing(replace(flags, replicate=replicate), continued), source)
-    flags, command, resumes = replace(flags, replicate=replicate), recorded_command(command), says_it_resumes(command)
-    # A command that resumes, such as `inspect eval-retry LOG`, may leave the seed to its checkpoint.
-    before = _run_before(store, name, command, None if resumes and is_found and not replicate else replicate)
+    flags, resumes, earlier = replace(flags, replicate=replicate), says_it_resumes(command), list[RunHeader]()
+    command = recorded_command(command)
+    with suppress(CacheappError):
+        # A command that resumes, such as `inspect eval-retry LOG`, may leave the seed to its checkpoint.
+        earlier = _earlier_runs(store, name, None if resumes and is_found and not replicate else replicate)
+        is_purged = store.tombstones().bars_argument if earlier else lambda word: False
+        command = [PURGED if is_purged(word) else word for word in command]
+    before = _run_before(earlier, command)
     if before and resumes:
         is_rerun = not before.why_incomplete and list(before.command) == command
         same_samples = replace(flags, replicate=before.flags.replicate or "")
@@ -83,6 +88,7 @@ def choose_start(
             return Start(replace(same_samples, continues=before.flags.continues), source)
         if not is_rerun and (before.why_incomplete or "eval-retry" in command):
             return Start(_continuing(same_samples, before), source)
+    before = before or next(iter(earlier), None)
     if not (before and before.why_incomplete):
         return Start(flags, source)
     is_same_refresh = flags.refresh and before.flags.refresh and list(before.command) == command
@@ -104,21 +110,27 @@ def _kept_by_budget(store: Store, before: RunHeader) -> frozenset[str]:
     return frozenset()
 
 
-def _run_before(store: Store, name: str | None, command: list[str], replicate: str | None) -> RunHeader | None:
-    """The run that this one most likely follows. Other programs and other jobs of an array may have run since."""
-    earlier: list[RunHeader] = []
-    with suppress(CacheappError):
-        ended = (each for each in log_of(store).stored_headers(_LATEST_RUNS) if each.state != "running")
-        earlier = [each for each in ended if replicate in (None, each.flags.replicate or "")]
-    earlier = [each for each in earlier if name and each.name == name] or earlier
-    earlier = [each for each in earlier if program_of(each.command) == program_of(command)] or earlier
-    latest = {tuple(without_resuming(each.command)): each for each in reversed(earlier)}
+def _earlier_runs(store: Store, name: str | None, replicate: str | None) -> list[RunHeader]:
+    """Those of this replicate that are over, newest first. If some have this name, only those."""
+    over = (each for each in log_of(store).stored_headers(_LATEST_RUNS) if each.state != "running")
+    alike = [each for each in over if replicate in (None, each.flags.replicate or "")]
+    return [each for each in alike if name and each.name == name] or alike
+
+
+def _run_before(earlier: list[RunHeader], command: list[str]) -> RunHeader | None:
+    """The run of the same program that this one most likely follows. Other jobs of an array may have run since."""
+    own = [each for each in earlier if program_of(each.command) == program_of(command)]
+    latest = {tuple(without_resuming(each.command)): each for each in reversed(own)}
     same, resumes = latest.get(tuple(without_resuming(command))), says_it_resumes(command)
-    if same and (same.why_incomplete or (resumes and list(same.command) == command)):
+    if same and resumes and not same.why_incomplete and list(same.command) == command:
         return same
     # Its options may have been changed since it stopped, as after a crash with too many workers.
-    stopped = [each for each in latest.values() if each.why_incomplete and resumes]
-    return max(stopped or earlier, key=lambda each: each.started, default=None)
+    stopped = (each for each in own if each.why_incomplete and each is latest[tuple(without_resuming(each.command))])
+    newer = next((each for each in stopped if resumes and not (same and same.started > each.started)), None)
+    found = same if same and same.why_incomplete else newer or next(iter(own), None)
+    for each in reversed(own):
+        found = each if found and each.flags.continues == found.id and each.started > found.started else found
+    return found
 
 
 def _find_replay(store: Store, reference: str) -> Replay:

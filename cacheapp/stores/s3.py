@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 from datetime import timedelta
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from cacheapp.core.errors import Unavailable
@@ -69,13 +70,17 @@ def delete_if(store: "S3Store", path: str, tag: str) -> bool:
     if os.getpid() not in _senders:
         _senders[os.getpid()] = httpx.Client(verify=network.client_context(), timeout=60)
 
+    tries = count(1)
+
     def delete() -> bool:
+        is_retry = next(tries) > 1
         try:
             answer = _senders[os.getpid()].delete(url, headers={"If-Match": tag})
         except httpx.HTTPError as error:
             raise Unavailable(f"Cannot delete {path} from its bucket: {type(error).__name__}.") from None
         if answer.is_success or answer.status_code in (404, 409, 412):
-            return bool(answer.is_success)
+            # The try before may have deleted it, and only its answer been lost.
+            return answer.is_success or is_retry
         code = "unavailable" if answer.is_server_error else "read-only"
         raise Unavailable(f"Cannot delete {path} from its bucket: HTTP {answer.status_code}.", code)
 

@@ -22,6 +22,7 @@ from cacheapp.stores.reader import Reader
 FOLDER = f"{layout.OWN}/trash"
 KEEP = timedelta(days=30)
 REMOVED, REPLACED = "removed", "replaced"
+SWEPT = "swept"
 
 OnConflict = Callable[[EntryBytes], None]
 """Told of each file that gives way to another under its key."""
@@ -208,7 +209,8 @@ class Trash:
     def find(self, name: str | None) -> Batch:
         batches = self.batches()
         if name is None:
-            batches.sort(key=lambda batch: batch.reason == REPLACED)
+            # What a person removed comes before what a refresh or a limit did.
+            batches.sort(key=lambda batch: batch.reason in (REPLACED, SWEPT))
         for batch in batches:
             if name in (None, batch.name):
                 return batch

@@ -43,6 +43,7 @@ def test_a_commands_secrets_are_blanked(monkeypatch, typed, recorded):
         "eval --auth none --pass 5 --first-pass greedy --api-key-env MY_KEY --use-auth true",
         "eval --judge-pass strict --split-key test_set_v2_final_2024 --password --verbose --api-key -v",
         "sh -c 'eval --password $PASSWORD'",
+        "eval -gpu cuda:0 -url=http://localhost:8000/v1",
         "python -u app:main https://example.org/data?code=en ssh://git@host/repo",
     ],
 )

@@ -169,6 +169,13 @@ def test_a_stream_that_the_program_leaves_at_its_finish_reason_is_kept(run, prov
     assert first.counts() == (0, 1, 0)
 
 
+def test_a_stream_that_breaks_after_its_finish_reason_still_gives_that(run, provider):
+    events = replies.chat_events("Whole.")
+    provider.will_send([*events[: next(place for place, each in enumerate(events) if b'"stop"' in each) + 1], BREAK])
+    with run() as first, first.client.stream("POST", CHAT, json=STREAM) as response:
+        assert any('"stop"' in line for line in response.iter_lines())
+
+
 def test_a_host_header_of_the_programs_own_is_part_of_the_key(block):
     with block(one_draw=True) as first:
         got = [first.ask(headers={"Host": f"{name}.lab.test"}) for name in ("base", "tuned", "base")]

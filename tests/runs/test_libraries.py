@@ -182,7 +182,8 @@ print(key, httpx.post(sys.argv[1], json={"model": "m", "prompt": f"Is {key} vali
 
 UNPROXIED = """
 import sys, time, httpx
-httpx.Client(trust_env=False).post(sys.argv[1], json={"model": "m", "messages": []})
+client = httpx.Client(trust_env=False)
+client.post(sys.argv[1], json={"model": "m", "messages": []})
 time.sleep(float(sys.argv[2]))
 """
 FETCHING = """fetch(process.argv[2], { method: "POST", body: '{"model": "m", "messages": []}' })"""
@@ -192,7 +193,9 @@ FETCHING = """fetch(process.argv[2], { method: "POST", body: '{"model": "m", "me
     "line",
     [
         "env PYTHONPATH=. PYTHON ask.py URL 0",
-        "sh -c 'cd . && A=1 PYTHONPATH=. PYTHON ask.py URL 0'",
+        "sh -c 'cd . && A=1 PYTHONPATH=. PYTHON ask.py URL 0 && PYTHONPATH=~ true'",
+        "node -e 'child_process.execSync(process.argv[1], {env: {...process.env, NODE_OPTIONS: \"\"}})' "
+        "'node ask.js URL'",
         'PYTHON -c \'import os, subprocess, sys; os.environ["PYTHON" "PATH"] = "."; subprocess.run(sys.argv[1:])\' '
         "PYTHON ask.py URL 0",
         "sh -c 'NODE_OPTIONS=--no-warnings node ask.js URL'",
@@ -212,13 +215,22 @@ def test_a_command_that_sets_the_hooks_variable_keeps_the_hook(cli, provider, tm
 @pytest.mark.parametrize(("start", "advice"), [("PYTHONPATH=. {}", "Add to PYTHONPATH"), ("{} -E", "its option -E")])
 def test_a_process_that_has_lost_the_hook_is_named_and_fails_an_offline_run(cli, provider, tmp_path, start, advice):
     (tmp_path / "ask.py").write_text(UNPROXIED)
-    (tmp_path / "go.sh").write_text(f"{start.format(sys.executable)} ask.py {provider.url}{CHAT} 8")
+    (tmp_path / "go.sh").write_text(f"{start.format(sys.executable)} ask.py {provider.url}{CHAT} 10")
     assert advice in cli("run", "--offline", "sh", "go.sh", status=3).stderr
 
 
 def test_offline_nodes_http2_is_refused_by_name(cli, provider):
-    code = f"try {{ require('node:http2').connect('{provider.url}') }} catch {{}}"
-    assert f"offline: {provider.address}" in cli("run", "--offline", require_node(), "-e", code, status=3).stderr
+    code = f"http2.connect('{provider.url}').on('error', (error) => console.log(error.message))"
+    command = ["run", "--offline", f"--host={provider.address}", require_node(), "-e", code]
+    assert (f"{provider.address} is not reached" in cli(*command, status=3).stdout, provider.calls) == (True, [])
+
+
+def test_children_get_the_environment_and_the_arguments_that_they_get_without_a_run(cli):
+    code = "import os, subprocess; os.putenv('OWN', 'set'); subprocess.run('echo $OWN', shell=True)"
+    assert cli("run", sys.executable, "-c", code).stdout == "set\n"
+    assert cli("run", "env", "A=1", "echo", "PYTHONPATH=src").stdout == "PYTHONPATH=src\n"
+    assert cli("run", "sh", "-c", "echo 'a; PYTHONPATH=src'").stdout == "a; PYTHONPATH=src\n"
+    assert "hook" not in cli("run", "--offline", sys.executable, "-I", "-c", "import time; time.sleep(1)").stderr
 
 
 def test_a_range_in_no_proxy_still_applies(cli, provider):

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from cacheapp import BadInput
+from cacheapp.runs.differences import Difference
 from cacheapp.runs.volatile_text import volatile_values
 from cacheapp.stores.remote_reader import RemoteReader
 from tests.support.experiment import asking, command, run
@@ -129,6 +130,19 @@ def test_no_rule_takes_one_snapshot_or_one_order_of_options_for_another(ran, roo
     for options in (["cat", "dog"], ["dog", "cat"]):
         ran([asking([{"type": "text", "text": text} for text in ["The first or the second?", *options]])])
     assert "--unordered" not in command("why", root)
+
+
+@pytest.mark.parametrize(
+    ("path", "was", "now", "is_volatile"),
+    [
+        ("passages", ["a", "b"], ["b", "a"], False),
+        ("tools[0].function.parameters.required", ["a", "b"], ["b", "a"], True),
+        ("tools[0].function.parameters.properties.user_id", None, {"type": "string"}, False),
+        ("extra.user_id", "a", "b", True),
+    ],
+)
+def test_a_rule_is_suggested_only_for_what_cannot_change_a_reply(path, was, now, is_volatile):
+    assert (Difference(path, was, now).rules() is not None) == is_volatile
 
 
 @pytest.mark.parametrize(

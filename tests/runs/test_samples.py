@@ -150,6 +150,9 @@ def test_a_program_that_resumes_gets_new_samples_or_is_told(python, tmp_path, sa
         (["eval.py !", "eval.py --resume", "eval.py --limit 5 !"], "eval.py --resume", 0),
         (["-m inspect eval task.py", "other.py !"], "-m inspect eval-retry a.eval", 0),
         (["eval.py !", "eval.py"], "eval.py --resume", None),
+        (["eval.py -j 8 !", "eval.py -j 4 --resume !"], "eval.py -j 8 --resume", 1),
+        (["eval.py -j 8 !", "eval.py -j 4"], "eval.py -j 4 --resume", None),
+        (["other.py --seed 7 !"], "eval.py --resume", None),
     ],
 )
 def test_a_command_that_resumes_finds_its_own_run_whatever_ran_since(root, earlier, line, continued):

@@ -201,6 +201,12 @@ def test_a_refusals_words_are_listed_found_and_exported(team, provider):
     assert json.loads(command("export", team.root, "--run", run_id, "--calls"))["refusal"] == message["refusal"]
 
 
+def test_a_plain_restore_undoes_a_persons_removal_and_not_a_later_sweep(forty):
+    forty.remove([key(0)])
+    forty.set_limit(PruneRule(39 * DAY, None, None))
+    assert (sweep(forty), forty.restore().count, forty.store.find(key(0)) is not None) == (38, 1, True)
+
+
 def test_a_restore_lifts_the_tombstone(tmp_path):
     for name in ("one", "two"):
         Cache(tmp_path / name).put(key(1), "Seven.")

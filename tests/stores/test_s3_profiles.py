@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from cacheapp.stores import s3
 from tests.support import services
 from tests.support.programs import run_python
 
@@ -119,3 +120,14 @@ def test_single_sign_on_works_once_the_user_has_logged_in(aws, tmp_path):
 @pytest.mark.parametrize(("env", "cause"), [({"AWS_PROFILE": "typo"}, "(typo)"), ({}, "None was found")])
 def test_missing_credentials_are_explained(aws, env, cause):
     assert (cause in listed(aws, **env), aws.signatures) == (True, [])
+
+
+@pytest.mark.parametrize(("statuses", "is_gone"), [([404], False), ([412], False), ([503, 404], True)])
+def test_a_delete_whose_answer_was_lost_counts_as_done_so_that_its_copy_is_kept(provider, statuses, is_gone):
+    from obstore.store import S3Store
+
+    for status in statuses:
+        provider.will_send({}, status=status)
+    login = {"access_key_id": "test", "secret_access_key": "test", "region": "us-east-1"}
+    store = S3Store("tests", endpoint=provider.url, client_options={"allow_http": True}, **login)
+    assert s3.delete_if(store, "ab/entry.rds", '"tag"') == is_gone

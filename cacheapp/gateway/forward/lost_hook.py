@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -15,8 +14,8 @@ from cacheapp.runs.replicates import script_place
 Loaders = dict[str, list[str]]
 """By variable: the hook's part of it, and what joins that to the rest."""
 
-SHELL_ASSIGNMENT = r"""^((?:[^'"<`\n]*(?:&&|;))? *(?:export |env )?(?:\w+=[^\s'"]* +)*NAME=)(?=\S)"""
-"""Where a script sets the variable NAME for a command. Within quotes or a here-document that could be mere text."""
+SHELL_ASSIGNMENT = r"""['"<`\n][\s\S]*|((?:^|&&|;) *(?:export |env )?(?:\w+=[^\s'"]* +)*NAME=)(?=\S)(?!""|'')"""
+"""Its group is where a script sets the variable NAME. After a quote or a here-document, that could be mere text."""
 
 _POLL_SECONDS, _SHARE_OF_A_CORE = 0.25, 0.02
 _INTERPRETER = re.compile(r"(?i)(python|node)[\d.w]*(?:\.exe)?").fullmatch
@@ -25,33 +24,36 @@ _ISOLATES = re.compile(r"-[bBdOqPsuv]*[IES]\w*").fullmatch
 
 def with_hook_kept(command: Sequence[str], loaders: Loaders) -> list[str]:
     """The command, with the hook added to what `env` or a shell's script sets those variables to."""
-    words = list(command)
-    for name, (part, separator) in loaders.items():
-        for place, word in enumerate(words):
-            if word.startswith(f"{name}=") and "env" in map(os.path.basename, words[:place]):
-                words[place] = f"{name}={with_hook({name: word.partition('=')[2]}, loaders)[name]}"
-        if (at := script_place(words)) and (found := re.match(SHELL_ASSIGNMENT.replace("NAME", name), words[at])):
-            words[at] = found[1] + shlex.quote(part + separator) + words[at][found.end() :]
+    words, is_after_env = [], False
+    for word in command:
+        name, is_assignment, value = word.partition("=")
+        words.append(f"{name}={with_hook({name: value}, loaders)[name]}" if is_after_env and name in loaders else word)
+        is_after_env = os.path.basename(word) == "env" or (is_after_env and bool(is_assignment))
+    if place := script_place(words):
+        for name, loader in loaders.items():
+            words[place] = _with_assignments_kept(words[place], name, "".join(loader))
     return words
 
 
+def _with_assignments_kept(script: str, name: str, hook: str) -> str:
+    escaped = re.sub(r"[^\w/:.-]", r"\\\g<0>", hook)
+    return re.sub(SHELL_ASSIGNMENT.replace("NAME", name), lambda found: found[0] + escaped * bool(found[1]), script)
+
+
 def find(pid: int, proxy_url: str, loaders: Loaders, ended: threading.Event) -> Iterator[str]:
-    """Watch a command until it ends, and name each Python or Node in it that runs without the hook.
-
-    One must be seen twice. Tools such as uv and tox start short ones that only ask for a version.
-    """
-    import psutil
-
-    pause, seen = _POLL_SECONDS, set[int]()
+    """Watch a command until it ends, and name each Python or Node in it that has a connection open and no hook."""
+    pause = _POLL_SECONDS
     while not ended.wait(pause):
-        began, processes, before, seen = time.monotonic(), [], seen, set()
+        import psutil  # Slow to import, and a short command has ended by now.
+
+        began, processes = time.monotonic(), []
         with suppress(psutil.Error):
             processes = [command := psutil.Process(pid), *command.children(recursive=True)]
         for process in processes:
             with suppress(psutil.Error, OSError):
-                if cause := _cause(process.exe(), process.cmdline(), process.environ(), proxy_url, loaders):
-                    seen.add(process.pid)
-                    yield from [cause] * (process.pid in before)
+                cause = _cause(process.exe(), process.cmdline(), process.environ(), proxy_url, loaders)
+                if cause and any(each.raddr for each in process.net_connections("tcp")):
+                    yield cause
         pause = max(_POLL_SECONDS, (time.monotonic() - began) / _SHARE_OF_A_CORE)
 
 

@@ -12,7 +12,8 @@ from cacheapp.audit.report import Report
 from cacheapp.core.errors import BadInput, NotFound, Unavailable
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES
 from cacheapp.formats import layout
-from cacheapp.server import database, home
+from cacheapp.runs import upkeep
+from cacheapp.server import database, home, old_pins
 from cacheapp.server.auth import log
 from cacheapp.server.auth.access import ADMIN, Actor
 from cacheapp.server.background import audits
@@ -27,7 +28,7 @@ Choice = tuple[str, str]
 def accept(actor: Actor, cache: RegisteredCache, choices: Collection[Choice]) -> int:
     """Accept these findings, for as long as their entries and files stay as they are. Returns how many."""
     actor.require(ADMIN)
-    chosen = _listed(cache, choices)
+    chosen = still_listed(cache, choices)
     with cache.store.reader() as reader, database.write_transaction():
         for each in chosen:
             facts = {"sha256": audits.sha256_of(reader, each), "actor": actor.name}
@@ -59,7 +60,8 @@ def withdraw(actor: Actor, cache: RegisteredCache, acceptance: int) -> None:
 def set_aside(actor: Actor, cache: RegisteredCache, choices: Collection[Choice]) -> int:
     """Move files that the last audit flagged into the data directory, where nothing loads them. Returns how many."""
     actor.require(ADMIN)
-    flagged = sorted({each.target for each in _listed(cache, choices) if each.is_about_a_file})
+    flagged = sorted({each.target for each in still_listed(cache, choices) if each.is_about_a_file})
+    _refuse_pinned(cache, flagged)
     try:
         for path in flagged:
             original = _full_path(cache, path)
@@ -109,13 +111,22 @@ def delete_aside(actor: Actor, cache: RegisteredCache, file: SetAsideFile) -> No
     log.record(actor, "deleted a file", cache, file.path)
 
 
-def _listed(cache: RegisteredCache, choices: Collection[Choice]) -> list[Finding]:
+def still_listed(cache: RegisteredCache, choices: Collection[Choice]) -> list[Finding]:
+    """The findings that were chosen. Raises `BadInput` if the last audit no longer has one of them."""
     audit = audits.last(cache)
     listed = Report.from_json(audit.report).findings if audit and audit.report else ()
     chosen = [each for each in listed if (each.code, each.target) in choices]
     if set(choices) - {(each.code, each.target) for each in chosen}:
         raise BadInput("The audit has changed since you ticked those, so nothing was done. Read it again.", "changed")
     return chosen
+
+
+def _refuse_pinned(cache: RegisteredCache, paths: Collection[str]) -> None:
+    for pin in old_pins.move_and_list(cache):
+        versions = {each.path for each, runs in upkeep.version_owners(cache.store).items() if pin.id in runs}
+        for path in paths:
+            if path in versions or path.startswith(f"{layout.RUNS}/{pin.id}."):
+                raise BadInput(f"{path} belongs to the pinned run {pin.label}. Unpin that first.", "changed")
 
 
 def _full_path(cache: RegisteredCache, path: str) -> str:

@@ -23,7 +23,7 @@ from cacheapp.server.models import RegisteredCache
 from cacheapp.server.run_index import IndexedRunLog
 from cacheapp.server.stats import history
 from cacheapp.stores.retention import PrunePlan, PruneRule
-from cacheapp.stores.trash import REPLACED, Batch
+from cacheapp.stores.trash import REPLACED, SWEPT, Batch
 
 SWEEPER = Actor("standing limit", ADMIN)
 UNDO_SECONDS = 24 * 60 * 60
@@ -97,7 +97,7 @@ class Sweep:
             plan = self._plan(shortfall)
             self._delete_records(plan.records)
             if plan.entries.keys:
-                self._handle.remove(plan.entries.keys, reason="swept", rule=rule.describe())
+                self._handle.remove(plan.entries.keys, reason=SWEPT, rule=rule.describe())
                 store.free_space()
             if (over := self._excess()) <= 0:
                 break
@@ -128,7 +128,7 @@ class Sweep:
         return [
             batch
             for batch in reversed(self._cache.store.trash.batches())
-            if protected == (batch.reason not in ("swept", REPLACED) and batch.time.timestamp() > since)
+            if protected == (batch.reason not in (SWEPT, REPLACED) and batch.time.timestamp() > since)
         ]
 
     def _plan(self, shortfall: float = 0) -> _Plan:
@@ -165,10 +165,10 @@ def _runs_to_delete(cache: RegisteredCache, max_size: float, excess: float) -> t
     """
     if excess <= 0 or not (medium := cache.store.medium):
         return {}, 0
-    runs, now, chosen = FileRunLog(medium), time.time(), dict[str, int]()
+    runs, chosen = FileRunLog(medium), dict[str, int]()
     taken, headers, owners = runs.disk_bytes(), runs.stored_headers(), upkeep.version_owners(cache.store)
     spared = {pin.id for pin in old_pins.move_and_list(cache)}
-    spared |= {each.id for each in headers if each.ended is None and now - each.updated < pins.IDLE_SECONDS}
+    spared |= {each.id for each in headers if pins.may_go_on(each)}
     oldest_first = [*sorted(taken.keys() - {each.id for each in headers}), *(each.id for each in reversed(headers))]
     versions = medium.disk_bytes(layout.VERSIONS)
     padding = (versions - sum(each.info.size for each in owners)) // max(1, len(owners))

@@ -102,10 +102,13 @@ class Selection:
     def facets(self) -> dict[str, Counter[str]]:
         """Count each facet's values, without its own choice, so that its other values stay in view."""
         counted: dict[str, Counter[str]] = {name: Counter() for name in FACETS}
+        asked_for = {facets.model for facets in self.groups.values()}
         for group, failed in self._failed_facets.items():
             count = self._counts.get(group, 0)
             if len(failed) <= 1 and (count or not self.exact):
-                values = facet_values(self.groups[group])
+                values = facet_values(facets := self.groups[group])
+                # A filter by model also matches the model that answered.
+                values["model"] += {facets.served_model} & asked_for - {facets.model, ""}
                 for name in failed or FACETS:
                     for value in values[name]:
                         counted[name][value] += count

@@ -68,6 +68,7 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     else:
         if keys:
             cache.store.require_changeable("remove")
+            findings.still_listed(cache, in_entries)
             require_pins_confirmed(request, cache, keys)
         if in_files:
             tell(

@@ -157,7 +157,9 @@ def _form_again(request: PageRequest, error: CacheappError) -> HttpResponseBase 
         return None
     again = copy.copy(request)
     again.method, again.path, again.GET, again.form_error = "GET", came_from.path, QueryDict(came_from.query), error
-    again.POST = request.POST
+    # Without its confirmation, the page asks again and does not act again.
+    (sent := request.POST.copy()).pop("selection", None)
+    again.POST = sent  # type: ignore[assignment]
     again.META = {name: value for name, value in request.META.items() if not name.startswith("HTTP_HX_")}
     again.META["QUERY_STRING"] = came_from.query
     again.__dict__.pop("headers", None)

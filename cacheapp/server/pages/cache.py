@@ -11,6 +11,7 @@ from django.db.models import Sum
 from django.http import HttpResponse
 from django.utils import timezone
 
+from cacheapp.core import wording
 from cacheapp.core.errors import Unavailable
 from cacheapp.formats import harnessr, layout
 from cacheapp.providers import spending
@@ -46,7 +47,7 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     total = max(1, days.total(), sum(count for _, count in by_model))
     models = [(model or NONE, count, f"{100 * count / total:.1f}") for model, count in by_model]
     spend_by = request.GET["spend"] if request.GET.get("spend") in _SPEND_BY else _SPEND_BY[0]
-    recent_spend = history.spending(cache, by_day=spend_by == "day", days=hours_each * count // 24)
+    recent_spend = history.spending(cache, by_day=spend_by == "day", days=(spend_days := hours_each * count // 24))
     digest = None
     if request.htmx.trigger != "live":
         history.measure_if_small(cache)
@@ -69,6 +70,7 @@ def summary(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         spent=next(iter(spending.spend_by(history.spending(cache, by_day=False))), None),
         spend=[(getattr(row, spend_by), row) for row in spending.spend_by(recent_spend, spend_by)],
         spend_by=spend_by,
+        spend_since=wording.day(timezone.now() - timedelta(days=spend_days - 1)),
         spend_choices=_SPEND_BY,
         tokens_held=cache.groups.aggregate(total=Sum("tokens", default=0))["total"],
         activity=cache.activity.order_by("-time", "-pk")[:_ACTIVITY_SHOWN],
@@ -93,7 +95,7 @@ def manage_page(request: PageRequest, cache: RegisteredCache, status: int = 200,
         }
         rows = [(batch, batch.entries, lines.get(batch.name), _previews(batch)) for batch in shown]
     context["sources"] = registry.visible(request.actor).filter(format=cache.format, trusted=True).exclude(pk=cache.pk)
-    context["tombstones"] = [] if cache.store.why_missing() else cache.store.bare_tombstones()[:_BATCHES_SHOWN]
+    context["tombstones"] = [] if cache.store.why_missing() else cache.store.bare_tombstones()
     context["verification"] = last = verification.last(cache)
     context["digest"] = last and audits.current_digest(cache)
     context["pins"] = old_pins.move_and_list(cache)

@@ -12,6 +12,7 @@ from django.urls import reverse
 
 from cacheapp.core import conversation
 from cacheapp.core.reply import reply_as_text
+from cacheapp.runs.record import RunHeader
 from cacheapp.runs.replies import reply_of
 from cacheapp.server.background import audits
 from cacheapp.server.caches import registry
@@ -52,7 +53,9 @@ def side_by_side(request: PageRequest) -> HttpResponse:
         _compare.cache_clear()
         return redirect(f"{request.path}?{_without(given, 'again')}")
     chosen = [registry.get(request.actor, given[name]) if given.get(name) else None for name in "ab"]
-    headers = [IndexedRunLog(cache).headers(_MOST_RUNS) if cache else [] for cache in chosen]
+    headers = [
+        _offered(cache, given.get(f"run_{name}")) if cache else [] for name, cache in zip("ab", chosen, strict=True)
+    ]
     pickers = [
         (name, given.get(name), given.get(f"run_{name}"), found) for name, found in zip("ab", headers, strict=True)
     ]
@@ -154,3 +157,10 @@ def _without(query: Any, name: str) -> str:
     rest = query.copy()
     del rest[name]
     return str(rest.urlencode())
+
+
+def _offered(cache: RegisteredCache, chosen: str | None) -> list[RunHeader]:
+    """The latest runs, and the chosen one however old it is."""
+    found = (log := IndexedRunLog(cache)).headers(_MOST_RUNS)
+    older = log.get(chosen) if chosen and all(each.id != chosen for each in found) else None
+    return [*found, older] if older else found

@@ -9,6 +9,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from cacheapp.core.errors import BadInput
+from cacheapp.core.keys import listed_key
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN, WRITE
@@ -55,10 +56,19 @@ def remove(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         return _in_background(request, cache, "entries", lambda: remove(keys, rule=chosen))
     if ticked := list(dict.fromkeys(request.POST.getlist("key"))):
         request.actor.require(ADMIN if ticked[1:] else WRITE)
+        _require_as_seen(cache, ticked[0], request.POST.get("seen"))
         tell_removed(request, cache, remove(ticked))
     else:
         tell(request, "No entry was ticked, so none was removed.")
     return go_back(request, "entries", cache.name)
+
+
+def _require_as_seen(cache: RegisteredCache, key: str, sha256: str | None) -> None:
+    """An entry's page says which file it showed, since a refresh may have put another reply there."""
+    if sha256:
+        with cache.store.reader() as reader:
+            if (stored := reader.find(listed_key(key))) and stored.sha256 != sha256:
+                raise BadInput("The entry has changed since you opened it, so it was not removed.", "changed")
 
 
 @page(ADMIN, FORM)
@@ -117,9 +127,10 @@ def rule_in(request: PageRequest) -> PruneRule:
 
 @page(ADMIN, POST)
 def restore(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
+    """Bring a batch back, or with `lift` allow the replies of one that has gone for good."""
     batch, handle = request.POST.get("batch") or None, RegisteredHandle(request.actor, cache)
-    chosen = [each for each in cache.store.trash.batches() if batch in (None, each.name)][:1]
-    is_small, replace = sum(each.entries for each in chosen) <= SMALL_ENTRIES, "replace" in request.POST
+    is_small = "lift" in request.POST or cache.store.trash.find(batch).entries <= SMALL_ENTRIES
+    replace = "replace" in request.POST
     restored = in_background(cache, lambda: handle.restore(batch, replace=replace), small_input=is_small)
     if restored is None:
         return redirect("cache", cache.name)

@@ -6,9 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from cacheapp.core.errors import BadInput
+from cacheapp.core.wording import parse_dollars
 from cacheapp.stores.retention import PruneRule
 from tests.server.pages.test_audit import archive_of, verdict
-from tests.support import samples
+from tests.support import experiment, replies, samples
 from tests.support.programs import eventually
 from tests.support.samples import key, plant
 from tests.support.server import words
@@ -95,10 +96,53 @@ def test_a_prune_repeats_its_rule_and_the_trash_does_not_repeat_the_count(served
 @pytest.mark.slow
 def test_acts_on_an_untrusted_upload_can_be_undone_also_with_its_last_entry(server, tmp_path):
     web, url = server.session(), "/caches/sent-one"
-    web.submit("/upload", files={"archive": ("sent.zip", archive_of(tmp_path, {".Rprofile": b"quit()"}))})
+    plant(tmp_path / "blank" / "one", key("one"), " ")
+    flawed = samples.snapshot(tmp_path / "blank") | {".Rprofile": b"quit()"}
+    web.submit("/upload", files={"archive": ("sent.zip", archive_of(tmp_path, flawed))})
     path = re.search(r'name="file" value="([^"]+)"', web.get(f"{url}/audit").text)[1]
     web.submit(f"{url}/findings", {"file": path})
     page = web.submit(f"{url}/findings", {"key": f"empty {key('one')}"})
     assert 'name="put_back"' in page.text
     assert web.submit(f"{url}/restore").status_code == 403
     assert "Restored 1 entry" in words(undo(web, page))
+
+
+def test_remove_on_an_entrys_page_spares_the_reply_that_has_replaced_it(empty):
+    empty.api.put(empty.entry(key(1)), json={"text": "Bad."})
+    seen = re.search(r'name="seen" value="(\w+)"', empty.web.get(f"{empty.url}/entries/{key(1)}").text)[1]
+    empty.api.put(empty.entry(key(1)), json={"text": "Good."}, params={"replace": "true"})
+    refused = empty.web.submit(f"{empty.url}/remove", {"key": key(1), "seen": seen, "purge": "on"})
+    assert ("has changed since you opened it" in words(refused), empty.api.get(empty.entry(key(1))).json()["text"]) == (
+        True,
+        "Good.",
+    )
+
+
+def test_a_stale_undo_lifts_no_tombstone(empty):
+    empty.api.put(empty.entry(key(1)), json={"text": "Bad."})
+    page = empty.web.submit(f"{empty.url}/remove", {"key": key(1)})
+    empty.server.cli("trash", empty.name, "--empty", "--yes")
+    assert "The trash has no batch" in words(undo(empty.web, page))
+    (batch,) = (empty.root / ".cacheapp/tombstones").iterdir()
+    assert "Lifted 1 tombstone" in words(empty.web.submit(f"{empty.url}/restore", {"batch": batch.name, "lift": "1"}))
+
+
+def test_a_pinned_runs_earlier_version_is_not_set_aside(empty, provider):
+    provider.will_send(replies.chat("Key: sk-proj-" + "q7Zk2Lm9Xv4Rt8Bn3Wc6Yh1D" * 2))
+    experiment.run(empty.root, provider.url, ["Tea?"], "paper")
+    experiment.run(empty.root, provider.url, ["Tea?"], read=False)
+    empty.api.put(f"{empty.url}/runs/paper/pin").raise_for_status()
+    ticked = re.search(r'name="file" value="([^"]+/versions/[^"]+)"', empty.web.get(f"{empty.url}/audit").text)[1]
+    assert "belongs to the pinned run" in words(empty.web.submit(f"{empty.url}/findings", {"file": ticked}))
+
+
+def test_the_model_facet_counts_what_its_link_lists(empty):
+    for number, model in enumerate(["m", "m", "m-2024"]):
+        empty.api.put(empty.entry(key(number)), json={"text": "Yes.", "model": model, "served_model": "m-2024"})
+    assert re.search(r"Model m-2024 3 m 2\b", empty.web.words(f"{empty.url}/entries"))
+
+
+def test_a_decimal_comma_is_no_thousands_separator():
+    assert parse_dollars("1,075") == 1075
+    with pytest.raises(BadInput):
+        parse_dollars("0,075")
