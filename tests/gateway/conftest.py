@@ -18,7 +18,8 @@ def proxy(_own_directories, _provider, tmp_path_factory):
     """The upstream `open` passes a client's key through. `paid` has the server's key, for the cache `team`."""
     server = Server(tmp_path_factory.mktemp("proxy") / "home", env={"PROVIDER_KEY": SERVER_KEY})
     server.writer, server.server_key = server.token("write", name="writer"), SERVER_KEY
-    server.admin = server.api(server.token())
+    headers = {"Authorization": f"Bearer {server.token()}"}
+    server.admin = httpx.Client(base_url=f"{server.url}/api/v1", headers=headers, timeout=30)
     server.admin.post("/caches", json={"name": "team"})
     server.cli("upstream", "add", "open", _provider.url)
     server.cli("upstream", "add", "paid", _provider.url, "--key-env", "PROVIDER_KEY", "--cache", "team")
