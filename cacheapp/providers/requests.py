@@ -298,9 +298,7 @@ def _plain_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _keyed_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    made = dict(pairs)
-    if len(made) < len(pairs):
-        raise ValueError("servers disagree on what a repeated field means")
+    made = _plain_object(pairs)
     # Fields are sorted for the key, but the order of a schema's properties sets the order of the reply.
     if isinstance(properties := made.get("properties"), dict):
         made["properties"] = [list(properties), properties]

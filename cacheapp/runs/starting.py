@@ -15,10 +15,9 @@ from cacheapp.runs.log import log_of
 from cacheapp.runs.new_header import new_header, recorded_command
 from cacheapp.runs.record import MAX_NAME, PURGED, RunHeader
 from cacheapp.runs.replay import Replay
-from cacheapp.runs.replicates import program_of, replicate_in, says_it_resumes, without_resuming
+from cacheapp.runs.replicates import replicate_in, says_it_resumes
+from cacheapp.runs.resuming import earlier_runs, run_before
 from cacheapp.stores.base import Store
-
-_LATEST_RUNS = 1_000
 
 
 class Start(NamedTuple):
@@ -77,10 +76,12 @@ def choose_start(
     command = recorded_command(command)
     with suppress(CacheappError):
         # A command that resumes, such as `inspect eval-retry LOG`, may leave the seed to its checkpoint.
-        earlier = _earlier_runs(store, name, None if resumes and is_found and not replicate else replicate)
+        earlier = earlier_runs(
+            store, name, None if resumes and is_found and not replicate else replicate, resumes=resumes
+        )
         is_purged = store.tombstones().bars_argument if earlier else lambda word: False
         command = [PURGED if is_purged(word) else word for word in command]
-    before = _run_before(earlier, command)
+    before = run_before(earlier, command)
     if before and resumes:
         is_rerun = not before.why_incomplete and list(before.command) == command
         same_samples = replace(flags, replicate=before.flags.replicate or "")
@@ -108,29 +109,6 @@ def _kept_by_budget(store: Store, before: RunHeader) -> frozenset[str]:
         if any(call.reason == "budget" for call in record.calls):
             return frozenset(record.used_keys())
     return frozenset()
-
-
-def _earlier_runs(store: Store, name: str | None, replicate: str | None) -> list[RunHeader]:
-    """Those of this replicate that are over, newest first. If some have this name, only those."""
-    over = (each for each in log_of(store).stored_headers(_LATEST_RUNS) if each.state != "running")
-    alike = [each for each in over if replicate in (None, each.flags.replicate or "")]
-    return [each for each in alike if name and each.name == name] or alike
-
-
-def _run_before(earlier: list[RunHeader], command: list[str]) -> RunHeader | None:
-    """The run of the same program that this one most likely follows. Other jobs of an array may have run since."""
-    own = [each for each in earlier if program_of(each.command) == program_of(command)]
-    latest = {tuple(without_resuming(each.command)): each for each in reversed(own)}
-    same, resumes = latest.get(tuple(without_resuming(command))), says_it_resumes(command)
-    if same and resumes and not same.why_incomplete and list(same.command) == command:
-        return same
-    # Its options may have been changed since it stopped, as after a crash with too many workers.
-    stopped = (each for each in own if each.why_incomplete and each is latest[tuple(without_resuming(each.command))])
-    newer = next((each for each in stopped if resumes and not (same and same.started > each.started)), None)
-    found = same if same and same.why_incomplete else newer or next(iter(own), None)
-    for each in reversed(own):
-        found = each if found and each.flags.continues == found.id and each.started > found.started else found
-    return found
 
 
 def _find_replay(store: Store, reference: str) -> Replay:

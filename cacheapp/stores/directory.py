@@ -1,6 +1,5 @@
 """A cache in harnessr's directory layout, which other programs may change while we use it."""
 
-import dataclasses
 import hashlib
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -9,19 +8,19 @@ from io import BufferedReader
 from itertools import chain
 
 from cacheapp.core import keys
-from cacheapp.core.errors import BadInput, Frozen, Unavailable, Unusable
+from cacheapp.core.errors import BadInput, Frozen, Unusable
 from cacheapp.core.keyset import KeySet
 from cacheapp.core.limits import MAX_ARCHIVE_BYTES, MIB
-from cacheapp.core.lookup import OnDamage, Read, look_up, refuse_to_replace_as_seen
+from cacheapp.core.lookup import OnDamage, Read, look_up
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import Entry, ReplyRef, only_adds_a_tail
+from cacheapp.core.reply import Entry, ReplyRef
 from cacheapp.core.wording import counted
 from cacheapp.formats import harnessr, layout
 from cacheapp.formats.interface import EntryBytes
 from cacheapp.stores import locations, tombstones
 from cacheapp.stores.base import Capabilities
+from cacheapp.stores.entry_writer import EntryWriter
 from cacheapp.stores.file_store import DiskUse, FileStore
-from cacheapp.stores.medium import Info
 from cacheapp.stores.reader import Reader
 from cacheapp.stores.removal import Purge, Removal, Remover
 from cacheapp.stores.tombstones import Tombstones
@@ -32,7 +31,7 @@ from cacheapp.stores.versions import HeldReply, Versions, path_of
 from cacheapp.stores.writes import CONFLICT, WAS_REMOVED, EntryCopy, Receipt, Written, storable
 from cacheapp.system import files, os_errors
 
-_WRITERS, _MOST_RACES = 8, 50
+_WRITERS = 8
 _CHECKSUMS_NAME = os.path.basename(layout.CHECKSUMS)
 # Enough for the most files that an archive may hold.
 _MAX_CHECKSUMS_BYTES = 512 * MIB
@@ -47,6 +46,7 @@ class DirectoryStore(FileStore):
         self.medium = self._medium = locations.medium_at(root)
         self.is_on_disk, self.usage = self._medium.is_on_disk, UsageReports(self._medium)
         self.versions = Versions(self._medium)
+        self._writer = EntryWriter(self._medium, self._read, self.refuse_if_frozen)
         self.fallback = DirectoryStore(fallback) if fallback else None
         self._places: list[Read] = [each._read for each in (self, self.fallback) if isinstance(each, DirectoryStore)]
 
@@ -110,11 +110,13 @@ class DirectoryStore(FileStore):
         self.require("write")._require_same_folder()
         self.refuse_if_frozen()
         entry = storable(entry, expect_json=expect_json)
-        return self._write(entry, harnessr.encode(entry), replace=replace, expect_json=expect_json, as_seen=as_seen)
+        return self._writer.write(
+            entry, harnessr.encode(entry), replace=replace, expect_json=expect_json, as_seen=as_seen
+        )
 
     def put_file(self, entry: Entry, data: bytes) -> Written:
         """Copy in one entry as the file `data`. The caller has refused a frozen cache."""
-        return self._write(entry, data, replace=False, expect_json=False, as_seen=True)
+        return self._writer.write(entry, data, replace=False, expect_json=False, as_seen=True)
 
     def put_files(
         self, copies: Sequence[EntryCopy], *, keep_removed: bool = False, as_versions: bool = False
@@ -128,7 +130,7 @@ class DirectoryStore(FileStore):
         for entry, _ in copies:
             if removed.removed_at(entry, purged_only=not keep_removed) and not self.find_reply(entry.ref):
                 receipt.refused[wanted.pop(entry.key)[0].key] = WAS_REMOVED
-        write = self._write_version if as_versions else self.put_file
+        write = self._writer.write_version if as_versions else self.put_file
         # Each write waits for the disk, and the waits overlap.
         with ThreadPoolExecutor(_WRITERS) as writers:
             results = writers.map(lambda copy: write(*copy), wanted.values())
@@ -137,20 +139,9 @@ class DirectoryStore(FileStore):
                     receipt.stored.add(entry.key)
                 elif written.entry.reply_hash != entry.reply_hash:
                     receipt.refused[entry.key] = CONFLICT
-                elif entry.has_prompt and not written.entry.has_prompt and self._add_prompt(entry):
+                elif entry.has_prompt and not written.entry.has_prompt and self._writer.add_prompt(entry):
                     receipt.prompted.add(entry.key)
         return receipt
-
-    def _add_prompt(self, twin: Entry) -> bool:
-        """Give an entry the prompt of a copy that has the same reply. Returns whether it did."""
-        path = layout.relative_path(twin.key)
-        with self._changing(f"write to {self.location}"):
-            found, held = self._medium.info(path), self._read(twin.key)
-            if not (found and held and held.ref == twin.ref) or self.tombstones().bars_request(twin.key):
-                return False
-            data = harnessr.encode(dataclasses.replace(held, prompt=twin.prompt, request=twin.request))
-            with self._medium.staged(path, [data]) as staged:
-                return staged.replace_if(found)
 
     def tombstones(self) -> Tombstones:
         with os_errors.translated(f"read {self.location}"):
@@ -164,16 +155,10 @@ class DirectoryStore(FileStore):
                 held = filter(None, map(HeldReply.read, batch.reader().read_all()))
                 tombstones.add(self._medium, batch.name, (tombstones.line_for(each.entry) for each in held))
 
-    def _without_purged_prompt(self, entry: Entry, data: bytes) -> tuple[Entry, bytes]:
-        """A purged key keeps no request again."""
-        if entry.has_prompt and self.tombstones().bars_request(entry.key):
-            return (entry := entry.without_prompt()), harnessr.encode(entry)
-        return entry, data
-
     def put_version(self, entry: Entry) -> None:
         self.require_changeable("write")
         entry = storable(entry)
-        self._write_version(entry, harnessr.encode(entry))
+        self._writer.write_version(entry, harnessr.encode(entry))
 
     def replies_under(self, key: str, reply: str | None = None) -> Iterator[HeldReply]:
         with os_errors.translated(f"read {self.location}"):
@@ -189,59 +174,6 @@ class DirectoryStore(FileStore):
     def version_paths(self, keys: Sequence[str]) -> set[str]:
         with os_errors.translated(f"read {self.location}"):
             return {file.path for file in self.versions.listed(set(keys))}
-
-    def _write_version(self, entry: Entry, data: bytes) -> Written:
-        entry, data = self._without_purged_prompt(entry, data)
-
-        def commit() -> Written:
-            self.refuse_if_frozen()
-            current = HeldReply.read(self._medium.reader().find(entry.key))
-            is_current = current is not None and current.entry.reply_hash == entry.reply_hash
-            return Written(entry, stored=not is_current and self.versions.keep(entry, data))
-
-        with os_errors.translated(f"write to {self.location}"):
-            return self._medium.run_under_lock(commit)
-
-    def _write(self, entry: Entry, data: bytes, *, replace: bool, expect_json: bool, as_seen: bool) -> Written:
-        """Write `data`, the file for `entry`, unless a usable entry is there and is not to be replaced.
-
-        The caller has refused a frozen cache, so that no folder is made in one.
-        """
-        key, path = entry.key, layout.relative_path(entry.key)
-        entry, data = self._without_purged_prompt(entry, data)
-
-        def earlier() -> Entry | None:
-            return None if replace else look_up(self._places[:1], key, None, expect_json=expect_json, as_seen=as_seen)
-
-        def commit() -> Written:
-            # Checking under the lock closes the race with a freeze.
-            self.refuse_if_frozen()
-            # Where there is no lock, another writer may change the file at any step. Then this begins again.
-            for _ in range(_MOST_RACES):
-                if staged.place():
-                    return Written(entry, stored=True)
-                if winner := earlier():
-                    return Written(winner, stored=False)
-                if not replace:
-                    refuse_to_replace_as_seen(self._places[0], key)
-                if (found := self._medium.info(path)) and (written := overwrite(found)):
-                    return written
-            raise Unavailable(f"{self.location}/{path} is being written by other programs. Try again.", "busy")
-
-        def overwrite(found: Info) -> Written | None:
-            if found.is_folder:
-                raise Unavailable(f"{self.location}/{path} is a folder, not an entry. Move it away.", "read-only")
-            old = look_up(self._places[:1], key, None, expect_json=False, as_seen=True)
-            if old and old.reply_hash != entry.reply_hash:
-                self.versions.keep_for_runs(self._medium.reader().find(key))
-            if is_new := not (old and only_adds_a_tail(entry.reply, old.reply)):
-                self.trash.keep_replaced(key)
-            return Written(entry, stored=is_new, replaced=is_new) if staged.replace_if(found) else None
-
-        if winner := earlier():
-            return Written(winner, stored=False)
-        with os_errors.translated(f"write to {self.location}"), self._medium.staged(path, [data]) as staged:
-            return self._medium.run_under_lock(commit)
 
     def remove(
         self,

@@ -92,12 +92,9 @@ def restore_entries(request: ApiRequest, name: str, body: schemas.RestoreIn = _L
 def prune_entries(request: ApiRequest, name: str, body: schemas.PruneIn) -> dict[str, Any]:
     """Remove entries by age, last use or total size. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
-    records = [
-        RegisteredHandle(request.auth, request.cache).runs.find_record(run, complete=True)
-        for run in body.keep_runs or ()
-    ]
-    keep = keys_to_keep(records) if records else None
-    handle, rule = RegisteredHandle(request.auth, request.cache), PruneRule.parse(dict(body), keep)
+    handle = RegisteredHandle(request.auth, request.cache)
+    records = [handle.runs.find_record(run, complete=True) for run in body.keep_runs or ()]
+    rule = PruneRule.parse(dict(body), keys_to_keep(records) if records else None)
     plan = handle.plan_prune(rule)
     removal = (
         Removal()

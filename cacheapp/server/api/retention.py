@@ -51,27 +51,30 @@ def get_limit(request: ApiRequest, name: str) -> dict[str, Any]:
 def set_limit(request: ApiRequest, name: str, body: LimitIn) -> dict[str, Any]:
     """Replace the limit. `dry_run` only says what a sweep would remove. A bare number is days, or bytes."""
     refuse_unknown(request.GET, ())
-    rule = PruneRule.parse(dict(body))
-    preview = RegisteredHandle(request.auth, request.cache).preview_limit(rule)
+    handle, rule = RegisteredHandle(request.auth, request.cache), PruneRule.parse(dict(body))
+    preview = handle.preview_limit(rule)
     if not body.dry_run:
-        RegisteredHandle(request.auth, request.cache).set_limit(rule)
-    return RegisteredHandle(request.auth, request.cache).limit() | {"preview": preview}
+        handle.set_limit(rule)
+    return handle.limit() | {"preview": preview}
 
 
 @router.delete(LIMIT, response=LimitOut, auth=_ADMIN)
 def lift_limit(request: ApiRequest, name: str) -> dict[str, Any]:
-    RegisteredHandle(request.auth, request.cache).set_limit(None)
-    return RegisteredHandle(request.auth, request.cache).limit()
+    handle = RegisteredHandle(request.auth, request.cache)
+    handle.set_limit(None)
+    return handle.limit()
 
 
 @router.put(PIN, response=LimitOut, auth=_ADMIN)
 def pin_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
     """Keep a run's replies from every refresh, prune, sweep and mirror."""
-    RegisteredHandle(request.auth, request.cache).pin(run)
-    return RegisteredHandle(request.auth, request.cache).limit()
+    handle = RegisteredHandle(request.auth, request.cache)
+    handle.pin(run)
+    return handle.limit()
 
 
 @router.delete(PIN, response=LimitOut, auth=_ADMIN)
 def unpin_run(request: ApiRequest, name: str, run: str) -> dict[str, Any]:
-    RegisteredHandle(request.auth, request.cache).unpin(run)
-    return RegisteredHandle(request.auth, request.cache).limit()
+    handle = RegisteredHandle(request.auth, request.cache)
+    handle.unpin(run)
+    return handle.limit()
