@@ -1,6 +1,7 @@
 """Audits a registered cache, with the same code as `cacheapp audit`, and keeps the last report."""
 
 import hashlib
+import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -23,8 +24,8 @@ from cacheapp.server.models import Audit, RegisteredCache
 from cacheapp.server.recordings import steps
 from cacheapp.stores import locations
 from cacheapp.stores.opener import Source
-from cacheapp.stores.reader import WHOLE, Reader
-from cacheapp.system import os_errors
+from cacheapp.stores.reader import WHOLE, Reader, Stamps
+from cacheapp.system import files, os_errors
 
 KEPT_PER_KIND = 100
 _START_SECONDS = 0.05
@@ -71,9 +72,26 @@ def index(cache: RegisteredCache, shards: Sequence[str] = (WHOLE,), progress: Pr
 
 def _keep(cache: RegisteredCache, fingerprint: str, began: datetime, report: Report) -> Report:
     drift, report = _drift(report), less_accepted(cache, report)
-    kept = report.shortened(KEPT_PER_KIND).to_json()
-    _save(cache, fingerprint, began, verdict=report.verdict, report=kept, drift=drift, error="")
+    kept = report.shortened(KEPT_PER_KIND)
+    facts = {"verdict": report.verdict, "drift": drift, "stamps": stamps_of(cache, list(kept.findings)), "error": ""}
+    _save(cache, fingerprint, began, report=kept.to_json(), **facts)
     return report
+
+
+def stamps_of(cache: RegisteredCache, listed: Sequence[Finding]) -> Stamps:
+    """The change stamps of the entries and files that these findings are about."""
+    stamps: Stamps = {}
+    inside = source_of(cache).top + os.sep
+    with cache.store.reader() as reader:
+        if keys := sorted({each.key for each in listed if each.key}):
+            with suppress(OSError):
+                stamps |= reader.stamps_of(keys)
+        for path in {each.target for each in listed if each.is_about_a_file}:
+            # A name from a stranger's archive may lead anywhere, or be no valid path.
+            with suppress(OSError, ValueError):
+                if (full := os.path.normpath(os.path.join(reader.folder, path))).startswith(inside):
+                    stamps[path] = files.stamp_of(full)
+    return stamps
 
 
 def less_accepted(cache: RegisteredCache, report: Report) -> Report:
@@ -115,7 +133,7 @@ def source_of(cache: RegisteredCache) -> Source:
 
 def last(cache: RegisteredCache, *, with_report: bool = True) -> Audit | None:
     found = Audit.objects.filter(cache=cache)
-    return (found if with_report else found.defer("report")).first()
+    return (found if with_report else found.defer("report", "stamps")).first()
 
 
 def current_digest(cache: RegisteredCache) -> str | None:

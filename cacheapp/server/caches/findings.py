@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from cacheapp.audit.findings import DANGER, KINDS, Finding, check_codes
 from cacheapp.audit.report import Report
@@ -21,8 +22,14 @@ from cacheapp.server.models import Audit, RegisteredCache, SetAsideFile
 from cacheapp.stores import locations
 from cacheapp.system import os_errors, writing
 
-Choice = tuple[str, str]
-"""Names one finding of the last audit: its `code` and its `target`."""
+
+class Choice(NamedTuple):
+    """One finding that was ticked."""
+
+    code: str
+    target: str
+    stamp: int | None = None
+    """The change stamp that its entry or file had in the audit that was shown."""
 
 
 def accept(actor: Actor, cache: RegisteredCache, choices: Collection[Choice]) -> int:
@@ -112,12 +119,16 @@ def delete_aside(actor: Actor, cache: RegisteredCache, file: SetAsideFile) -> No
 
 
 def still_listed(cache: RegisteredCache, choices: Collection[Choice]) -> list[Finding]:
-    """The findings that were chosen. Raises `BadInput` if the last audit no longer has one of them."""
+    """The findings that were chosen. Raises `BadInput` if one is no longer listed, or what it is about has changed."""
     audit = audits.last(cache)
     listed = Report.from_json(audit.report).findings if audit and audit.report else ()
-    chosen = [each for each in listed if (each.code, each.target) in choices]
-    if set(choices) - {(each.code, each.target) for each in chosen}:
+    wanted = {(each.code, each.target) for each in choices}
+    chosen = [each for each in listed if (each.code, each.target) in wanted]
+    if wanted - {(each.code, each.target) for each in chosen}:
         raise BadInput("The audit has changed since you ticked those, so nothing was done. Read it again.", "changed")
+    now = audits.stamps_of(cache, chosen)
+    if changed := sorted(each.target for each in choices if each.stamp not in (None, now.get(each.target))):
+        raise BadInput(f"{changed[0]} has changed since that audit, so nothing was done. Audit again.", "changed")
     return chosen
 
 

@@ -14,6 +14,7 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.RenameField(model_name="audit", old_name="finished", new_name="began"),
+        migrations.AddField(model_name="audit", name="stamps", field=cacheapp.server.fields.JsonText(default=dict)),
         migrations.RemoveField(
             model_name="audit",
             name="done",

@@ -115,6 +115,8 @@ class Audit(models.Model):
     verdict = models.CharField(max_length=16, blank=True)
     report = JsonText(null=True)
     drift = JsonText(default=dict)
+    stamps = JsonText(default=dict)
+    """The change stamps of the entries and files that the report lists, by key or path."""
     error = models.TextField(blank=True)
     fingerprint = models.CharField(max_length=64, blank=True)
     began = models.DateTimeField(null=True)

@@ -6,7 +6,9 @@ from django.shortcuts import redirect
 
 from cacheapp.audit import recording
 from cacheapp.audit.report import Report
+from cacheapp.core import jsontext
 from cacheapp.core.errors import BadInput, NotFound
+from cacheapp.core.jsontext import Node
 from cacheapp.core.limits import MIB
 from cacheapp.core.wording import counted
 from cacheapp.server.auth.access import ADMIN
@@ -42,6 +44,7 @@ def report(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
         running=running,
         verification=verification.last(cache),
         report=Report.from_json(audit.report) if audit and audit.report else None,
+        stamps=jsontext.dump(audit.stamps if audit else {}),
         recordings=recordings.listed(cache),
         page=Paginator(dealt_with, _DEALT_WITH_A_PAGE).get_page(request.GET.get("page")),
     )
@@ -52,7 +55,7 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     """Accept or remove what is ticked, or undo one such act. The button says which."""
     form, actor = request.POST, request.actor
     in_entries, in_files = _ticked(request, "key"), _ticked(request, "file")
-    keys = {target for _, target in in_entries}
+    keys = {each.target for each in in_entries}
     if code := form.get("accept_kind"):
         findings.accept_kind(actor, cache, code)
         tell(request, f"Accepted every {code} finding, now and later.")
@@ -83,7 +86,9 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
 
 def _ticked(request: PageRequest, name: str) -> set[findings.Choice]:
     """A tick box's value is a finding's code, a space, and the key or the path that it is about."""
-    return {(code, target) for code, _, target in (each.partition(" ") for each in request.POST.getlist(name))}
+    stamps = Node(jsontext.parse(request.POST.get("stamps") or "{}")).mapping
+    ticked = (each.partition(" ") for each in request.POST.getlist(name))
+    return {findings.Choice(code, target, stamps.get(target)) for code, _, target in ticked}
 
 
 @page(ADMIN, FORM)

@@ -1,5 +1,6 @@
 """A page acts on what was chosen, and on nothing else."""
 
+import html
 import re
 
 import pytest
@@ -33,6 +34,24 @@ def test_accepting_one_finding_of_an_entry_leaves_its_other(twice_flawed):
     page = twice_flawed.web.submit(f"{twice_flawed.url}/findings", {"key": f"truncated {key(1)}", "accept": "1"})
     assert "Accepted 1 finding." in words(page)
     assert verdict(twice_flawed) == "unsafe"
+
+
+@pytest.mark.parametrize("button", ["accept", "remove"])
+@pytest.mark.parametrize("box", ["key", "file"])
+def test_a_tick_covers_only_the_entry_or_file_that_the_audit_showed(empty, box, button):
+    def write(text):
+        plant(empty.root, key(1), text, finish_reason="length")
+        (empty.root / ".Rprofile").write_text(text)
+        page = empty.web.get(f"{empty.url}/audit").text
+        return {name: html.unescape(re.search(f'name="{name}" value="([^"]+)"', page)[1]) for name in (box, "stamps")}
+
+    stale, fresh = write("message(1)"), write("quit(status = 1)")
+    before, url = samples.snapshot(empty.root), f"{empty.url}/findings"
+    assert "has changed since that audit" in words(empty.web.submit(url, stale | {button: "1"}))
+    assert samples.snapshot(empty.root) == before
+    assert re.search(
+        "Accepted 1 finding|Set 1 file aside|1 entry to the trash", words(empty.web.submit(url, fresh | {button: "1"}))
+    )
 
 
 @pytest.mark.slow
