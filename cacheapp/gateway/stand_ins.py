@@ -207,8 +207,7 @@ def _json(body: bytes) -> Node:
 
 
 def _last_step(name: str | None) -> bytes:
-    """Gemini's names are paths, such as `files/abc`."""
-    return (name or "").rpartition("/")[2].encode()
+    return companions.bare_id(name).encode()
 
 
 def _number(text: str) -> int:

@@ -156,6 +156,18 @@ def state_path(path: str, job: str) -> str:
     return f"{path.rpartition('/models/')[0]}/{job}" if job.startswith("batches/") else f"{path.rstrip('/')}/{job}"
 
 
+def result_id(path: str) -> str | None:
+    """The id of the job or the file whose results a path fetches. None for any other path."""
+    found = route("GET", path)
+    is_result = found and found.role is Role.RESULT
+    return bare_id(re.sub(r"(?:/content|/results|:download)?/?\Z", "", path)) if is_result else None
+
+
+def bare_id(name: str | None) -> str:
+    """Gemini's names are paths, such as `files/abc`."""
+    return (name or "").rpartition("/")[2]
+
+
 def is_for_a_model(fields: dict[str, Any]) -> bool:
     """Whether the body of an upload or a job shows that it goes to a provider."""
     first = base.first(Node(fields)["requests"])

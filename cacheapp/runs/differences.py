@@ -28,6 +28,12 @@ _VOLATILE_FIELD = re.compile(
     r"(?i)(?!.*\.properties\.)(?:(?:metadata|labels|requestMetadata)\b.*|user|safety_identifier|prompt_cache_key"
     r"|(?:.*\.)?(?:user|session|request|trace|run|span)[_-]?id)"
 ).fullmatch
+# These look like random codes, but each stands for what the model is given, or labels a batch's reply.
+_NAMES_CONTENT = re.compile(
+    r"(?i)(?:.*\.)?(?:sha256|(?:input_)?file_?(?:ids?|uri)|input_?config\.file_?name|input_files|vector_store_ids|s3Location\.uri"
+    r"|(?:image|file|document|audio|video)_url(?:\.url)?|source\.url|previous_\w+_id|cached_?content"
+    r"|(?:conversation|container|agent|voice)(?:[_.]id)?|prompt\.id|custom_id|metadata\.key)(?:\[\d+\])?"
+).fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +90,7 @@ class Difference:
 
     def volatile_values(self) -> list[Volatile]:
         is_text = isinstance(self.was, str) and isinstance(self.now, str) and self.path != "model"
-        return volatile_values(self.was, self.now) if is_text else []
+        return volatile_values(self.was, self.now) if is_text and not _NAMES_CONTENT(self.path) else []
 
     def describe(self) -> tuple[str, str | None]:
         """A phrase that is the same for all misses with this cause, and a flag if the difference looks volatile."""
@@ -101,6 +107,8 @@ class Difference:
                 return f"`{path}` has the same items in another order", flag
             is_named = not self._is_conversation and _VOLATILE_FIELD(path)
             return f"`{path}` differs" if is_named else f"`{path}` holds another {' and '.join(kinds)}", flag
+        if path.endswith(".sha256") and was and now:
+            return f"the uploaded `{path.removesuffix('.sha256')}` has other content", None
         if self.is_text:
             return f"`{path}` {_edited(was, now)}", None
         if was is None or now is None:
@@ -127,7 +135,8 @@ def _compare(path: str, was: Any, now: Any) -> Iterator[Difference]:
     if isinstance(was, dict) and isinstance(now, dict):
         if path.endswith("properties") and was.keys() == now.keys() and list(was) != list(now):
             yield Difference(path, list(was), list(now))
-        for name in {**now, **was}:
+        is_another_upload = "sha256" in was and "sha256" in now and was["sha256"] != now["sha256"]
+        for name in ["sha256"] if path and is_another_upload else {**now, **was}:
             yield from _compare(f"{path}.{name}" if path else name, was.get(name, _ABSENT), now.get(name, _ABSENT))
     elif isinstance(was, list) and isinstance(now, list):
         yield from _compare_lists(path, was, now)

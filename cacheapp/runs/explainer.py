@@ -15,6 +15,7 @@ from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.reply import Entry, KeptRequest
+from cacheapp.providers import companions
 from cacheapp.runs import outline, similar
 from cacheapp.runs.differences import Difference, differences
 from cacheapp.runs.divergence import Divergence
@@ -26,6 +27,7 @@ from cacheapp.runs.outline import Outline
 from cacheapp.runs.record import HIT, MISS, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replies import reply_of
 from cacheapp.runs.similar import RequestIndex
+from cacheapp.runs.submissions import Submissions
 from cacheapp.runs.volatile import KeyRules, stored_rules
 from cacheapp.runs.volatile_text import volatile_values
 from cacheapp.stores.base import Store
@@ -113,6 +115,7 @@ class _RunExplainer:
         self._history = (explainer.log or log_of(self._store)).history(record.header.id)
         batches = Trash(self._store.medium).batches() if self._store.medium else []
         self._trash = [(each.time.timestamp(), each.reader()) for each in batches if each.reason != REPLACED]
+        self._submissions = Submissions(self._store, record)
         self._outline_of = lru_cache(maxsize=256)(self._load_outline)
 
     def explanations(self) -> Iterator[Explanation]:
@@ -158,6 +161,8 @@ class _RunExplainer:
         if self._explainer.index.lacks_requests():
             return Explanation(key, NEW, "the cache's entries have no kept requests to compare it with")
         request = outline.outline(kept, self._rules)
+        if request.get("method") == "GET" and (result := companions.result_id(str(request["path"]))):
+            return self._explain_job(key, result)
         nearest = self._nearest(call, kept, request)
         if nearest is None or self._is_another_question(nearest, request, call):
             return Explanation(key, NEW, "no earlier request is like it")
@@ -182,6 +187,12 @@ class _RunExplainer:
         message = "; ".join(phrases) + (f"; and {rest:,} more fields differ" if rest else "")
         flag = " ".join(dict.fromkeys(filter(None, flags))) if all(flags) and not rest else None
         return Explanation(key, CHANGED, message, nearest.key, nearest.differences, flag)
+
+    def _explain_job(self, key: str, result: str) -> Explanation:
+        if not (submission := self._submissions.behind(result)):
+            return Explanation(key, NEW, "it is the result of a job, which no earlier run had fetched")
+        call, entry = submission
+        return replace(self._explain(call, entry, entry.request), key=key)
 
     def _from_earlier_runs(self, call: RunCall) -> Explanation | None:
         """What the last call with this key says. One that was still in flight beside this one says nothing."""

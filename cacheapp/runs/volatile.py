@@ -123,7 +123,10 @@ class KeyRules:
         elif isinstance(value, list):
             return [self._masked(item, patterns, used) for item in value]
         elif isinstance(value, dict):
-            return {name: self._masked(item, patterns, used) for name, item in value.items()}
+            # An uploaded file is known by its hash, which a mask for hex codes would erase.
+            return {
+                name: item if name == "sha256" else self._masked(item, patterns, used) for name, item in value.items()
+            }
         return value
 
 

@@ -22,6 +22,7 @@ from cacheapp.stores.directory import DirectoryStore
 from tests.support import replies
 from tests.support.account import Account
 from tests.support.asks import ASK, CHAT
+from tests.support.experiment import command
 from tests.support.samples import snapshot
 
 
@@ -59,9 +60,10 @@ def sdks(root, account):
     return start
 
 
-def openai_batch(sdks):
+def openai_batch(sdks, question="Name a prime."):
     client = sdks.openai
-    file = client.files.create(file=(f"tmp{os.urandom(4).hex()}.jsonl", b'{"custom_id": "q1"}'), purpose="batch")
+    line = json.dumps({"custom_id": "q1", "body": {"input": question}}).encode()
+    file = client.files.create(file=(f"tmp{os.urandom(4).hex()}.jsonl", line), purpose="batch")
     job = client.batches.create(input_file_id=file.id, endpoint="/v1/chat/completions", completion_window="24h")
     job = sdks.wait(job, lambda job: client.batches.retrieve(job.id), lambda job: job.status != "in_progress")
     if job.status != "completed":
@@ -69,23 +71,24 @@ def openai_batch(sdks):
     return client.files.content(job.output_file_id).json()["response"]["body"]["choices"][0]["message"]["content"]
 
 
-def claude_batch(sdks):
+def claude_batch(sdks, question="Name a prime."):
     batches = sdks.claude.messages.batches
-    job = batches.create(requests=[{"custom_id": "q1", "params": {**ASK, "max_tokens": 9}}])
+    params = {**ASK, "messages": [{"role": "user", "content": question}], "max_tokens": 9}
+    job = batches.create(requests=[{"custom_id": "q1", "params": params}])
     sdks.wait(job, lambda job: batches.retrieve(job.id), lambda job: job.processing_status == "ended")
     return next(iter(batches.results(job.id))).result.message.content[0].text
 
 
-def gemini_batch(sdks):
+def gemini_batch(sdks, question="Name a prime."):
     batches = sdks.gemini.batches
-    job = batches.create(model="m", src=[{"contents": [{"parts": [{"text": "Name a prime."}]}]}])
+    job = batches.create(model="m", src=[{"contents": [{"parts": [{"text": question}]}]}])
     job = sdks.wait(job, lambda job: batches.get(name=job.name), lambda job: job.done)
     return job.dest.inlined_responses[0].response.text
 
 
-def background(sdks):
+def background(sdks, question="Name a prime."):
     responses = sdks.openai.responses
-    job = responses.create(model="m", input="Name a prime.", background=True)
+    job = responses.create(model="m", input=question, background=True)
     return sdks.wait(job, lambda job: responses.retrieve(job.id), lambda job: job.status == "completed").output_text
 
 
@@ -147,6 +150,36 @@ def test_each_seed_gets_a_batch_of_its_own_and_a_refresh_a_new_one(sdks):
         with sdks(**flags) as run:
             got.append(openai_batch(run))
     assert (len(set(got)), got[3]) == (3, got[1])
+
+
+def test_a_jobs_miss_is_explained_by_what_was_submitted(sdks, root):
+    def causes(job, **changes):
+        with sdks() as run:
+            job(run, **changes)
+        return [each["message"] for each in json.loads(command("why", root, "--json"))["explanations"]]
+
+    for job, cause in [
+        (openai_batch, "the uploaded `file` has other content"),
+        (claude_batch, "`requests[0].params.messages[0].content` gained 'big'"),
+        (gemini_batch, ".contents[0].parts[0].text` changed from 'Name a prime.' to 'Name a big prime.'"),
+        (background, "`input` gained 'big'"),
+    ]:
+        causes(job)
+        (told,) = causes(job, question="Name a big prime.")
+        assert told.endswith(cause)
+
+
+def test_no_rule_takes_one_upload_for_another_of_its_size(root, provider):
+    def transcribe(audio, **rules):
+        provider.will_send({"text": audio.decode()})
+        with Cache(root) as cache, cache.run(**rules):
+            sent = {"data": {"model": "whisper-1"}, "files": {"file": ("clip.wav", audio)}}
+            return cache.http_client().post(f"{provider.url}/v1/audio/transcriptions", **sent).json()["text"]
+
+    assert [transcribe(b"one"), transcribe(b"two")] == ["one", "two"]
+    (told,) = json.loads(command("why", root, "--json"))["explanations"]
+    assert (told["message"], told["flag"]) == ("the uploaded `file` has other content", None)
+    assert transcribe(b"six", mask=["[0-9a-f]{8,}"]) == "six"
 
 
 def about_a_file(sdks, question="Sum up.", content=b"A report."):

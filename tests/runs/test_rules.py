@@ -139,6 +139,13 @@ def test_no_rule_takes_one_snapshot_or_one_order_of_options_for_another(ran, roo
         ("tools[0].function.parameters.required", ["a", "b"], ["b", "a"], True),
         ("tools[0].function.parameters.properties.user_id", None, {"type": "string"}, False),
         ("extra.user_id", "a", "b", True),
+        ("file.sha256", "3f9a" * 16, "77b0" * 16, False),
+        ("file.filename", "tmp3f9a1c7e.wav", "tmp77b0e2d1.wav", True),
+        ("input[0].content[0].file_id", "file-3f9a1c7e", "file-77b0e2d1", False),
+        ("tools[0].vector_store_ids[0]", "vs_3f9a1c7e", "vs_77b0e2d1", False),
+        ("requests[0].custom_id", "q-3f9a1c7e", "q-77b0e2d1", False),
+        ("previous_response_id", "resp_3f9a1c7e", "resp_77b0e2d1", False),
+        ("messages[0].content[1].image_url.url", "https://x.example/3f9a1c.png", "https://x.example/77b0e2.png", False),
     ],
 )
 def test_a_rule_is_suggested_only_for_what_cannot_change_a_reply(path, was, now, is_volatile):
