@@ -31,7 +31,7 @@ _SHOWN = 20
 @click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
 @click.option("--no-prompts", is_flag=True, help="Leave the requests and prompts out.")
 @click.option("--calls", is_flag=True, help="With --run: a row for each call, in order, for analysis.")
-@click.option("--allow-secrets", is_flag=True, help="Also take replies that seem to hold a secret.")
+@click.option("--allow-secrets", is_flag=True, help="Also take replies that seem to hold a secret or a prompt.")
 @filter_options
 def export(
     reference: str,

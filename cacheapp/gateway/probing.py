@@ -75,6 +75,9 @@ async def _ask(target: Target, model: str, get: _Get) -> str:
     if target.path[len(base) :].startswith("/api/"):
         return await _ask_ollama(base, model, get)
     listed = list((await get(f"{base}/v1/models"))["data"])
+    may_be_hugging_faces = not listed and (not model or target.path.endswith("/embeddings"))
+    if may_be_hugging_faces and (info := await get(f"{base}/info"))["model_id"].text:
+        return _describe(info["model_id"].text, info["model_sha"].value)
     entry = next((each for each in listed if each["id"].text == model), listed[0] if len(listed) == 1 else Node(None))
     owner, name = entry["owned_by"].text, entry["id"].text
     if owner in ("library", "ollama") or (":" in name and not (entry["root"] or entry["meta"])):

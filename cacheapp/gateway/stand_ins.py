@@ -57,6 +57,8 @@ class StandIns:
         self._served: set[bytes] = set()
         self._makers: dict[bytes, tuple[Outgoing, _Piece]] = {}
         self._new_ids: dict[bytes, bytes] = {}
+        self._links: dict[bytes, Outgoing] = {}
+        """By a link to an upload, which may have expired, the request that gives a new one."""
         self._busy: set[bytes] = set()
         self._unsent_items: dict[bytes, list[Any]] = defaultdict(list)
         self._forks: dict[str, tuple[str, str]] = {}
@@ -74,6 +76,8 @@ class StandIns:
         if not hit:
             return
         self.note_served(entry)
+        if link := companions.link_to_upload(raw):
+            self._links[link.encode()] = outgoing
         if (conversation := _last_step(call.conversation)) in self._makers:
             fields = Node(call.fields())
             added = fields["items"].value or responses.items_of_turn(fields, providers.plain_body(raw))
@@ -99,6 +103,9 @@ class StandIns:
             outgoing = outgoing._replace(target=f"{parts.path}?{parts.query}", opening=None)
         if call and call.api is mistral.CONVERSATIONS and call.conversation in self._forks:
             outgoing = self._forked(outgoing, call)
+        for link in [each for each in list(self._links) if each in outgoing.body]:
+            made, _ = await _send(upstream, await self.with_live_ids(upstream.beside(self._links[link])))
+            outgoing = outgoing.with_body(outgoing.body.replace(link, made["url"].text.encode()))
         if not self._makers:
             return outgoing
         target, body = outgoing.target.encode("latin-1"), decoded(outgoing.header("content-encoding"), outgoing.body)

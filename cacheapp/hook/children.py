@@ -27,7 +27,7 @@ def patch_subprocess(subprocess: Any) -> None:
             return original(process, *arguments, **options)
         more = with_hook(env, settings()["loaders"])
         more[callers.PARENT_VARIABLE] = callers.current().child(type(process)).name
-        if env is not os.environ:
+        if options.get("env") is not None:
             return original(process, *arguments, **{**options, "env": {**env, **more}})
         # A copy of `os.environ` would lack what native code has set. A forked child takes a lock of its own.
         with locks.setdefault(os.getpid(), RLock()):

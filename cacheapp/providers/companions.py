@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from cacheapp.core import jsontext, wording
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
-from cacheapp.core.reply import BILLED_COUNTS, NO_USAGE, Entry, Reply, reply_as_text
+from cacheapp.core.reply import BILLED_COUNTS, NO_USAGE, Entry, Raw, Reply, reply_as_text
 from cacheapp.providers import base, hosted, interactions, responses, streams
 from cacheapp.providers.base import Api, Role, Route
 
@@ -30,10 +31,20 @@ def is_running(body: Node) -> bool:
 
 
 def has_failed(body: Node) -> bool:
-    """Anthropic's batches all end in one state. One that has replies is kept, unless someone cancelled it."""
+    """A batch may end well though every request failed. One that has replies is kept, unless someone cancelled it."""
     counts = body["request_counts"]
-    has_no_reply = (counts["expired"] or counts["errored"]) and not (counts["succeeded"] or is_running(body))
+    failed = counts["expired"] or counts["errored"] or counts["failed"] or body["failed_requests"]
+    answered = counts["succeeded"] or counts["completed"] or body["succeeded_requests"]
+    has_no_reply = failed and not (answered or is_running(body))
     return state_of(body).endswith(_FAILED) or bool(counts["canceled"] or has_no_reply)
+
+
+def link_to_upload(raw: Raw) -> str | None:
+    """The signed URL in the answer to `GET files/ID/url`, through which anyone can read the file for a while."""
+    with suppress(BadInput):
+        if raw.api == STATE.name and (body := Node(jsontext.parse(raw.content))).mapping.keys() == {"url"}:
+            return body["url"].text or None
+    return None
 
 
 def says_the_same(one: bytes, other: bytes) -> bool:

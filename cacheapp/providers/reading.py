@@ -11,6 +11,7 @@ from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
 from cacheapp.providers import anthropic, base, chat, companions, eventstream, gemini, reply_headers, streams
 from cacheapp.providers.base import Api, End, Stream
+from cacheapp.providers.companions import link_to_upload
 from cacheapp.providers.routes import APIS
 
 _TELLING_FIELDS = {
@@ -192,7 +193,13 @@ def whole_text(reply: Reply) -> str:
 
 def gives_signed_urls(reply: Reply) -> bool:
     """Whether its provider hands over what it made by a link that soon expires. That is no secret of the user's."""
-    return reply.raw is not None and reply.raw.api in ("images", "object", "job-state", "job-results")
+    raw = reply.raw
+    return bool(raw and raw.api in ("images", "object", "job-state", "job-results") and not link_to_upload(raw))
+
+
+def repeats_instructions(reply: Reply) -> bool:
+    raw = reply.raw
+    return bool(raw and '"instructions"' in raw.body and plain_body(raw)["instructions"])
 
 
 def secret_in(entry: Entry) -> str | None:

@@ -166,6 +166,7 @@ class ActiveRun:
         now = self.now()
         clients = sorted(map(secrets.mask, self.clients.copy()))
         self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status, clients=clients)
+        self.hosts.note_unfinished_jobs()
         named = self.hosts.called, self.hosts.reached, self.hosts.refused
         called, reached, refused = (sorted(each.copy())[:_MOST_HOSTS] for each in named)
         self.header = replace(self.header, hosts=called, reached=reached, refused=refused, was_signalled=was_signalled)

@@ -148,6 +148,8 @@ class CallInRun:
     def _outcome(self, entry: Entry | None, reason: str | None, *, hit: bool) -> str | None:
         """None for what the record leaves out, such as a look at a job that still runs."""
         role, counted = self.call.role, self.run.counted_replies
+        if role is Role.RESULT and (entry or reason == "unfinished"):
+            self.run.hosts.note_poll(self.call.target.address, self.call.target.path, has_ended=entry is not None)
         if entry is None:
             if role in (Role.LIST, Role.ABOUT) and reason not in ("offline", "upstream-failed"):
                 self.run.hosts.note_reached(self.call.target.address)

@@ -12,6 +12,7 @@ from cacheapp.core.conversation import CONVERSATION, INSTRUCTIONS
 from cacheapp.core.jsontext import Node
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.outline import Outline
+from cacheapp.runs.volatile import names_content
 from cacheapp.runs.volatile_text import Volatile, volatile_values
 
 _ABSENT: Any = object()
@@ -22,18 +23,14 @@ _dump = json.JSONEncoder(sort_keys=True).encode
 # Any other order may matter, as that of options to choose from or of texts to rank does.
 _HAS_NO_ORDER = re.compile(
     r"(?i)(?:.*\.)?(?:tools|functions|function_?declarations|required|enum|stop|stop_?sequences|include|tags|betas)"
-    r"|.*\[(?:role=tool|type=function_call_output)\]"
 ).fullmatch
 _VOLATILE_FIELD = re.compile(
-    r"(?i)(?!.*\.properties\.)(?:(?:metadata|labels|requestMetadata)\b.*|user|safety_identifier|prompt_cache_key"
+    r"(?i)(?!.*\.properties\.)(?:(?:metadata|requestMetadata)\b.*|labels\..*|user|safety_identifier|prompt_cache_key"
     r"|(?:.*\.)?(?:user|session|request|trace|run|span)[_-]?id)"
 ).fullmatch
-# These look like random codes, but each stands for what the model is given, or labels a batch's reply.
-_NAMES_CONTENT = re.compile(
-    r"(?i)(?:.*\.)?(?:sha256|(?:input_)?file_?(?:ids?|uri)|input_?config\.file_?name|input_files|vector_store_ids|s3Location\.uri"
-    r"|(?:image|file|document|audio|video)_url(?:\.url)?|source\.url|previous_\w+_id|cached_?content"
-    r"|(?:conversation|container|agent|voice)(?:[_.]id)?|prompt\.id|custom_id|metadata\.key)(?:\[\d+\])?"
-).fullmatch
+# A header is part of a key only if it changes the reply.
+_CHOOSES_THE_MODEL = re.compile(r"(?i)^headers\.|model|lora|adapter|deployment|checkpoint|revision|version|seed").search
+_RESULT_LABELS = "tool_call_id", "tool_use_id", "call_id", "toolUseId", "id", "tool_name", "name"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,20 +74,20 @@ class Difference:
                 return None
             return RunFlags(alias=dict.fromkeys([was, now] if port == other_port else [one, other], "local"))
         if isinstance(was, list) and isinstance(now, list):
-            return RunFlags(unordered=[path]) if _HAS_NO_ORDER(path) or _are_results(now) else None
+            return RunFlags(unordered=[path]) if _HAS_NO_ORDER(path) or _are_labelled_results(now) else None
         if not self._is_conversation and _VOLATILE_FIELD(path):
             return RunFlags(ignore=[path])
         masks = [each.mask for each in self.volatile_values()]
         if not (masks and all(masks)):
             return None
-        is_whole = not self.is_text and not any(re.sub("|".join(filter(None, masks)), "", each) for each in (was, now))
-        if is_whole or path.startswith(("query.", "headers.")):
+        if path.startswith("query."):
             return RunFlags(ignore=[path])
-        return RunFlags(mask_in={path: list(filter(None, masks))}) if path not in ("model", "path") else None
+        return RunFlags(mask_in={path: list(filter(None, masks))}) if path != "path" else None
 
     def volatile_values(self) -> list[Volatile]:
-        is_text = isinstance(self.was, str) and isinstance(self.now, str) and self.path != "model"
-        return volatile_values(self.was, self.now) if is_text and not _NAMES_CONTENT(self.path) else []
+        if names_content(self.path) or _CHOOSES_THE_MODEL(self.path):
+            return []
+        return volatile_values(self.was, self.now) if isinstance(self.was, str) and isinstance(self.now, str) else []
 
     def describe(self) -> tuple[str, str | None]:
         """A phrase that is the same for all misses with this cause, and a flag if the difference looks volatile."""
@@ -121,10 +118,14 @@ class Difference:
         return re.split(r"[.\[]", self.path)[0] in CONVERSATION + INSTRUCTIONS and not self.path.startswith("query.")
 
 
-def _are_results(items: list[Any]) -> bool:
-    return all(
-        each["type"].text == "tool_result" or each["toolResult"] or each["functionResponse"] for each in Node(items)
-    )
+def _are_labelled_results(items: list[Any]) -> bool:
+    """Whether these are results of tools that each say which call they answer. Otherwise their order says that."""
+    labels = set()
+    for each in Node(items):
+        result = each["toolResult"] or each["functionResponse"]
+        if result or each["role"].text == "tool" or each["type"].text in ("tool_result", "function_call_output"):
+            labels.add(next(filter(None, ((result or each)[name].text for name in _RESULT_LABELS)), None))
+    return len(labels - {None}) == len(items)
 
 
 def differences(was: Outline, now: Outline) -> list[Difference]:

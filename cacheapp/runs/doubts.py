@@ -95,7 +95,7 @@ def warnings_about(run: ActiveRun, record: RunRecord, store: Store, interrupted:
     if not run.header.flags.offline:
         for name, (_, header) in run.weights.assumed.items():
             yield f"The weights at {name} could not be checked. They are taken to be those of the run {header.label}."
-        for name in sorted(run.weights.unanswered - run.weights.assumed.keys()):
+        for name in sorted(run.weights.unanswered - run.weights.assumed.keys()) if record.header.totals.hits else ():
             yield f"The weights at {name} could not be checked. If the model has changed, add --refresh."
     if count := run.notes[UNKNOWN_WEIGHTS]:
         yield (

@@ -6,7 +6,7 @@ Similarity only explains. It never serves a reply.
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,25 +15,26 @@ from cacheapp.core.errors import BadInput, CacheappError
 from cacheapp.core.jsontext import Node
 from cacheapp.core.lookup import describe
 from cacheapp.core.reply import Entry, KeptRequest
-from cacheapp.providers import companions
 from cacheapp.runs import outline, similar
 from cacheapp.runs.differences import Difference, differences
 from cacheapp.runs.divergence import Divergence
 from cacheapp.runs.explanation import CHANGED, NEW, NEW_DRAW, NOT_STORED, REMOVED, Explanation
+from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log import log_of
 from cacheapp.runs.log.base import RunLog
 from cacheapp.runs.log.on_server import batches_of
 from cacheapp.runs.outline import Outline
 from cacheapp.runs.record import HIT, MISS, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replies import reply_of
+from cacheapp.runs.rule_checks import merges, quoted_patterns
 from cacheapp.runs.similar import RequestIndex
-from cacheapp.runs.submissions import Submissions
+from cacheapp.runs.submissions import Submissions, result_fetched_by
 from cacheapp.runs.volatile import KeyRules, stored_rules
 from cacheapp.runs.volatile_text import volatile_values
 from cacheapp.stores.base import Store
 from cacheapp.stores.trash import REPLACED, Trash
 
-_MOST_TOLD = 3
+_MOST_TOLD, _MOST_FLAGS, _MOST_CHECKED = 3, 20, 1_000
 _SIMILAR = 0.5
 
 
@@ -116,6 +117,7 @@ class _RunExplainer:
         batches = Trash(self._store.medium).batches() if self._store.medium else []
         self._trash = [(each.time.timestamp(), each.reader()) for each in batches if each.reason != REPLACED]
         self._submissions = Submissions(self._store, record)
+        self._safe_flags: dict[str, bool] = {}
         self._outline_of = lru_cache(maxsize=256)(self._load_outline)
 
     def explanations(self) -> Iterator[Explanation]:
@@ -160,9 +162,9 @@ class _RunExplainer:
             return Explanation(key, NEW, "the request was not kept, so it cannot be compared with earlier ones")
         if self._explainer.index.lacks_requests():
             return Explanation(key, NEW, "the cache's entries have no kept requests to compare it with")
+        if result_fetched_by(kept):
+            return self._explain_job(key, kept)
         request = outline.outline(kept, self._rules)
-        if request.get("method") == "GET" and (result := companions.result_id(str(request["path"]))):
-            return self._explain_job(key, result)
         nearest = self._nearest(call, kept, request)
         if nearest is None or self._is_another_question(nearest, request, call):
             return Explanation(key, NEW, "no earlier request is like it")
@@ -186,10 +188,29 @@ class _RunExplainer:
         rest = len(nearest.differences) - len(phrases)
         message = "; ".join(phrases) + (f"; and {rest:,} more fields differ" if rest else "")
         flag = " ".join(dict.fromkeys(filter(None, flags))) if all(flags) and not rest else None
-        return Explanation(key, CHANGED, message, nearest.key, nearest.differences, flag)
+        is_offered = flag and self._may_offer(flag, nearest, kept)
+        return Explanation(key, CHANGED, message, nearest.key, nearest.differences, flag if is_offered else None)
 
-    def _explain_job(self, key: str, result: str) -> Explanation:
-        if not (submission := self._submissions.behind(result)):
+    def _may_offer(self, flag: str, nearest: _Nearest, kept: KeptRequest) -> bool:
+        """Whether a flag would make the call hit, and give none of the run's misses the answer to another question."""
+        earlier = self._find(nearest.key)
+        if not (earlier and earlier.request) or quoted_patterns(nearest.differences, earlier):
+            return False
+        if len({dict(each.context).get("weights") for each in (earlier.request, kept)} - {None}) > 1:
+            return False
+        if flag not in self._safe_flags and len(self._safe_flags) < _MOST_FLAGS:
+            rule = reduce(RunFlags.with_rules_of, filter(None, (each.rules() for each in nearest.differences)))
+            still_asked = [earlier.request] * (nearest.key in self._hit_keys)
+            self._safe_flags[flag] = not merges(self._record.header.flags, rule, self._missed_requests + still_asked)
+        return self._safe_flags.get(flag, False)
+
+    @cached_property
+    def _missed_requests(self) -> list[KeptRequest]:
+        misses = islice((call for call in self._record.calls if call.outcome == MISS), _MOST_CHECKED)
+        return list(filter(None, map(self._submissions.asked_by, misses)))
+
+    def _explain_job(self, key: str, fetch: KeptRequest) -> Explanation:
+        if not (submission := self._submissions.first_new(fetch)):
             return Explanation(key, NEW, "it is the result of a job, which no earlier run had fetched")
         call, entry = submission
         return replace(self._explain(call, entry, entry.request), key=key)

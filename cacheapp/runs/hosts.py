@@ -42,6 +42,7 @@ class RunHosts:
         self.may_have_cost: set[str] = set()
         """Those among them where that may have been a model call."""
         self.refused: Counter[str] = Counter()
+        self._polled: set[tuple[str, str]] = set()
 
     def serves_models(self, host: str, port: int | None) -> bool:
         is_listed = hosts.is_hosted(host) or (host, port) in self._named or (host, None) in self._named
@@ -58,6 +59,14 @@ class RunHosts:
         self.reached[address] += 1
         if may_cost:
             self.may_have_cost.add(address)
+
+    def note_poll(self, address: str, path: str, *, has_ended: bool) -> None:
+        (self._polled.discard if has_ended else self._polled.add)((address, path))
+
+    def note_unfinished_jobs(self) -> None:
+        """At the run's end, the looks at a job that has no last state count as not cached."""
+        while self._polled:
+            self.note_reached(self._polled.pop()[0])
 
     def patterns(self) -> dict[str, str]:
         """What matches the `HOST[:PORT]` of the model `hosts`, and of the `passed` ones, in Python and JavaScript."""

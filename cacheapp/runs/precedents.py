@@ -105,7 +105,9 @@ class Precedents:
     def weights(self, server_and_model: str, spelt: Callable[[str], str]) -> tuple[str, RunHeader] | None:
         """What a server last said that it serves, and to which run. `spelt` applies this run's aliases to a name."""
         for _, header in self._headers():
-            if found := {weights for name, weights in header.weights.items() if spelt(name) == server_and_model}:
+            if weights := header.weights.get(server_and_model):
+                return weights, header
+            if found := {each for name, each in header.weights.items() if spelt(name) == spelt(server_and_model)}:
                 return (found.pop(), header) if len(found) == 1 else None
         return None
 

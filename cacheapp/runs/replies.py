@@ -115,6 +115,11 @@ def replay_gaps(record: RunRecord) -> Iterator[str]:
             f"{counted(retried, 'call')} failed, and the same request was answered later. A replay leaves the failures "
             "out, so it differs if the program counted one as a result."
         )
+    if reached := sorted({*record.header.reached} & {*record.header.hosts}):
+        yield (
+            f"The run may not replay: it sent {', '.join(reached)} requests whose answers are not kept, such as for a "
+            "vector store or a job that had not ended."
+        )
     if record.header.why_incomplete:
         yield f"The run {record.header.why_incomplete}, so a replay that gets further asks for more than it got."
 

@@ -3,19 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from cacheapp.core.conversation import CONVERSATION
 from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontext import Node
-from cacheapp.core.reply import KeptRequest
+from cacheapp.core.reply import Entry, KeptRequest
 from cacheapp.runs import outline
 from cacheapp.runs.differences import Difference, differences
 from cacheapp.runs.explanation import Explanation
 from cacheapp.runs.flags import RunFlags
-from cacheapp.runs.record import MISS, RunCall, RunRecord
-from cacheapp.runs.replies import reply_of
+from cacheapp.runs.record import MISS, RunRecord
+from cacheapp.runs.rule_checks import identity, merges, quoted_patterns
+from cacheapp.runs.submissions import Submissions
 from cacheapp.runs.volatile import KeyRules, stored_rules
 from cacheapp.stores.base import Store
 
@@ -40,27 +40,31 @@ class _Miss(NamedTuple):
 
 def find_rules(store: Store, record: RunRecord, explanations: Sequence[Explanation]) -> FoundRules:
     calls = [call for call in record.calls if call.outcome == MISS]
-    requests = {call.key: kept for call in record.calls if (kept := _request_of(store, call))}
+    asked_by = Submissions(store, record).asked_by
+    requests = {call.key: kept for call in record.calls if (kept := asked_by(call))}
     if calls and not requests:
         raise BadInput("The run kept no requests, so no rule can be found. Run it without --no-prompts.")
-    misses = [
-        _Miss(told, requests[told.key], earlier)
-        for told in explanations
-        if told.key in requests and told.nearest and (earlier := _kept(store, told.nearest))
-    ]
+    misses, quoted = [], set()
+    for told in explanations:
+        if told.key in requests and told.nearest and (earlier := _with_request(store, told.nearest)):
+            assert earlier.request is not None
+            misses.append(_Miss(told, requests[told.key], earlier.request))
+            quoted |= set() if told.follows else quoted_patterns(told.differences, earlier)
     own = RunFlags().with_rules_of(record.header.flags)
     stable = {value for miss in misses for value in outline.texts(miss.earlier.fields())}
     found, refused = RunFlags(), []
+
+    def is_safe(rule: RunFlags) -> bool:
+        masks_an_answer = any(mask.endswith(tuple(quoted)) for masks in rule.mask_in.values() for mask in masks)
+        return not (masks_an_answer or merges(own.with_rules_of(found), rule, requests.values(), stable))
+
     for choices in _candidates(misses, stored_rules(own)):
-        safe = (
-            each for each in choices if not _merges(own.with_rules_of(found), each, list(requests.values()), stable)
-        )
-        if rule := next(safe, None):
+        if rule := next(filter(is_safe, choices), None):
             found = rule.with_rules_of(found)
         else:
             refused.append(" ".join(choices[0].arguments()))
     rules = stored_rules(own.with_rules_of(found))
-    roots = {miss.told.key for miss in misses if _identity(rules, miss.request) == _identity(rules, miss.earlier)}
+    roots = {miss.told.key for miss in misses if identity(rules, miss.request) == identity(rules, miss.earlier)}
     covered = sum(told.key in roots or told.follows in roots for told in explanations)
     return FoundRules(found if covered else RunFlags(), covered, refused)
 
@@ -94,37 +98,6 @@ def _candidates(misses: list[_Miss], rules: KeyRules) -> Iterator[list[RunFlags]
         yield [RunFlags(mask_in={field: patterns}) for patterns in (*anchored, [pattern])]
 
 
-def _merges(before: RunFlags, rule: RunFlags, requests: list[KeptRequest], stable: set[str]) -> bool:
-    """Whether a rule makes two different questions alike.
-
-    A text that an earlier run had too is part of the question. A clock's reading is new in each run.
-    """
-    old, new = stored_rules(before), stored_rules(before.with_rules_of(rule))
-    groups: dict[str, dict[str, KeptRequest]] = defaultdict(dict)
-    for request in requests:
-        groups[_identity(new, request)].setdefault(_identity(old, request), request)
-    for first, *others in (group.values() for group in groups.values()):
-        for other in others:
-            one, two = outline.outline(first, old), outline.outline(other, old)
-            if rule.alias or (outline.question(one) != outline.question(two) and not rule.mask_in):
-                return True
-            for each in differences(one, two):
-                texts = {text for text in (each.was, each.now) if isinstance(text, str)}
-                if not texts.isdisjoint(stable) or _is_asked_apart(each):
-                    return True
-    return False
-
-
-def _is_asked_apart(difference: Difference) -> bool:
-    """Two plain numbers in one run are two questions. So are two dates, where a clock would have given one day."""
-    values = difference.volatile_values()
-    return (difference.is_text and not values) or any(value.kind in ("date", "weekday") for value in values)
-
-
-def _identity(rules: KeyRules, request: KeptRequest) -> str:
-    return rules.apply_to_kept(replace(request, alias=None)).key(0)
-
-
 def _turn_at(path: str, request: outline.Outline) -> Node:
     found = _TURN(path)
     turns = request.get(found[1]) if found and found[1] in CONVERSATION else None
@@ -144,10 +117,5 @@ def _by_role(path: str, request: outline.Outline) -> str:
     return head + label + re.sub(r"\[\d+\]", "[*]", rest.partition("]")[2]) if bracket else path
 
 
-def _request_of(store: Store, call: RunCall) -> KeptRequest | None:
-    held = None if call.request else reply_of(store, call)
-    return held.entry.request if held else call.request
-
-
-def _kept(store: Store, key: str) -> KeptRequest | None:
-    return next((held.entry.request for held in store.replies_under(key) if held.entry.request), None)
+def _with_request(store: Store, key: str) -> Entry | None:
+    return next((held.entry for held in store.replies_under(key) if held.entry.request), None)

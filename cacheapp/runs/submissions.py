@@ -1,8 +1,9 @@
-"""Finds the request that submitted a job. A run counts the job's result as the call, but that was what missed."""
+"""Finds the request that submitted a job. A run counts the job's result as the call, and that request asks nothing."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from cacheapp import providers
 from cacheapp.core.errors import BadInput
@@ -14,43 +15,65 @@ from cacheapp.runs.replies import reply_of
 from cacheapp.stores.base import Store
 
 
+class Submission(NamedTuple):
+    call: RunCall
+    entry: Entry
+
+    @property
+    def is_new(self) -> bool:
+        return (self.entry.created or 0) >= self.call.time
+
+
+def result_fetched_by(request: KeptRequest | None) -> str | None:
+    """The id of the job, or of the file of results, that a request fetches."""
+    with suppress(ValueError):
+        if request and '"GET"' in request.body and request.fields() == {"method": "GET"}:
+            return companions.result_id(urlsplit(request.url).path)
+    return None
+
+
 class Submissions:
+    """It reads the run's uploads and jobs when it first meets a result."""
+
     def __init__(self, store: Store, record: RunRecord) -> None:
         self._store, self._record = store, record
 
-    def behind(self, result: str) -> tuple[RunCall, Entry] | None:
-        """The call that submitted the job, or else uploaded its input, if this run made that anew.
-
-        `result` is the id of the job, or of its file of results.
-        """
+    def of(self, fetch: KeptRequest | None) -> Submission | None:
+        """What submitted the job whose result this request fetches. None for any other request."""
+        if not (result := result_fetched_by(fetch)):
+            return None
         makers, jobs = self._index
-        job = self._with_entry(makers.get(jobs.get(result, result)))
-        if not (job and job[1].request):
-            return job
-        uploads = (makers[name] for name in _ids_in(job[1].request) if name in makers)
-        return self._with_entry(next(uploads, None)) or job
+        return self._load(makers.get(jobs.get(result, result)))
+
+    def first_new(self, fetch: KeptRequest) -> Submission | None:
+        """The job's upload, or else its submission, if this run made that anew."""
+        if not ((job := self.of(fetch)) and job.is_new):
+            return None
+        named = map(companions.bare_id, texts(job.entry.request.fields() if job.entry.request else None))
+        uploads = (self._load(self._index[0].get(name)) for name in named)
+        return next((each for each in uploads if each and each.is_new), job)
+
+    def asked_by(self, call: RunCall) -> KeptRequest | None:
+        """A call's request. For a job's result, it is the one that submitted the job."""
+        held = None if call.request else reply_of(self._store, call)
+        job = self.of(request := held.entry.request if held else call.request)
+        return job.entry.request if job else request
 
     @cached_property
     def _index(self) -> tuple[dict[str, RunCall], dict[str, str]]:
-        """By id, the call that made each new file or job. And by the id of each file that a job names, that job's."""
+        """By id, the call that made each file or job. And by the id of each file that a job names, that job's."""
         makers: dict[str, RunCall] = {}
         jobs: dict[str, str] = {}
-        for call in (each for each in self._record.calls if each.outcome == COMPANION):
-            if not (found := self._with_entry(call)) or (found[1].created or 0) < call.time:
-                continue
-            reply = found[1].reply
+        for found in filter(None, (self._load(each) for each in self._record.calls if each.outcome == COMPANION)):
+            reply = found.entry.reply
             if reply.raw and (name := companions.bare_id(reply.response_id)):
                 if reply.raw.api != companions.STATE.name:
-                    makers.setdefault(name, call)
+                    makers.setdefault(name, found.call)
                 with suppress(BadInput):
                     named = (each for each in texts(providers.plain_body(reply.raw).value) if len(each) <= MAX_NAME)
                     jobs |= dict.fromkeys(map(companions.bare_id, named), name)
         return makers, jobs
 
-    def _with_entry(self, call: RunCall | None) -> tuple[RunCall, Entry] | None:
+    def _load(self, call: RunCall | None) -> Submission | None:
         held = call and reply_of(self._store, call)
-        return (call, held.entry) if call and held else None
-
-
-def _ids_in(request: KeptRequest) -> Iterator[str]:
-    return map(companions.bare_id, texts(request.fields()))
+        return Submission(call, held.entry) if call and held else None

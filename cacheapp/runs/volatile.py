@@ -20,6 +20,13 @@ _STEP = re.compile(r"\[(\d+)\]|\[(\w+)=([\w.-]+)\]|([^.\[\]]+)")
 _NAME = re.compile(r"[\w.-]+", re.ASCII).fullmatch
 _MOST_RULES = 300
 
+names_content = re.compile(
+    r"(?i)(?:.*\.)?(?:sha256|(?:input_)?file_?ids?|input_?config\.file_?name|input_files|vector_store_ids|\w*ur[il]s?"
+    r"|(?:image|audio|video)s?(?:_data|_path)?|previous_\w+_id|cached_?content"
+    r"|(?:conversation|container|agent|voice)(?:[_.]id)?|prompt\.id|custom_id|metadata\.key)(?:\[\d+\])?"
+).fullmatch
+"""Whether a field stands for what the model is given, or labels a reply, though it may look like a random code."""
+
 Steps = tuple[str | int | tuple[str, str], ...]
 """Names, places in a list, and conditions such as `[role=tool]`, which choose some items of a list."""
 
@@ -88,7 +95,7 @@ class KeyRules:
                 used.add(field)
         # A mask for dates would otherwise take one snapshot of a model for another.
         fields = {
-            name: value if name == "model" else self._masked(value, flags.mask, used)
+            name: value if name == "model" else self._masked(value, flags.mask, used, name)
             for name, value in parts.fields.items()
         }
         # Inner lists come first, since their order decides that of the items that hold them.
@@ -112,21 +119,22 @@ class KeyRules:
         parts = KeyParts(target, {name: [value] for name, value in kept.headers}, fields or kept.fields(), kept.alias)
         return self.apply(parts) if self else parts
 
-    def _masked(self, value: Any, patterns: list[str], used: set[str]) -> Any:
+    def _masked(self, value: Any, patterns: list[str], used: set[str], name: str = "") -> Any:
+        """A mask for codes must not take one file for another. Of a link to one, it covers only the query."""
         if not patterns:
             return value
+        if isinstance(value, str) and names_content(name):
+            spared, mark, query = value.partition("?")
+            return spared + mark + self._masked(query, patterns, used)
         if isinstance(value, str):
             for pattern in patterns:
                 if (masked := self._masks[pattern].sub("", value)) != value:
                     used.add(pattern)
                     value = masked
         elif isinstance(value, list):
-            return [self._masked(item, patterns, used) for item in value]
+            return [self._masked(item, patterns, used, name) for item in value]
         elif isinstance(value, dict):
-            # An uploaded file is known by its hash, which a mask for hex codes would erase.
-            return {
-                name: item if name == "sha256" else self._masked(item, patterns, used) for name, item in value.items()
-            }
+            return {inner: self._masked(item, patterns, used, inner) for inner, item in value.items()}
         return value
 
 

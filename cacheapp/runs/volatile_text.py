@@ -28,7 +28,7 @@ _KINDS = (
     ("local port", r"\b(?:localhost|127\.0\.0\.1):\d+"),
 )
 _WORDS_BEFORE = re.compile(r"(?:[^\W\d]+[^\w\n]{1,3}){1,2}\Z").search
-_LONGEST_OPENING = 10
+_LONGEST_OPENING, _YEAR = 10, 366 * 24 * 3600
 _SPECIAL = re.compile(r"[\\.^$*+?()[\]{}|]")
 
 
@@ -40,10 +40,15 @@ class Volatile(NamedTuple):
     anchored: str | None
     needs_anchor: bool
     """Whether the text has other values of this kind, which are the same on both sides."""
+    was: list[str]
+    """The earlier text's values that differ."""
 
     @property
     def mask(self) -> str | None:
-        return self.anchored if self.needs_anchor else self.pattern
+        if self.needs_anchor:
+            return self.anchored
+        # The pattern of a code also fits any long number in another question.
+        return (self.anchored if self.kind == "random code" else None) or self.pattern
 
 
 def volatile_values(was: str, now: str) -> list[Volatile]:
@@ -52,11 +57,7 @@ def volatile_values(was: str, now: str) -> list[Volatile]:
     for kind, pattern in _KINDS:
         old, new = (list(re.finditer(pattern, text)) for text in (was, now))
         pairs = [pair for pair in zip(old, new, strict=False) if pair[0][0] != pair[1][0]]
-        # A word or a number may be made of hex digits too.
-        is_word = kind == "random code" and any(
-            all(map(is_kind, (a[0], b[0]))) for a, b in pairs for is_kind in (str.isdigit, str.isalpha)
-        )
-        if len(old) != len(new) or not pairs or is_word:
+        if len(old) != len(new) or not pairs or any(_only_look_volatile(kind, a[0], b[0]) for a, b in pairs):
             continue
         before = {
             (words := _WORDS_BEFORE(each.string[max(0, each.start() - 40) : each.start()])) and words[0]
@@ -68,8 +69,16 @@ def volatile_values(was: str, now: str) -> list[Volatile]:
         openings = {each.string[: each.start()] for pair in pairs for each in pair}
         if not anchor and len(openings) == 1 and len(opening := openings.pop()) <= _LONGEST_OPENING:
             anchored = "^" + _SPECIAL.sub(r"\\\g<0>", opening) + pattern
-        found.append(Volatile(kind, pattern, anchored or None, len(pairs) < len(old)))
+        found.append(Volatile(kind, pattern, anchored or None, len(pairs) < len(old), [a[0] for a, _ in pairs]))
         was, now = re.sub(pattern, "", was), re.sub(pattern, "", now)
         if was == now:
             return found
     return []
+
+
+def _only_look_volatile(kind: str, was: str, now: str) -> bool:
+    """A word or a number may be made of hex digits too, and a number of ten digits need be no time."""
+    if kind == "Unix time":
+        return abs(int(was[:10]) - int(now[:10])) > _YEAR
+    both = was.lstrip("_-") + now.lstrip("_-")
+    return kind == "random code" and (both.isdigit() or both.isalpha())

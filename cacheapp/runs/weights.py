@@ -64,6 +64,8 @@ class Weights:
                 self._on_known(name, weights)
                 if name in self.assumed and self.assumed[name][0] == weights:
                     del self.assumed[name]
+            elif not model:
+                self.unanswered.add(name)
         except StillLoading:
             self._known[name] = f"loading {os.urandom(4).hex()}"
         except NoAnswer:
@@ -78,7 +80,8 @@ class Weights:
             own.set_result(None)
 
     def _name(self, target: Target, model: str | None) -> str:
-        return f"{self._rules.alias_of(target) or target.address} {model or ''}".strip()
+        """By the real address, since an alias may cover two servers with other weights."""
+        return f"{target.address} {model or ''}".strip()
 
     def _with_alias(self, name: str) -> str:
         address, space, model = name.partition(" ")

@@ -10,8 +10,9 @@ from cacheapp.core.errors import BadInput
 from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.reply import Entry
 from cacheapp.core.secrets import Blanker
-from cacheapp.runs.record import RunCall, RunRecord
+from cacheapp.runs.record import COMPANION, RunCall, RunRecord
 from cacheapp.runs.replies import reply_of, require_replies
+from cacheapp.runs.submissions import Submissions
 from cacheapp.stores.base import Store
 from cacheapp.transfer import spreadsheet
 from cacheapp.transfer.export import refuse_secret
@@ -33,7 +34,8 @@ def export(
     for held in filter(None, (reply_of(store, call) for call in (() if allows_secrets else record.calls))):
         refuse_secret(held.entry, providers.secret_in(held.entry))
     blanker = Blanker() if prompts else None
-    rows = (_row(store, call, blanker) for call in record.calls)
+    submissions = Submissions(store, record)
+    rows = (_row(store, call, blanker, submissions) for call in record.calls if call.outcome != COMPANION)
     return _csv(rows) if format == "csv" else (json.dumps(row).encode() + b"\n" for row in rows)
 
 
@@ -42,15 +44,16 @@ def prompt_of(call: RunCall, entry: Entry | None) -> Any:
     return conversation.prompt(call.request.fields()) if call.request else entry and entry.question()
 
 
-def _row(store: Store, call: RunCall, blanker: Blanker | None) -> dict[str, Any]:
+def _row(store: Store, call: RunCall, blanker: Blanker | None, submissions: Submissions) -> dict[str, Any]:
     """Without a `blanker` the question is left out."""
     entry = held.entry if (held := reply_of(store, call)) else None
     reply, usage = entry.reply if entry else None, call.usage
-    question = blanker.text(conversation.question(conversation.read(prompt_of(call, entry)))) if blanker else ""
+    asking, asked = submissions.of(call.request or (entry.request if entry else None)) or (call, entry)
+    question = blanker.text(conversation.question(conversation.read(prompt_of(asking, asked)))) if blanker else ""
     tool_calls = reply and [{"name": each.name, "arguments": each.arguments} for each in reply.parts.tool_calls]
     values = (
         *(iso_time(call.time), question or None, reply and reply.text, tool_calls or None),
-        *(call.draw, call.scope or None, call.outcome, call.reason, call.seconds),
+        *(asking.draw, asking.scope or None, call.outcome, call.reason, call.seconds),
         *((usage.total, usage.input, usage.output) if usage else (None,) * 3),
         *(call.cost, call.model, reply and (reply.served_model or reply.model), reply and reply.finish_reason),
         *(call.key or None, entry and entry.reply_hash),

@@ -70,7 +70,7 @@ CONTENT_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv; charset=utf-8",
 def export(cache: Store, what: Selected, format: str, outcome: ExportResult) -> Iterator[bytes]:
     """Produce an export piece by piece. What it must refuse is refused now, before the first piece."""
     cache.require_present()
-    if what.run:
+    if what.run or not what.prompts:
         _refuse_secrets(cache, what)
     if format != "zip":
         files = _decoded(cache, what, outcome)
@@ -107,6 +107,16 @@ def _refuse_secrets(cache: Store, what: Selected) -> None:
     """Read everything once before the first piece goes out, since a download cannot be taken back."""
     if not what.allows_secrets:
         deque(_decoded(cache, what, ExportResult(), versions=True), maxlen=0)
+
+
+def _refuse_repeated_instructions(entry: Entry) -> None:
+    if providers.repeats_instructions(entry.reply):
+        raise BadInput(
+            f"The reply under {entry.key} repeats its request's instructions, as the Responses API does. A reply is "
+            "never altered, so those would not stay private. If they may be read, export with the prompts or with "
+            "--allow-secrets.",
+            "secret",
+        )
 
 
 def _refuse_unblanked(cache: Store, what: Selected) -> None:
@@ -168,6 +178,8 @@ def _decoded(cache: Store, what: Selected, outcome: ExportResult, *, versions: b
                 refuse_secret(entry, secret if what.run or not what.blanker else None)
                 outcome.left_out["secret"] += 1
                 continue
+            if not (what.prompts or what.allows_secrets):
+                _refuse_repeated_instructions(entry)
             outcome.written += not is_version
             yield _File(entry, record.data or b"" if is_same else harnessr.encode(entry), dangers, is_version)
         outcome.unread = inspection.gaps(reader)

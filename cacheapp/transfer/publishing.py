@@ -40,7 +40,7 @@ def gaps(store: Store, record: RunRecord) -> Iterator[str]:
     if count := sum(BLANK in unquote(each.url) + each.body for each in requests if each):
         yield (
             f"{counted(count, 'request')} held a secret, which is not published but is part of the key. "
-            "Whoever lacks that value cannot replay the run."
+            "Whoever lacks that value cannot replay the run, unless the program takes it from a reply."
         )
     if any(word.endswith(("[cut]", " more arguments]")) for word in words):
         yield "Its command was too long to record in full, so publish that too."

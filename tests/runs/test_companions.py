@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import sys
 from contextlib import contextmanager
 
@@ -15,7 +16,7 @@ import zstandard
 from google import genai
 from mistralai.client import Mistral
 
-from cacheapp import Cache, CacheTransport
+from cacheapp import BadInput, Cache, CacheTransport
 from cacheapp.core.jsontext import Node
 from cacheapp.providers import companions
 from cacheapp.stores.directory import DirectoryStore
@@ -138,7 +139,13 @@ def test_a_job_that_failed_or_has_gone_is_submitted_again(sdks, account):
 
 @pytest.mark.parametrize(
     ("counts", "has_failed"),
-    [({"succeeded": 9, "expired": 1}, False), ({"errored": 9}, True), ({"succeeded": 9, "canceled": 1}, True)],
+    [
+        ({"succeeded": 9, "expired": 1}, False),
+        ({"errored": 9}, True),
+        ({"succeeded": 9, "canceled": 1}, True),
+        ({"completed": 0, "failed": 9}, True),
+        ({"completed": 1, "failed": 8}, False),
+    ],
 )
 def test_a_batch_with_replies_is_not_paid_for_again_unless_it_was_cancelled(counts, has_failed):
     assert companions.has_failed(Node({"processing_status": "ended", "request_counts": counts})) == has_failed
@@ -167,6 +174,79 @@ def test_a_jobs_miss_is_explained_by_what_was_submitted(sdks, root):
         causes(job)
         (told,) = causes(job, question="Name a big prime.")
         assert told.endswith(cause)
+
+
+def test_a_rule_for_a_job_is_saved(sdks, root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for day in (1, 2):
+        with sdks() as run:
+            background(run, f"Today is 2026-03-0{day}. Name a prime.")
+    assert "1 of 1 miss would have hit" in command("why", root, "--save")
+
+
+def test_a_jobs_row_has_the_question_the_draw_and_the_scope_of_its_submission(sdks, root):
+    for _ in range(2):
+        with sdks(name="paper", replicate=2) as run:
+            said = [background(run), background(run)]
+        rows = map(json.loads, command("export", root, "--run=paper", "--calls").splitlines())
+        told = [(row["question"], row["text"], row["draw"], row["scope"]) for row in rows]
+        assert told == [("Name a prime.", text, draw, "replicate 2") for draw, text in enumerate(said)]
+
+
+def test_export_says_when_a_run_sent_its_provider_what_is_not_kept(sdks, root, tmp_path):
+    def unfinished(run):
+        run.wait = lambda job, poll, has_ended: poll(job)
+        background(run, "Name another.")
+
+    def with_a_vector_store(run):
+        run.openai.vector_stores.create(file_ids=[])
+
+    for program, is_told in ((background, False), (unfinished, True), (with_a_vector_store, True)):
+        with sdks(name="paper") as run:
+            about_a_file(run)
+            program(run)
+        assert ("may not replay" in command("export", root, "--run=paper", "-o", tmp_path / "p.zip")) == is_told
+
+
+def test_a_link_to_an_upload_is_renewed_for_a_new_question_and_is_not_published(sdks, account, root):
+    def ask(question):
+        with sdks(name="paper") as run:
+            file = run.openai.files.create(file=("report.pdf", b"A report."), purpose="ocr")
+            link = run.openai.get(f"/files/{file.id}/url", cast_to=object)["url"]
+            parts = [{"type": "text", "text": question}, {"type": "document_url", "document_url": link}]
+            run.openai.chat.completions.create(model="m", messages=[{"role": "user", "content": parts}])
+        return link
+
+    first = ask("Sum up.")
+    assert (ask("Sum up."), len(account.calls)) == (first, 3)
+    account.files.clear()
+    assert ask("Who wrote it?") == first
+    (sent,) = re.findall(r"windows.net/([\w-]+)\?se=1&sig=(\w+)", account.calls[-1].body.decode())
+    assert (sent[0] in account.files, sent[1] in first) == (True, False)
+    with pytest.raises(BadInput, match="a URL with a credential"):
+        command("export", root, "--run=paper")
+
+
+def test_a_mask_for_ids_takes_no_file_for_another(sdks):
+    got = []
+    for content in (b"Alpha.", b"Bravo."):
+        with sdks(mask=[r"file-\w+"]) as run:
+            got.append(about_a_file(run, content=content)[0])
+    assert got[0] != got[1]
+
+
+@pytest.mark.parametrize("chosen", [[], ["--run=paper"]])
+def test_an_export_without_prompts_refuses_a_reply_that_repeats_its_instructions(root, provider, tmp_path, chosen):
+    provider.will_send({**replies.responses("Seven."), "instructions": "A private rubric."})
+    with Cache(root) as cache, cache.run("paper"):
+        asked = {"model": "m", "input": "Name a prime.", "instructions": "A private rubric."}
+        cache.http_client().post(f"{provider.url}/v1/responses", json=asked)
+    export = ["export", root, *chosen, "--no-prompts", "-o", tmp_path / "p.jsonl"]
+    with pytest.raises(BadInput, match="repeats its request's instructions"):
+        command(*export)
+    assert not (tmp_path / "p.jsonl").exists()
+    command(*export, "--allow-secrets")
+    assert "A private rubric." in (tmp_path / "p.jsonl").read_text()
 
 
 def test_no_rule_takes_one_upload_for_another_of_its_size(root, provider):

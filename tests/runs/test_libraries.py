@@ -198,6 +198,8 @@ FETCHING = """fetch(process.argv[2], { method: "POST", body: '{"model": "m", "me
         "'node ask.js URL'",
         'PYTHON -c \'import os, subprocess, sys; os.environ["PYTHON" "PATH"] = "."; subprocess.run(sys.argv[1:])\' '
         "PYTHON ask.py URL 0",
+        'PYTHON -c \'import os, subprocess as s, sys; os.environ["PYTHON" "PATH"] = "."; '
+        "s.run(sys.argv[1:], env=os.environ)' PYTHON ask.py URL 0",
         "sh -c 'NODE_OPTIONS=--no-warnings node ask.js URL'",
         "npm --no-update-notifier run -s ask URL",
     ],

@@ -9,6 +9,7 @@ from cacheapp import BadInput
 from cacheapp.runs.differences import Difference
 from cacheapp.runs.volatile_text import volatile_values
 from cacheapp.stores.remote_reader import RemoteReader
+from tests.support import replies
 from tests.support.experiment import asking, command, run
 
 UUID = "[0-9a-f-]{36}"
@@ -62,6 +63,9 @@ def test_the_suggested_mask_covers_one_field(ran, root):
         ("in /tmp/tmpab12cd_e/x.py", "in /tmp/tmpzz99yy88/x.py", "temporary name"),
         ("see http://localhost/a", "see http://127.0.0.1/a", "name for this machine"),
         ("What is 123456 + 1?", "What is 654321 + 1?", None),
+        ("What is -482913 squared?", "What is -771204 squared?", None),
+        ("Is 1234567890 prime?", "Is 1987654321 prime?", None),
+        ("at 1767225600.5", "at 1767312000.1", "Unix time"),
         ("A decade.", "A facade.", None),
     ],
 )
@@ -132,6 +136,38 @@ def test_no_rule_takes_one_snapshot_or_one_order_of_options_for_another(ran, roo
     assert "--unordered" not in command("why", root)
 
 
+def test_no_rule_is_offered_or_saved_where_generated_values_are_the_questions(ran, root, tmp_path):
+    for _ in range(2):
+        ran([f"Is {uuid.uuid4()} a valid id?" for _ in range(3)])
+    told = command("why", root, "--save")
+    assert ("holds another id" in told, "To make" in told, "Left out --mask-in" in told) == (True, False, True)
+    assert not (tmp_path / "project/cacheapp.toml").exists()
+
+
+def test_no_rule_masks_a_value_that_the_reply_repeats(ran, root, provider, tmp_path):
+    for needle in (uuid.uuid4(), uuid.uuid4()):
+        provider.will_send(replies.chat(f"It is {needle}."))
+        ran([f"Grass is green. The key is {needle}. Which is the key?"])
+    told = command("why", root, "--save")
+    assert ("holds another id" in told, "To make" in told, "Left out --mask-in" in told) == (True, False, True)
+
+
+def test_the_suggested_mask_for_a_code_takes_no_number_of_a_question(ran, root):
+    for code in ("9f3a1c7e", "77b0e2d1"):
+        ran([f"Request {code}. Is 7 prime?"])
+    _, field, pattern = shlex.split(command("why", root).partition(" add ")[2].splitlines()[0])
+    got = [ran([f"Request 5c5c1a2b. Is {each} prime?"], mask_in={field: [pattern]}) for each in (7, 104729, 250000)]
+    assert got == [["Reply 1."], ["Reply 3."], ["Reply 4."]]
+
+
+def weather(*results):
+    return [{"functionResponse": {"name": "weather", "response": {"is": each}}} for each in results]
+
+
+def tool_results(*results):
+    return [{"role": "tool", "content": each} for each in results]
+
+
 @pytest.mark.parametrize(
     ("path", "was", "now", "is_volatile"),
     [
@@ -144,6 +180,14 @@ def test_no_rule_takes_one_snapshot_or_one_order_of_options_for_another(ran, roo
         ("input[0].content[0].file_id", "file-3f9a1c7e", "file-77b0e2d1", False),
         ("tools[0].vector_store_ids[0]", "vs_3f9a1c7e", "vs_77b0e2d1", False),
         ("requests[0].custom_id", "q-3f9a1c7e", "q-77b0e2d1", False),
+        ("image_data", "/tmp/cat.png", "/tmp/dog.png", False),
+        ("headers.x-litellm-model", "gpt-4o-2024-05-13", "gpt-4o-2024-08-06", False),
+        ("query.api-version", "2024-05-13", "2024-08-06", False),
+        ("lora_path", "sft-2026-11-02", "sft-2026-11-09", False),
+        ("labels[0]", "sport", "happy", False),
+        ("labels.run", "a", "b", True),
+        ("contents[2].parts", weather("rain", "sun"), weather("sun", "rain"), False),
+        ("messages[role=tool]", tool_results("rain", "sun"), tool_results("sun", "rain"), False),
         ("previous_response_id", "resp_3f9a1c7e", "resp_77b0e2d1", False),
         ("messages[0].content[1].image_url.url", "https://x.example/3f9a1c.png", "https://x.example/77b0e2.png", False),
     ],

@@ -18,8 +18,9 @@ from cacheapp.runs.starting import choose_start
 from cacheapp.stores.opener import open_store
 from tests.support import replies
 from tests.support.asks import ASK, CHAT, RESPONSES, is_hit
-from tests.support.experiment import asking, command, run
+from tests.support.experiment import asking, command, run, text_of
 from tests.support.programs import eventually
+from tests.support.provider import Provider
 
 PRELUDE = f"""
 import asyncio, json, os, random, sys, time, urllib.request
@@ -328,6 +329,36 @@ def test_other_weights_behind_one_name_are_another_model(root, provider, serving
     assert run(root, provider.url, ["Tea?", "Jam?"], replay="B")[1][0] == "Reply 3."
     with Cache(root, offline=True) as cache, cache.run():
         assert "Reply 1." in cache.http_client().post(provider.url + CHAT, json=asking("Tea?")).text
+
+
+def test_an_alias_never_gives_one_servers_replies_for_anothers(root, provider):
+    tuned, rules = Provider(), {"alias": {"127.0.0.1": "local"}}
+    provider.says, tuned.says = llama("base"), llama("tuned")
+    tuned.will_send(replies.chat("Tuned."))
+
+    def ask(*servers, offline=False):
+        with Cache(root, offline=offline) as cache, cache.run(**rules):
+            return [text_of(cache.http_client().post(each.url + CHAT, json=asking("Tea?"))) for each in servers]
+
+    try:
+        assert (ask(provider), ask(provider, tuned)) == (["Reply 1."], ["Reply 1.", "Tuned."])
+    finally:
+        tuned.stop()
+    assert ask(tuned, provider, offline=True) == ["Tuned.", "Reply 1."]
+
+
+def test_an_embedding_server_that_takes_no_model_is_asked_for_its_own(root, provider):
+    def embed(model, vector):
+        provider.says = {"/info": {"model_id": model}}
+        provider.will_send(json.dumps([vector]).encode())
+        with Cache(root) as cache, cache.run():
+            return cache.http_client().post(f"{provider.url}/embed", json={"inputs": ["Tea?"]}).json()[0]
+
+    assert [embed("bge", [0.1]), embed("e5", [0.2]), embed("bge", [0.3])] == [[0.1], [0.2], [0.1]]
+    provider.reset()
+    embed(None, [0.4])
+    with pytest.warns(CacheWarning, match="could not be checked"):
+        assert embed(None, [0.5]) == [0.4]
 
 
 def test_a_server_that_is_busy_or_loading_never_passes_for_the_weights_before(root, provider):

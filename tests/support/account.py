@@ -42,6 +42,10 @@ class Account(Provider):
         del self.files[name]
         return {"id": name, "object": "file", "deleted": True}
 
+    def link(self, call, name):
+        _ = self.files[name]
+        return {"url": f"https://x.blob.core.windows.net/{name}?se=1&sig={self.new_id('Zk3Qx9pLm2Vt8RbN4cYw7HsJ')}"}
+
     def begin_upload(self, call):
         return Script([b"{}"], headers={"x-goog-upload-url": f"{self.url}/resume/secret-session?x=1"})
 
@@ -144,6 +148,7 @@ class Account(Provider):
 
 ROUTES = {
     "POST /v1/files": Account.upload,
+    "GET /v1/files/(.+)/url": Account.link,
     "DELETE /v1/files/(.+)": Account.delete,
     r"POST /upload/v1\w*/files": Account.begin_upload,
     "POST /resume/secret-session": Account.end_upload,
