@@ -57,7 +57,8 @@ def lines(
         reasons = Counter(call.reason for call in record.calls if call.outcome == outcome)
         for reason, count in reasons.most_common():
             if reason not in (None, "offline", "budget"):
-                statuses = sorted({str(call.status) for call in record.calls if call.status and call.reason == reason})
+                failed = (call for call in record.calls if call.reason == reason == "error-status")
+                statuses = sorted({str(call.status) for call in failed if call.status})
                 told = f"error-status: HTTP {', '.join(statuses)}" if statuses else describe(reason or "")
                 yield f"{counted(count, 'call')} {words} ({told})."
     yield from _budget(handler.budget, active, proxy) if handler.budget else ()

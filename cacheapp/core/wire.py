@@ -46,7 +46,7 @@ class RequestJson(Struct):
     draw: Tokens = 0
     seconds: Annotated[Amount | None, about("How long the call took.")] = None
     alias: str | None = None
-    context: Annotated[Pairs | UnsetType, about("What else its key covers: scope, weights or history.")] = UNSET
+    context: Annotated[Pairs | UnsetType, about("What else its key covers: scope, weights, history, media.")] = UNSET
 
 
 class NewEntry(Struct):

@@ -54,6 +54,9 @@ class Budget(ABC):
     def settle(self, reservation: int, cost: float, *, is_estimate: bool) -> None:
         """Replace a reservation with a charge."""
 
+    def correct(self, more: float) -> None:  # noqa: B027
+        """A job that was charged its estimate has cost so much more, or less. Only a run follows its jobs."""
+
     def note_refusal(self, error: OverBudget) -> None:  # noqa: B027
         """Told of each call that was refused."""
 
@@ -97,6 +100,11 @@ class LocalBudget(Budget):
             self.spent += cost
             self.estimated += is_estimate
 
+    def correct(self, more: float) -> None:
+        with self._lock:
+            self.spent += more
+            self.estimated -= 1
+
     def note_refusal(self, error: OverBudget) -> None:
         with self._lock:
             self.refusals[str(error)] += 1
@@ -138,10 +146,19 @@ class Bill:
             whole = reply if reply and call.role is Role.CALL and (reply.finish_reason or reply.ok) else None
             known = self._cost(estimates.likely(call, whole) if whole else estimates.at_most(call))
             cost, is_estimate = known or 0, known is None or not whole or whole.usage.total is None
-            excess, model = self._budget.excess(), (call.target.address, call.model)
-            if self._estimate and (model in excess or len(excess) < _MOST_MODELS):
-                excess[model] = max(cost - self._estimate, excess.get(model, 0) / 2)
+            self._note_excess(call, cost)
         self._budget.settle(reservation, cost, is_estimate=is_estimate)
+
+    def correct(self, result: Reply) -> None:
+        """Charge a background job its real cost, once its result has come."""
+        if self._call and self._estimate and result.usage.total and (cost := self._cost(result.usage)) is not None:
+            self._note_excess(self._call, cost)
+            self._budget.correct(cost - self._estimate)
+
+    def _note_excess(self, call: ModelRequest, cost: float) -> None:
+        excess, model = self._budget.excess(), (call.target.address, call.model)
+        if self._estimate and (model in excess or len(excess) < _MOST_MODELS):
+            excess[model] = max(cost - self._estimate, excess.get(model, 0) / 2)
 
     def _reserve(self) -> bool:
         """This runs on a thread, and may go on after its caller has left."""

@@ -26,7 +26,8 @@ _Get = Callable[[str], Awaitable[Node]]
 """Gives the JSON of a path on the call's server. It is empty if the server has no such path."""
 
 _BASE = re.compile(r"(.*?)(?:/v\d+)?/(?:api/\w+|chat/completions|[\w-]+)/?").fullmatch
-_SAMPLES, _SAMPLE_BYTES = 16, MIB // 16
+# Enough that an edit of one matrix shows.
+_SAMPLES, _SAMPLE_BYTES = 4096, 256
 _LOADING, _PASSING_FAILURES = 503, (429, 500, 502, 504)
 _PAUSES = (0, 0.3, 1)
 
@@ -78,13 +79,16 @@ async def _ask(target: Target, model: str, get: _Get) -> str:
     may_be_hugging_faces = not listed and (not model or target.path.endswith("/embeddings"))
     if may_be_hugging_faces and (info := await get(f"{base}/info"))["model_id"].text:
         return _describe(info["model_id"].text, info["model_sha"].value)
-    entry = next((each for each in listed if each["id"].text == model), listed[0] if len(listed) == 1 else Node(None))
+    named = (each for each in listed if each["id"].text in (model, f"{model}:latest"))
+    entry = next(named, listed[0] if len(listed) == 1 else Node(None))
     owner, name = entry["owned_by"].text, entry["id"].text
     if owner in ("library", "ollama") or (":" in name and not (entry["root"] or entry["meta"])):
         return await _ask_ollama(base, model, get)
     if owner == "llamacpp" or entry["meta"]:
         path = (await get(f"{base}/props"))["model_path"].text or name
-        return _describe(path, [entry["meta"][fact].value for fact in ("n_params", "size", "n_vocab", "n_embd")])
+        weights = _describe(path, [entry["meta"][fact].value for fact in ("n_params", "size", "n_vocab", "n_embd")])
+        adapters = (each for each in await get(f"{base}/lora-adapters") if each["scale"])
+        return " + ".join([weights, *(f"{each['scale'].value} x {_describe(each['path'].text)}" for each in adapters)])
     if owner == "sglang":
         return _describe((await get(f"{base}/get_model_info"))["model_path"].text or name)
     if entry["root"].text:
@@ -103,13 +107,14 @@ def _describe(path: str, facts: object = None) -> str:
     """Weights that lie on this machine go by their content, so that a file that is replaced or moved is seen."""
     running, paths = hashlib.sha256(), sorted(glob.glob(os.path.join(glob.escape(path), "*.safetensors"))) or [path]
     with suppress(OSError, ValueError):
-        for each in paths[:64]:
+        samples = _SAMPLES // len(paths) + 1
+        for each in paths:
             if not (each.endswith((".gguf", ".safetensors")) and os.path.isfile(each)):
                 raise FileNotFoundError
-            with open(each, "rb") as file:
+            with open(each, "rb", buffering=0) as file:
                 running.update(str(size := file.seek(0, os.SEEK_END)).encode())
-                for number in range(_SAMPLES):
-                    file.seek(size * number // _SAMPLES)
+                for number in range(samples):
+                    file.seek(size * number // samples)
                     running.update(file.read(_SAMPLE_BYTES))
         return f"weights {running.hexdigest()[:16]}"
     # A path may name its owner, so only its end is spelt out.

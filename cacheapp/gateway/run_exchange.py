@@ -35,6 +35,10 @@ class RunExchange(UpstreamExchange):
                 self._stand_ins.note(self._call, self._asked, entry, hit=self.lookup.was_hit)
             if self._call.role is Role.JOB:
                 self._run.jobs[self._state_path()] = self.lookup.give_back
+                if self._bill and not self.lookup.was_hit:
+                    self._run.job_charges[self._state_path()] = self._bill.correct
+            elif correct := self._run.job_charges.pop(self._call.target.path, None):
+                await self.upstream.run_blocking(partial(correct, entry.reply))
         if self._call.role is Role.RESULT and _has_failed(pieces):
             # A program that submits the job again then replaces the one that failed.
             self._run.jobs.pop(self._call.target.path, lambda: None)()

@@ -12,6 +12,7 @@ from cacheapp.providers import base
 from cacheapp.providers.base import ERROR, FILTERED, STOP, TOOL_CALLS, Api, Choice, End, Stream
 
 FINISH = {"function_call": TOOL_CALLS}
+_BROKEN_OFF = (ERROR, "abort", "insufficient_system_resource", "network_error")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
 _NOT_TEXT = (*_THOUGHTS, "image_url", "image", "audio", "output_audio", "reference", "refusal")
@@ -207,7 +208,7 @@ def _streamed_calls(deltas: list[Node]) -> list[_StreamedCall]:
 
 
 def is_unfinished(body: Node) -> bool:
-    return any(choice["error"] or choice["finish_reason"].text == ERROR for choice in body["choices"])
+    return any(choice["error"] or choice["finish_reason"].text in _BROKEN_OFF for choice in body["choices"])
 
 
 CHAT = Api(

@@ -39,6 +39,10 @@ def _finish(item: Node) -> str | None:
     return base.finish(said, _FINISH)
 
 
+def _was_aborted(body: Node) -> bool:
+    return any(_finish(item) == ERROR for item in (body if isinstance(body.value, list) else [body]))
+
+
 def _read_values(body: Node) -> Reply:
     """Vectors read as embeddings. Scores, labels and anything else read as their JSON."""
     items = list(body) if isinstance(body.value, list) else [body]
@@ -71,6 +75,7 @@ GENERATE = Api(
     read=read,
     sends_lists=True,
     fold=fold,
+    is_unfinished=_was_aborted,
     end_marker=base.DONE,
     expects_json=base.never,
     error=lambda status, code, message: {"error": message, "error_type": code},

@@ -16,7 +16,7 @@ from cacheapp.runs.earlier import EarlierEntries
 from cacheapp.runs.hosts import RunHosts
 from cacheapp.runs.log import log_of
 from cacheapp.runs.precedents import Precedents
-from cacheapp.runs.record import COMPANION, HIT, UNCACHED, RunCall, RunHeader, RunRecord
+from cacheapp.runs.record import COMPANION, HIT, MISS, UNCACHED, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replay import Replay
 from cacheapp.runs.volatile import KeyRules
 from cacheapp.runs.weights import Weights
@@ -28,6 +28,7 @@ _UNCACHEABLE = frozenset(
     {"error-status", "failed", "unfinished", "unreadable", "credential", "too-large", "invalid", "empty"}
     | {"left-early", "upstream-failed", "not-json"}
 )
+EARLIER_CONVERSATION = "earlier-conversation"
 UNKNOWN_WEIGHTS = "unknown-weights"
 _MOST_REQUEST_TEXT, _MOST_HOSTS, _MOST_CLIENTS = 256 * MIB, 200, 20
 
@@ -64,12 +65,16 @@ class ActiveRun:
         """The ids of the replies that count as calls already, since a job's result may be fetched again."""
         self.jobs: dict[str, Callable[[], None]] = {}
         """By the path of a job's state, what frees the draw of the request that started it."""
+        self.job_charges: dict[str, Callable[[Reply], None]] = {}
+        """By the same path, what charges a budget the real cost of a job that this run submitted."""
         self.continued = {} if replay else _continued_keys(store, flags.continues)
         """The entries that the runs which it continues used, each with its caller."""
         self.has_scopes = not replay or replay.record.header.key_version > 1
         self.weights = Weights(self.precedents, self.rules, self._note_weights)
         self.histories: dict[str, tuple[str, bool]] = {}
         """By the id of a conversation that the provider holds: a hash of its turns, and whether all were hits."""
+        self.own_conversations: set[str] = set()
+        """The ids of those that began in this run, so that it knows all of their turns."""
         self.has_replicate_by_variable = False
         self.keyed_headers = [name.lower().replace("_", "-") for name in flags.header]
         self.outside: dict[str, Any] = {}
@@ -111,14 +116,17 @@ class ActiveRun:
         request: Callable[[], KeptRequest | None] = lambda: None,
     ) -> RunCall:
         """Note a call that has ended. `entry` holds the reply that the program got, if that was kept."""
+        # The loser of a race is given the winner's reply, but has paid for its own.
+        paid = reply if call.outcome == MISS else None
         reply = None if call.outcome == COMPANION else entry.reply if entry else reply
+        billed = (paid or reply).usage if reply else None
         call = replace(
             call,
             outcome=UNCACHED if call.reason in _UNCACHEABLE else call.outcome,
             seconds=round(max(0, time.time() - call.time), 4),
             model=(reply and reply.model) or call.model,
-            usage=reply.usage if reply and reply.usage.total is not None else None,
-            cost=reply.usage.cost if reply else None,
+            usage=billed if billed and billed.total is not None else None,
+            cost=billed.cost if billed else None,
             reply=entry.reply_hash if entry else None,
             served_model=reply.served_model if reply and reply.served_model != reply.model else None,
         )

@@ -1,29 +1,34 @@
 """One model call within a run: its key and its draw, the entry that answers it, and its place in the record."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import count
+from urllib.parse import unquote
 
 from cacheapp.core.errors import CacheappError, Unavailable
 from cacheapp.core.lookup import CacheEvent, Outcome
 from cacheapp.core.reply import Context, Entry, KeptRequest, Reply
 from cacheapp.core.secrets import Blanker
-from cacheapp.providers import companions, requests
+from cacheapp.providers import companions, mistral, requests
 from cacheapp.providers.base import Role
 from cacheapp.providers.requests import ModelRequest
-from cacheapp.runs.active import UNKNOWN_WEIGHTS, ActiveRun
+from cacheapp.runs.active import EARLIER_CONVERSATION, UNKNOWN_WEIGHTS, ActiveRun
 from cacheapp.runs.draws import Hints
 from cacheapp.runs.record import COMPANION, HIT, MAX_NAME, MISS, RunCall
 from cacheapp.runs.replicates import replicate_in
 from cacheapp.runs.volatile import KeyParts
+from cacheapp.system import files
 
 Peek = Callable[[str], CacheEvent]
 # Inspect marks each field of a grader's prompt with a code that is new in every call.
 _GRADER_CODE = re.compile(rb"\[BEGIN [A-Z ]{1,40} \(([0-9a-f]{8})\)\]").search
 _LONG_PARAMETERS = re.compile(r"\[.{17,}\]", re.DOTALL).sub
+_FILE_URLS = re.compile(rb'"(?:image_|audio_|video_)?url": ?"file://(?:/(?=\w:)|(?=/[^/]))([^"]+)"').findall
 _GROUP_DIGITS = 16
 _DRAWN = (Role.CALL, Role.CREATE, Role.JOB)
 
@@ -118,6 +123,10 @@ class CallInRun:
             run.note(UNKNOWN_WEIGHTS)
         if entry and hit and call.is_sampled:
             run.sampled_hits.add(entry.key)
+        if entry and entry.reply.response_id and (call.role is Role.CREATE or call.api is mistral.CONVERSATIONS):
+            run.own_conversations.update([] if call.conversation else [entry.reply.response_id])
+        if hit and call.conversation and call.conversation not in run.own_conversations:
+            run.note(EARLIER_CONVERSATION)
         if entry and call.conversation and call.fields().get("method") != "GET":
             before, were_hits = run.histories.get(call.conversation, ("", True))
             turns = hashlib.sha256(f"{before} {self.group} {entry.reply_hash}".encode()).hexdigest()
@@ -132,7 +141,7 @@ class CallInRun:
             None if entry else reason or "left-early",
             host=call.target.address,
             model=call.model,
-            status=status if reason == "error-status" else None,
+            status=status if reason in ("error-status", "upstream-failed") else None,
             group=self.group,
             scope=_as_recorded(dict(self._context).get("scope", "")),
             caller=self._hints.caller,
@@ -171,6 +180,8 @@ class CallInRun:
         scope = ", ".join([*([f"replicate {replicate}"] if replicate else []), *self._hints.scope, *given])
         found = {
             "history": history,
+            # On the server's proxy, the paths would be a client's choice of the server's files.
+            "media": None if run.header.source == "proxy" else _local_media(sent.body),
             "scope": _without_secrets(scope),
             "weights": run.weights.of(sent.target, sent.model) if sent.role is Role.CALL else None,
         }
@@ -256,6 +267,15 @@ def _without_grader_code(sent: ModelRequest) -> ModelRequest:
     return sent.rekeyed(body=sent.body.replace(b"(%s)" % found[1], b"(00000000)"))
 
 
+def _local_media(body: bytes) -> str:
+    """A hash of the files that a request names by a `file://` URL, as vLLM allows, if they are on this machine."""
+    hashes = []
+    for url in _FILE_URLS(body) if b'"file://' in body else ():
+        with suppress(OSError, ValueError):
+            hashes.append(files.sha256(os.path.realpath(unquote(url.decode()))) or "")
+    return _short_hash(" ".join(hashes), _GROUP_DIGITS) if any(hashes) else ""
+
+
 def _with_v1_key(sent: ModelRequest) -> ModelRequest:
     """The request as a record with the first version of keys has it."""
     headers = requests.without_chosen_model(sent.headers, sent.api)
@@ -274,5 +294,5 @@ def _as_recorded(scope: str) -> str | None:
     return _LONG_PARAMETERS(lambda found: f"[{_short_hash(found[0])}]", scope)[:MAX_NAME] or None
 
 
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+def _short_hash(text: str, digits: int = 8) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:digits]

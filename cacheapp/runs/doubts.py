@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from cacheapp.core.errors import CacheappError
 from cacheapp.core.wording import counted
-from cacheapp.runs.active import UNKNOWN_WEIGHTS, ActiveRun
+from cacheapp.runs.active import EARLIER_CONVERSATION, UNKNOWN_WEIGHTS, ActiveRun
 from cacheapp.runs.log import log_of
 from cacheapp.runs.precedents import Precedents
-from cacheapp.runs.record import HIT, RunHeader, RunRecord
+from cacheapp.runs.record import HIT, RunCall, RunHeader, RunRecord
 from cacheapp.runs.replicates import changed_number
 from cacheapp.stores.base import Store
 
@@ -77,10 +77,15 @@ def _possible_seed(header: RunHeader, precedents: Precedents) -> str | None:
         return None
     if changed := next(filter(None, (changed_number(each, header.command) for each in earlier)), None):
         return (
-            f"The command differs from an earlier one only in `{changed}`, so it got the same samples. "
+            f"The command differs from an earlier one only in numbers, as in `{changed}`, so it got the same samples. "
             "If that is a seed, name it with --replicate."
         )
     return None
+
+
+def _follows_a_forgotten_reply(call: RunCall) -> bool:
+    fields = call.request.fields() if call.status in (400, 404) and call.request else {}
+    return bool(fields.get("previous_response_id") or fields.get("previous_interaction_id"))
 
 
 def warnings_about(run: ActiveRun, record: RunRecord, store: Store, interrupted: RunHeader | None) -> Iterator[str]:
@@ -97,6 +102,13 @@ def warnings_about(run: ActiveRun, record: RunRecord, store: Store, interrupted:
             yield f"The weights at {name} could not be checked. They are taken to be those of the run {header.label}."
         for name in sorted(run.weights.unanswered - run.weights.assumed.keys()) if record.header.totals.hits else ():
             yield f"The weights at {name} could not be checked. If the model has changed, add --refresh."
+        if count := run.notes[EARLIER_CONVERSATION]:
+            yield (
+                f"The run used {counted(count, 'cached reply', 'cached replies')} in a conversation that began before "
+                "it. If that has gained turns since, add --refresh."
+            )
+        if record.header.totals.hits and any(map(_follows_a_forgotten_reply, record.calls)):
+            yield "The provider refused to go on from a cached reply, which it may have forgotten. Add --refresh."
     if count := run.notes[UNKNOWN_WEIGHTS]:
         yield (
             f"The run used {counted(count, 'cached reply', 'cached replies')} whose weights are not known. "

@@ -177,6 +177,8 @@ class _RunExplainer:
                 return Explanation(
                     key, CHANGED, other, nearest.key, [Difference("weights", was["weights"], now.get("weights"))]
                 )
+            if was.get("media") != now.get("media"):
+                return Explanation(key, CHANGED, "a file that the request names has other content", nearest.key)
             if was.get("history") != now.get("history"):
                 return Explanation(key, CHANGED, "the provider's conversation has other turns before it", nearest.key)
             if was.get("scope") != now.get("scope"):

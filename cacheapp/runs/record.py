@@ -100,8 +100,8 @@ class RunCall:
 
     @property
     def is_paid(self) -> bool:
-        """Whether the provider may charge for it. None does for an error."""
-        return self.outcome in (MISS, UNCACHED) and self.reason not in _UNPAID
+        """Whether the provider may charge for it. None does for an error, but one does for a stream that broke off."""
+        return self.outcome in (MISS, UNCACHED) and (self.reason not in _UNPAID or self.status == 200)
 
     def priced(self, own: Mapping[str, OwnPrice] = prices.NO_PRICES) -> Self:
         if self.cost is not None or not (self.usage and self.model):

@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 _SEED_NAME = re.compile(
     r"(?!(?:.*_)?(?:n|num|max|min|no|per)_)(?:(?:.*_)?(?:trial|replicate|rep|repetition|(?:random|rng)_state)|.*seeds?)"
-    r"(?:_?(?:id|idx|index|num|number|no|value)|_?\d)?"
+    r"(?:_?(?:id|idx|index|num|number|no|value|offset|everything)|_?\d)?"
 ).fullmatch
-_VALUE = re.compile(r"-?[\w.,+\[\]-]{1,40}").fullmatch
+_SEED_IN_A_NAME = re.compile(r"(?i)(?<![a-z])seed[_-]?(\d{1,20})(?!\d)").search
+_VALUE = re.compile(r"-?[\w.,:+\[\]-]{1,40}").fullmatch
+_SMALL_NUMBERS = re.compile(r"(?<!\d)\d{1,3}(?!\d)|(?<![^=])\d+\Z").sub
+_DESCRIPTORS = re.compile(r"(?<!\S)\d+(?=[<>])|(?<=[<>]&)\d+").sub
 _IS_NUMBER = re.compile(r"[0-9]{1,20}").fullmatch
 _ASSIGNMENT = re.compile(r"([-+]{0,2}[\w.-]+)=(.*)", re.DOTALL).fullmatch
 _TAKE_A_NUMBER = ("timeout", "gtimeout", "sleep", "taskset", "chrt", "exit")
@@ -46,12 +49,15 @@ class Replicate(NamedTuple):
 def replicate_in(command: Sequence[str], environ: Mapping[str, str] | None = None) -> Replicate:
     """The values of the arguments and variables that are named like a seed, and any bare whole numbers.
 
-    Failing those, it is the job's place in an array, which a program may read as its seed.
+    Failing those, it is a seed in a file's name. A job's place in its array counts too, since a program may read that.
     """
     environ = environ or {}
     found = [(name, _shown(value)) for name, value in sorted(environ.items()) if _is_seed(name) and _VALUE(value)]
-    found += _seeds(_words(command))
-    found = found or [(name, environ[name]) for name in _ARRAY_INDEXES if _IS_NUMBER(environ.get(name, ""))]
+    found += _seeds(words := _words(command))
+    found = found or [(named[0], named[1]) for named in map(_SEED_IN_A_NAME, words) if named][:1]
+    for name in _ARRAY_INDEXES:
+        if _IS_NUMBER(index := environ.get(name, "")) and index not in (value for _, value in found):
+            found.append((name, index))
     return Replicate(",".join(value for _, value in found)[:200], ", ".join(dict.fromkeys(name for name, _ in found)))
 
 
@@ -60,15 +66,13 @@ def says_it_resumes(command: Sequence[str]) -> bool:
 
 
 def changed_number(before: Sequence[str], command: Sequence[str]) -> str | None:
-    """The one number in which two commands differ, with its option. None if that plainly is no seed."""
+    """If two commands differ only in numbers, the first that may be a seed, with its option."""
     old, new = _words(before), _words(command)
-    places = [place for place, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]]
-    if len(old) != len(new) or len(places) != 1 or not places[0]:
+    if old[:1] != new[:1] or [_SMALL_NUMBERS("0", word) for word in old] != [_SMALL_NUMBERS("0", word) for word in new]:
         return None
-    was, now = (words[places[0]] for words in (old, new))
-    shown = now if "=" in now else f"{new[places[0] - 1]} {now}"
-    are_numbers = all(_IS_NUMBER(word.rpartition("=")[2]) for word in (was, now))
-    return shown if are_numbers and not _SETS_A_SIZE(shown) else None
+    places = (place for place, pair in enumerate(zip(old, new, strict=True)) if pair[0] != pair[1])
+    shown = (new[place] if "=" in new[place] else f"{new[place - 1]} {new[place]}" for place in places)
+    return next((each for each in shown if not _SETS_A_SIZE(each)), None)
 
 
 def without_resuming(command: Sequence[str]) -> list[str]:
@@ -89,17 +93,22 @@ def _shown(value: str) -> str:
 
 def script_place(command: Sequence[str]) -> int | None:
     """Which word is a script that is given to a shell."""
-    for place, word in enumerate(command[:-2]):
-        if os.path.basename(word) in _SHELLS and re.fullmatch("-[a-z]*c", command[place + 1]):
-            return place + 2
+    for shell in (place for place, word in enumerate(command) if os.path.basename(word) in _SHELLS):
+        for place in range(shell + 1, len(command) - 1):
+            if re.fullmatch("-[a-z]*c", command[place]):
+                return place + 1
+            if not (command[place].startswith(("-", "+")) or re.fullmatch("[-+][a-z]*o", command[place - 1])):
+                break
     return None
 
 
 def _words(command: Sequence[str]) -> list[str]:
-    """A script that is given to a shell counts word by word."""
+    """A script that is given to a shell counts word by word, without the numbers in redirections such as `2>&1`."""
     with suppress(ValueError):
         if place := script_place(command):
-            return [*command[:place], *shlex.split(command[place]), *command[place + 1 :]]
+            script = shlex.shlex(_DESCRIPTORS("", command[place]), posix=True, punctuation_chars=True)
+            script.whitespace_split, script.commenters = True, ""
+            return [*command[:place], *script, *command[place + 1 :]]
     return list(command)
 
 
@@ -112,6 +121,9 @@ def _seeds(words: list[str]) -> Iterator[tuple[str, str]]:
         if assigned := _ASSIGNMENT(word):
             if _is_seed(assigned[1]) and _VALUE(assigned[2]):
                 yield assigned[1], assigned[2]
+            elif assigned[2].startswith("-"):
+                # As in make's ARGS="--seed 1".
+                yield from _seeds(["", *assigned[2].split()])
         elif option:
             is_named = _is_seed(option) and _VALUE(word) and (not word.startswith("-") or _IS_NUMBER(word[1:]))
             if is_named or (option == "-s" and _IS_NUMBER(word)):

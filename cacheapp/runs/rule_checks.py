@@ -9,8 +9,10 @@ from cacheapp.runs import outline
 from cacheapp.runs.differences import Difference, differences
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.volatile import KeyRules, stored_rules
+from cacheapp.runs.volatile_text import volatile_values
 
 _MAY_BE_DATA = ("id", "random code", "Unix time")
+_FROM_THE_MACHINE = {"timestamp", "Unix time", "temporary name", "local port"}
 
 
 def identity(rules: KeyRules, request: KeptRequest) -> str:
@@ -29,7 +31,9 @@ def merges(before: RunFlags, rule: RunFlags, requests: Iterable[KeptRequest], st
     for first, *others in (group.values() for group in groups.values()):
         for other in others:
             one, two = outline.outline(first, old), outline.outline(other, old)
-            if rule.alias or outline.question(one) != outline.question(two):
+            was, now = outline.question(one), outline.question(two)
+            kinds = {value.kind for value in volatile_values(was, now)}
+            if rule.alias or (was != now and not (kinds and kinds <= _FROM_THE_MACHINE)):
                 return True
             for each in differences(one, two):
                 if any(isinstance(text, str) and text in stable for text in (each.was, each.now)):

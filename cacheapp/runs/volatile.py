@@ -21,7 +21,8 @@ _NAME = re.compile(r"[\w.-]+", re.ASCII).fullmatch
 _MOST_RULES = 300
 
 names_content = re.compile(
-    r"(?i)(?:.*\.)?(?:sha256|(?:input_)?file_?ids?|input_?config\.file_?name|input_files|vector_store_ids|\w*ur[il]s?"
+    r"(?i)(?!.*\.(?:response|args|input|toolResult)\.)(?:.*\.)?"
+    r"(?:sha256|(?:input_)?file_?ids?|input_?config\.file_?name|input_files|vector_store_ids|\w*ur[il]s?"
     r"|(?:image|audio|video)s?(?:_data|_path)?|previous_\w+_id|cached_?content"
     r"|(?:conversation|container|agent|voice)(?:[_.]id)?|prompt\.id|custom_id|metadata\.key)(?:\[\d+\])?"
 ).fullmatch
@@ -119,11 +120,11 @@ class KeyRules:
         parts = KeyParts(target, {name: [value] for name, value in kept.headers}, fields or kept.fields(), kept.alias)
         return self.apply(parts) if self else parts
 
-    def _masked(self, value: Any, patterns: list[str], used: set[str], name: str = "") -> Any:
+    def _masked(self, value: Any, patterns: list[str], used: set[str], path: str = "") -> Any:
         """A mask for codes must not take one file for another. Of a link to one, it covers only the query."""
         if not patterns:
             return value
-        if isinstance(value, str) and names_content(name):
+        if isinstance(value, str) and names_content(path):
             spared, mark, query = value.partition("?")
             return spared + mark + self._masked(query, patterns, used)
         if isinstance(value, str):
@@ -132,9 +133,9 @@ class KeyRules:
                     used.add(pattern)
                     value = masked
         elif isinstance(value, list):
-            return [self._masked(item, patterns, used, name) for item in value]
+            return [self._masked(item, patterns, used, path) for item in value]
         elif isinstance(value, dict):
-            return {inner: self._masked(item, patterns, used, inner) for inner, item in value.items()}
+            return {name: self._masked(item, patterns, used, f"{path}.{name}") for name, item in value.items()}
         return value
 
 

@@ -15,7 +15,7 @@ from cacheapp.core.conversation import REASONING, TOOL_CALL, Message
 from cacheapp.core.reply import reply_as_text
 from cacheapp.core.wording import counted
 from cacheapp.runs.record import NO_HASHES, RunCall, RunRecord
-from cacheapp.runs.replies import reply_of
+from cacheapp.runs.replies import reply_of, unanswered
 from cacheapp.stores.base import Store
 from cacheapp.transfer.call_rows import prompt_of
 
@@ -112,6 +112,8 @@ def _answers(side: RunSide, which: str, result: RunComparison) -> list[_Answer]:
         continued[name] = None if name in continued else answer
     if gone := len(side.record.model_calls) - len(found):
         result.unread.append(f"The replies to {counted(gone, 'call')} of the {which} run are no longer in the cache.")
+    if failed := len(unanswered(side.record)):
+        result.unread.append(f"The {which} run has no reply to {counted(failed, 'call')}, which cannot be compared.")
     if not side.record.has_hashes:
         result.unread.append(f"The {which} run: {NO_HASHES}")
     return found
@@ -166,13 +168,16 @@ def _pair_reworded(a: RunSide, b: RunSide, first: list[_Answer], second: list[_A
     texts = _user_texts(a.store, left[0], first) | _user_texts(b.store, left[1], second)
     if count := _pair_with_followers(first, second, texts.get):
         return count
-    edited = _edited_words(*(list(dict.fromkeys(filter(None, map(texts.get, side)))) for side in left))
-
-    if edited is None:
+    if not (edit := _edited_words(*(list(dict.fromkeys(filter(None, map(texts.get, side)))) for side in left))):
         return 0
+    (old, new), earlier = edit, set(first)
 
     def unedited(answer: _Answer) -> Hashable | None:
-        return tuple(word for word in textdiff.WORD.findall(texts.get(answer, "")) if word not in edited) or None
+        """The question may use the edit's words too, as in "Is 7 not prime?", so those beyond the edit count."""
+        words = textdiff.WORD.findall(texts.get(answer, ""))
+        others = tuple(word for word in words if word not in old and word not in new)
+        beyond = Counter(word for word in words if word in old or word in new) - (old if answer in earlier else new)
+        return (others, frozenset(beyond.items())) if others else None
 
     return _pair_with_followers(first, second, unedited)
 
@@ -201,8 +206,8 @@ def _user_texts(store: Store, wanted: list[_Answer], everything: list[_Answer]) 
     return texts
 
 
-def _edited_words(ours: list[str], theirs: list[str]) -> set[str] | None:
-    """The words of the one edit that turns many of our texts into theirs. None if there is no such edit."""
+def _edited_words(ours: list[str], theirs: list[str]) -> list[Counter[str]]:
+    """The old and the new words of the one edit that turns many of our texts into theirs, if there is such an edit."""
     from rapidfuzz import fuzz, process
 
     sample, seen = ours[:: max(1, len(ours) // _SAMPLE)], Counter[tuple[textdiff.Edit, ...]]()
@@ -211,5 +216,5 @@ def _edited_words(ours: list[str], theirs: list[str]) -> set[str] | None:
             seen[tuple(edit for edit in textdiff.edits(text, nearest[0]) if edit.is_change)] += 1
     for edit, count in seen.most_common(1):
         if edit and count >= max(3, len(sample) / 4):
-            return {word for change in edit for side in change for word in textdiff.WORD.findall(side)}
-    return None
+            return [Counter(textdiff.WORD.findall(" ".join(side))) for side in zip(*edit, strict=True)]
+    return []

@@ -9,7 +9,7 @@ from typing import TypeVar
 from cacheapp.core import storing
 from cacheapp.core.errors import BadInput
 from cacheapp.core.progress import Progress, no_progress
-from cacheapp.core.reply import Entry, Usage
+from cacheapp.core.reply import Entry, Usage, reply_as_text
 from cacheapp.core.wording import counted, dollars
 from cacheapp.providers import estimates, prices
 from cacheapp.providers.prices import OwnPrice
@@ -84,7 +84,7 @@ def make(
     progress: Progress = no_progress,
 ) -> Plan:
     """`chance` must be the checker's own, so that whoever made the cache cannot know which replies are asked."""
-    plan, held = Plan(destination, keeps_cut_off=run is not None), 0
+    plan, held, repeatable = Plan(destination, keeps_cut_off=run is not None), 0, set[int]()
     with os_errors.translated(f"read {store.location}"):
         for entry in _of_run(store, run, plan, chance) if run else _of_cache(store, plan, chance):
             plan.examined += 1
@@ -93,11 +93,16 @@ def make(
                     raise Skipped("unusable")
                 plan.keeps_cut_off |= not storing.is_storable(entry.reply)
                 question = question_for(entry, destination)
+                # One rounding would otherwise count once for each draw.
+                said = hash((question.url, question.call.body, reply_as_text(entry)))
+                if said in repeatable:
+                    raise Skipped("repeat")
             except Skipped as skipped:
                 plan.skipped[skipped.args[0]] += 1
             else:
                 if len(plan.questions) < size:
                     plan.questions.append(question)
+                    repeatable.update([said] * question.is_repeatable)
                     held += entry.length
             if held > _MOST_TEXT:
                 raise BadInput(f"A sample of {size:,} of these entries is larger than 200 MiB. Choose a smaller one.")

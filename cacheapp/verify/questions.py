@@ -7,7 +7,7 @@ from typing import Any
 from cacheapp.core import jsontext, secrets
 from cacheapp.core.jsontext import Node
 from cacheapp.core.reply import Entry, KeptRequest
-from cacheapp.providers import companions, requests, state
+from cacheapp.providers import companions, requests, sampling, state
 from cacheapp.providers.requests import VERSION_HEADERS, ModelRequest
 from cacheapp.verify.destinations import Destination
 
@@ -16,6 +16,8 @@ SKIPS = {
     "no-request": "the request was not kept",
     "no-body": "the entry holds no HTTP reply",
     "other-route": "it is not a chat or an embedding on a route that verify covers",
+    "scores": "it asks for the log-probabilities of its prompt, which are not compared",
+    "repeat": "the sample already has the same reply to this request, which is not sampled",
     "blanked": "a secret was blanked in the kept request",
     "wrong-key": "the kept request does not give the entry's key",
     "state": "the request names something that the provider holds",
@@ -55,6 +57,11 @@ class Question:
     call: ModelRequest
     url: str
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether only rounding should make its replies differ."""
+        return not self.call.is_sampled or sampling.is_nearly_greedy(Node(self.call.fields()))
+
 
 def question_for(entry: Entry, destination: Destination) -> Question:
     """Raises `Skipped`."""
@@ -70,6 +77,8 @@ def question_for(entry: Entry, destination: Destination) -> Question:
     if secrets.BLANK in kept.body + kept.url:
         raise Skipped("blanked")
     fields = stored.fields()
+    if fields.get("prompt_logprobs") is not None or (fields.get("echo") and fields.get("logprobs") is not None):
+        raise Skipped("scores")
     if requests.key(stored.target.keyed, stored.headers, stored.draw, fields, kept.context) != entry.key:
         raise Skipped("wrong-key")
     if reason := destination.why_not(stored):

@@ -90,8 +90,8 @@ def judge(plan: Plan, asked: list[Answers], stopped: str | None = None) -> Resul
         if len(replies) < REPEATS - 1:
             skipped[answers.skip or ("stopped" if len(answers.replies) < REPEATS else "cut-off")] += 1
             continue
-        stored, call = _as_served(answers.question), answers.question.call
-        if not call.is_sampled:
+        stored = _as_served(answers.question)
+        if answers.question.is_repeatable:
             repeatable.add(len(compared))
         compared.append(contents := list(map(content_of, [stored or Reply(), *replies])))
         distance, usual = statistic.remoteness(contents)[0], statistics.fmean(statistic.remoteness(contents[1:]))

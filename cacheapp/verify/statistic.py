@@ -58,14 +58,15 @@ def remoteness(replies: Sequence[Content]) -> list[float]:
 def p_value(requests: Sequence[Sequence[Content]], chance: random.Random, repeatable: Collection[int] = ()) -> float:
     """How often honest stored replies would stand out so much. Each request has its replies, the stored one first.
 
-    `repeatable` has the places of the requests with temperature 0 or a seed. A server's prompt cache makes their new
+    `repeatable` has the places of the requests that are greedy or have a seed. A server's prompt cache makes their new
     replies agree with each other more than with an honest stored one, so they must also differ by more than rounding.
     """
     is_text = [place in repeatable and not any(each.vectors for each in asked) for place, asked in enumerate(requests)]
     p = _permutation_tests(requests, chance)
     if not any(is_text):
         return p
-    tests = [_rounding_test(list(compress(requests, is_text)), edge) for edge in (_first_places, _last_places)]
+    partings = list(map(_parting, compress(requests, is_text)))
+    tests = [_rounding_test(partings, _first_places), _rounding_test(partings, _last_places), _one_place_test(partings)]
     if others := list(compress(requests, map(not_, is_text))):
         tests.append(_permutation_tests(others, chance))
     return max(p, min(1, len(tests) * min(tests)))
@@ -81,15 +82,33 @@ def _permutation_tests(requests: Sequence[Sequence[Content]], chance: random.Ran
     return min(1, len(tests) * least)
 
 
-def _rounding_test(requests: Sequence[Sequence[Content]], edge: Callable[[int], range]) -> float:
+class _Parting(NamedTuple):
+    """For how many of its words a stored reply agrees with any of the new ones."""
+
+    length: int
+    shared: int
+    is_same: bool
+
+
+def _parting(replies: Sequence[Content]) -> _Parting:
+    stored, *new = (each.words for each in replies)
+    return _Parting(len(stored), max(Prefix.similarity(stored, each) for each in new), stored in new)
+
+
+def _rounding_test(partings: Sequence[_Parting], edge: Callable[[int], range]) -> float:
     """How often rounding alone would make so many stored replies part from all the new ones, at these places."""
-    parted = reached = 0
-    for stored, *new in requests:
-        places = edge(len(stored.words))
-        is_same = any(each.words == stored.words for each in new)
-        shared = max(Prefix.similarity(stored.words, each.words) for each in new)
-        parted += not is_same and shared in places
-        reached += sum(place <= shared for place in places)
+    parted = sum(not each.is_same and each.shared in edge(each.length) for each in partings)
+    return _by_rounding(parted, sum(place <= each.shared for each in partings for place in edge(each.length)))
+
+
+def _one_place_test(partings: Sequence[_Parting]) -> float:
+    """The same for any one place, since replies in JSON or with a stock opening all part where their content starts."""
+    parted = Counter(each.shared for each in partings if not each.is_same)
+    tests = (_by_rounding(many, sum(each.shared >= place for each in partings)) for place, many in parted.items())
+    return min(1, (1 + max(each.shared for each in partings)) * min(tests, default=1))
+
+
+def _by_rounding(parted: int, reached: int) -> float:
     return sum(_binomial(reached, many, _ROUNDING) for many in range(parted, reached + 1))
 
 

@@ -11,10 +11,12 @@ import httpx
 import openai
 import pytest
 
+from cacheapp import Cache
 from cacheapp.providers import estimates, requests
 from tests.support import experiment, replies, running
 from tests.support.asks import CHAT
 from tests.support.programs import eventually
+from tests.support.provider import BREAK
 from tests.support.server import Server
 
 # At gpt-4o's list price, each such reply costs $0.01, and its request is estimated at a little more.
@@ -56,6 +58,46 @@ def test_a_run_stops_within_one_call_of_its_limit_and_the_next_resumes_for_free(
     told = experiment.command("stats", tmp_path / "cache")
     assert re.search(r"Spent by model +gpt-4o: \$0.40, 40 calls", told)
     assert "Legacy" not in told
+
+
+def test_a_background_job_is_charged_its_real_cost(tmp_path, provider):
+    done = {**replies.responses("Yes."), "model": "gpt-4o", "usage": {"input_tokens": 0, "output_tokens": 60_000}}
+    with limited(tmp_path, provider, max_spend=1) as run:
+        for number in range(3):
+            provider.will_send({"id": f"resp_{number}", "object": "response", "status": "queued", "output": []})
+            provider.will_send(done | {"id": f"resp_{number}"})
+            job = run.client.post("/v1/responses", json={"model": "gpt-4o", "input": str(number), "background": True})
+            if job.is_success:
+                run.client.get(f"/v1/responses/resp_{number}")
+    assert (job.status_code, run.report["spent"], "estimate" in run.summary) == (402, pytest.approx(1.2), False)
+
+
+def test_a_stream_that_broke_off_is_not_counted_as_free(tmp_path, provider):
+    will_cost(provider, 1)
+    provider.will_send([*replies.chat_events("Yes, and")[:2], BREAK])
+    with limited(tmp_path, provider) as run:
+        run.ask(question(1))
+        with pytest.raises(httpx.RemoteProtocolError):
+            run.ask(question(2, stream=True))
+    assert "without 1 call of unknown price" in run.summary
+
+
+def test_the_loser_of_a_race_reports_what_it_paid(tmp_path, provider):
+    def spent():
+        with Cache(tmp_path / "cache") as cache, cache.run() as run:
+            cache.http_client().post(provider.url + CHAT, json=question(1))
+        return run.report()["spent"]
+
+    provider.will_send(
+        {**replies.chat("No."), "usage": USAGE | {"completion_tokens": 5000}}, before=(go := threading.Event())
+    )
+    will_cost(provider, 1)
+    with ThreadPoolExecutor() as threads:
+        loser = threads.submit(spent)
+        eventually(lambda: provider.calls)
+        assert spent() == pytest.approx(COST)
+        go.set()
+        assert loser.result() == pytest.approx(5 * COST)
 
 
 def test_max_calls_is_exact_and_hits_go_on(tmp_path, provider):

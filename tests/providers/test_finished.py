@@ -49,6 +49,9 @@ FINISHED = {
 UNFINISHED = {
     "error": raw("chat", {"error": {"message": "quota"}}),
     "error in a choice": raw("chat", replies.chat("H", "error")),
+    "aborted by vLLM": raw("chat", replies.chat("H", "abort")),
+    "aborted by SGLang": raw("generate", {"text": "H", "meta_info": {"finish_reason": {"type": "abort"}}}),
+    "DeepSeek is overloaded": raw("chat", replies.chat("H", "insufficient_system_resource")),
     "bare message": raw("bedrock", {"message": "Too many requests"}),
     "detail": raw("rerank", {"detail": "Not found"}),
     "error in an array": raw("gemini", [replies.gemini("Hi."), {"error": {"code": 500}}]),

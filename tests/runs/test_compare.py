@@ -103,3 +103,12 @@ def test_runs_of_one_name_are_told_apart_and_alike_is_not_the_same(root, provide
     assert re.search(
         rf"Only in eval \({ids[0]}\) 0 Only in eval \({ids[1]}\) 0 The same text 1 The same in both 0", page
     )
+
+
+def test_a_question_that_gains_a_word_of_the_templates_edit_is_not_paired(compared):
+    def program(ending, last):
+        questions = [*(f"Is the {each} an insect?" for each in ANIMALS), last]
+        return lambda ask: [ask(asking(question + ending), "No.") for question in questions]
+
+    found = compared(program("", "Is 7 prime?"), program(" Do not explain.", "Is 7 not prime?"))
+    assert {name: len(pairs) for name, pairs in found.items()} == {"same": 8, "only_a": 1, "only_b": 1}

@@ -144,6 +144,12 @@ def test_no_rule_is_offered_or_saved_where_generated_values_are_the_questions(ra
     assert not (tmp_path / "project/cacheapp.toml").exists()
 
 
+def test_a_rule_is_saved_for_repeats_of_a_question_with_a_clock(ran, root):
+    for day in (1, 2):
+        ran([f"Now: 2026-03-0{day} 10:00:0{second}. Name a prime." for second in range(3)])
+    assert "3 of 3 misses would have hit" in command("why", root, "--save")
+
+
 def test_no_rule_masks_a_value_that_the_reply_repeats(ran, root, provider, tmp_path):
     for needle in (uuid.uuid4(), uuid.uuid4()):
         provider.will_send(replies.chat(f"It is {needle}."))
@@ -180,6 +186,7 @@ def tool_results(*results):
         ("input[0].content[0].file_id", "file-3f9a1c7e", "file-77b0e2d1", False),
         ("tools[0].vector_store_ids[0]", "vs_3f9a1c7e", "vs_77b0e2d1", False),
         ("requests[0].custom_id", "q-3f9a1c7e", "q-77b0e2d1", False),
+        ("contents[2].parts[0].functionResponse.response.url", "http://localhost:81/a", "http://localhost:82/a", True),
         ("image_data", "/tmp/cat.png", "/tmp/dog.png", False),
         ("headers.x-litellm-model", "gpt-4o-2024-05-13", "gpt-4o-2024-08-06", False),
         ("query.api-version", "2024-05-13", "2024-08-06", False),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,8 @@ import httpx
 import pytest
 
 from cacheapp import Cache, CacheMiss, CacheTransport, CacheWarning
+from cacheapp.core.jsontext import Node
+from cacheapp.providers import APIS, sampling
 from cacheapp.runs.config import Config
 from cacheapp.runs.flags import RunFlags
 from cacheapp.runs.log import log_of
@@ -58,6 +61,9 @@ def python(cli, provider, tmp_path):
         ("eval.py --seeds 1 2 --limit 5", "1,2"),
         ("eval.py data.csv 3", "3"),
         ("eval.py --random-state 3", "3"),
+        ("eval.py --seed_everything 3", "3"),
+        ("eval.py --seeds 0:5", "0:5"),
+        ("eval.py --config configs/seed3.yaml --out seed3.json", "3"),
         ("timeout 600 python eval.py", ""),
         ("eval.py --workers 4 --trials 9 --num-seeds 2 --seed-file a.txt --epochs=8 -n 2", ""),
     ],
@@ -68,11 +74,43 @@ def test_a_commands_seed_is_its_replicate(line, replicate):
     )
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bash -c 'python eval.py --seed 3; echo done'",
+        "bash -euo pipefail -c 'python eval.py --seed 3 2>&1|tee log'",
+        "bash -l -c 'export SEED=3; python eval.py'",
+        "make eval 'ARGS=--seed 3'",
+    ],
+)
+def test_a_seed_is_found_within_a_script(line):
+    assert replicate_in(shlex.split(line)).name == "3"
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "samples"),
+    [
+        ("generate", {"parameters": {"do_sample": False}}, False),
+        ("generate", {"parameters": {"do_sample": False, "temperature": 0.8}}, True),
+        ("bedrock-invoke", {"text_prompts": [], "seed": 0}, True),
+        ("chat", {"seed": 0}, False),
+        ("ollama", {"temperature": 0}, True),
+        ("ollama", {"options": {"temperature": 0}}, False),
+    ],
+)
+def test_a_call_is_sampled_if_its_server_samples(api, body, samples):
+    assert sampling.is_sampled(APIS[api], Node(body)) == samples
+
+
 def test_a_variable_gives_the_replicate_too_and_a_command_may_say_that_it_resumes():
     variables = {"PL_GLOBAL_SEED": "7", "PYTHONHASHSEED": "1", "REPLICATE_API_TOKEN": "r8", "SHLVL": "2"}
     assert replicate_in(["python", "eval.py"], variables) == ("7", "PL_GLOBAL_SEED")
     in_array = {"SLURM_ARRAY_TASK_ID": "4"}
-    assert [replicate_in(["eval.py", *seed], in_array).name for seed in ([], ["--seed=4"])] == ["4", "4"]
+    assert [replicate_in(["eval.py", *seed], in_array).name for seed in ([], ["--seed=4"], ["--data-seed=42"])] == [
+        "4",
+        "4",
+        "42,4",
+    ]
     secret = [replicate_in(["eval.py"], {"TOTP_SEED": f"JBSWY3DPEHPK3PX{last}"}).name for last in "PQ"]
     assert (len(set(secret)), "JBSW" in "".join(secret)) == (2, False)
     words = [
@@ -106,8 +144,9 @@ def test_seeds_are_independent_runs_and_each_replays(python, provider):
 @pytest.mark.slow
 def test_a_number_that_may_be_a_seed_is_pointed_out(python):
     lines = ["--verbose 1 --workers 1", "--verbose 1 --workers 2", "--verbose 2 --workers 2"]
-    told = [re.findall(r"only in `(.*)`", python("ask()", *line.split()).stderr) for line in lines]
-    assert told == [[], [], ["--verbose 2"]]
+    lines += ["--run 1 --out out1.json", "--run 2 --out out2.json"]
+    told = [re.findall(r"as in `(.*)`", python("ask()", *line.split()).stderr) for line in lines]
+    assert told == [[], [], ["--verbose 2"], [], ["--run 2"]]
 
 
 def test_what_continues_a_refresh_is_a_refresh(root):
@@ -310,13 +349,14 @@ def llama(name):
     "serving",
     [
         llama,
+        lambda name: llama("base") | {"/lora-adapters": [{"path": "tuned.gguf", "scale": "AB".index(name)}]},
         lambda name: {"/v1/models": {"data": [{"id": "m", "root": name, "created": os.urandom(1)[0]}]}},
         lambda name: {
-            "/v1/models": {"data": [{"id": "m:latest"}]},
+            "/v1/models": {"data": [{"id": "other:latest"}, {"id": "m:latest"}]},
             "/api/tags": {"models": [{"name": "m:latest", "digest": name}]},
         },
     ],
-    ids=["llama.cpp", "vLLM", "Ollama"],
+    ids=["llama.cpp", "LoRA", "vLLM", "Ollama"],
 )
 def test_other_weights_behind_one_name_are_another_model(root, provider, serving):
     got = []
@@ -372,6 +412,28 @@ def test_a_server_that_is_busy_or_loading_never_passes_for_the_weights_before(ro
         assert reply("A", 500, 500, 500) == "Reply 1."
 
 
+def test_a_local_image_is_keyed_by_its_content(root, provider, tmp_path):
+    frame, got = tmp_path / "a frame.png", []
+    for content in (b"cat", b"dog", b"cat"):
+        frame.write_bytes(content)
+        got += run(root, provider.url, [asking([{"type": "image_url", "image_url": {"url": frame.as_uri()}}])])[1]
+    assert got == ["Reply 1.", "Reply 2.", "Reply 1."]
+
+
+def test_a_run_warns_where_the_provider_holds_what_it_cannot_know(root, provider):
+    def turns(*bodies):
+        with Cache(root) as cache, cache.run():
+            for body in bodies:
+                cache.http_client().post(provider.url + RESPONSES, json={"model": "m", "input": "Hi."} | body)
+
+    turns({"conversation": "conv_1"}, {})
+    with pytest.warns(CacheWarning, match="a conversation that began before it"):
+        turns({"conversation": "conv_1"})
+    provider.will_send({"error": {"code": "previous_response_not_found"}}, status=400)
+    with pytest.warns(CacheWarning, match="may have forgotten"):
+        turns({}, {"previous_response_id": "resp_1"})
+
+
 def test_a_named_scope_is_part_of_a_graders_key(root, provider):
     graded = asking("[BEGIN DATA (0123abcd)]")
     for scope, expected in (("a", "Reply 1."), ("b", "Reply 2."), ("a", "Reply 1.")):
@@ -416,8 +478,8 @@ def test_each_projects_default_folder_is_its_own_and_shows_own_prices(python, cl
 @pytest.mark.slow
 def test_a_file_of_weights_goes_by_its_content(python, provider, tmp_path):
     got = []
-    for name, content in [("model", b"A"), ("model", b"B"), ("moved", b"A")]:
-        (path := tmp_path / f"{name}.gguf").write_bytes(content * 999)
+    for name, matrix in [("model", b"A"), ("model", b"B"), ("moved", b"A")]:
+        (path := tmp_path / f"{name}.gguf").write_bytes(bytes(100_000) + matrix * 2_000 + bytes(4_000_000))
         provider.says = llama(str(path))
         got.append(python("print(ask())").stdout.strip())
     assert got == ["Reply 1.", "Reply 2.", "Reply 1."]
@@ -478,6 +540,7 @@ def test_a_named_header_is_part_of_the_key(root, provider):
     assert list(map(asked, "aba")) == [False, False, True]
 
 
+@pytest.mark.filterwarnings("ignore:.*a conversation that began before it")
 def test_a_turn_is_keyed_with_the_turns_that_the_provider_holds(root, provider):
     def hits(name):
         with (cache := Cache(root)).run():

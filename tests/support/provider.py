@@ -132,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         """What a run asks to learn which weights are served is no call, and takes no script."""
         path = self.path.partition("?")[0]
-        if not path.endswith(("/v1/models", "/props", "/api/tags", "/info")):
+        if not path.endswith(("/v1/models", "/props", "/api/tags", "/info", "/lora-adapters")):
             return self.do_POST()
         self.server.asked.append(path)
         body = json.dumps(self.server.says.get(path, {"object": "list", "data": []})).encode()

@@ -132,7 +132,16 @@ def test_rounding_at_temperature_0_is_no_alarm_though_the_new_replies_all_agree(
 
     by_rounding = [next((place for place in range(52) if chance.random() < 0.015), 52) for _ in range(80)]
     assert sum(place < 52 for place in by_rounding) > 30
-    assert p(by_rounding) > statistic.ALPHA >= max(p([2, 52] * 40), p([50, 52] * 40))
+    assert p(by_rounding) > statistic.ALPHA >= max(p([2, 52] * 40), p([50, 52] * 40), p([20, 52] * 40))
+
+
+def test_a_greedy_request_is_checked_once_and_a_log_likelihood_is_skipped(tmp_path, model):
+    greedy = [experiment.asking(f"Q{number % 4}", top_k=1) for number in range(COUNT)]
+    record(root := tmp_path / "cache", model.url, bodies=greedy)
+    scored = {"model": "m", "prompt": "Seven is a prime", "echo": True, "logprobs": 1, "max_tokens": 1}
+    record(root, model.url, "/v1/completions", [scored])
+    found = verify(root, model.url, status=2)
+    assert (found["verdict"], found["skipped"]) == ("too-few", {"repeat": 8, "scores": 1})
 
 
 def test_habits_of_wording_give_away_replies_that_are_no_more_remote():
