@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import httpx
 import httpx2
@@ -15,7 +16,7 @@ from cacheapp.gateway import intake, messages, probing, stand_ins
 from cacheapp.gateway.claims import NO_CLAIM
 from cacheapp.gateway.lookup import CacheLookup
 from cacheapp.gateway.messages import Answer, CacheRequest, Head
-from cacheapp.gateway.shared_calls import Subscriber
+from cacheapp.gateway.shared_calls import SharedCall, Subscriber
 from cacheapp.gateway.upstream import AsyncUpstream, BlockingUpstream, Outgoing, UpstreamCall, run_to_end
 from cacheapp.hook import callers
 from cacheapp.providers import hosts, requests
@@ -33,6 +34,7 @@ class _Transport:
         self._session = cache._session
         self._options = {**options, "transport": transport}
         self._clients: dict[str, Any] = {}
+        self._own_calls = WeakValueDictionary[int, SharedCall]()
 
     def _inner(self, request: Any) -> Any:
         """The client that sends a miss. A bare transport would not honour HTTPS_PROXY and its kin."""
@@ -106,7 +108,19 @@ class _Transport:
         patience = request.extensions.get("timeout", {}).get("read")
         claim = lookup.claim() if parsed.run else NO_CLAIM
         upstream = self._upstream(request, self._to_send(outgoing, lookup.request.call))
-        return Subscriber(self._session, lookup, upstream, patience=patience, claim=claim)
+        subscriber = Subscriber(self._session, lookup, upstream, patience=patience, claim=claim)
+        if call := subscriber.own_call:
+            self._own_calls[id(call)] = call
+        return subscriber
+
+    def _clients_to_close(self) -> Iterator[Any]:
+        """While other callers read a call that was made here, its connection is left to the garbage collector."""
+        calls = filter(None, (each() for each in self._own_calls.valuerefs()))
+        is_in_use = any(call.has_followers and call.readers for call in calls)
+        while self._clients:
+            client = self._clients.popitem()[1]
+            if not is_in_use:
+                yield client
 
     def _passes_through(self, request: Any, parsed: CacheRequest) -> bool:
         if self._session.store is None or not parsed.bypass:
@@ -155,8 +169,8 @@ class CacheTransport(_Transport, httpx.BaseTransport, httpx2.BaseTransport):
             return _refused(request, error)
 
     def close(self) -> None:
-        while self._clients:
-            self._clients.popitem()[1].close()
+        for client in self._clients_to_close():
+            client.close()
 
 
 class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBaseTransport):
@@ -187,8 +201,8 @@ class AsyncCacheTransport(_Transport, httpx.AsyncBaseTransport, httpx2.AsyncBase
             return _refused(request, error)
 
     async def aclose(self) -> None:
-        while self._clients:
-            await self._clients.popitem()[1].aclose()
+        for client in self._clients_to_close():
+            await client.aclose()
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream, httpx2.SyncByteStream, httpx2.AsyncByteStream):

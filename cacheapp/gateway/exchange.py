@@ -21,7 +21,7 @@ from cacheapp.providers.requests import ModelRequest
 Piece = Head | bytes | None
 """What a caller receives, in order: the head, the body's chunks, and None at the end."""
 _LONGEST_MARKER, _LONGEST_ENDING = 40, 16 * 1024
-_FINISH_REASON = re.compile(rb'"(?:finish|stop)_reason": ?"\w')
+_FINISH_REASON = re.compile(rb'"(?:finish_reason|stop_reason|stopReason)": ?"\w')
 
 
 class ExchangeState(Enum):
@@ -37,7 +37,7 @@ class ExchangeState(Enum):
 
 class UpstreamExchange:
     _reads_past_finish = False
-    """Whether a stream's finish reason waits for the end marker, since a program may leave as soon as it has that."""
+    """Whether a stream's finish reason waits for its end, since a program may leave as soon as it has that."""
 
     def __init__(self, lookup: CacheLookup, upstream: UpstreamCall, claim: Claim) -> None:
         self.claim = claim
@@ -49,7 +49,7 @@ class UpstreamExchange:
         self._failure: Exception | None = None
         budget, call = self.request.budget, self.request.call
         self._bill = Bill(budget, call) if budget and _may_cost(call) else None
-        self._is_sent = self._is_unsettled = False
+        self._is_sent = self._is_unsettled = self._is_plain = False
         self._settling = threading.Lock()
 
     async def advance(self) -> list[Piece]:
@@ -144,6 +144,12 @@ class UpstreamExchange:
                 await self._settle()
                 return self._finish_plain(event)
             self._body += chunk
+            if head.status == 200 and self._body.isspace():
+                # Blank lines keep a slow call alive, so the caller must get them too.
+                self.state, self._is_plain = ExchangeState.RECORDING, True
+                if reason:
+                    self._decline(reason)
+                return [head, bytes(self._body)]
         self._decline("too-large")
         return [head._replace(cache_status=messages.forwarded_status(request, detail="too-large")), bytes(self._body)]
 
@@ -162,11 +168,11 @@ class UpstreamExchange:
         assert api is not None
 
         def has_come(pattern: re.Pattern[bytes] | None) -> bool:
-            is_recording = self.state is ExchangeState.RECORDING
+            is_recording = self.state is ExchangeState.RECORDING and not self._is_plain
             return bool(is_recording and pattern and pattern.search(self._body, max(0, start - _LONGEST_MARKER)))
 
         is_open = await self._read()
-        if api.end_marker and self._reads_past_finish and has_come(_FINISH_REASON):
+        if self._reads_past_finish and has_come(_FINISH_REASON):
             try:
                 while is_open and len(self._body) - start < _LONGEST_ENDING and not has_come(api.end_marker):
                     is_open = await self._read()

@@ -53,6 +53,7 @@ class SharedCall:
         self._last = _Link(None)
         self._first: _Link | None = self._last
         self._state, self.readers = SharedCallState.OPEN, 0
+        self.has_followers = False
         self._step: Future[None] | None = None
         self._cancel: Callable[[], object] = lambda: None
         self._loop_thread = threading.get_ident() if isinstance(exchange.upstream, AsyncUpstream) else None
@@ -62,6 +63,7 @@ class SharedCall:
         with self._lock:
             if self._state is not SharedCallState.OPEN or (blocking and self._loop_thread == threading.get_ident()):
                 return None
+            self.has_followers |= self.readers > 0
             self.readers += 1
             return self._first
 
@@ -166,6 +168,11 @@ class Subscriber:
         """Whether the rest of the body is here already."""
         following = self._link.next
         return bool(following and following.next and following.next.piece is None)
+
+    @property
+    def own_call(self) -> SharedCall | None:
+        """The call that goes over this caller's connection, unless it follows another's."""
+        return None if self._follows else self._shared
 
     def next(self) -> Piece:
         while True:

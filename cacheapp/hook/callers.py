@@ -3,8 +3,8 @@
 A task or a thread is named by how it came to be: its parent's name, its function, and which of that function's it was.
 That is the same in a rerun, though the order in which they reach the model is not.
 
-LIBRARY INTERNALS: this reads pytest's frames and Inspect's active sample, and wraps `Pool._guarded_task_generation`.
-`tests/runs/test_samples.py` and `scripts/frameworks.py` fail when those change.
+LIBRARY INTERNALS: this reads pytest's frames and Inspect's active sample, and wraps `Pool._guarded_task_generation`
+and `BaseProcess._bootstrap`. `tests/runs/test_samples.py` and `scripts/frameworks.py` fail when those change.
 """
 
 from __future__ import annotations
@@ -51,6 +51,7 @@ def install() -> None:
         on_import("threading", _name_threads)
         on_import("concurrent.futures.thread", lambda module: _name_futures(module.ThreadPoolExecutor))
         on_import("concurrent.futures.process", lambda module: _name_futures(module.ProcessPoolExecutor))
+        on_import("multiprocessing.process", _name_processes)
         on_import("multiprocessing.pool", _name_pool_tasks)
         on_import("asyncio.base_events", lambda module: _name_tasks(module.BaseEventLoop))
         on_import("uvloop", lambda module: _name_tasks(module.Loop))
@@ -181,6 +182,20 @@ def _name_pool_tasks(module: Any) -> None:
         parent = current().child(pool.map)
         made = original(pool, *arguments)
         return ((job, place, _Named(work, parent.child(work)), *rest) for job, place, work, *rest in made)
+
+
+def _name_processes(module: Any) -> None:
+    @wrap(module.BaseProcess, "start")
+    def start(original: Any, process: Any) -> Any:
+        caller = current().child(getattr(process, "_target", None) or type(process))
+        process.cacheapp_caller = caller.name, caller.place
+        return original(process)
+
+    @wrap(module.BaseProcess, "_bootstrap")
+    def bootstrap(original: Any, process: Any, *arguments: Any, **options: Any) -> Any:
+        if hasattr(process, "cacheapp_caller"):
+            _this_thread.caller = Caller(*process.cacheapp_caller)
+        return original(process, *arguments, **options)
 
 
 def _name_threads(module: Any) -> None:

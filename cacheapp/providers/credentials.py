@@ -18,11 +18,7 @@ _SCHEMAS = frozenset({"properties", "parameterdefinitions", "inputexamples", "fo
 
 def kept_body(fields: Mapping[str, Any], blanker: Blanker) -> str:
     """A request's fields as JSON, with each secret blanked. Only in its settings does a field's name tell one."""
-    blanked = {
-        name: _conversation(value, blanker) if plain_name(name) in _CONVERSATION else _field(name, value, blanker)
-        for name, value in fields.items()
-    }
-    return blanker.text(jsontext.dump(blanked))
+    return blanker.text(jsontext.dump(_request(fields, blanker)))
 
 
 def with_blanked_prompt(entry: Entry, blanker: Blanker) -> Entry:
@@ -41,14 +37,22 @@ def blanked_request(request: KeptRequest, blanker: Blanker) -> KeptRequest:
     return replace(request, url=blanker.text(request.url), body=body)
 
 
+def _request(fields: Mapping[str, Any], blanker: Blanker) -> dict[str, Any]:
+    return {
+        name: _conversation(value, blanker) if plain_name(name) in _CONVERSATION else _field(name, value, blanker)
+        for name, value in fields.items()
+    }
+
+
 def _conversation(value: Any, blanker: Blanker) -> Any:
-    """An item may declare tools, as one in Responses does."""
-    if not isinstance(value, list):
-        return value
-    return [
-        {**item, "tools": _settings(item["tools"], blanker)} if isinstance(item, dict) and "tools" in item else item
-        for item in value
-    ]
+    return [_item(item, blanker) for item in value] if isinstance(value, list) else value
+
+
+def _item(item: Any, blanker: Blanker) -> Any:
+    """An item may declare tools, as one in Responses does, or be a whole request, as one in Anthropic's batches is."""
+    if isinstance(item, dict) and isinstance(item.get("params"), dict):
+        return {**item, "params": _request(item["params"], blanker)}
+    return {**item, "tools": _settings(item["tools"], blanker)} if isinstance(item, dict) and "tools" in item else item
 
 
 def _field(name: str, value: Any, blanker: Blanker) -> Any:

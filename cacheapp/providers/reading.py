@@ -1,5 +1,6 @@
 """Reads a provider's body: what it says, whether it is whole, and whether the provider finished it."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from cacheapp.providers.base import Api, End, Stream
 from cacheapp.providers.companions import link_to_upload
 from cacheapp.providers.routes import APIS
 
+_GO_WITH_A_CALL = ("object", "job-state", "job-results")
+_HAS_A_PROMPT = re.compile(rb'"instructions": ?(?:"[^"]|\[\s*\{)|"role": ?"(?:user|system|developer)"').search
 _TELLING_FIELDS = {
     "choices": "chat",
     "output": "responses",
@@ -194,12 +197,16 @@ def whole_text(reply: Reply) -> str:
 def gives_signed_urls(reply: Reply) -> bool:
     """Whether its provider hands over what it made by a link that soon expires. That is no secret of the user's."""
     raw = reply.raw
-    return bool(raw and raw.api in ("images", "object", "job-state", "job-results") and not link_to_upload(raw))
+    return bool(raw and raw.api in ("images", *_GO_WITH_A_CALL) and not link_to_upload(raw))
 
 
-def repeats_instructions(reply: Reply) -> bool:
-    raw = reply.raw
-    return bool(raw and '"instructions"' in raw.body and plain_body(raw)["instructions"])
+def repeats_prompt(reply: Reply) -> bool:
+    """Whether a reply holds its request's instructions, as those of the Responses API do, or lists the user's turns."""
+    if not (raw := reply.raw):
+        return False
+    if raw.api in _GO_WITH_A_CALL:
+        return bool(_HAS_A_PROMPT(raw.content))
+    return '"instructions"' in raw.body and bool(plain_body(raw)["instructions"])
 
 
 def secret_in(entry: Entry) -> str | None:

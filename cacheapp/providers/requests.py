@@ -272,7 +272,7 @@ def _digest(*covered: object) -> str:
 
 def _kept_header(name: str, value: str) -> str:
     """A gateway's routing header may hold a key, so only its hash is kept."""
-    if not (name == "x-portkey-config" or secrets.is_secret_name(name) or "@" in value or "?" in value):
+    if not (name == "x-portkey-config" or secrets.is_secret_name(name) or any(mark in value for mark in "@?{")):
         return value
     return f"sha256:{hashlib.sha256(value.encode(errors='replace')).hexdigest()[:16]}"
 

@@ -172,7 +172,7 @@ class ActiveRun:
 
     def finish(self, exit_status: int | None, *, was_signalled: bool = False) -> RunRecord:
         now = self.now()
-        clients = sorted(map(secrets.mask, self.clients.copy()))
+        clients = sorted(map(secrets.Blanker().text, self.clients.copy()))
         self.header = replace(self.header, ended=now, updated=now, exit_status=exit_status, clients=clients)
         self.hosts.note_unfinished_jobs()
         named = self.hosts.called, self.hosts.reached, self.hosts.refused

@@ -73,7 +73,10 @@ def causes(explanations: Sequence[Explanation]) -> list[Cause]:
 
 def report(record: RunRecord, explanations: Iterable[Explanation]) -> dict[str, Any]:
     """A run and its explanations, as `why --json`, `run --report` and REST give them."""
-    return record.header.to_json() | {"explanations": [each.to_json() for each in explanations]}
+    told = (each.to_json() for each in explanations)
+    return record.header.to_json() | {
+        "explanations": [*map(without_text, told)] if record.header.flags.no_prompts else [*told]
+    }
 
 
 def without_text(cause: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,6 +85,11 @@ def without_text(cause: Mapping[str, Any]) -> dict[str, Any]:
     if not paths:
         return dict(cause)
     return {**cause, "differences": [], "message": f"{', '.join(paths[:3])} {'differ' if paths[1:] else 'differs'}"}
+
+
+def without_quotes(call: RunCall) -> RunCall:
+    """The call, with a cause that quotes no prompt."""
+    return replace(call, cause=without_text(call.cause)) if call.cause else call
 
 
 def with_causes(record: RunRecord, explanations: Iterable[Explanation]) -> list[RunCall]:

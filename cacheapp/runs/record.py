@@ -86,6 +86,11 @@ class RunCall:
         return self.own_key or self.key
 
     @property
+    def nearest(self) -> str:
+        """The key of the request that its cause compares it with, if any."""
+        return Node(self.cause)["nearest"].text
+
+    @property
     def ended(self) -> float:
         return self.time + self.seconds
 

@@ -16,7 +16,8 @@ _SEED_NAME = re.compile(
 _SEED_IN_A_NAME = re.compile(r"(?i)(?<![a-z])seed[_-]?(\d{1,20})(?!\d)").search
 _VALUE = re.compile(r"-?[\w.,:+\[\]-]{1,40}").fullmatch
 _SMALL_NUMBERS = re.compile(r"(?<!\d)\d{1,3}(?!\d)|(?<![^=])\d+\Z").sub
-_DESCRIPTORS = re.compile(r"(?<!\S)\d+(?=[<>])|(?<=[<>]&)\d+").sub
+# The numbers in a redirection such as `2>&1`, and the one at which `seq` ends.
+_NO_SEEDS = re.compile(r"(?<!\S)\d+(?=[<>])|(?<=[<>]&)\d+|(\bseq(?: \d+)*) \d+").sub
 _IS_NUMBER = re.compile(r"[0-9]{1,20}").fullmatch
 _ASSIGNMENT = re.compile(r"([-+]{0,2}[\w.-]+)=(.*)", re.DOTALL).fullmatch
 _TAKE_A_NUMBER = ("timeout", "gtimeout", "sleep", "taskset", "chrt", "exit")
@@ -54,9 +55,11 @@ def replicate_in(command: Sequence[str], environ: Mapping[str, str] | None = Non
     environ = environ or {}
     found = [(name, _shown(value)) for name, value in sorted(environ.items()) if _is_seed(name) and _VALUE(value)]
     found += _seeds(words := _words(command))
-    found = found or [(named[0], named[1]) for named in map(_SEED_IN_A_NAME, words) if named][:1]
+    found = found or [*dict.fromkeys((named[0], named[1]) for named in map(_SEED_IN_A_NAME, words) if named)]
     for name in _ARRAY_INDEXES:
-        if _IS_NUMBER(index := environ.get(name, "")) and index not in (value for _, value in found):
+        # LSF gives the index 0 to a job that is in no array.
+        is_in_array = _IS_NUMBER(index := environ.get(name, "")) and (name, index) != ("LSB_JOBINDEX", "0")
+        if is_in_array and [value for _, value in found] != [index]:
             found.append((name, index))
     return Replicate(",".join(value for _, value in found)[:200], ", ".join(dict.fromkeys(name for name, _ in found)))
 
@@ -103,10 +106,10 @@ def script_place(command: Sequence[str]) -> int | None:
 
 
 def _words(command: Sequence[str]) -> list[str]:
-    """A script that is given to a shell counts word by word, without the numbers in redirections such as `2>&1`."""
+    """A script that is given to a shell counts word by word."""
     with suppress(ValueError):
         if place := script_place(command):
-            script = shlex.shlex(_DESCRIPTORS("", command[place]), posix=True, punctuation_chars=True)
+            script = shlex.shlex(_NO_SEEDS(r"\1", command[place]), posix=True, punctuation_chars=True)
             script.whitespace_split, script.commenters = True, ""
             return [*command[:place], *script, *command[place + 1 :]]
     return list(command)

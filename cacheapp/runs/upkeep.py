@@ -8,12 +8,13 @@ from itertools import groupby
 
 from cacheapp import providers
 from cacheapp.core.errors import BadInput, Pinned
+from cacheapp.core.keys import is_key
 from cacheapp.core.limits import MAX_BATCH, MIB
 from cacheapp.core.secrets import Blanker
 from cacheapp.formats import harnessr
 from cacheapp.providers.credentials import blanked_request
 from cacheapp.runs import pins
-from cacheapp.runs.explanation import NEW, without_text
+from cacheapp.runs.explanation import NEW, without_quotes
 from cacheapp.runs.log import log_of
 from cacheapp.runs.log.on_medium import UNREADABLE, FileRunLog, parse_call
 from cacheapp.runs.record import RunCall, RunHeader, RunRecord
@@ -37,7 +38,7 @@ def copy_record(record: RunRecord, target: Store, *, requests: bool, copy_replie
         copy_replies()
         return False
     known = {call.identity: call.reply for call in log.read(held, requests=False).calls} if held else {}
-    new = [as_copy(call, requests) for call in record.calls if known.get(call.identity, "") != call.reply]
+    new = _copies([call for call in record.calls if known.get(call.identity, "") != call.reply], target, requests)
     if is_news := bool(new or header.ended or not held):
         log.save_header(replace(header.for_elsewhere(), ended=None))
         log.append(header.id, new)
@@ -80,7 +81,7 @@ def share_run(record: RunRecord, local: Store, team: Store, *, requests: bool) -
     team.refuse_if_frozen()
     requests = requests and team.keeps_prompts()
     # What the local cache could not explain, the team's may.
-    explained = [as_copy(call, requests) for call in record.calls if call.cause and call.cause["reason"] != NEW]
+    explained = _copies([call for call in record.calls if call.cause and call.cause["reason"] != NEW], team, requests)
     bare = replace(record, calls=[replace(call, cause=None) for call in record.calls])
     if explained and log_of(team).get(record.header.id):
         log_of(team).append(record.header.id, explained)
@@ -161,4 +162,13 @@ def as_copy(call: RunCall, requests: bool) -> RunCall:
     """A call for another cache. Without `requests`, it has no text of a prompt."""
     if requests:
         return replace(call, request=blanked_request(call.request, Blanker())) if call.request else call
-    return replace(call, request=None, cause=call.cause and without_text(call.cause))
+    return replace(without_quotes(call), request=None)
+
+
+def _copies(calls: list[RunCall], target: Store, requests: bool) -> list[RunCall]:
+    """A cause quotes the nearest request, which may be a private run's. So it may only if the target has that too."""
+    quoted = {call.nearest for call in calls if requests and call.cause and call.cause.get("differences")}
+    if keys := sorted(filter(is_key, quoted)):
+        with target.reader() as reader:
+            quoted -= reader.stamps_of(keys).keys()
+    return [as_copy(without_quotes(call) if call.nearest in quoted else call, requests) for call in calls]

@@ -109,12 +109,12 @@ def _refuse_secrets(cache: Store, what: Selected) -> None:
         deque(_decoded(cache, what, ExportResult(), versions=True), maxlen=0)
 
 
-def _refuse_repeated_instructions(entry: Entry) -> None:
-    if providers.repeats_instructions(entry.reply):
+def _refuse_repeated_prompt(entry: Entry) -> None:
+    if providers.repeats_prompt(entry.reply):
         raise BadInput(
-            f"The reply under {entry.key} repeats its request's instructions, as the Responses API does. A reply is "
-            "never altered, so those would not stay private. If they may be read, export with the prompts or with "
-            "--allow-secrets.",
+            f"The reply under {entry.key} repeats its request's instructions or turns, as the Responses API does. "
+            "A reply is never altered, so those would not stay private. If they may be read, export with the prompts "
+            "or with --allow-secrets.",
             "secret",
         )
 
@@ -179,7 +179,7 @@ def _decoded(cache: Store, what: Selected, outcome: ExportResult, *, versions: b
                 outcome.left_out["secret"] += 1
                 continue
             if not (what.prompts or what.allows_secrets):
-                _refuse_repeated_instructions(entry)
+                _refuse_repeated_prompt(entry)
             outcome.written += not is_version
             yield _File(entry, record.data or b"" if is_same else harnessr.encode(entry), dangers, is_version)
         outcome.unread = inspection.gaps(reader)

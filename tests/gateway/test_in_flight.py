@@ -9,6 +9,8 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
+from cacheapp import Cache
+from cacheapp.gateway.shared_calls import waiting_callers
 from cacheapp.system import supervise
 from tests.support import replies, services
 from tests.support.asks import ASK, CHAT, STREAM, is_hit
@@ -152,3 +154,27 @@ def test_a_known_token_and_cache_go_on_while_postgresql_is_down(own_proxy, provi
             client.post(CHAT, json=ASK, headers={"Cacheapp-Token": "cacheapp_" + "0" * 48}, timeout=30).status_code
             == 503
         )
+
+
+def test_a_caller_who_closes_its_client_leaves_the_shared_call_to_the_others(tmp_path, provider):
+    provider.will_send(replies.chat("Late."), before=(answering := threading.Event()))
+
+    async def ask(cache):
+        async with cache.async_http_client() as client:
+            return await client.post(provider.url + CHAT, json=ASK)
+
+    async def until(condition):
+        await asyncio.to_thread(eventually, condition)
+
+    async def both(cache):
+        first = asyncio.create_task(ask(cache))
+        await until(lambda: provider.calls)
+        second = asyncio.create_task(ask(cache))
+        await until(lambda: waiting_callers() == 2)
+        first.cancel()
+        await asyncio.wait([first])
+        answering.set()
+        return await second
+
+    with Cache(tmp_path / "cache") as cache:
+        assert "Late." in asyncio.run(both(cache)).text

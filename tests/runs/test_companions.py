@@ -16,9 +16,9 @@ import zstandard
 from google import genai
 from mistralai.client import Mistral
 
-from cacheapp import BadInput, Cache, CacheTransport
+from cacheapp import BadInput, Cache, CacheTransport, Reply
 from cacheapp.core.jsontext import Node
-from cacheapp.providers import companions
+from cacheapp.providers import companions, repeats_prompt
 from cacheapp.stores.directory import DirectoryStore
 from tests.support import replies
 from tests.support.account import Account
@@ -247,6 +247,18 @@ def test_an_export_without_prompts_refuses_a_reply_that_repeats_its_instructions
     assert not (tmp_path / "p.jsonl").exists()
     command(*export, "--allow-secrets")
     assert "A private rubric." in (tmp_path / "p.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "repeats"),
+    [
+        ("job-results", {"response": {"body": {"instructions": "A rubric."}}}, True),
+        ("job-results", {"response": {"body": {"instructions": None, "text": '{"role": "user"}'}}}, False),
+        ("object", {"data": [{"role": "user", "content": "Hi."}]}, True),
+    ],
+)
+def test_a_batchs_results_and_a_conversations_items_may_repeat_a_prompt(api, body, repeats):
+    assert repeats_prompt(Reply(raw=replies.raw(api, body))) == repeats
 
 
 def test_no_rule_takes_one_upload_for_another_of_its_size(root, provider):

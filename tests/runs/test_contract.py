@@ -169,6 +169,28 @@ def test_a_stream_that_the_program_leaves_at_its_finish_reason_is_kept(run, prov
     assert first.counts() == (0, 1, 0)
 
 
+def test_blank_lines_that_keep_a_slow_call_alive_reach_the_program(run, provider):
+    body, answering = replies.body(replies.chat("Late.")), threading.Event()
+    provider.will_send([b"\n", answering, body[:-3], body[-3:]], replies.JSON)
+    with run() as first, first.client.stream("POST", CHAT, json=ASK) as response:
+        chunks = response.iter_bytes()
+        assert next(chunks) == b"\n"
+        answering.set()
+        assert b"".join(chunks) == body
+    with run(offline=True) as second:
+        assert second.ask() == "Late."
+
+
+def test_a_bedrock_stream_that_the_program_leaves_at_its_stop_reason_is_kept(run, provider):
+    events, ending, path = replies.bedrock_events("Whole."), threading.Event(), "/model/m/converse-stream"
+    provider.will_send([*events[:-1], ending, events[-1]], replies.FRAMES)
+    with run() as first, first.client.stream("POST", path, json=ASK) as response:
+        threading.Timer(0.3, ending.set).start()
+        next(chunk for chunk in response.iter_bytes() if b"stopReason" in chunk)
+    with run(offline=True) as second:
+        assert second.client.post(path, json=ASK).content == b"".join(events)
+
+
 def test_a_stream_that_breaks_after_its_finish_reason_still_gives_that(run, provider):
     events = replies.chat_events("Whole.")
     provider.will_send([*events[: next(place for place, each in enumerate(events) if b'"stop"' in each) + 1], BREAK])

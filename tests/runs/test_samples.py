@@ -64,6 +64,7 @@ def python(cli, provider, tmp_path):
         ("eval.py --seed_everything 3", "3"),
         ("eval.py --seeds 0:5", "0:5"),
         ("eval.py --config configs/seed3.yaml --out seed3.json", "3"),
+        ("eval.py --data split_seed42.jsonl --config seed3.yaml", "42,3"),
         ("timeout 600 python eval.py", ""),
         ("eval.py --workers 4 --trials 9 --num-seeds 2 --seed-file a.txt --epochs=8 -n 2", ""),
     ],
@@ -80,6 +81,7 @@ def test_a_commands_seed_is_its_replicate(line, replicate):
         "bash -c 'python eval.py --seed 3; echo done'",
         "bash -euo pipefail -c 'python eval.py --seed 3 2>&1|tee log'",
         "bash -l -c 'export SEED=3; python eval.py'",
+        "bash -c 'for seed in $(seq 3 9); do python eval.py; done'",
         "make eval 'ARGS=--seed 3'",
     ],
 )
@@ -111,6 +113,8 @@ def test_a_variable_gives_the_replicate_too_and_a_command_may_say_that_it_resume
         "4",
         "42,4",
     ]
+    assert replicate_in(["eval.py", "--seed=4", "--data-seed=5"], in_array).name == "4,5,4"
+    assert replicate_in(["eval.py", "--seed=4"], {"LSB_JOBINDEX": "0"}).name == "4"
     secret = [replicate_in(["eval.py"], {"TOTP_SEED": f"JBSWY3DPEHPK3PX{last}"}).name for last in "PQ"]
     assert (len(set(secret)), "JBSW" in "".join(secret)) == (2, False)
     words = [
@@ -217,6 +221,16 @@ if sys.argv[1:]:
     sys.exit(print(ask()))
 children = [subprocess.Popen([sys.executable, __file__, "one"], stdout=subprocess.PIPE, text=True) for _ in range(8)]
 found = [each.communicate()[0].strip() for each in children]
+""",
+    "multiprocessing": """
+import multiprocessing
+def one(found, place):
+    found[place] = int(ask()[6:-1])
+shared = multiprocessing.Array("i", 8)
+children = [multiprocessing.get_context("fork").Process(target=one, args=(shared, place)) for place in range(8)]
+for step in ("start", "join"):
+    [getattr(each, step)() for each in children]
+found = shared[:]
 """,
     "asyncio": """
 import httpx

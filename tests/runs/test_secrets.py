@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zipfile
 from dataclasses import replace
 
@@ -54,6 +55,28 @@ def test_a_requests_secrets_are_blanked_and_it_still_replays(run, provider, root
     command("audit", paper)
     with run(offline=True) as replay:
         assert (program(replay), leaks(paper)) == (paid, [])
+
+
+def test_a_secret_in_a_batch_or_in_a_header_is_not_kept(run, provider, root):
+    params = {**ASK, "mcp_servers": [{"authorization_token": f"7|{HUSH}"}]}
+    provider.will_send({"id": "msgbatch_1", "type": "message_batch", "processing_status": "in_progress"})
+    with run() as inside:
+        inside.client.post("/v1/messages/batches", json={"requests": [{"custom_id": "a", "params": params}]})
+        inside.ask(headers={"x-provider-config": json.dumps({"api_key": HUSH}), "user-agent": f"lab/{OWN_KEY}"})
+    assert (len(list(root.glob("??/*.rds"))), leaks(root)) == (2, [])
+
+
+def test_a_cause_quotes_no_private_prompt_in_a_report_or_in_a_pushed_run(run, root, tmp_path):
+    def ask(guest, **flags):
+        with run(**flags) as inside:
+            inside.ask(asking(f"Write a long and friendly letter of thanks for the lovely dinner to {guest}."))
+        return json.dumps(inside.report)
+
+    ask("Ann Private")
+    assert "Ann" in ask("NAME", name="public")
+    command("push", root, team := tmp_path / "team", "--run=public")
+    assert command("why", team, "public").count("`messages[0].content` differs") == 1
+    assert not re.search("Ann|Bob", ask("Bob Private", no_prompts=True))
 
 
 def test_a_prompt_that_differs_only_in_its_secret_misses_and_the_report_does_not_show_that(run, root):

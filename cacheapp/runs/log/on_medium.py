@@ -25,7 +25,7 @@ from cacheapp.core.jsontext import Node
 from cacheapp.core.jsontypes import iso_time
 from cacheapp.core.limits import MAX_BYTES, MIB
 from cacheapp.formats import layout
-from cacheapp.runs.explanation import without_text
+from cacheapp.runs.explanation import without_quotes
 from cacheapp.runs.log.base import History, RunLog
 from cacheapp.runs.record import MAX_CALLS, PURGED, RunCall, RunHeader, RunRecord
 from cacheapp.stores import tombstones
@@ -196,10 +196,8 @@ class FileRunLog(RunLog):
             return ()
         with os_errors.translated(f"read {self._medium.root}"):
             is_purged = tombstones.read(self._medium).bars_request
-        return [
-            replace(call, request=None, cause=call.cause and without_text(call.cause)) if is_purged(call.key) else call
-            for call in with_text
-        ]
+        less = (without_quotes(call) if is_purged(call.key) or is_purged(call.nearest) else call for call in with_text)
+        return [replace(call, request=None) if is_purged(call.key) else call for call in less]
 
     def finish(self, record: RunRecord) -> None:
         """Write the calls anew, in order and with their costs, as one file."""
@@ -283,7 +281,7 @@ def record_files(record: RunRecord, *, requests: bool) -> dict[str, list[bytes]]
     stem, asked = f"{layout.RUNS}/{record.header.id}", _requests(record.calls) if requests else []
     made = {f"{stem}.json": list(_as_lines([record.header.for_elsewhere().to_stored_json()]))}
     made[f"{stem}.jsonl"] = list(_as_lines(call.to_json() for call in record.calls))
-    told = list(_causes(replace(call, cause=without_text(call.cause)) for call in record.calls if call.cause))
+    told = list(_causes(map(without_quotes, record.calls)))
     apart = {layout.RUN_REQUESTS: asked, layout.RUN_CAUSES: told}
     return made | {stem + kind: list(_as_lines(lines)) for kind, lines in apart.items() if lines}
 
