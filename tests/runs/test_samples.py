@@ -580,6 +580,16 @@ def test_a_replicate_reaches_a_servers_proxy_and_its_page_tells_of_repeats(empty
     eventually(lambda: "The token boss was given the same sampled reply many times" in empty.web.words(empty.url))
 
 
+def test_a_servers_proxy_reads_no_file_that_a_request_names(empty, provider, tmp_path):
+    empty.server.cli("upstream", "add", empty.name, provider.url)
+    url, frame = f"{empty.server.url}/proxy/{empty.name}/{empty.name}{CHAT}", tmp_path / "frame.png"
+    body = asking([{"type": "image_url", "image_url": {"url": frame.as_uri()}}])
+    for name in ("cat", "dog"):
+        frame.write_text(name)
+        headers = {"Cacheapp-Token": empty.server.admin_token, "Cacheapp-Run": name}
+        assert text_of(httpx.post(url, json=body, headers=headers, timeout=30)) == "Reply 1."
+
+
 def test_a_replay_has_its_runs_replicate(root, provider):
     first = run(root, provider.url, ["Tea?"], "one", rules={"replicate": 1})[1]
     assert run(root, provider.url, ["Tea?"], replay="one")[1] == first
