@@ -23,16 +23,14 @@ from cacheapp.stores import locations
 from cacheapp.system import os_errors, writing
 
 
-class Choice(NamedTuple):
-    """One finding that was ticked."""
-
+class TickedFinding(NamedTuple):
     code: str
     target: str
     stamp: int | None = None
     """The change stamp that its entry or file had in the audit that was shown."""
 
 
-def accept(actor: Actor, cache: RegisteredCache, choices: Collection[Choice]) -> int:
+def accept(actor: Actor, cache: RegisteredCache, choices: Collection[TickedFinding]) -> int:
     """Accept these findings, for as long as their entries and files stay as they are. Returns how many."""
     actor.require(ADMIN)
     chosen = still_listed(cache, choices)
@@ -64,7 +62,7 @@ def withdraw(actor: Actor, cache: RegisteredCache, acceptance: int) -> None:
     _audit_again(cache)
 
 
-def set_aside(actor: Actor, cache: RegisteredCache, choices: Collection[Choice]) -> int:
+def set_aside(actor: Actor, cache: RegisteredCache, choices: Collection[TickedFinding]) -> int:
     """Move files that the last audit flagged into the data directory, where nothing loads them. Returns how many."""
     actor.require(ADMIN)
     flagged = sorted({each.target for each in still_listed(cache, choices) if each.is_about_a_file})
@@ -118,7 +116,7 @@ def delete_aside(actor: Actor, cache: RegisteredCache, file: SetAsideFile) -> No
     log.record(actor, "deleted a file", cache, file.path)
 
 
-def still_listed(cache: RegisteredCache, choices: Collection[Choice]) -> list[Finding]:
+def still_listed(cache: RegisteredCache, choices: Collection[TickedFinding]) -> list[Finding]:
     """The findings that were chosen. Raises `BadInput` if one is no longer listed, or what it is about has changed."""
     audit = audits.last(cache)
     listed = Report.from_json(audit.report).findings if audit and audit.report else ()

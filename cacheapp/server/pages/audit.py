@@ -84,11 +84,11 @@ def act(request: PageRequest, cache: RegisteredCache) -> HttpResponse:
     return redirect("audit", cache.name)
 
 
-def _ticked(request: PageRequest, name: str) -> set[findings.Choice]:
+def _ticked(request: PageRequest, name: str) -> set[findings.TickedFinding]:
     """A tick box's value is a finding's code, a space, and the key or the path that it is about."""
     stamps = Node(jsontext.parse(request.POST.get("stamps") or "{}")).mapping
     ticked = (each.partition(" ") for each in request.POST.getlist(name))
-    return {findings.Choice(code, target, stamps.get(target)) for code, _, target in ticked}
+    return {findings.TickedFinding(code, target, stamps.get(target)) for code, _, target in ticked}
 
 
 @page(ADMIN, FORM)
