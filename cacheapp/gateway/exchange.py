@@ -133,9 +133,7 @@ class UpstreamExchange:
         self.lookup.status = head.status
         is_stream = streams.is_stream(head.content_type) and not (request.api and request.api.read_whole)
         if head.status == 200 and (is_stream or not request.call or request.call.streams):
-            self.state = ExchangeState.RECORDING
-            if reason:
-                self._decline(reason)
+            self._start_recording(reason)
             return [head]
         # A plain reply is read to its end first, so that its head can say what became of it.
         while len(self._body) <= MAX_BYTES:
@@ -146,12 +144,17 @@ class UpstreamExchange:
             self._body += chunk
             if head.status == 200 and self._body.isspace():
                 # Blank lines keep a slow call alive, so the caller must get them too.
-                self.state, self._is_plain = ExchangeState.RECORDING, True
-                if reason:
-                    self._decline(reason)
+                self._is_plain = True
+                self._start_recording(reason)
                 return [head, bytes(self._body)]
         self._decline("too-large")
         return [head._replace(cache_status=messages.forwarded_status(request, detail="too-large")), bytes(self._body)]
+
+    def _start_recording(self, reason: str | None) -> None:
+        """From now on the reply is passed on as it comes. With a `reason`, it is not stored."""
+        self.state = ExchangeState.RECORDING
+        if reason:
+            self._decline(reason)
 
     def _finish_plain(self, event: CacheEvent) -> list[Piece]:
         if event.outcome is Outcome.ALREADY_STORED and event.entry and event.entry.reply.raw:

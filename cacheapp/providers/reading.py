@@ -12,7 +12,6 @@ from cacheapp.core.limits import BYTES_LIMIT, MAX_BYTES
 from cacheapp.core.reply import Entry, Raw, Reply, Usage
 from cacheapp.providers import anthropic, base, chat, companions, eventstream, gemini, reply_headers, streams
 from cacheapp.providers.base import Api, End, Stream
-from cacheapp.providers.companions import link_to_upload
 from cacheapp.providers.routes import APIS
 
 _GO_WITH_A_CALL = ("object", "job-state", "job-results")
@@ -197,7 +196,7 @@ def whole_text(reply: Reply) -> str:
 def gives_signed_urls(reply: Reply) -> bool:
     """Whether its provider hands over what it made by a link that soon expires. That is no secret of the user's."""
     raw = reply.raw
-    return bool(raw and raw.api in ("images", *_GO_WITH_A_CALL) and not link_to_upload(raw))
+    return bool(raw and raw.api in ("images", *_GO_WITH_A_CALL) and not companions.link_to_upload(raw))
 
 
 def repeats_prompt(reply: Reply) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from cacheapp.core.jsontext import Node
 from cacheapp.providers.base import Api
+from cacheapp.providers.state import plain_name
 
 _SETTINGS = (
     *("generationConfig", "generation_config", "inferenceConfig", "textGenerationConfig"),
@@ -43,5 +44,5 @@ def is_sampled(api: Api, body: Node) -> bool:
 
 def is_nearly_greedy(body: Node) -> bool:
     """Whether the settings leave a model next to no choice, though its temperature is not 0."""
-    given = ((name.replace("_", "").lower(), value) for each in settings_in(body) for name, value in each.items())
+    given = ((plain_name(name), value) for each in settings_in(body) for name, value in each.items())
     return any(type(value) in (int, float) and 0 < value <= _NEARLY_GREEDY.get(name, 0) for name, value in given)

@@ -123,8 +123,11 @@ class CallInRun:
             run.note(UNKNOWN_WEIGHTS)
         if entry and hit and call.is_sampled:
             run.sampled_hits.add(entry.key)
-        if entry and entry.reply.response_id and (call.role is Role.CREATE or call.api is mistral.CONVERSATIONS):
-            run.own_conversations.update([] if call.conversation else [entry.reply.response_id])
+        may_start_conversation = not call.conversation and (
+            call.role is Role.CREATE or call.api is mistral.CONVERSATIONS
+        )
+        if may_start_conversation and entry and entry.reply.response_id:
+            run.own_conversations.add(entry.reply.response_id)
         if hit and call.conversation and call.conversation not in run.own_conversations:
             run.note(EARLIER_CONVERSATION)
         if entry and call.conversation and call.fields().get("method") != "GET":

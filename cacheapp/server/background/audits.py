@@ -80,6 +80,8 @@ def _keep(cache: RegisteredCache, fingerprint: str, began: datetime, report: Rep
 
 def stamps_of(cache: RegisteredCache, listed: Sequence[Finding]) -> Stamps:
     """The change stamps of the entries and files that these findings are about."""
+    if not listed:
+        return {}
     stamps: Stamps = {}
     inside = source_of(cache).top + os.sep
     with cache.store.reader() as reader:
